@@ -1,0 +1,53 @@
+"""Elementary functions of vectors. The C library's take one number at a time.
+
+The polynomials are least-squares fits at Chebyshev points, good to the last place or two of a float32.
+"""
+
+import math
+
+from tazza.backends.cpu.jit import inline
+from tazza.backends.cpu.primitives import Vector, maximum, minimum, shift_to_exponent
+
+ROUNDER = 1.5 * 2**23  # adding it rounds a float to a whole number, which then sits in the lowest bits
+LOG2_E = 1 / math.log(2)
+LN2_HIGH = 355 / 512  # few bits, so that its product with an exponent is exact
+LN2_LOW = math.log(2) - LN2_HIGH
+
+
+@inline
+def split_exp(x: Vector) -> tuple[Vector, Vector]:
+    """`scale` and `rest` such that `exp(x) = scale * (1 + rest)`, for `x` within 88 of zero."""
+    biased = x * LOG2_E + (ROUNDER + 127)
+    n = biased - (ROUNDER + 127)
+    r = x - n * LN2_HIGH - n * LN2_LOW
+    series = 0.499999967 + r * (0.166665415 + r * (0.0416676001 + r * (0.00836674013 + r * 0.00138580997)))
+    return shift_to_exponent(biased), r + r * r * series
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    """0 below -87.7; stops growing at 88."""
+    scale, rest = split_exp(minimum(maximum(x, -88.0), 88.0))
+    return scale + scale * rest
+
+
+@inline
+def sigmoid(x: Vector) -> Vector:
+    return 1.0 / (1.0 + exp(0.0 - x))
+
+
+@inline
+def tanh(x: Vector) -> Vector:
+    """Through `exp(2x) - 1`, which keeps its precision near zero."""
+    scale, rest = split_exp(minimum(maximum(x + x, -40.0), 40.0))
+    grown = scale * rest + (scale - 1.0)
+    return grown / (grown + 2.0)
+
+
+@inline
+def sine_of_turns(turns: Vector) -> Vector:
+    """`sin(2 pi turns)`."""
+    r = turns - ((turns + ROUNDER) - ROUNDER)
+    r = maximum(minimum(r, 0.5 - r), -0.5 - r)  # mirrored into the quarter turn on either side of zero
+    s = r * r
+    return r * (6.28318516 + s * (-41.3416549 + s * (81.6009982 + s * (-76.5496568 + s * 39.5358137))))

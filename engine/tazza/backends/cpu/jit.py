@@ -1,0 +1,125 @@
+"""Compiling kernels with Numba, and keeping their machine code on disk.
+
+Numba's own cache judges each function by its own file, so a caller keeps the old body of an edited helper, and the
+suite would time code that no longer exists. Here the cache folder is named by a digest of every source file of this
+backend, the compiler and the processor. It does not depend on paths, so checkouts of one commit share their kernels.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import logging
+import os
+import tempfile
+import threading
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite
+import llvmlite.binding as llvm
+import numba
+import platformdirs
+
+from tazza.backends.cpu import host
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ENTRY = "kernel"
+OPTIONS = {"error_model": "numpy", "_nrt": False}  # no exceptions and no allocation: the code needs no Python
+CHECKSUM_BYTES = 32
+
+log = logging.getLogger("tazza.compile")
+_compiling = threading.RLock()
+
+
+def _source_digest() -> str:
+    root = Path(__file__).parent
+    sources = [(path.relative_to(root).as_posix(), path.read_bytes()) for path in sorted(root.rglob("*.py"))]
+    tools = [numba.__version__, llvmlite.__version__, host.TRIPLE, host.CPU, host.FEATURES, str(numba.config.OPT)]
+    return hashlib.sha256(repr([sources, tools]).encode()).hexdigest()[:20]
+
+
+DIGEST = _source_digest()  # taken at import, so that it describes the code that this process has loaded
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TAZZA_CACHE_DIR") or platformdirs.user_cache_path("tazza")) / "kernels" / DIGEST
+
+
+def inline(function: Function) -> Function:
+    """A helper for kernels. It is compiled into each caller."""
+    jitted: Function = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return jitted
+
+
+class Kernel:
+    """A function compiled to a C function on first use. Its arguments are `int`, `float` or pointers."""
+
+    def __init__(self, function: Callable[..., None], name: str | None = None) -> None:
+        self.function, self.name = function, name or function.__name__
+        self.annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+
+    @functools.cached_property
+    def address(self) -> int:
+        path = cache_folder() / f"{self.name}.o"
+        with _compiling:
+            code = _read(path)
+            if code is None:
+                log.info("compiling kernel %s", self.name)
+                code = host.target_machine().emit_object(self.module())
+                _write(path, code)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host.target_machine())
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            address = int(engine.get_function_address(ENTRY))
+            engine.detach()  # never freed: a helper thread may be in this code while the interpreter exits
+            return address
+
+    def module(self) -> llvm.ModuleRef:
+        """Optimised LLVM code that exports the kernel and nothing else."""
+        scalars = {int: numba.int64, float: numba.float64}
+        signature = numba.void(*[scalars.get(each) or typing.get_args(each)[1] for each in self.annotations])
+        compiled = numba.cfunc(signature, **OPTIONS)(self.function)
+        module = llvm.parse_assembly(compiled.inspect_llvm())
+        # Numba's wrapper reports exceptions through Python. Kernels raise none, so those calls become traps.
+        python = [f.name for f in module.functions if f.is_declaration and f.name.startswith(("Py", "numba_"))]
+        traps = [f"define void @{name}() {{ call void @llvm.trap() unreachable }}" for name in python]
+        module.link_in(llvm.parse_assembly("\n".join(["declare void @llvm.trap()", *traps])))
+        for symbol in [*module.functions, *module.global_variables]:
+            if symbol.name == compiled.native_name:
+                symbol.name = ENTRY
+            elif not symbol.is_declaration:
+                symbol.linkage = "internal"
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(module, llvm.create_pass_builder(host.target_machine(), llvm.create_pipeline_tuning_options()))
+        return module
+
+
+def _read(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(code := stored[CHECKSUM_BYTES:]).digest() == stored[:CHECKSUM_BYTES]:
+            return code
+    return None
+
+
+def _write(path: Path, code: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            draft.write_bytes(hashlib.sha256(code).digest() + code)
+            draft.replace(path)
+    except OSError as error:
+        _warn_once(
+            f"kernels cannot be kept in {path.parent} ({error.strerror}); set TAZZA_CACHE_DIR to a writable folder"
+        )
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)

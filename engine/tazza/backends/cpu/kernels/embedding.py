@@ -1,0 +1,168 @@
+"""Row lookups, sparse updates and sinusoids."""
+
+import decimal
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tazza.backends.cpu.functions import sine_of_turns
+from tazza.backends.cpu.host import LANES
+from tazza.backends.cpu.jit import Kernel, inline
+from tazza.backends.cpu.launch import Launch, binds, checked_index, parts_for, share
+from tazza.backends.cpu.primitives import (
+    Bytes,
+    Floats,
+    Int32s,
+    Ints,
+    Vector,
+    address_of,
+    copy_bytes,
+    int32s_at,
+    ints_at,
+    load,
+    load_first,
+    store_first,
+    wrapped_products,
+    zero_bytes,
+)
+from tazza.ir import Array
+from tazza.ops.embedding import Gather, MergeRepeats, ScatterRows, Sinusoid
+
+BYTES_PER_CYCLE = 16
+
+
+@Kernel
+def gather(
+    task: Ints, table: Bytes, indices: int, y: Bytes, itemsize: int, count: int, rows: int, row_bytes: int
+) -> None:
+    start, stop = share(task, count, 1)
+    for position in range(start, stop):
+        row = checked_index(task, indices, itemsize, position, -rows, rows)
+        if row < 0:
+            return
+        copy_bytes(y + position * row_bytes, table + row * row_bytes, row_bytes)
+
+
+@binds(Gather)
+def bind_gather(op: Gather, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    (table, indices), (y,) = inputs, outputs
+    sizes = indices.itemsize, indices.size, len(table), y.nbytes // indices.size
+    return Launch(gather, [table, indices, y, *sizes], parts_for(y.nbytes / BYTES_PER_CYCLE, threads))
+
+
+@inline
+def all_in_range(task: Ints, indices: int, itemsize: int, count: int, rows: int) -> bool:
+    position = 0
+    while position < count and checked_index(task, indices, itemsize, position, -rows, rows) >= 0:
+        position += 1
+    return position == count
+
+
+@inline
+def add_row(target: Floats, source: Floats, width: int) -> None:
+    for j in range(0, width, LANES):
+        store_first(target + j, load_first(target + j, width - j) + load_first(source + j, width - j), width - j)
+
+
+@Kernel
+def scatter_rows(
+    task: Ints, table: Floats, indices: int, values: Floats, y: Floats,
+    itemsize: int, count: int, rows: int, width: int, accumulate: int,
+) -> None:  # fmt: skip
+    if not all_in_range(task, indices, itemsize, count, rows):
+        return
+    if address_of(y) != address_of(table):
+        copy_bytes(y, table, 4 * rows * width)
+    for position in range(count):
+        target = y + checked_index(task, indices, itemsize, position, -rows, rows) * width
+        if accumulate:
+            add_row(target, values + position * width, width)
+        else:
+            copy_bytes(target, values + position * width, 4 * width)
+
+
+@binds(ScatterRows)
+def bind_scatter(op: ScatterRows, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    table, indices, _ = inputs
+    sizes = indices.itemsize, indices.size, len(table), math.prod(table.shape[1:])
+    return Launch(scatter_rows, [*inputs, *outputs, *sizes, op.accumulate])
+
+
+@Kernel
+def merge_repeats(
+    task: Ints, indices: int, values: Floats, y: Floats, last: Ints, itemsize: int, count: int, rows: int, width: int
+) -> None:
+    """A row's sum gathers at its last occurrence, which `last` records, and is then copied to the others."""
+    if not all_in_range(task, indices, itemsize, count, rows):
+        return
+    for position in range(count):
+        last[checked_index(task, indices, itemsize, position, -rows, rows)] = position
+    zero_bytes(y, 4 * count * width)
+    for position in range(count):
+        home = last[checked_index(task, indices, itemsize, position, -rows, rows)]
+        add_row(y + home * width, values + position * width, width)
+    for position in range(count):
+        home = last[checked_index(task, indices, itemsize, position, -rows, rows)]
+        if home != position:
+            copy_bytes(y + position * width, y + home * width, 4 * width)
+
+
+@binds(MergeRepeats)
+def bind_merge(op: MergeRepeats, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    indices, values = inputs
+    sizes = indices.itemsize, indices.size, op.rows, values.size // indices.size
+    return Launch(merge_repeats, [*inputs, *outputs, np.empty(op.rows, np.int64), *sizes])
+
+
+@inline
+def turns_of(position: int, coarse: Int32s, fine: Floats) -> Vector:
+    """An int32 position times some frequencies, less whole turns, which integer overflow removes exactly."""
+    return wrapped_products(coarse, position) * 2.0**-32 + load(fine) * position
+
+
+@Kernel
+def sinusoid(
+    task: Ints, positions: int, y: Floats, coarse: Int32s, fine: Floats, phases: Floats,
+    itemsize: int, count: int, size: int, stride: int, amplitude: float,
+) -> None:  # fmt: skip
+    start, stop = share(task, count, 1)
+    previous = 0
+    for number in range(start, stop):
+        position = ints_at(positions)[number] if itemsize == 8 else int32s_at(positions)[number]
+        row = y + number * size
+        if number > start and position == previous:
+            copy_bytes(row, row + -size, 4 * size)
+            continue
+        previous, low = position, np.int64(np.int32(position))
+        high = (position >> 32) + (low < 0)
+        for k in range(0, size, LANES):
+            turns = turns_of(low, coarse + k, fine + k) + load(phases)
+            if high:
+                turns += turns_of(high, coarse + (stride + k), fine + (stride + k))
+            store_first(row + k, sine_of_turns(turns) * amplitude, size - k)
+
+
+@functools.lru_cache(maxsize=16)
+def _frequencies(size: int, alpha: float) -> tuple[Array, Array]:
+    """Turns per position, and per 2 ** 32 positions, each as a 32-bit fraction and the float that it leaves over."""
+    coarse, fine = np.zeros((2, size + LANES), np.uint32), np.zeros((2, size + LANES), np.float32)
+    with decimal.localcontext(prec=60):
+        ratio = decimal.Decimal(alpha) ** (decimal.Decimal(-1) / size)
+        turns = 1 / decimal.Decimal("6.283185307179586476925286766559005768394338798750211641949889")
+        for k in range(size):
+            for half in range(2):
+                scaled = turns * 2 ** (32 + 32 * half)
+                coarse[half, k], fine[half, k] = round(scaled) % 2**32, (scaled - round(scaled)) / 2**32
+            turns *= ratio
+    return coarse, fine
+
+
+@binds(Sinusoid)
+def bind_sinusoid(op: Sinusoid, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    (positions,), (y,), (coarse, fine) = inputs, outputs, _frequencies(op.size, op.alpha)
+    phases = np.arange(LANES, dtype=np.float32) % 2 / 4  # a cosine is a sine, a quarter turn on
+    sizes = positions.itemsize, positions.size, op.size, fine.shape[1]
+    parts = parts_for(y.nbytes / BYTES_PER_CYCLE, threads)
+    return Launch(sinusoid, [positions, y, coarse, fine, phases, *sizes, op.amplitude], parts)

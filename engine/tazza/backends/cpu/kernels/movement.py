@@ -1,0 +1,107 @@
+"""Copies and conversions."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tazza.backends.cpu.jit import Kernel
+from tazza.backends.cpu.launch import Launch, binds, parts_for, share
+from tazza.backends.cpu.primitives import Bytes, Ints, address_of, copy_bytes, floats_at, int32s_at, ints_at
+from tazza.ir import Array
+from tazza.ops.shape import BroadcastTo, Cast, Concat, Copy, Split, Transpose
+
+BYTES_PER_CYCLE = 8
+
+
+@Kernel
+def copy_contiguous(task: Ints, target: Bytes, source: Bytes, nbytes: int) -> None:
+    start, stop = share(task, nbytes, 64)
+    copy_bytes(target + start, source + start, stop - start)
+
+
+@Kernel
+def copy_strided(task: Ints, target: Bytes, source: Bytes, axes: Ints, rank: int, runs: int, run_bytes: int) -> None:
+    """`axes` holds each axis's size and its two strides, innermost first. `run_bytes` are contiguous on both sides."""
+    done, stop = share(task, runs, 1)
+    size, target_step, source_step = axes[0], axes[1], axes[2]
+    while done < stop:
+        to, origin, rest = target, source, done
+        for axis in range(rank):
+            rest, index = rest // axes[3 * axis], rest % axes[3 * axis]
+            to, origin = to + index * axes[3 * axis + 1], origin + index * axes[3 * axis + 2]
+        count = min(size - done % size, stop - done)
+        if run_bytes == 4 and target_step == 4 and source_step == 0:
+            words, value = int32s_at(address_of(to)), int32s_at(address_of(origin))[0]
+            for k in range(count):
+                words[k] = value
+        elif run_bytes == 4:
+            for k in range(count):
+                copy_bytes(to + k * target_step, origin + k * source_step, 4)
+        else:
+            for k in range(count):
+                copy_bytes(to + k * target_step, origin + k * source_step, run_bytes)
+        done += count
+
+
+def _copy(target: Array, source: Array, threads: int) -> Launch:
+    """Copy between two views of one shape, merging the axes that lie end to end in both."""
+    axes = [[target.itemsize, 1, 1]]
+    for size, *strides in reversed(list(zip(target.shape, target.strides, source.strides, strict=True))):
+        if strides == [axes[-1][0] * stride for stride in axes[-1][1:]]:
+            axes[-1][0] *= size
+        elif size != 1:
+            axes.append([size, *strides])
+    (run_bytes, *_), *outer = axes
+    parts = parts_for(target.nbytes / BYTES_PER_CYCLE, threads)
+    if not outer or not target.size:
+        return Launch(copy_contiguous, [target, source, target.nbytes], parts)
+    table = np.array(outer, np.int64)
+    return Launch(copy_strided, [target, source, table, len(outer), target.nbytes // run_bytes, run_bytes], parts)
+
+
+@binds(Copy, Transpose, BroadcastTo)
+def bind_view_copy(
+    op: Copy | Transpose | BroadcastTo, inputs: Sequence[Array], outputs: Sequence[Array], threads: int
+) -> Launch:
+    return _copy(outputs[0], op.reference(inputs[0]), threads)  # these references give views, and touch no data
+
+
+@binds(Concat)
+def bind_concat(op: Concat, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:
+    places = np.split(outputs[0], list(itertools.accumulate(x.shape[op.axis] for x in inputs[:-1])), op.axis)
+    return [_copy(place, x, threads) for place, x in zip(places, inputs, strict=True)]
+
+
+@binds(Split)
+def bind_split(op: Split, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:
+    return [_copy(y, part, threads) for y, part in zip(outputs, op.reference(inputs[0]), strict=True)]
+
+
+FLOAT, BOOL, INT32, INT64 = 0, 1, 4, 8
+
+
+@Kernel
+def cast(task: Ints, source: Bytes, target: Bytes, size: int, source_kind: int, target_kind: int) -> None:
+    for k in range(size):
+        if source_kind == FLOAT:
+            real = floats_at(address_of(source))[k]
+            whole = np.int64(real)
+        else:
+            wide, narrow = ints_at(address_of(source)), int32s_at(address_of(source))
+            whole = np.int64(wide[k] if source_kind == INT64 else narrow[k] if source_kind == INT32 else source[k])
+            real = np.float32(whole)
+        if target_kind == FLOAT:
+            floats_at(address_of(target))[k] = real
+        elif target_kind == BOOL:
+            target[k] = real != 0
+        elif target_kind == INT32:
+            int32s_at(address_of(target))[k] = whole
+        else:
+            ints_at(address_of(target))[k] = whole
+
+
+@binds(Cast)
+def bind_cast(op: Cast, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    kinds = [FLOAT if array.dtype.kind == "f" else array.itemsize for array in (*inputs, *outputs)]
+    return Launch(cast, [*inputs, *outputs, outputs[0].size, *kinds])

@@ -1,0 +1,251 @@
+"""The language that kernels are written in: Numba, plus raw pointers and a vector of `LANES` floats.
+
+Vectors take + - * / with each other and with numbers. A product and a sum may contract to one multiply-add.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.datamodel import models
+from numba.core.imputils import lower_builtin, lower_cast
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import register_model
+
+from tazza.backends.cpu.host import LANES
+
+Builder: TypeAlias = ir.IRBuilder
+Emitted: TypeAlias = ir.Value
+
+I1, I8, I32, I64, F32 = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+FLOAT_LANES, INT_LANES = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
+
+
+class PointerType(types.CPointer):  # type: ignore[misc]
+    """A pointer that also takes `+ count`."""
+
+    def __init__(self, dtype: types.Type) -> None:
+        super().__init__(dtype)
+        self.name = f"pointer({dtype})"
+
+
+class VectorType(types.Type):  # type: ignore[misc]
+    pass
+
+
+register_model(PointerType)(models.PointerModel)
+register_model(VectorType)(lambda manager, type: models.PrimitiveModel(manager, type, FLOAT_LANES))
+
+INT, REAL, VOID, VECTOR = types.int64, types.float32, types.void, VectorType("vector")
+FLOATS, DOUBLES, BYTES = PointerType(types.float32), PointerType(types.float64), PointerType(types.uint8)
+INTS, INT32S = PointerType(types.int64), PointerType(types.int32)
+
+Floats = Annotated[Any, FLOATS]
+Doubles = Annotated[Any, DOUBLES]
+Bytes = Annotated[Any, BYTES]
+Ints = Annotated[Any, INTS]
+Int32s = Annotated[Any, INT32S]
+Vector = Annotated[Any, VECTOR]
+
+
+def _define(key: Any, typer: Callable[..., Any], emit: Callable[..., Any], *pattern: Any) -> None:
+    """Teach Numba `key`: `typer(*types)` gives its signature or None, and `emit(builder, *values)` its code."""
+
+    def lower(context: Any, builder: Builder, _: Any, arguments: list[Emitted]) -> Emitted:
+        result = emit(builder, *arguments)
+        return context.get_dummy_value() if result is None else result
+
+    template = type("Template", (AbstractTemplate,), {"key": key, "generic": lambda _, args, kwargs: typer(*args)})
+    infer_global(key, types.Function(template))
+    lower_builtin(key, *(pattern or [types.VarArg(types.Any)]))(lower)
+
+
+def primitive(result: types.Type, *parameters: types.Type | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Turn `emit(builder, *values)` into a function for kernels. Arguments are cast; None takes any type as it is."""
+
+    def define(emit: Callable[..., Any]) -> Callable[..., Any]:
+        def typer(*given: types.Type) -> Any:
+            return signature(result, *[wanted or type for wanted, type in zip(parameters, given, strict=True)])
+
+        _define(emit, typer, emit)
+        return emit
+
+    return define
+
+
+def call(builder: Builder, name: str, result: ir.Type, *arguments: Emitted) -> Emitted:
+    """Call an LLVM intrinsic or a function of the C library."""
+    type = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, type, name), arguments)
+
+
+def emit_splat(builder: Builder, scalar: Emitted) -> Emitted:
+    undefined = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(undefined, scalar, I32(0)), undefined, INT_LANES(None))
+
+
+@lower_cast(types.Number, VectorType)  # type: ignore[untyped-decorator]
+def _number_to_vector(context: Any, builder: Builder, given: types.Type, _: types.Type, value: Emitted) -> Emitted:
+    return emit_splat(builder, context.cast(builder, value, given, REAL))
+
+
+def _define_arithmetic(instruction: str, *keys: Any) -> None:
+    def typer(*given: types.Type) -> Any:
+        return signature(VECTOR, VECTOR, VECTOR) if VECTOR in given else None
+
+    def emit(builder: Builder, a: Emitted, b: Emitted) -> Emitted:
+        return getattr(builder, instruction)(a, b, flags=["contract"])
+
+    for key in keys:
+        _define(key, typer, emit, VectorType, VectorType)
+
+
+def _offset_typer(pointer: types.Type, count: types.Type) -> Any:
+    return signature(pointer, pointer, INT) if isinstance(pointer, PointerType) else None
+
+
+_define_arithmetic("fadd", operator.add, operator.iadd)
+_define_arithmetic("fsub", operator.sub, operator.isub)
+_define_arithmetic("fmul", operator.mul, operator.imul)
+_define_arithmetic("fdiv", operator.truediv)
+_define(operator.add, _offset_typer, lambda builder, pointer, count: builder.gep(pointer, [count]), PointerType, INT)
+
+
+def _pointer_from(type: PointerType, element: ir.Type) -> Callable[..., Any]:
+    return primitive(type, INT)(lambda builder, address: builder.inttoptr(address, element.as_pointer()))
+
+
+floats_at, ints_at = _pointer_from(FLOATS, F32), _pointer_from(INTS, I64)
+int32s_at, doubles_at = _pointer_from(INT32S, I32), _pointer_from(DOUBLES, ir.DoubleType())
+
+
+@primitive(INT, None)
+def address_of(builder: Builder, pointer: Emitted) -> Emitted:
+    return builder.ptrtoint(pointer, I64)
+
+
+@primitive(VECTOR, VECTOR)
+def splat(builder: Builder, value: Emitted) -> Emitted:
+    return value
+
+
+def _as_lanes(builder: Builder, pointer: Emitted) -> Emitted:
+    return builder.bitcast(pointer, FLOAT_LANES.as_pointer())
+
+
+def _first_lanes(builder: Builder, count: Emitted) -> Emitted:
+    return builder.icmp_signed("<", INT_LANES(list(range(LANES))), emit_splat(builder, builder.trunc(count, I32)))
+
+
+@primitive(VECTOR, FLOATS)
+def load(builder: Builder, pointer: Emitted) -> Emitted:
+    return builder.load(_as_lanes(builder, pointer), align=4)
+
+
+@primitive(VOID, FLOATS, VECTOR)
+def store(builder: Builder, pointer: Emitted, value: Emitted) -> None:
+    builder.store(value, _as_lanes(builder, pointer), align=4)
+
+
+# Masked moves are slow on some processors and emulated on others, so both of these branch around them when they can.
+@primitive(VECTOR, FLOATS, INT)
+def load_first(builder: Builder, pointer: Emitted, count: Emitted) -> Emitted:
+    """Up to `count` floats, then zeros. Memory past them is not touched."""
+    result = cgutils.alloca_once(builder, FLOAT_LANES)
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, partial):
+        with whole:
+            builder.store(load(builder, pointer), result)
+        with partial:
+            arguments = _as_lanes(builder, pointer), I32(4), _first_lanes(builder, count), FLOAT_LANES(None)
+            builder.store(call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOAT_LANES, *arguments), result)
+    return builder.load(result)
+
+
+@primitive(VOID, FLOATS, VECTOR, INT)
+def store_first(builder: Builder, pointer: Emitted, value: Emitted, count: Emitted) -> None:
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, partial):
+        with whole:
+            store(builder, pointer, value)
+        with partial:
+            arguments = value, _as_lanes(builder, pointer), I32(4), _first_lanes(builder, count)
+            call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
+
+
+@primitive(VECTOR, INT, VECTOR, VECTOR)
+def if_first(builder: Builder, count: Emitted, then: Emitted, otherwise: Emitted) -> Emitted:
+    """`then` in the first `count` lanes, where `count` is at most `LANES`."""
+    return builder.select(_first_lanes(builder, count), then, otherwise)
+
+
+@primitive(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)
+def if_less(builder: Builder, a: Emitted, b: Emitted, then: Emitted, otherwise: Emitted) -> Emitted:
+    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+
+@primitive(VECTOR, VECTOR, VECTOR, VECTOR)
+def if_zero(builder: Builder, a: Emitted, then: Emitted, otherwise: Emitted) -> Emitted:
+    return builder.select(builder.fcmp_ordered("==", a, FLOAT_LANES(None)), then, otherwise)
+
+
+@primitive(VECTOR, VECTOR, VECTOR)
+def maximum(builder: Builder, x: Emitted, bound: Emitted) -> Emitted:
+    """A NaN in `x` stays."""
+    return if_less(builder, x, bound, bound, x)
+
+
+@primitive(VECTOR, VECTOR, VECTOR)
+def minimum(builder: Builder, x: Emitted, bound: Emitted) -> Emitted:
+    return if_less(builder, bound, x, bound, x)
+
+
+@primitive(VECTOR, VECTOR)
+def sqrt(builder: Builder, x: Emitted) -> Emitted:
+    return call(builder, f"llvm.sqrt.v{LANES}f32", FLOAT_LANES, x)
+
+
+def _across_lanes(builder: Builder, x: Emitted, combine: Callable[[Emitted, Emitted], Emitted]) -> Emitted:
+    for step in range(LANES.bit_length() - 1):
+        x = combine(x, builder.shuffle_vector(x, x, INT_LANES([lane ^ 1 << step for lane in range(LANES)])))
+    return builder.extract_element(x, I32(0))
+
+
+@primitive(REAL, VECTOR)
+def lane_sum(builder: Builder, x: Emitted) -> Emitted:
+    return _across_lanes(builder, x, builder.fadd)
+
+
+@primitive(REAL, VECTOR)
+def lane_max(builder: Builder, x: Emitted) -> Emitted:
+    return _across_lanes(builder, x, lambda a, b: maximum(builder, a, b))
+
+
+@primitive(VECTOR, VECTOR)
+def shift_to_exponent(builder: Builder, x: Emitted) -> Emitted:
+    """The floats whose exponent field is the lowest bits of `x`."""
+    return builder.bitcast(builder.shl(builder.bitcast(x, INT_LANES), INT_LANES([23] * LANES)), FLOAT_LANES)
+
+
+@primitive(VECTOR, INT32S, INT)
+def wrapped_products(builder: Builder, pointer: Emitted, factor: Emitted) -> Emitted:
+    """`LANES` integers times `factor`, modulo 2 ** 32, as signed floats."""
+    integers = builder.load(builder.bitcast(pointer, INT_LANES.as_pointer()), align=4)
+    return builder.sitofp(builder.mul(integers, emit_splat(builder, builder.trunc(factor, I32))), FLOAT_LANES)
+
+
+@primitive(VOID, None)
+def prefetch(builder: Builder, pointer: Emitted) -> None:
+    """Fetch a line into the second-level cache. Any address will do."""
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, I8.as_pointer()), I32(0), I32(2), I32(1))
+
+
+@primitive(VOID, None, None, INT)
+def copy_bytes(builder: Builder, target: Emitted, source: Emitted, count: Emitted) -> None:
+    cgutils.raw_memcpy(builder, target, source, count, 1)
+
+
+@primitive(VOID, None, INT)
+def zero_bytes(builder: Builder, target: Emitted, count: Emitted) -> None:
+    cgutils.memset(builder, target, count, 0)

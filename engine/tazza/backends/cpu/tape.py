@@ -1,0 +1,129 @@
+"""A step's launches, written out as the scheduler's table of jobs."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tazza.backends import Dependencies, Span
+from tazza.backends.cpu import scheduler
+from tazza.backends.cpu.launch import FAILED, Launch
+from tazza.backends.cpu.system import MAX_INTEGERS, MAX_REALS
+from tazza.backends.cpu.team import Team, ring, words
+
+
+class Action(NamedTuple):
+    """An operator's launches, which run in order. Without any, its NumPy reference runs instead.
+
+    If a kernel finds an index out of range, the reference runs too, and raises the error that names it.
+    """
+
+    launches: Sequence[Launch]
+    reference: Callable[[], None]
+
+
+class Tape:
+    """Without `dependencies`, each action waits for the one before."""
+
+    def __init__(self, actions: Sequence[Action], dependencies: Dependencies | None, team: Team) -> None:
+        self._actions, self._team = actions, team
+        self._errors: list[BaseException] = []
+        self._callbacks: list[Any] = []
+        self._bounds = np.cumsum([0, *[len(action.launches) or 1 for action in actions]]).tolist()
+        self._jobs = words(self._bounds[-1] * scheduler.JOB_WORDS).reshape(-1, scheduler.JOB_WORDS)
+        parents: list[Sequence[int]] = []
+        for number, action in enumerate(actions):
+            earlier = range(number)[-1:] if dependencies is None else dependencies[number]
+            first, stop = self._bounds[number : number + 2]
+            parents += [[self._bounds[other + 1] - 1 for other in earlier], *[[job] for job in range(first, stop - 1)]]
+            for job, launch in zip(self._jobs[first:stop], action.launches, strict=False):
+                _encode(launch, job)
+            if not action.launches:
+                self._encode_callback(action.reference, self._jobs[first])
+        self._link(parents)
+
+        is_shared = bool(team.bells) and (dependencies is not None or (self._jobs[:, scheduler.PART_COUNT] > 1).any())
+        self._bells = team.bells if is_shared else []
+        self._tape = np.array(  # in the order of the scheduler's words
+            [
+                self._jobs.ctypes.data,
+                len(self._jobs),
+                np.count_nonzero(self._jobs[:, scheduler.CHILD_COUNT] == 0),
+                team.state.ctypes.data,
+                team.tasks[0].ctypes.data,
+                is_shared,
+            ]
+        )
+        run_tape = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(scheduler.run_tape.address)
+        self._run = functools.partial(run_tape, ctypes.c_void_p(self._tape.ctypes.data))
+        self._state = team.state.data
+
+    def run(self) -> None:
+        if self._bells:
+            ring(self._bells)
+        self._state[scheduler.FAILED_JOB] = 0
+        self._run()
+        if self._state[scheduler.FAILED_JOB]:
+            self._raise()
+
+    def run_timed(self) -> list[Span]:
+        self._state[scheduler.TIMED] = 1
+        try:
+            self.run()
+        finally:
+            self._state[scheduler.TIMED] = 0
+        first, last = self._jobs[self._bounds[:-1]], self._jobs[[bound - 1 for bound in self._bounds[1:]]]
+        columns = first[:, scheduler.STARTED] / 1e9, last[:, scheduler.ENDED] / 1e9, first[:, scheduler.RAN_ON]
+        return list(map(Span, *[column.tolist() for column in columns]))
+
+    def _raise(self) -> None:
+        if self._errors:
+            error = self._errors[0]
+            self._errors.clear()
+            raise error
+        job = (self._state[scheduler.FAILED_JOB] - self._jobs.ctypes.data) // self._jobs.strides[0]
+        self._actions[np.searchsorted(self._bounds, job, "right") - 1].reference()
+        raise AssertionError("a kernel refused inputs that its reference accepts")
+
+    def _link(self, parents: Sequence[Sequence[int]]) -> None:
+        jobs, base = self._jobs, self._jobs.ctypes.data
+        edges = np.array(
+            sorted((parent, job) for job, each in enumerate(parents) for parent in each), np.int64
+        ).reshape(-1, 2)
+        counts = np.bincount(edges[:, 0], minlength=len(jobs))
+        self._children = base + edges[:, 1] * jobs.strides[0]
+        jobs[:, scheduler.CHILDREN] = self._children.ctypes.data + 8 * (np.cumsum(counts) - counts)
+        jobs[:, scheduler.CHILD_COUNT] = counts
+        jobs[:, scheduler.PARENT_COUNT] = jobs[:, scheduler.WAITING] = list(map(len, parents))
+
+    def _encode_callback(self, reference: Callable[[], None], job: Any) -> None:
+        errors = self._errors
+
+        def callback(task: Any) -> None:
+            try:
+                with np.errstate(all="ignore"):
+                    reference()
+            except BaseException as error:  # it cannot cross the native frames, so `run` raises it
+                errors.append(error)
+                task[FAILED] = 1
+
+        self._callbacks.append(ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64))(callback))
+        job[scheduler.FUNCTION] = ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value
+        job[scheduler.PART_COUNT] = 1
+
+
+def _encode(launch: Launch, job: Any) -> None:
+    reals, integers = [], []
+    for annotation, argument in zip(launch.kernel.annotations[1:], launch.arguments, strict=True):
+        if annotation is float:
+            reals.append(struct.unpack("q", struct.pack("d", argument))[0])
+        else:
+            integers.append(argument.ctypes.data if isinstance(argument, np.ndarray) else argument or 0)
+    assert len(reals) <= MAX_REALS, f"{launch.kernel.name} takes too many reals"
+    assert len(integers) <= MAX_INTEGERS, f"{launch.kernel.name} takes too many integers and pointers"
+    job[scheduler.FUNCTION], job[scheduler.PART_COUNT] = launch.kernel.address, launch.parts
+    job[scheduler.ARGUMENTS :][: len(reals)] = reals
+    job[scheduler.ARGUMENTS + MAX_REALS :][: len(integers)] = integers

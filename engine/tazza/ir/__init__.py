@@ -1,0 +1,42 @@
+"""The graph: types, operators, values, nets, and the means to copy and rewrite them."""
+
+from tazza.ir.function import Function, placeholder, trace
+from tazza.ir.graph import Node, Op, Value, ancestors, as_tuple
+from tazza.ir.net import Net
+from tazza.ir.rewrite import Pass, Rule, Uses, rewrite, substitute
+from tazza.ir.sources import Constant, CopyOf, Initializer, Input, Parameter, Role, Source, constant, input, parameter
+from tazza.ir.types import FLOAT32, INT32, INT64, Array, Shape, TensorType, tensor_type
+
+__all__ = [
+    "FLOAT32",
+    "INT32",
+    "INT64",
+    "Array",
+    "Constant",
+    "CopyOf",
+    "Function",
+    "Initializer",
+    "Input",
+    "Net",
+    "Node",
+    "Op",
+    "Parameter",
+    "Pass",
+    "Role",
+    "Rule",
+    "Shape",
+    "Source",
+    "TensorType",
+    "Uses",
+    "Value",
+    "ancestors",
+    "as_tuple",
+    "constant",
+    "input",
+    "parameter",
+    "placeholder",
+    "rewrite",
+    "substitute",
+    "tensor_type",
+    "trace",
+]

@@ -1,0 +1,144 @@
+"""Operators, their applications (nodes) and their results (values)."""
+
+import itertools
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tazza.errors import ShapeError, UsageError
+from tazza.ir.types import Shape, TensorType
+
+_serials = itertools.count()
+
+
+class Op:
+    """An operator. Subclasses are frozen dataclasses whose fields are the operator's attributes.
+
+    `infer` and `reference` take one argument per input and return one result, or a tuple for several outputs.
+    """
+
+    def infer(self, *args: Any, **kwargs: Any) -> Any:
+        """The output types for these input types."""
+        raise NotImplementedError
+
+    def reference(self, *args: Any, **kwargs: Any) -> Any:
+        """What the operator means, in NumPy."""
+        raise NotImplementedError
+
+    def gradient(self, *args: Any, **kwargs: Any) -> Any:
+        """`gradient(node, *output_gradients)`: a gradient or None per input. An unused output's gradient is None."""
+        raise UsageError(f"{self.label} has no gradient; wrap its result in stop_gradient")
+
+    def expand(self, *args: Any, **kwargs: Any) -> Any:
+        """The same result from simpler operators, or None for a primitive."""
+        return None
+
+    def flops(self, *args: Any, **kwargs: Any) -> int:
+        """Floating-point operations in matrix products and convolutions, two per multiply-add."""
+        return 0
+
+    def view_offsets(self, first: TensorType) -> Sequence[int] | None:
+        """Where each output starts within the first input, in bytes, if the outputs are mere views of it."""
+        return None
+
+    def may_overwrite(self, node: "Node", output: int) -> Container[int]:
+        """Positions of the inputs that may share their memory with this output."""
+        return ()
+
+    @property
+    def label(self) -> str:
+        return type(self).__name__
+
+    def error(self, problem: str) -> ShapeError:
+        return ShapeError(f"{self.label}: {problem}")
+
+    def apply(self, *inputs: "Value") -> tuple["Value", ...]:
+        """Add a node to the graph. Types are inferred at once, so a shape error points at the caller's line."""
+        try:
+            types = [x.node.types[x.index] for x in inputs]
+        except AttributeError:
+            raise UsageError(f"{self.label} takes values; wrap arrays and numbers in tazza.constant") from None
+        inferred = self.infer(*types)
+        return Node(self, inputs, (inferred,) if type(inferred) is TensorType else tuple(inferred)).outputs
+
+    def __call__(self, *inputs: "Value") -> "Value":
+        return self.apply(*inputs)[0]
+
+
+class Node:
+    """One application of an operator.
+
+    A node is younger than its inputs, so `serial` is a topological order. It holds no reference to its outputs:
+    a graph has no cycles and is freed without the garbage collector.
+    """
+
+    __slots__ = ("inputs", "op", "serial", "types")
+    __match_args__ = ("op", "inputs")
+
+    def __init__(self, op: Op, inputs: tuple["Value", ...], types: tuple[TensorType, ...]) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.types = types
+        self.serial = next(_serials)
+
+    @property
+    def outputs(self) -> tuple["Value", ...]:
+        if len(self.types) == 1:
+            return (Value(self, 0),)
+        return tuple([Value(self, index) for index in range(len(self.types))])
+
+    @property
+    def output(self) -> "Value":
+        return Value(self, 0)
+
+    @property
+    def view_offsets(self) -> Sequence[int] | None:
+        return self.op.view_offsets(self.inputs[0].type) if self.inputs else None
+
+    @property
+    def flops(self) -> int:
+        return self.op.flops(*[x.type for x in self.inputs])
+
+
+@dataclass(slots=True, unsafe_hash=True, repr=False)
+class Value:
+    """A tensor in a graph: one output of one node, assigned once."""
+
+    node: Node
+    index: int
+
+    @property
+    def type(self) -> TensorType:
+        return self.node.types[self.index]
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.types[self.index].shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.node.types[self.index].dtype
+
+    def __repr__(self) -> str:
+        return f"<{self.node.op.label} {self.type}>"
+
+
+def ancestors(values: Iterable[Value], since: int = 0, stop: Container[Value] = ()) -> list[Node]:
+    """The nodes that `values` need, oldest first, without those before serial `since` or behind `stop`."""
+    found: set[Node] = set()
+    stack = list(values)
+    while stack:
+        value = stack.pop()
+        node = value.node
+        if node not in found and node.serial >= since and value not in stop:
+            found.add(node)
+            stack.extend(node.inputs)
+    return sorted(found, key=attrgetter("serial"))
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    """The results of an operator's method, whether it has one output or several."""
+    return tuple(result) if isinstance(result, tuple | list) else (result,)

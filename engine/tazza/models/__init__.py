@@ -1,0 +1,5 @@
+"""Descriptions of well-known models."""
+
+from tazza.models.resnet import resnet50
+
+__all__ = ["resnet50"]

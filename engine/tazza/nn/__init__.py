@@ -1,0 +1,23 @@
+"""Layers, initialisers, optimizers and data parallelism."""
+
+from tazza.nn import init
+from tazza.nn.model import Model
+from tazza.nn.optimizers import SGD, Adagrad, Adam, Optimizer, RMSProp, train
+from tazza.nn.parallel import data_parallel
+from tazza.ops.update import Schedule
+from tazza.recurrent.lstm import LSTMWeights, lstm
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "LSTMWeights",
+    "Model",
+    "Optimizer",
+    "RMSProp",
+    "Schedule",
+    "data_parallel",
+    "init",
+    "lstm",
+    "train",
+]

@@ -1,0 +1,162 @@
+"""Optimizers: they turn gradients into the updates of a net."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import cast
+
+from tazza import ops
+from tazza.autodiff import Gradient, gradients
+from tazza.errors import UsageError, require_choice
+from tazza.ir import INT64, Net, Parameter, Value, constant, parameter
+from tazza.nn import init
+from tazza.ops import update
+from tazza.ops.elementwise import if_less
+from tazza.ops.embedding import ScatterRows, SparseGradient
+from tazza.ops.update import Schedule, UpdateRule
+
+FIXED = Schedule()
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """What all optimizers share. Their state lives in the workspace, beside the parameters.
+
+    `iteration` counts steps, from 1. With `rate_injection`, the parameter of that name (first 1) multiplies the rate.
+    `max_gradient_norm` scales the rate, not the gradients, as Caffe2 does.
+    """
+
+    rate: float
+    _: KW_ONLY
+    schedule: Schedule = FIXED
+    weight_decay: float = 0.0
+    max_gradient_norm: float | None = None
+    rate_injection: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name in ("rate", "max_gradient_norm", "epsilon") and value is not None and not 0 < value < math.inf:
+                raise UsageError(f"{name} must be positive, not {value}")
+            if name in ("momentum", "beta1", "beta2") and not 0 <= value < 1:
+                raise UsageError(f"{name} must be at least 0 and below 1, not {value}")
+            if name in ("decay", "weight_decay") and not 0 <= value <= 1:
+                raise UsageError(f"{name} must be between 0 and 1, not {value}")
+
+    @property
+    def rule(self) -> UpdateRule:
+        raise NotImplementedError
+
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether it makes sense to leave the state of unvisited rows as it is."""
+        return True
+
+    def scheduled_rate(self, iteration: Value) -> Value:
+        return update.LearningRate(self.rate, self.schedule)(iteration)
+
+    def updates(self, grads: Mapping[Value, Gradient], prefix: str = "") -> dict[Value, Value]:
+        """The next value of each parameter, and of the optimizer's own state."""
+        if not grads:
+            raise UsageError("there is nothing to train; give the net a parameter whose role is weight or bias")
+        if self.weight_decay:
+            grads = self._decayed(grads)
+        counter = parameter(f"{prefix}iteration", (1,), role="state", dtype=INT64)
+        updates = {counter: update.Increment()(counter)}
+        rate, rule = ops.cast(self.scheduled_rate(updates[counter]), next(iter(grads)).dtype), self.rule
+        if self.max_gradient_norm:
+            norm, limit = ops.sqrt(ops.add_all(list(map(_square_sum, grads.values())))), self.max_gradient_norm
+            rate = ops.mul(rate, ops.div(limit, if_less(norm, limit, limit, norm)))
+        if self.rate_injection:
+            injected = parameter(f"{prefix}rate_injection", (1,), init.given(1), "state", rate.dtype)
+            rate = ops.mul(rate, ops.reshape(injected, ()))
+        for p, g in grads.items():
+            source = cast(Parameter, p.node.op)
+            state = [Parameter(source.type, f"{source.name}/{name}")() for name in rule.state]
+            if isinstance(g, Value):
+                updates.update(zip([p, *state], rule.apply(p, g, rate, *state), strict=True))
+                continue
+            if not self.takes_sparse:
+                raise UsageError(f"{source.name!r} has a sparse gradient; use SGD, Adam, or Adagrad without decay")
+            # Every occurrence of a row computes the same new row, so it does not matter which is written last.
+            old = [ops.gather(table, g.indices) for table in [p, *state]]
+            for table, rows in zip([p, *state], rule.apply(old[0], g.merged(), rate, *old[1:]), strict=True):
+                updates[table] = ScatterRows()(table, g.indices, rows)
+        return updates
+
+    def _decayed(self, grads: Mapping[Value, Gradient]) -> dict[Value, Gradient]:
+        decayed, factor = dict(grads), constant(self.weight_decay, next(iter(grads)).dtype)
+        for p, g in grads.items():
+            source = cast(Parameter, p.node.op)
+            if source.role == "weight":
+                if isinstance(g, SparseGradient):
+                    raise UsageError(f"{source.name!r} has a sparse gradient and cannot decay; give it the role 'bias'")
+                decayed[p] = ops.add(g, ops.mul(p, factor))
+        return decayed
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD(Optimizer):
+    momentum: float = 0.0
+    nesterov: bool = True
+
+    @property
+    def rule(self) -> UpdateRule:
+        return update.MomentumUpdate(self.momentum, self.nesterov) if self.momentum else update.SgdUpdate()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adam(Optimizer):
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    @property
+    def rule(self) -> UpdateRule:
+        return update.AdamUpdate(self.beta1, self.beta2, self.epsilon)
+
+    def scheduled_rate(self, iteration: Value) -> Value:
+        return ops.mul(super().scheduled_rate(iteration), update.AdamCorrection(self.beta1, self.beta2)(iteration))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adagrad(Optimizer):
+    decay: float = 1.0
+    epsilon: float = 1e-4
+
+    @property
+    def rule(self) -> UpdateRule:
+        return update.AdagradUpdate(self.decay, self.epsilon)
+
+    @property
+    def takes_sparse(self) -> bool:
+        return self.decay == 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RMSProp(Optimizer):
+    decay: float = 0.9
+    momentum: float = 0.0
+    epsilon: float = 1e-5
+
+    @property
+    def rule(self) -> UpdateRule:
+        if self.momentum:
+            return update.RmsPropMomentumUpdate(self.decay, self.epsilon, self.momentum)
+        return update.RmsPropUpdate(self.decay, self.epsilon)
+
+    @property
+    def takes_sparse(self) -> bool:
+        return False
+
+
+def train(net: Net, optimizer: Optimizer, loss: str = "loss") -> Net:
+    """`net`, with each step also lowering the output named `loss`."""
+    require_choice("output", loss, net.outputs)
+    trained = list(net.trained.values())
+    grads = dict(zip(trained, gradients(net.outputs[loss], trained), strict=True))
+    return Net(net.outputs, {**net.updates, **optimizer.updates(grads)})
+
+
+def _square_sum(g: Gradient) -> Value:
+    # A row's entries add up to its merged gradient, so the products below add up to that gradient's square.
+    return ops.total(ops.mul(g.values, g.merged()) if isinstance(g, SparseGradient) else ops.mul(g, g))

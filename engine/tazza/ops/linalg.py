@@ -1,0 +1,56 @@
+"""Matrix products."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tazza.errors import ShapeError
+from tazza.ir import Array, Node, Op, TensorType, Value
+from tazza.ops.checks import require_floats, require_rank, resolve_axis
+from tazza.ops.elementwise import add
+from tazza.ops.shape import flatten, reshape
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        require_floats(self, a, b)
+        require_rank(self, "a", a, 2)
+        require_rank(self, "b", b, 2)
+        m, k = a.shape[::-1] if self.transpose_a else a.shape
+        rows, n = b.shape[::-1] if self.transpose_b else b.shape
+        if k != rows:
+            raise self.error(f"cannot multiply {m} x {k} by {rows} x {n}; the inner sizes must be equal")
+        return a.with_shape(m, n)
+
+    def reference(self, a: Array, b: Array) -> Any:
+        return (a.T if self.transpose_a else a) @ (b.T if self.transpose_b else b)
+
+    def gradient(self, node: Node, dy: Value) -> tuple[Value, Value]:
+        (a, b), ta, tb = node.inputs, self.transpose_a, self.transpose_b
+        da = MatMul(tb, True)(b, dy) if ta else MatMul(False, not tb)(dy, b)
+        db = MatMul(True, ta)(dy, a) if tb else MatMul(not ta, False)(a, dy)
+        return da, db
+
+    def flops(self, a: TensorType, b: TensorType) -> int:
+        return 2 * a.size * self.infer(a, b).shape[1]
+
+
+def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    return MatMul(transpose_a, transpose_b)(a, b)
+
+
+def dense(x: Value, w: Value, b: Value | None = None, axis: int = 1) -> Value:
+    """`x @ w.T + b` for `w` of `[outputs, features]`. The dimensions of `x` from `axis` on are its features."""
+    axis = resolve_axis(axis, len(x.shape), or_end=True)
+    rows = flatten(x, axis)
+    if len(w.shape) != 2 or rows.shape[1] != w.shape[1]:
+        raise ShapeError(
+            f"dense: x has {rows.shape[1]} features, so w must be [outputs, {rows.shape[1]}], not {w.type}"
+        )
+    if b and b.shape != w.shape[:1]:
+        raise ShapeError(f"dense: w has {w.shape[0]} outputs, so b must be [{w.shape[0]}], not {b.type}")
+    y = matmul(rows, w, transpose_b=True)
+    return reshape(add(y, b) if b else y, (*x.shape[:axis], w.shape[0]))

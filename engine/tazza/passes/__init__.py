@@ -1,0 +1,1 @@
+"""Transforms from net to net that keep the result. A backend chooses which to run."""

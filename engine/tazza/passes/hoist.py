@@ -1,0 +1,55 @@
+"""Taking work on parameters alone, such as packing weights, out of the step."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from tazza.ir import Constant, Net, Node, Parameter, Uses, Value, rewrite
+from tazza.recurrent.scan import Scan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derived(Parameter):
+    """A tensor that a program computes from `recipe` before its first step, and again when a parameter in it changes.
+
+    The name is a digest of the recipe, so the programs of a workspace share one copy.
+    """
+
+    recipe: Value = field(compare=False, repr=False)
+
+
+def hoist(net: Net) -> Net:
+    """Make `Derived` tensors of whatever depends on parameters that this net never updates, and on nothing fed."""
+    recipes: dict[Value, Value] = {}
+    names: dict[Value, str] = {}  # only for values that depend on a parameter
+    made: dict[str, Value] = {}
+
+    def rule(node: Node, uses: Uses) -> list[Value] | None:
+        op = node.op
+        if isinstance(op, Constant) or (isinstance(op, Parameter) and node.output not in net.updates):
+            recipes[node.output] = node.output
+            if isinstance(op, Parameter):
+                names[node.output] = op.name
+            return None
+        if (
+            isinstance(op, Scan)
+            or not any(x in names for x in node.inputs)
+            or not all(x in recipes for x in node.inputs)
+        ):
+            return None
+        digest = hashlib.sha256(repr([op, *[names.get(x, x.node.op) for x in node.inputs]]).encode()).hexdigest()[:24]
+        outputs = []
+        for y, recipe in zip(node.outputs, op.apply(*[recipes[x] for x in node.inputs]), strict=True):
+            name = f"derived/{digest}.{y.index}"
+            if node.view_offsets is None:  # a view costs nothing where it is
+                y = made.setdefault(name, Derived(y.type, name, recipe=recipe)())
+            recipes[y], names[y] = recipe, name
+            outputs.append(y)
+        return None if node.view_offsets is not None else outputs
+
+    return rewrite(net, rule)
+
+
+def prelude(net: Net) -> Net | None:
+    """The net that refreshes this one's derived tensors, if it has any."""
+    updates = {node.output: node.op.recipe for node in net.nodes if isinstance(node.op, Derived)}
+    return Net({}, updates) if updates else None

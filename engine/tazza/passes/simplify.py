@@ -1,0 +1,44 @@
+"""Passes that every backend wants: composite operators expanded, idle ones dropped, repeated ones merged."""
+
+from tazza.ir import Constant, Net, Node, Op, Uses, Value, rewrite
+from tazza.ops.elementwise import Mul
+from tazza.ops.shape import Reshape, Split, reshape
+
+
+def expand(net: Net) -> Net:
+    """Replace composite operators by their parts, until none is left."""
+    expanded = False
+
+    def rule(node: Node, uses: Uses) -> Value | None:
+        nonlocal expanded
+        parts: Value | None = node.op.expand(*node.inputs)
+        expanded |= parts is not None
+        return parts
+
+    result = rewrite(net, rule)
+    return expand(result) if expanded else result
+
+
+def simplify(net: Net) -> Net:
+    """Drop operators that change nothing, and compute each distinct operator once."""
+    seen: dict[tuple[Op, tuple[Value, ...]], Node] = {}
+
+    def rule(node: Node, uses: Uses) -> Value | tuple[Value, ...] | None:
+        first = seen.setdefault((node.op, node.inputs), node)
+        simpler = _simpler(first)
+        return first.outputs if simpler is None and first is not node else simpler
+
+    return rewrite(net, rule)
+
+
+def _simpler(node: Node) -> Value | None:
+    match node:
+        case Node(Reshape() | Split(), (x,)) if node.types == (x.type,):
+            return x
+        case Node(Reshape(shape), (Value(Node(Reshape(), (x,))),)):
+            return reshape(x, shape)
+        case Node(Mul(), (a, b)):
+            for x, factor in ((a, b), (b, a)):
+                if isinstance(op := factor.node.op, Constant) and not factor.shape and op.reference() == 1:
+                    return x
+    return None

@@ -1,0 +1,1 @@
+"""Loops, recomputation and the LSTM."""

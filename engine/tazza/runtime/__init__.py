@@ -1,0 +1,1 @@
+"""From a net to a program: order, memory, binding and execution."""

@@ -1,0 +1,136 @@
+"""A compiled net."""
+
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tazza.backends import Runner
+from tazza.errors import RangeError, ShapeError, UsageError, require_choice
+from tazza.ir import Array
+from tazza.runtime.steps import Step
+
+
+class Event(NamedTuple):
+    """One operator's run. Times count from the start of the step."""
+
+    operator: str
+    start_seconds: float
+    end_seconds: float
+    worker: int
+    flops: int
+    iteration: int | None  # the time index, inside a loop
+
+
+class Prelude:
+    """Work on parameters alone, which is repeated only after one of them has changed."""
+
+    def __init__(self, runner: Runner, reads: frozenset[str]) -> None:
+        self.runner, self.reads = runner, reads
+        self.stale = True
+
+
+class Program:
+    """A net bound to a workspace's memory. `Workspace.compile` makes one.
+
+    `flops` counts the matrix products and convolutions that one step really does, and `operators` its operators by
+    kind. `peak_bytes` is all the tensor memory that a step needs. `fallbacks` names the operators for which the
+    backend has no kernel, and which therefore run in NumPy.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        steps: Sequence[Step],
+        *,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        prelude: Prelude | None,
+        writes: frozenset[str],
+        lock: threading.Lock,
+        threads: int,
+        peak_bytes: int,
+        fallbacks: frozenset[str],
+    ) -> None:
+        self.threads, self.peak_bytes, self.fallbacks = threads, peak_bytes, fallbacks
+        self.flops = sum(step.node.flops for step in steps)
+        self.operators: Mapping[str, int] = Counter(step.node.op.label for step in steps)
+        self._runner, self._steps, self._inputs, self._outputs = runner, steps, inputs, outputs
+        self._prelude, self._writes, self._lock = prelude, writes, lock
+        self._outdates: list[Prelude] = []
+        self._unfed = set(inputs)
+        self._has_run = False
+
+    def feed(self, /, **arrays: ArrayLike) -> None:
+        """Copy arrays into the inputs, where they stay until fed again."""
+        for name, array in arrays.items():
+            if name not in self._inputs:
+                require_choice("input", name, self._inputs)
+            store(name, array, self._inputs[name])
+            self._unfed.discard(name)
+
+    def run(self) -> None:
+        """One step. If it fails, some parameters may already have been updated."""
+        with self._lock:
+            self._prepare()
+            self._runner.run()
+            self._has_run = True
+
+    def fetch(self, name: str) -> Array:
+        """A copy of an output of the last step."""
+        require_choice("output", name, self._outputs)
+        if not self._has_run:
+            raise UsageError(f"{name!r} has no value; run the program first")
+        return self._outputs[name].copy()
+
+    def profile(self, runs: int = 1) -> list[list[Event]]:
+        """Run `runs` steps, and give the events of each."""
+        profiles = []
+        for _ in range(runs):
+            with self._lock:
+                self._prepare()
+                spans = self._runner.run_timed()
+                self._has_run = True
+            zero = min((span.start_seconds for span in spans), default=0.0)
+            profiles.append(
+                [
+                    Event(step.node.op.label, start - zero, end - zero, worker, step.node.flops, step.iteration)
+                    for step, (start, end, worker) in zip(self._steps, spans, strict=True)
+                ]
+            )
+        return profiles
+
+    def _prepare(self) -> None:
+        if self._unfed:
+            raise UsageError(f"feed the inputs first: {', '.join(sorted(self._unfed))}")
+        self._has_run = False
+        if self._prelude and self._prelude.stale:
+            self._prelude.runner.run()
+            self._prelude.stale = False
+        for prelude in self._outdates:
+            prelude.stale = True
+
+    def _watch(self, other: "Program") -> None:
+        """Note whether running this program outdates what `other` has worked out beforehand."""
+        if other._prelude and not self._writes.isdisjoint(other._prelude.reads):
+            self._outdates.append(other._prelude)
+
+    def _notice(self, changed: str) -> None:
+        if self._prelude and changed in self._prelude.reads:
+            self._prelude.stale = True
+
+
+def store(name: str, given: ArrayLike, target: Array) -> None:
+    """Copy the caller's data into a tensor. Only a float's precision may be lost on the way."""
+    array = np.asarray(given)
+    if array.shape != target.shape:
+        raise ShapeError(f"{name!r} has shape {list(target.shape)}, but the array has {list(array.shape)}")
+    if array.dtype != target.dtype and array.size:
+        if not np.can_cast(array.dtype, target.dtype, "same_kind"):
+            raise ShapeError(f"{name!r} holds {target.dtype}, but the array holds {array.dtype}; convert it first")
+        if target.dtype.kind == "i" and (array.astype(target.dtype) != array).any():
+            raise RangeError(f"{name!r} holds {target.dtype}, and the array has a number that does not fit in it")
+    target[...] = array

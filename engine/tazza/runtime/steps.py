@@ -1,0 +1,89 @@
+"""A plan laid onto real memory: a flat list of steps, and the dependencies that their memory implies."""
+
+import bisect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, cast
+
+from tazza.ir import Array, Node, Value
+from tazza.ops.shape import Copy
+from tazza.recurrent.scan import Scan
+from tazza.backends.memory import window
+from tazza.runtime.order import Destination
+from tazza.runtime.plan import Loop, Plan
+
+
+class Step(NamedTuple):
+    node: Node
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+    iteration: int | None = None  # the time index, inside a loop
+
+
+def lay_out(plan: Plan, arena: Array, outside: Mapping[Destination, Array]) -> Iterator[Step]:
+    """`outside` holds the memory of each source, and of each output by its name."""
+
+    def memory(value: Value) -> Array:
+        root, offset = plan.order.places[value]
+        if root in plan.offsets:
+            return window(arena, plan.offsets[root] + offset, value.type)
+        return window(outside[plan.order.destinations.get(root, root)], offset, value.type)
+
+    for node in plan.nodes:
+        step = Step(node, list(map(memory, node.inputs)), list(map(memory, node.outputs)))
+        if node in plan.loops:
+            yield from _loop(step, plan.loops[node], arena)
+        elif any(y.size for y in step.outputs):
+            yield step
+
+
+def _loop(whole: Step, loop: Loop, arena: Array) -> Iterator[Step]:
+    """The body, planned once, on each time's slices in turn. The carries stay in the loop's outputs."""
+    op = cast(Scan, whole.node.op)
+    carries, stacks = whole.outputs[: op.carries], whole.outputs[op.carries :]
+    sequences, shared = whole.inputs[op.carries : op.carries + op.sequences], whole.inputs[op.carries + op.sequences :]
+    for first, source, carry in zip(whole.node.inputs, whole.inputs, carries, strict=False):
+        if carry.size and _extent(source) != _extent(carry):
+            yield Step(Copy()(first).node, [source], [carry])
+    for t in op.times:
+        arguments = [*carries, *[sequence[t, ...] for sequence in sequences], *shared]
+        outside: dict[Destination, Array] = dict(zip(op.body.arguments, arguments, strict=True))
+        outside |= {str(k): stack[t, ...] for k, stack in enumerate(stacks)}
+        for step in lay_out(loop.plan, arena[loop.offset + t % loop.copies * loop.plan.arena_bytes :], outside):
+            yield step._replace(iteration=t)
+
+
+def dependencies(steps: Iterable[Step]) -> list[list[int]]:
+    """For each step, the earlier ones that wrote what it touches or read what it overwrites.
+
+    Going by addresses covers data flow, buffer reuse, updates in place and the slices of loops alike.
+    """
+    starts = [0]  # the address space, cut into ranges that each have one history
+    writers: list[list[int]] = [[]]
+    readers: list[list[int]] = [[]]
+
+    def cut(address: int) -> int:
+        at = bisect.bisect_left(starts, address)
+        if at == len(starts) or starts[at] != address:
+            starts.insert(at, address)
+            writers.insert(at, writers[at - 1])
+            readers.insert(at, readers[at - 1].copy())
+        return at
+
+    found = []
+    for number, step in enumerate(steps):
+        earlier: set[int] = set()
+        for start, stop in [_extent(x) for x in step.inputs if x.size]:
+            for at in range(cut(start), cut(stop)):
+                earlier.update(writers[at])
+                readers[at].append(number)
+        for start, stop in [_extent(y) for y in step.outputs if y.size]:
+            covered = slice(cut(start), cut(stop))
+            earlier.update(*writers[covered], *readers[covered])
+            starts[covered], writers[covered], readers[covered] = [start], [[number]], [[]]
+        found.append(sorted(earlier - {number}))
+    return found
+
+
+def _extent(array: Array) -> tuple[int, int]:
+    start = array.ctypes.data
+    return start, start + array.nbytes

@@ -1,0 +1,170 @@
+"""The workspace: the only mutable thing in the engine. It owns parameters, memory and threads."""
+
+import threading
+import weakref
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tazza.backends import Runner, load_backend
+from tazza.errors import LimitError, ShapeError, UsageError, require_choice
+from tazza.ir import Array, Constant, CopyOf, Net, Parameter
+from tazza.passes.hoist import Derived, prelude
+from tazza.backends.memory import allocate, allocate_tensor, available_bytes
+from tazza.runtime.order import Destination
+from tazza.runtime.plan import Plan
+from tazza.runtime.program import Prelude, Program, store
+from tazza.runtime.steps import Step, dependencies, lay_out
+
+MAX_THREADS = 256
+
+# Caffe2's net types are other names for the two executors.
+EXECUTORS = {
+    **dict.fromkeys(["serial", "simple", "singlethread_async", "async_simple", "simple_refcount"], "serial"),
+    **dict.fromkeys(["pool", "dag", "async_dag", "async_scheduling", "prof_dag", "async_polling", "parallel"], "pool"),
+}
+
+
+class Workspace:
+    """Programs compiled here share their parameters, by name, and their temporary memory. They run one at a time.
+
+    A parameter's first value depends only on `seed` and its name. Compiling refuses a net that would take the
+    workspace past `memory_limit` bytes, which by default is what the machine has free.
+    """
+
+    def __init__(
+        self,
+        backend: str = "cpu",
+        device: str = "cpu",
+        threads: int | None = None,
+        seed: int = 0,
+        memory_limit: int | None = None,
+    ) -> None:
+        if device.lower() != "cpu":
+            raise UsageError(f"the {backend} backend cannot run on {device!r}; use the device 'cpu'")
+        if seed < 0:
+            raise UsageError(f"the seed must not be negative, as {seed} is")
+        self.threads = _thread_count("threads", 1 if threads is None else threads)
+        self._backend = load_backend(backend)
+        self._seed = seed
+        self._memory_limit = available_bytes() if memory_limit is None else memory_limit
+        self._parameters: dict[str, tuple[Parameter, Array]] = {}
+        self._programs: weakref.WeakKeyDictionary[Program, tuple[int, Array]] = weakref.WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    @property
+    def peak_bytes(self) -> int:
+        """The tensor memory of all the programs here together. It is least when the largest is compiled first."""
+        arenas = {id(arena): arena.nbytes for _, arena in self._programs.values()}
+        private = sum(nbytes for nbytes, _ in self._programs.values())
+        return sum(array.nbytes for _, array in self._parameters.values()) + sum(arenas.values()) + private
+
+    def compile(
+        self, net: Net, executor: str = "serial", *, workers: int | None = None, fuse: bool = True, hoist: bool = True
+    ) -> Program:
+        """`serial` runs one operator at a time on all the threads; `pool` runs one on each of `workers` threads.
+
+        Without `fuse`, every operator runs on its own. With `hoist`, work on parameters that this net never
+        updates, such as packing weights, leaves the step and is repeated only when one of them has changed.
+        """
+        require_choice("executor", executor, EXECUTORS)
+        pooled = EXECUTORS[executor] == "pool"
+        threads = _thread_count("workers", workers) if pooled and workers is not None else self.threads
+        lowered = self._backend.lower(net, fuse=fuse, hoist=hoist)
+        before = prelude(lowered)
+        plan, prelude_plan = Plan(lowered, threads if pooled else 1), before and Plan(before)
+
+        nets = [lowered, before] if before else [lowered]
+        parameters = _parameters_of([net, *nets])
+        constants = [node.output for each in nets for node in each.nodes if isinstance(node.op, Constant)]
+        private_bytes = sum(x.type.nbytes for x in [*net.inputs.values(), *net.outputs.values(), *constants])
+        arena_bytes = max(plan.arena_bytes, prelude_plan.arena_bytes if prelude_plan else 0)
+        arena = self._reserve(parameters, private_bytes, arena_bytes)
+
+        inputs = {name: allocate_tensor(x.type) for name, x in net.inputs.items()}
+        outputs = {name: allocate_tensor(y.type) for name, y in net.outputs.items()}
+        outside: dict[Destination, Array] = {x: inputs[name] for name, x in lowered.inputs.items()}
+        outside |= {x: self._parameters[name][1] for each in nets for name, x in each.parameters.items()}
+        outside |= {x: x.node.op.reference() for x in constants}
+        outside |= outputs.items()
+        steps = list(lay_out(plan, arena, outside))
+        first_steps = list(lay_out(prelude_plan, arena, outside)) if prelude_plan else []
+        program = Program(
+            self._runner(steps, threads, pooled),
+            steps,
+            inputs=inputs,
+            outputs=outputs,
+            prelude=before and Prelude(self._runner(first_steps, self.threads, False), frozenset(before.parameters)),
+            writes=frozenset(name for name, x in net.parameters.items() if x in net.updates),
+            lock=self._lock,
+            threads=threads,
+            peak_bytes=sum(op.type.nbytes for op in parameters.values()) + private_bytes + arena_bytes,
+            fallbacks=frozenset(
+                step.node.op.label for step in first_steps + steps if not self._backend.supports(step.node)
+            ),
+        )
+        for other in self._programs:
+            other._watch(program)
+            program._watch(other)
+        self._programs[program] = private_bytes, arena
+        return program
+
+    def read(self, name: str) -> Array:
+        """A copy of a parameter."""
+        return self._tensor(name).copy()
+
+    def write(self, name: str, array: ArrayLike) -> None:
+        store(name, array, self._tensor(name))
+        for program in self._programs:
+            program._notice(name)
+
+    def reset(self) -> None:
+        """Give every parameter its first value again."""
+        for name, (op, _) in self._parameters.items():
+            if not isinstance(op, Derived):
+                self.write(name, self._first_value(op))
+
+    def _tensor(self, name: str) -> Array:
+        require_choice("parameter", name, self._parameters)
+        return self._parameters[name][1]
+
+    def _first_value(self, op: Parameter) -> Array:
+        if isinstance(op.init, CopyOf):
+            return self._tensor(op.init.name)
+        rng = np.random.default_rng([self._seed, zlib.crc32(op.name.encode())])
+        value = np.asarray(op.init(op.type.shape, rng) if op.init else 0, op.type.dtype)
+        return value if value.shape else np.broadcast_to(value, op.type.shape)
+
+    def _reserve(self, parameters: Mapping[str, Parameter], private_bytes: int, arena_bytes: int) -> Array:
+        """Create the missing parameters and give an arena, if everything fits."""
+        for name, op in parameters.items():
+            if name in self._parameters and (known := self._parameters[name][0].type) != op.type:
+                raise ShapeError(f"{name!r} is {known} in this workspace but {op.type} in the net; rename one")
+        new = [op for name, op in parameters.items() if name not in self._parameters]
+        arena = next((arena for _, arena in self._programs.values() if arena.nbytes >= arena_bytes), None)
+        needed = self.peak_bytes + sum(op.type.nbytes for op in new) + private_bytes + arena_bytes * (arena is None)
+        if needed > self._memory_limit:
+            sizes = f"{needed / 1e9:,.2f} GB of memory, but only {self._memory_limit / 1e9:,.2f} GB can be used"
+            raise LimitError(f"the net needs {sizes}; choose smaller sizes")
+        for op in new:
+            tensor = allocate_tensor(op.type)
+            store(op.name, self._first_value(op), tensor)
+            self._parameters[op.name] = op, tensor
+        return allocate(arena_bytes) if arena is None else arena
+
+    def _runner(self, steps: Sequence[Step], threads: int, pooled: bool) -> Runner:
+        backend = self._backend
+        actions = [backend.bind(step.node, step.inputs, step.outputs, 1 if pooled else threads) for step in steps]
+        return backend.pool(actions, dependencies(steps), threads) if pooled else backend.serial(actions, threads)
+
+
+def _parameters_of(nets: Sequence[Net]) -> dict[str, Parameter]:
+    return {node.op.name: node.op for net in nets for node in net.nodes if isinstance(node.op, Parameter)}
+
+
+def _thread_count(what: str, count: int) -> int:
+    if not 1 <= count <= MAX_THREADS:
+        raise UsageError(f"{what} must be between 1 and {MAX_THREADS}, not {count}")
+    return count
