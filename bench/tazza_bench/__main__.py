@@ -1,0 +1,5 @@
+import sys
+
+from tazza_bench.cli import main
+
+sys.exit(main())

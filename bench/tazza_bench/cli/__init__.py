@@ -1,0 +1,52 @@
+"""The `tazza` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from tazza_bench.cli import listing, run, suite
+from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
+from tazza_bench.scenario import BadInput, WrongResult
+
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = Parser(prog="tazza", description="A performance-regression suite for deep-learning workloads.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (listing, run, suite):
+        command.register(commands)
+    try:
+        if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
+            return suite.run_suite(arguments[1:])
+        options = parser.parse_args(arguments)
+        options.command(options)
+        sys.stdout.flush()
+    except BadInput as error:
+        return _fail(USAGE, f"error: {error}")
+    except MemoryError:
+        return _fail(USAGE, "error: the machine ran out of memory; choose smaller sizes")
+    except WrongResult as error:
+        return _fail(BROKEN, f"wrong result, so no figure is reported: {error}")
+    except KeyboardInterrupt:
+        return _fail(INTERRUPTED, "interrupted")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
+        return PIPE_CLOSED
+    return 0
+
+
+def _fail(code: int, message: str) -> int:
+    print(f"tazza: {message}", file=sys.stderr)
+    return code
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        import importlib.metadata
+
+        print(f"tazza {importlib.metadata.version('tazza')}")
+        parser.exit()

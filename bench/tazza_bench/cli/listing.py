@@ -1,0 +1,31 @@
+"""`tazza list`."""
+
+import argparse
+
+from tazza_bench.cli.parsing import Commands, described, metavar
+from tazza_bench.scenario import SIZES, BadInput
+from tazza_bench.scenarios import SCENARIOS
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("list", help="show the scenarios, their flags and their cases")
+    parser.add_argument("scenario", nargs="?", help="only this one")
+    parser.add_argument("--size", choices=SIZES, default="pr", help="whose cases to show (pr)")
+    parser.set_defaults(command=show)
+
+
+def show(options: argparse.Namespace) -> None:
+    if options.scenario and options.scenario not in SCENARIOS:
+        raise BadInput(f"there is no scenario {options.scenario!r}; choose from {', '.join(SCENARIOS)}")
+    for name in [options.scenario] if options.scenario else SCENARIOS:
+        kind = SCENARIOS[name]
+        print(f"{name}: {kind.__doc__}\n  flags, with their defaults:")
+        for flag in kind.flags():
+            print(f"    {f'--{flag.name} {metavar(flag)}':<35}{described(flag)}")
+        counts = ", ".join(f"{len(kind.cases(size))} {size}" for size in SIZES)
+        print(
+            f"  {options.size} cases (of {counts}):",
+            *[f"    {case.case_name}" for case in kind.cases(options.size)],
+            sep="\n",
+        )
+        print()

@@ -1,0 +1,47 @@
+"""Exit codes, and flags made from a scenario's fields."""
+
+import argparse
+from typing import Any, NoReturn
+
+from tazza_bench.scenario import Flag
+
+USAGE, BROKEN = 2, 3
+
+Commands = Any  # what `add_subparsers` returns; argparse keeps its type private
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)  # an abbreviation would break when a flag is added
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(USAGE, f"tazza: error: {message}\nSee '{self.prog} --help'.\n")
+
+
+def add_flag(parser: argparse.ArgumentParser, flag: Flag) -> None:
+    """Both `--batch_size` and `--batch-size`. A switch may also be given a value, as in `--profile False`."""
+    spellings = dict.fromkeys([f"--{flag.name}", f"--{flag.name.replace('_', '-')}"])
+    if flag.type is bool:
+        parser.add_argument(
+            *spellings, type=boolean, nargs="?", const=True, default=False, metavar="BOOL", help=flag.help
+        )
+    else:
+        parser.add_argument(
+            *spellings, type=flag.type, default=flag.default, metavar=metavar(flag), help=described(flag)
+        )
+
+
+def metavar(flag: Flag) -> str:
+    return {int: "N", float: "X", str: "NAME"}.get(flag.type, "")
+
+
+def described(flag: Flag) -> str:
+    choices = f"; one of {', '.join(filter(None, flag.choices))}" if flag.choices else ""
+    return flag.help + choices + ("" if flag.default is None or flag.type is bool else f" ({flag.default})")
+
+
+def boolean(text: str) -> bool:
+    try:
+        return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}[text.lower()]
+    except KeyError:
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}") from None

@@ -1,0 +1,22 @@
+"""`tazza suite`: `pytest --benchmark-only` on the installed scenarios, from any folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tazza_bench.cli.parsing import BROKEN, USAGE, Commands
+
+
+def register(commands: Commands) -> None:
+    commands.add_parser("suite", help="time every scenario; further arguments go to pytest")
+
+
+def run_suite(arguments: Sequence[str]) -> int:
+    import pytest
+
+    package = Path(__file__).parents[1]
+    # The settings and conftest files of whatever project is in the current folder do not apply to this suite.
+    isolated = ["-c", os.devnull, "--noconftest", f"--rootdir={package}", "-p", "no:cacheprovider"]
+    suite = ["-p", "tazza_bench.plugin", "--benchmark-only", str(package / "test_scenarios.py")]
+    outcome = pytest.main([*isolated, *suite, *arguments])
+    return {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: USAGE}.get(pytest.ExitCode(outcome), BROKEN)

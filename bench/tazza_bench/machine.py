@@ -1,0 +1,49 @@
+"""What a result must say about the machine to be comparable. It holds no host name."""
+
+import functools
+import importlib.metadata
+import os
+import platform
+from typing import Any
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def spare_bytes() -> int:
+    from tazza.backends.memory import available_bytes
+
+    return available_bytes()
+
+
+@functools.cache
+def describe() -> dict[str, Any]:
+    import psutil
+
+    from tazza.backends.cpu import host
+
+    return {
+        "cpu": _cpu_model(),
+        "architecture": platform.machine(),
+        "kernel_target": host.CPU,
+        "vector_instructions": host.INSTRUCTIONS,
+        "cores": usable_cores(),
+        "memory_bytes": psutil.virtual_memory().total,
+        "system": platform.system(),
+        "python": platform.python_version(),
+        **{package: importlib.metadata.version(package) for package in ("numpy", "numba", "tazza")},
+    }
+
+
+def summary() -> str:
+    return "{cpu} ({kernel_target}, {vector_instructions}), {cores} cores".format(**describe())
+
+
+def _cpu_model() -> str:
+    if os.path.exists("/proc/cpuinfo"):
+        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                if line.startswith("model name"):
+                    return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

@@ -1,0 +1,183 @@
+"""What a scenario is. Its fields become flags and case names; it touches the engine only inside `prepare`."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    import tazza
+
+Size = Literal["smoke", "pr", "nightly"]
+SIZES: tuple[Size, ...] = typing.get_args(Size)
+SEED = 2603
+
+
+class BadInput(Exception):
+    """A flag or a combination of flags is wrong."""
+
+
+class WrongResult(Exception):
+    """The engine computed something else than the scenario describes, so its timing means nothing."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a scenario runs."""
+
+    backend: str = "cpu"
+    device: str = "cpu"
+    threads: int = 1
+
+    def workspace(self) -> "tazza.Workspace":
+        import tazza
+        from tazza_bench.machine import spare_bytes
+
+        # Checking a result takes float64 copies of everything, so the net itself gets a fifth of the memory.
+        return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=spare_bytes() // 5)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A scenario, ready to time. Every call of `step` does the same work: `items` of `unit`, and `flops`."""
+
+    step: Callable[[], object]
+    check: Callable[[], None]  # raises WrongResult
+    items: int
+    unit: str
+    peak_bytes: int
+    flops: int = 0
+    threads: int = 1
+    batches: int = 1  # in a step
+    programs: Sequence["tazza.Program"] = ()
+
+    def verify(self) -> None:
+        """Run the check. On one thread: idle BLAS threads spin for a while, and would disturb the next timing."""
+        from threadpoolctl import threadpool_limits
+
+        if fallbacks := sorted({name for program in self.programs for name in program.fallbacks}):
+            raise WrongResult(f"the backend has no kernel for {', '.join(fallbacks)}, so NumPy was timed instead")
+        with threadpool_limits(1):
+            self.check()
+
+
+class RunLength(NamedTuple):
+    """How long `tazza run` runs, in steps."""
+
+    warmup: int
+    timed: int
+    report_every: int
+
+    @classmethod
+    def of_batches(cls, batches: int, report_every: int, workload: Workload) -> "RunLength":
+        """The first batch warms up, as in Caffe2's scripts."""
+        return cls(1, max((batches - 1) // workload.batches, 1), max(report_every // workload.batches, 1))
+
+
+def flag(default: Any, help: str, *, short: str | None = None, least: float = 1, most: float = 2**31 - 1) -> Any:
+    """A field of a scenario. Numbers must lie between `least` and `most`.
+
+    In a case's name, the value follows `short`. A field without `short` stays out of the name, and out of the suite.
+    """
+    return dataclasses.field(default=default, metadata={"help": help, "short": short, "least": least, "most": most})
+
+
+class Flag(NamedTuple):
+    name: str
+    type: type
+    choices: tuple[str, ...]
+    default: Any
+    help: str
+    short: str | None
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: ClassVar[str]
+    revision: ClassVar[int]  # raise it when the timed work changes: saved timings are then no longer comparable
+    aliases: ClassVar[dict[str, str]] = {}  # other words for a choice
+
+    def __post_init__(self) -> None:
+        for each in self.flags():
+            value = getattr(self, each.name)
+            if each.choices and value is not None:
+                if value not in each.choices:
+                    raise BadInput(
+                        f"--{each.name} cannot be {value!r}; choose from {', '.join(filter(None, each.choices))}"
+                    )
+                object.__setattr__(self, each.name, self.aliases.get(value, value))
+            elif each.type in (int, float) and value is not None and not each.least <= value <= each.most:
+                raise BadInput(f"--{each.name} must be between {each.least:,} and {each.most:,}, not {value:,}")
+
+    @classmethod
+    def flags(cls) -> Iterator[Flag]:
+        for field in dataclasses.fields(cls):
+            kind: Any = field.type
+            if type(None) in typing.get_args(kind):
+                kind = typing.get_args(kind)[0]
+            choices = typing.get_args(kind)
+            yield Flag(field.name, str if choices else kind, choices, field.default, **field.metadata)
+
+    @classmethod
+    def cases(cls, size: Size) -> list[Self]:
+        """The suite's cases. The nightly ones include those for pull requests."""
+        return list(dict.fromkeys(cls.chosen(size) + (cls.chosen("pr") if size == "nightly" else [])))
+
+    @classmethod
+    def chosen(cls, size: Size) -> list[Self]:
+        raise NotImplementedError
+
+    @property
+    def case_name(self) -> str:
+        """The first field, and each other that is not at its default."""
+        parts: list[str] = []
+        for each in self.flags():
+            value = getattr(self, each.name)
+            if each.short is not None and (value != each.default or not parts):
+                parts.append(each.short if each.type is bool else f"{each.short}{value}")
+        return "-".join(parts)
+
+    def prepare(self, target: Target, rng: "Generator") -> Workload:
+        raise NotImplementedError
+
+    def workload(self, target: Target) -> Workload:
+        import numpy as np
+
+        return self.prepare(target, np.random.default_rng(SEED))
+
+    def run_length(self, workload: Workload) -> RunLength:
+        raise NotImplementedError
+
+    def metric(self, workload: Workload, seconds_per_step: float) -> tuple[float, str]:
+        """The figure that Caffe2's script printed, and its unit."""
+        return workload.items / seconds_per_step, f"{workload.unit}/s"
+
+    def notes(self) -> Iterator[str]:
+        """Remarks on flags that were given but have no effect."""
+        yield from ()
+
+    def wants_profile(self) -> bool:
+        return False
+
+
+def batch_count(data_size: int, per_batch: int) -> int:
+    if data_size < 2 * per_batch:
+        raise BadInput(
+            f"--data_size {data_size:,} gives no batch to time after the warm-up; use at least {2 * per_batch:,}"
+        )
+    return data_size // per_batch
+
+
+def require_close(what: str, found: Any, expected: Any, tolerance: float = 1e-4) -> None:
+    """The error's norm must be within `tolerance` of the expected value's norm."""
+    import numpy as np
+
+    error, scale = float(np.linalg.norm(found - expected)), float(np.linalg.norm(expected))
+    if not error <= tolerance * scale < math.inf:
+        raise WrongResult(f"{what} is off by {error:.3g}, in a value of size {scale:.3g}")

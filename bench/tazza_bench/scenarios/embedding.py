@@ -1,0 +1,78 @@
+"""Position embeddings, looked up or computed."""
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Self
+
+from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, batch_count, flag, require_close
+from tazza_bench.scenarios.feeding import queued_step
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+Implementation = Literal["sinusoid", "table"]
+Positions = Literal["tiled", "random"]
+
+DISTINCT_BATCHES = 4
+
+
+@dataclass(frozen=True)
+class Embedding(Scenario):
+    """Position embeddings, looked up in a table or computed as sinusoids."""
+
+    name = "embedding"
+    revision = 1
+
+    implementation: Implementation = flag("sinusoid", "how an embedding is made", short="")
+    positions: Positions = flag("tiled", "tiled: row t holds t, as in Caffe2; random: any below seq_length", short="")
+    embedding_size: int = flag(512, "numbers in an embedding", short="e", most=2**20)
+    batch_size: int = flag(16, "sequences in a batch", short="n")
+    seq_length: int = flag(128, "positions in a sequence", short="t")
+    data_size: int = flag(10_000, "sequences in all", most=2**63)
+    iters_to_report: int = flag(20, "batches between progress lines")
+
+    @classmethod
+    def chosen(cls, size: Size) -> list[Self]:
+        shapes = {"smoke": [(19, 3, 7)], "pr": [(512, 16, 128)], "nightly": [(64, 16, 128), (1024, 64, 512)]}[size]
+        kinds: tuple[Implementation, ...] = ("table", "sinusoid")
+        orders: tuple[Positions, ...] = ("tiled", "random")
+        return [cls(kind, order, *shape) for shape, order, kind in itertools.product(shapes, orders, kinds)]
+
+    def prepare(self, target: Target, rng: "Generator") -> Workload:
+        import numpy as np
+
+        import tazza
+        from tazza_bench.scenarios import oracles
+
+        shape, workspace = (self.seq_length, self.batch_size), target.workspace()
+        positions = tazza.input("positions", shape, "int64")
+        if self.implementation == "table":
+            table = tazza.parameter("table", (self.seq_length, self.embedding_size), tazza.nn.init.gaussian())
+            embeddings = tazza.ops.gather(table, positions)
+        else:
+            embeddings = tazza.ops.sinusoid(positions, self.embedding_size)
+        program = workspace.compile(tazza.Net({"embeddings": embeddings}))
+        tiled = np.repeat(np.arange(self.seq_length)[:, None], self.batch_size, axis=1)
+        batches = (
+            [tiled] if self.positions == "tiled" else rng.integers(self.seq_length, size=(DISTINCT_BATCHES, *shape))
+        )
+
+        def check() -> None:
+            is_table = self.implementation == "table"
+            rows = workspace.read("table") if is_table else oracles.sinusoids(self.seq_length, self.embedding_size)
+            for batch in (rng.integers(self.seq_length, size=shape), batches[0]):  # a result left over would fail one
+                program.feed(positions=batch)
+                program.run()
+                require_close("the embeddings", program.fetch("embeddings"), rows[batch], 1e-5)
+
+        step = queued_step([(program, {"positions": batch}) for batch in batches])
+        return Workload(
+            step, check, tiled.size, "embeddings", program.peak_bytes, threads=program.threads, programs=[program]
+        )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        batch_count(self.data_size, self.batch_size)
+
+    def run_length(self, workload: Workload) -> RunLength:
+        return RunLength.of_batches(batch_count(self.data_size, self.batch_size), self.iters_to_report, workload)

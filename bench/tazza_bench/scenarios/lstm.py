@@ -1,0 +1,209 @@
+"""An LSTM with a softmax loss, forward or with gradients. As in Caffe2's script, no optimizer runs."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, Self
+
+from tazza_bench.machine import usable_cores
+from tazza_bench.scenario import BadInput, RunLength, Scenario, Size, Target, Workload, batch_count, flag, require_close
+from tazza_bench.scenarios.feeding import Batch, queued_step
+from tazza_bench.scenarios.net_types import pool_size
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    import tazza
+
+Implementation = Literal["own", "static", "static_dag", "fused", "cudnn"]
+
+WEIGHTS = ("w_in", "b_in", "w_rec", "b_rec")
+DISTINCT_BATCHES = 4  # of a fixed shape
+MAX_LENGTHS = 24  # of random shapes; each needs a program of its own
+MAX_CELLS = 20_000  # timesteps times layers, in all the programs together
+STATIC_DAG_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class LSTM(Scenario):
+    """An LSTM, stepped, unrolled or fused, forward or with gradients."""
+
+    name = "lstm"
+    revision = 1
+    aliases = {"cudnn": "fused"}  # noqa: RUF012
+
+    implementation: Implementation = flag("own", "own: a loop; static: unrolled; fused: a layer at once", short="")
+    hidden_dim: int = flag(800, "width of each layer", short="h")
+    input_dim: int = flag(40, "features of a timestep", short="d")
+    batch_size: int = flag(128, "sequences in a batch", short="n")
+    seq_length: int = flag(20, "timesteps of the longest batch", short="t", most=MAX_CELLS)
+    num_layers: int = flag(1, "layers", short="l", most=256)
+    fixed_shape: bool = flag(False, "give every batch seq_length timesteps", short="fixed")
+    forward_only: bool = flag(False, "compute no gradients", short="forward")
+    memory_optimization: bool = flag(False, "recompute the gates going backward", short="recompute")
+    rnn_executor: bool = flag(False, "overlap layers and timesteps on a pool", short="pool")
+    rnn_executor_num_threads: int | None = flag(None, "workers of that pool (one per core)", short="workers", most=256)
+    rnn_executor_max_cuda_streams: int | None = flag(None, "streams of that pool, on a GPU")
+    gpu: bool = flag(False, "run on a GPU")
+    data_size: int = flag(1_000_000, "entries in all, if every batch were full", most=2**63)
+    iters_to_report: int = flag(20, "batches between progress lines")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gpu:
+            raise BadInput("--gpu needs a GPU backend, and this version has none; leave it out to run on the CPU")
+        if self.implementation.startswith("static") and not self.fixed_shape:
+            raise BadInput(f"--implementation {self.implementation} is unrolled for one length; add --fixed_shape")
+        if (cells := sum(set(self.lengths)) * self.num_layers) > MAX_CELLS:
+            fix = "lower --seq_length or --num_layers" + ("" if self.fixed_shape else ", or add --fixed_shape")
+            raise BadInput(f"{cells:,} LSTM cells (timesteps times layers) are past the limit of {MAX_CELLS:,}; {fix}")
+
+    @classmethod
+    def chosen(cls, size: Size) -> list[Self]:
+        forms: tuple[Implementation, ...] = ("own", "static", "fused")
+
+        def pooled(case: Self) -> Self:
+            return replace(case, rnn_executor=True, rnn_executor_num_threads=2)
+
+        def variants(base: Self) -> list[Self]:
+            """Each form forward and training; then recomputing, random shapes, and two layers on both executors."""
+            own, static, fused = each = [replace(base, implementation=form) for form in forms]
+            deep = [replace(case, num_layers=2) for case in (own, fused)]
+            return [
+                *[replace(case, forward_only=forward) for forward, case in itertools.product((True, False), each)],
+                *[replace(case, memory_optimization=True) for case in (own, fused)],
+                *[replace(case, fixed_shape=False) for case in (own, fused)],
+                *deep,
+                pooled(deep[0]),
+                replace(static, implementation="static_dag", num_layers=2, rnn_executor_num_threads=2),
+            ]
+
+        if size == "smoke":
+            return variants(cls(hidden_dim=19, input_dim=5, batch_size=7, seq_length=5, fixed_shape=True))
+        if size == "pr":
+            wide = cls("fused", batch_size=32, seq_length=5, fixed_shape=True)
+            return [
+                *variants(cls(hidden_dim=128, batch_size=16, fixed_shape=True)),
+                replace(wide, forward_only=True),
+                wide,
+            ]
+        medium = cls(hidden_dim=256, batch_size=32, seq_length=50, num_layers=4, fixed_shape=True)
+        return [
+            *variants(cls(fixed_shape=True)),
+            *[cls(form, forward_only=True) for form in ("own", "fused")],
+            *[cls("static_dag", fixed_shape=True, forward_only=forward) for forward in (True, False)],
+            cls("static", fixed_shape=True, memory_optimization=True),
+            *[replace(medium, implementation=form) for form in forms],
+            pooled(medium),
+            pooled(replace(medium, forward_only=True)),
+            pooled(replace(medium, memory_optimization=True)),
+            *[cls(form, 512, batch_size=1, seq_length=100, fixed_shape=True, forward_only=True) for form in forms],
+        ]
+
+    @property
+    def batches(self) -> int:
+        return batch_count(self.data_size, self.batch_size * self.seq_length)
+
+    @property
+    def lengths(self) -> list[int]:
+        """The timesteps of each batch in a step.
+
+        Caffe2 draws each from 1 to seq_length - 1. Here a step covers that range evenly, so all steps cost the same.
+        """
+        count = min(self.seq_length - 1, self.batches - 1, MAX_LENGTHS)
+        if self.fixed_shape or not count:
+            return [self.seq_length]
+        return [1 + (2 * k + 1) * (self.seq_length - 1) // (2 * count) for k in range(count)]
+
+    @property
+    def workers(self) -> int | None:
+        if self.implementation == "static_dag":
+            return self.rnn_executor_num_threads or min(STATIC_DAG_WORKERS, usable_cores())
+        return pool_size(self.rnn_executor_num_threads) if self.rnn_executor else None
+
+    def net(self, length: int) -> "tazza.Net":
+        import tazza
+        from tazza import nn, ops
+
+        model, x = nn.Model(), tazza.input("x", (length, self.batch_size, self.input_dim))
+        layers = model.lstm_weights("lstm", x, [self.hidden_dim] * self.num_layers)
+        h_all, h_last, _, _ = nn.lstm(
+            x,
+            tazza.parameter("lengths", (self.batch_size,), nn.init.given(self.seq_length), "state", "int32"),
+            layers,
+            form="stepped"
+            if self.implementation == "own"
+            else "fused"
+            if self.implementation == "fused"
+            else "unrolled",
+            drop_states=True,
+            recompute=self.memory_optimization and not self.forward_only,
+        )
+        weights = model.uniform("weights", (length,))
+        _, loss = ops.softmax_with_loss(h_all, tazza.input("labels", (length,), "int32"), weights)
+        model.updates.update((state, h_last) for layer in layers for state in (layer.h0, layer.c0))
+        if not self.forward_only:  # nothing reads the gradients, so they are stored to keep their work alive
+            trained = {f"lstm/{k}/{name}": getattr(layer, name) for k, layer in enumerate(layers) for name in WEIGHTS}
+            for name, gradient in zip(trained, tazza.gradients(loss, trained.values()), strict=True):
+                assert isinstance(gradient, tazza.Value)
+                model.updates[tazza.parameter(f"{name}/gradient", gradient.shape, role="state")] = gradient
+        return model.net({"loss": loss, "weights": weights})
+
+    def prepare(self, target: Target, rng: "Generator") -> Workload:
+        workspace, executor = target.workspace(), "pool" if self.workers else "serial"
+        # Real training changes the weights at every step, so only a forward pass may pack them once and for all.
+        programs = {
+            length: workspace.compile(self.net(length), executor, workers=self.workers, hoist=self.forward_only)
+            for length in reversed(self.lengths)
+        }
+
+        def batch(length: int) -> Batch:
+            x = rng.random((length, self.batch_size, self.input_dim), "float32")
+            labels = rng.integers(self.batch_size * self.hidden_dim, size=length, dtype="int32")
+            return programs[length], {"x": x, "labels": labels}
+
+        def check() -> None:
+            for length in {min(programs), max(programs)}:
+                self.check(workspace, batch(length))
+
+        order = rng.permutation(self.lengths).tolist() * (DISTINCT_BATCHES if self.fixed_shape else 1)
+        return Workload(
+            queued_step(list(map(batch, order)), per_step=len(programs)),
+            check,
+            items=sum(programs) * self.batch_size,
+            unit="entries",
+            peak_bytes=workspace.peak_bytes,
+            flops=sum(program.flops for program in programs.values()),
+            threads=self.workers or target.threads,
+            batches=len(programs),
+            programs=list(programs.values()),
+        )
+
+    def check(self, workspace: "tazza.Workspace", batch: Batch) -> None:
+        from tazza_bench.scenarios import oracles
+
+        program, arrays = batch
+        prefixes = [f"lstm/{k}/" for k in range(self.num_layers)]
+        layers = [{name: workspace.read(prefix + name) for name in ("h0", "c0", *WEIGHTS)} for prefix in prefixes]
+        program.feed(**arrays)
+        program.run()
+        expected = oracles.lstm(layers, arrays["x"], arrays["labels"], program.fetch("weights"), not self.forward_only)
+        require_close("the loss", program.fetch("loss"), expected.loss)
+        for prefix, name in itertools.product(prefixes, ("h0", "c0")):
+            require_close(f"the next {prefix}{name}", workspace.read(prefix + name), expected.h_last)
+        for prefix, gradients in zip(prefixes, expected.gradients, strict=False):
+            for name, gradient in gradients.items():
+                require_close(
+                    f"the gradient of {prefix}{name}", workspace.read(f"{prefix}{name}/gradient"), gradient, 1e-3
+                )
+
+    def run_length(self, workload: Workload) -> RunLength:
+        return RunLength.of_batches(self.batches, self.iters_to_report, workload)
+
+    def notes(self) -> Iterator[str]:
+        if self.memory_optimization and self.forward_only:
+            yield "--memory_optimization has no effect with --forward_only"
+        if self.rnn_executor_num_threads and not self.workers:
+            yield "--rnn_executor_num_threads has no effect without --rnn_executor"
+        if self.rnn_executor_max_cuda_streams:
+            yield "--rnn_executor_max_cuda_streams has no effect on a CPU"

@@ -1,0 +1,20 @@
+"""Caffe2's net types, which are other names for the engine's two executors."""
+
+from typing import Literal
+
+from tazza_bench.machine import usable_cores
+
+NetType = Literal[
+    "serial", "pool", "", "simple", "singlethread_async", "dag", "async_dag", "async_scheduling", "prof_dag"
+]
+
+# `prof_dag` stays, since it also asks for a profile.
+ALIASES = {
+    **dict.fromkeys(["", "simple", "singlethread_async"], "serial"),
+    **dict.fromkeys(["dag", "async_dag", "async_scheduling"], "pool"),
+}
+
+
+def pool_size(asked: int | None) -> int:
+    """One worker per core unless asked otherwise, as in Caffe2."""
+    return asked or usable_cores()

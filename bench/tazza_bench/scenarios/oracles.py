@@ -1,0 +1,121 @@
+"""What the scenarios should compute, in float64 NumPy. Nothing here uses the engine, so a bug there cannot hide."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = Any
+Layers = Sequence[tuple[Array, Array]]
+
+
+def sigmoid(x: Array) -> Array:
+    return (1 + np.tanh(x / 2)) / 2
+
+
+def softmax(x: Array) -> Array:
+    grown = np.exp(x - x.max(1, keepdims=True))
+    return grown / grown.sum(1, keepdims=True)
+
+
+def cross_entropy(logits: Array, labels: Array, weights: Array) -> tuple[float, Array]:
+    """The weighted mean, and its gradient."""
+    p, rows, shares = softmax(logits), np.arange(len(labels)), weights / weights.sum(dtype=float)
+    loss = -(shares * np.log(p[rows, labels])).sum()
+    p[rows, labels] -= 1
+    return loss, p * shares[:, None]
+
+
+def sinusoids(positions: int, size: int) -> Array:
+    k = np.arange(size)
+    return np.sin(np.outer(np.arange(positions), 10000.0 ** (-k / size)) + k % 2 * np.pi / 2)
+
+
+# Each activation, and its slope in terms of its output.
+ACTIVATIONS: dict[str, Any] = {
+    "none": (lambda x: x, lambda y: 1),
+    "relu": (lambda x: np.maximum(x, 0), lambda y: y > 0),
+    "sigmoid": (sigmoid, lambda y: y * (1 - y)),
+    "tanh": (np.tanh, lambda y: 1 - y * y),
+}
+
+
+def mlp_forward(layers: Layers, x: Array, activation: str) -> list[Array]:
+    """Each layer's input, then the logits."""
+    values = [x.astype(float)]
+    for k, (w, b) in enumerate(layers, 1):
+        values.append(ACTIVATIONS[activation if k < len(layers) else "none"][0](values[-1] @ w.T + b))
+    return values
+
+
+def mlp_gradients(layers: Layers, x: Array, activation: str, labels: Array) -> tuple[float, Layers]:
+    """The loss is euclidean if `labels` is a matrix."""
+    *inputs, logits = mlp_forward(layers, x, activation)
+    if labels.ndim == 2:
+        loss, dy = ((logits - labels) ** 2).sum() / (2 * len(x)), (logits - labels) / len(x)
+    else:
+        loss, dy = cross_entropy(logits, labels, np.ones(len(x)))
+    gradients = []
+    for (w, _), below in zip(reversed(layers), reversed(inputs), strict=True):
+        gradients.append((dy.T @ below, dy.sum(0)))
+        dy = dy @ w * ACTIVATIONS[activation][1](below)
+    return loss, gradients[::-1]
+
+
+def first_rate_factor(policy: str, stepsize: int, gamma: float, power: float) -> float:
+    factor: float = {"fixed": 1.0, "step": gamma ** (1 // stepsize), "inv": (1 + gamma) ** -power}[policy]
+    return factor
+
+
+def first_step(optimizer: str, g: Array) -> Array:
+    """What an optimizer with default settings subtracts at its first step, for a rate of 1."""
+    if optimizer == "adam":
+        return (1 - 0.999**2) ** 0.5 / (1 - 0.9**2) * 0.1 * g / (0.001**0.5 * np.abs(g) + 1e-8)
+    if optimizer == "rmsprop":
+        return g / np.sqrt(0.1 * g * g + 1e-5)
+    return g / (np.abs(g) + 1e-4) if optimizer == "adagrad" else g
+
+
+class LSTMResult(NamedTuple):
+    loss: float
+    h_last: Array
+    gradients: list[dict[str, Array]]
+
+
+def lstm(layers: Sequence[Mapping[str, Array]], x: Array, labels: Array, weights: Array, train: bool) -> LSTMResult:
+    below, passes = x.astype(float), []
+    for given in layers:
+        layer = {name: array.astype(float) for name, array in given.items()}
+        hs, cs, gates = [layer["h0"]], [layer["c0"]], []
+        for x_t in below:
+            sums = x_t @ layer["w_in"].T + layer["b_in"] + hs[-1] @ layer["w_rec"].T + layer["b_rec"]
+            i, f, o, g = np.split(sums, 4, axis=1)
+            i, f, o, g = sigmoid(i), sigmoid(f), sigmoid(o), np.tanh(g)
+            cs.append(f * cs[-1] + i * g)
+            hs.append(o * np.tanh(cs[-1]))
+            gates += [(i, f, o, g)] if train else []
+        passes += [(layer, below, hs, cs, gates)] if train else []
+        below = np.stack(hs[1:])
+    loss, dlogits = cross_entropy(below.reshape(len(x), -1), labels, weights)
+    dabove, gradients = dlogits.reshape(below.shape), []
+    for each in reversed(passes):
+        dabove, gradient = _lstm_backward(dabove, *each)
+        gradients.append(gradient)
+    return LSTMResult(loss, below[-1], gradients[::-1])
+
+
+def _lstm_backward(
+    dabove: Array, layer: Mapping[str, Array], x: Array, hs: list[Array], cs: list[Array], gates: list[Any]
+) -> tuple[Array, dict[str, Array]]:
+    dh = dc = np.zeros_like(hs[0])
+    dsums = np.empty((*dabove.shape[:2], len(layer["b_in"])))
+    for t, (i, f, o, g) in reversed(list(enumerate(gates))):
+        dh, squashed = dh + dabove[t], np.tanh(cs[t + 1])
+        dc = dc + dh * o * (1 - squashed**2)
+        dsums[t] = np.hstack(
+            [dc * g * i * (1 - i), dc * cs[t] * f * (1 - f), dh * squashed * o * (1 - o), dc * i * (1 - g * g)]
+        )
+        dh, dc = dsums[t] @ layer["w_rec"], dc * f
+    dw_in, dw_rec = (np.tensordot(dsums, read, ((0, 1), (0, 1))) for read in (x, np.stack(hs[:-1])))
+    dbias = dsums.sum((0, 1))
+    return dsums @ layer["w_in"], {"w_in": dw_in, "b_in": dbias, "w_rec": dw_rec, "b_rec": dbias}
