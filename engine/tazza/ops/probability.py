@@ -12,7 +12,7 @@ from tazza.ops.shape import flatten, reshape, sum_to
 
 
 def log_softmax_of(x: Array) -> Any:
-    shifted = x - x.max(1, keepdims=True)
+    shifted = x - x.max(1, keepdims=True, initial=-np.inf)
     return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
 
 

@@ -1,0 +1,209 @@
+"""Caffe2's operators, with their arguments and defaults, in terms of the engine's."""
+
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tazza import nn, ops
+from tazza.errors import UsageError, require_choice
+from tazza.formats.caffe2_geometry import window
+from tazza.ir import INT32, INT64, Initializer, Shape, Value, as_tuple, constant, parameter
+from tazza.ops import norm, update
+from tazza.ops.checks import resolve_axis
+from tazza.ops.elementwise import Elementwise
+from tazza.ops.random import apply_dropout, dropout_mask
+from tazza.ops.shape import broadcast_to, zeros
+from tazza.ops.window import ImageOp, Order
+from tazza.recurrent.cell import LSTMUnit
+
+DATA_TYPES = {1: "float32", 2: "int32", 5: "bool", 10: "int64", 13: "float64"}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One operator of a Caffe2 net, without its inputs."""
+
+    type: str
+    outputs: Sequence[str]
+    arguments: Mapping[str, Any]
+    model: nn.Model
+
+    def __call__(self, name: str, default: Any = None) -> Any:
+        """An argument. Without a default, it is required."""
+        if default is None and name not in self.arguments:
+            raise UsageError(f"{self.type} needs the argument {name!r}")
+        return self.arguments.get(name, default)
+
+    @property
+    def order(self) -> Order:
+        order: Order = self("order", "NCHW")
+        return order
+
+    def window(self, x: Value) -> ops.Window:
+        _, _, height, width = ImageOp(order=self.order).sizes(x.type)
+        return window(self.arguments, (height, width))
+
+    def pool_window(self, x: Value) -> ops.Window | None:
+        if not self("global_pooling", 0):
+            return self.window(x)
+        if window({**self.arguments, "kernels": [1, 1]}, (1, 1)) != ops.Window((1, 1)):
+            raise UsageError(f"{self.type} with global_pooling takes no pads or strides")
+        return None
+
+    def shape(self, like: Value | None) -> Shape:
+        return like.shape if like else tuple(self("shape", ()))
+
+    def filled(self, init: Initializer, like: Value | None) -> Value:
+        return parameter(self.outputs[0], self.shape(like), init, "state")
+
+
+def apply_operator(call: Call, inputs: Sequence[str], blobs: MutableMapping[str, Value]) -> None:
+    """Add the operator to the graph. `blobs` maps each name to its latest value, so an output may reuse a name."""
+    require_choice("Caffe2 operator", call.type, OPERATORS)
+    for name in inputs:
+        require_choice("blob", name, blobs)
+    results = OPERATORS[call.type](call, *[blobs[name] for name in inputs])
+    blobs.update(zip(call.outputs, as_tuple(results), strict=False))
+
+
+def _lined_up(call: Call, a: Value, b: Value) -> tuple[Value, Value]:
+    if call("broadcast", 0) and call("axis", -1) >= 0:
+        b = ops.reshape(b, (*b.shape, *[1] * (len(a.shape) - call("axis") - len(b.shape))))
+    return a, b
+
+
+def _reshape(call: Call, x: Value) -> tuple[Value, Value]:
+    shape = [x.shape[axis] if size == 0 and axis < len(x.shape) else size for axis, size in enumerate(call("shape"))]
+    return ops.reshape(x, shape), constant(x.shape, INT64)
+
+
+def _concat(call: Call, *xs: Value) -> tuple[Value, Value]:
+    axis = call("axis", norm.channel_axis(xs[0], call.order))
+    if call("add_axis", 0):
+        return ops.stack(xs, axis), constant([1] * len(xs), INT32)
+    return ops.concat(xs, axis), constant([x.shape[axis] for x in xs], INT32)
+
+
+def _split(call: Call, x: Value) -> tuple[Value, ...]:
+    axis, parts = resolve_axis(call("axis", norm.channel_axis(x, call.order)), len(x.shape)), len(call.outputs)
+    return ops.split(x, call("split", [x.shape[axis] // parts] * parts), axis)
+
+
+def _dropout(call: Call, x: Value) -> Value | tuple[Value, Value]:
+    if call("is_test"):
+        return x
+    mask = dropout_mask(x, call.model.counter(call.outputs[0]), call("ratio", 0.5))
+    return apply_dropout(x, mask, call("ratio", 0.5)), ops.cast(mask, bool)
+
+
+def _softmax_with_loss(call: Call, x: Value, labels: Value, weights: Value | None = None) -> tuple[Value, Value]:
+    probabilities, loss = ops.softmax_with_loss(x, labels, weights, call("axis", 1))
+    return probabilities, ops.mul(loss, call("scale", 1.0))
+
+
+def _batch_norm(call: Call, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> Any:
+    if call("is_test"):
+        return norm.fixed_batch_norm(x, scale, bias, mean, variance, call("epsilon", 1e-5), call.order)
+    op = norm.BatchNorm(norm.channel_axis(x, call.order), call("epsilon", 1e-5), call("momentum", 0.9))
+    return op.apply(x, scale, bias, mean, variance)
+
+
+def _lstm_unit(call: Call, h: Value, c: Value, gates: Value, lengths: Value, t: Value) -> list[Value]:
+    unit = LSTMUnit(call("forget_bias", 0.0), bool(call("drop_states", False)))
+    states = unit.apply(ops.flatten(h, 2), ops.flatten(c, 2), ops.flatten(gates, 2), lengths, ops.reshape(t, ()))
+    return [ops.reshape(state, h.shape) for state in states]
+
+
+def _learning_rate(call: Call, counter: Value) -> Value:
+    schedule = nn.Schedule(call("policy"), *map(call.arguments.get, ("stepsize", "gamma", "power")))
+    return update.LearningRate(call("base_lr"), schedule)(counter)
+
+
+def _adam(call: Call, p: Value, m: Value, v: Value, g: Value, lr: Value, counter: Value) -> tuple[Value, ...]:
+    betas = call("beta1", 0.9), call("beta2", 0.999)
+    rate = ops.mul(ops.mul(ops.reshape(lr, ()), -1), update.AdamCorrection(*betas)(counter))
+    return update.AdamUpdate(*betas, call("epsilon", 1e-5)).apply(p, g, rate, m, v)
+
+
+def _adagrad(call: Call, p: Value, v: Value, g: Value, lr: Value) -> tuple[Value, ...]:
+    rule = update.AdagradUpdate(call("decay", 1.0), call("epsilon", 1e-5))
+    return rule.apply(p, g, ops.mul(ops.reshape(lr, ()), -1), v)
+
+
+def _step_alone(rule: Elementwise, g: Value, lr: Value, *state: Value) -> list[Value]:
+    """What a rule would subtract from its parameter, and its next state."""
+    moved, *following = rule.apply(zeros(g.type), g, ops.reshape(lr, ()), *state)
+    return [ops.mul(moved, -1), *following]
+
+
+def _momentum(call: Call) -> update.MomentumUpdate:
+    return update.MomentumUpdate(call("momentum", 0.0), bool(call("nesterov", 0)))
+
+
+def _momentum_update(call: Call, g: Value, m: Value, lr: Value, p: Value) -> tuple[Value, Value, Value]:
+    step, m = _step_alone(_momentum(call), g, lr, m)
+    return step, m, ops.sub(p, step)
+
+
+def _rms_prop(call: Call, g: Value, v: Value, m: Value, lr: Value) -> list[Value]:
+    rule = update.RmsPropMomentumUpdate(call("decay", 0.9), call("epsilon", 1e-5), call("momentum", 0.0))
+    return _step_alone(rule, g, lr, v, m)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Accuracy": lambda call, p, labels: ops.accuracy(p, labels, call("top_k", 1)),
+    "Adagrad": _adagrad,
+    "Adam": _adam,
+    "Add": lambda call, a, b: ops.add(*_lined_up(call, a, b)),
+    "AveragePool": lambda call, x: ops.average_pool(
+        x, call.pool_window(x), call.order, bool(call("count_include_pad", 0))
+    ),
+    "AveragedLoss": lambda call, x: ops.mean(x),
+    "ChannelShuffle": lambda call, x: ops.channel_shuffle(x, call("group", 1), norm.channel_axis(x, call.order)),
+    "Concat": _concat,
+    "ConstantFill": lambda call, like=None: broadcast_to(
+        constant(call("value", 0), DATA_TYPES[call("dtype", 1)]), call.shape(like)
+    ),
+    "Conv": lambda call, x, w, b=None: ops.conv(x, w, b, call.window(x), call("group", 1), call.order),
+    "Copy": lambda call, x: x,
+    "Dropout": _dropout,
+    "DropoutGrad": lambda call, dy, mask: apply_dropout(dy, mask, call("ratio", 0.5)),
+    "FC": lambda call, x, w, b: ops.dense(x, ops.flatten(w, call("axis_w", 1)), b, call("axis", 1)),
+    "Flatten": lambda call, x: ops.flatten(x, call("axis", 1)),
+    "Gather": lambda call, table, indices: ops.gather(table, indices),
+    "GaussianFill": lambda call, like=None: call.filled(nn.init.gaussian(call("mean", 0.0), call("std", 1.0)), like),
+    "GivenTensorFill": lambda call, like=None: constant(np.reshape(call("values"), call.shape(like))),
+    "Iter": lambda call, counter: update.Increment()(counter),
+    "LRN": lambda call, x: norm.LRN(
+        call("size"), call("alpha"), call("beta"), call("bias", 1.0), order=call.order
+    ).apply(x),
+    "LSTMUnit": _lstm_unit,
+    "LabelCrossEntropy": lambda call, p, labels: ops.label_cross_entropy(p, labels),
+    "LearningRate": _learning_rate,
+    "MSRAFill": lambda call, like=None: call.filled(nn.init.msra, like),
+    "MaxPool": lambda call, x: ops.max_pool(x, call.pool_window(x), call.order),
+    "MomentumSGD": lambda call, g, m, lr: _step_alone(_momentum(call), g, lr, m),
+    "MomentumSGDUpdate": _momentum_update,
+    "Mul": lambda call, a, b: ops.mul(*_lined_up(call, a, b)),
+    "Relu": lambda call, x: ops.relu(x),
+    "Reshape": _reshape,
+    "RmsProp": _rms_prop,
+    "Scale": lambda call, x: ops.mul(x, call("scale", 1.0)),
+    "Sigmoid": lambda call, x: ops.sigmoid(x),
+    "SinusoidPositionEncoding": lambda call, positions: ops.sinusoid(
+        positions, call("embedding_size", 100), call("alpha", 10000.0), call("amplitude", 1.0)
+    ),
+    "Softmax": lambda call, x: ops.softmax(x, call("axis", 1)),
+    "SoftmaxWithLoss": _softmax_with_loss,
+    "SpatialBN": _batch_norm,
+    "Split": _split,
+    "SquaredL2Distance": lambda call, a, b: ops.squared_l2_distance(a, b),
+    "Sum": lambda call, *xs: ops.add_all(xs),
+    "Tanh": lambda call, x: ops.tanh(x),
+    "Transpose": lambda call, x: ops.transpose(x, call.arguments.get("axes")),
+    "UniformFill": lambda call, like=None: call.filled(nn.init.uniform(call("min", 0.0), call("max", 1.0)), like),
+    "WeightedSum": lambda call, *pairs: ops.weighted_sum(pairs[::2], pairs[1::2]),
+    "XavierFill": lambda call, like=None: call.filled(nn.init.xavier, like),
+}

@@ -1,0 +1,118 @@
+"""Every row of the operator table: its shapes, its gradients against finite differences, and each backend."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from operator_table import TABLE, Draw
+from support import assert_close, inputs_like, run
+
+import tazza
+from tazza.autodiff import backpropagate, dense
+from tazza.backends.cpu import launch
+from tazza.backends.cpu.host import LANES
+from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.ir import Function, Op, Source, as_tuple
+from tazza.runtime import workspace
+
+SIZES = {
+    "ones": (1, 1, 1),
+    "primes": (13, 11, 5),
+    "tile": (TILE_ROWS, TILE_COLUMNS, LANES),
+    "tile_plus_one": (TILE_ROWS + 1, TILE_COLUMNS + 1, LANES + 1),
+    "no_rows": (0, 3, 2),
+    "no_columns": (3, 0, 2),
+    "no_depth": (2, 3, 0),
+}
+CASES = [
+    pytest.param(row, sizes, id=f"{name}-{label}")
+    for name, row in TABLE.items()
+    for label, sizes in SIZES.items()
+    if all(size >= least for size, least in zip(sizes, row.least, strict=True))
+]
+
+
+def graph(row, sizes, dtype):
+    """Input values, their arrays, the outputs, and the gradient of each float input for seeds that are inputs too."""
+    draw = Draw(sizes)
+    function, *arrays = row.build(draw, *sizes)
+    arrays = [np.asarray(array, dtype if array.dtype.kind == "f" else None) for array in arrays]
+    xs = inputs_like(arrays)
+    ys = as_tuple(function(*xs))
+    if not row.differentiable:
+        return xs, arrays, ys, {}
+    seeds = [np.asarray(draw(*y.shape), dtype) for y in ys]
+    seed_values = inputs_like([*arrays, *seeds])[len(arrays) :]
+    found = backpropagate(list(zip(ys, seed_values, strict=True)), xs)
+    gradients = {k: dense(g) if g else tazza.ops.mul(xs[k], 0) for k, g in enumerate(found) if xs[k].type.is_float}
+    return [*xs, *seed_values], [*arrays, *seeds], ys, gradients
+
+
+def evaluate(xs, ys, arrays):
+    """By the operators' references alone, without passes, plan or backend."""
+    with np.errstate(divide="ignore"):  # the log of an empty sum
+        return Function(tuple(xs), tuple(ys)).evaluate(*arrays)
+
+
+@pytest.fixture
+def guarded(monkeypatch):
+    """Each input and output ends at a page that may not be touched, and even tiny work is split between threads."""
+    protect = ctypes.CDLL(None).mprotect
+    protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+    def allocate_tensor(type):
+        end = -(-type.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        block = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+        assert protect(block.ctypes.data + end, mmap.PAGESIZE, 0) == 0
+        block[:end] = 0xFF  # NaN, so that an element left unwritten shows
+        return np.ndarray(type.shape, type.dtype, block, end - type.nbytes)
+
+    monkeypatch.setattr(workspace, "allocate_tensor", allocate_tensor)
+    monkeypatch.setattr(launch, "CYCLES_PER_PART", 0.01)
+
+
+@pytest.mark.parametrize(("row", "sizes"), CASES)
+def test_operator(row, sizes, guarded):
+    xs, arrays, ys, gradients = graph(row, sizes, "float64")
+    results = [*ys, *gradients.values()]
+    expected = evaluate(xs, results, arrays)
+    assert [array.shape for array in expected] == [y.shape for y in results]
+
+    def objective(k, shift):
+        outputs = evaluate(xs, ys, [array + shift if j == k else array for j, array in enumerate(arrays)])
+        return sum((y * seed).sum() for y, seed in zip(outputs, arrays[-len(ys) :], strict=True))
+
+    for k, gradient in zip(gradients, expected[len(ys) :], strict=True):
+        direction = Draw(k)(*gradient.shape)
+        slope = (objective(k, 1e-7 * direction) - objective(k, -1e-7 * direction)) / 2e-7
+        assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-5, abs=1e-5), f"input {k}"
+
+    for found, wanted in zip(run(results, arrays, "reference")[0], expected, strict=True):
+        assert_close(found, wanted, 1e-12)
+
+    _, arrays, ys, gradients = graph(row, sizes, "float32")
+    for backend, executor, threads in [
+        ("reference", "pool", 2),
+        ("cpu", "serial", 1),
+        ("cpu", "serial", 3),
+        ("cpu", "pool", 2),
+    ]:
+        outputs, program = run([*ys, *gradients.values()], arrays, backend, executor, threads)
+        for found, wanted in zip(outputs, expected, strict=True):
+            assert_close(found, wanted, 0 if found.dtype.kind == "i" else 2e-5)
+        assert not (row.native and program.fallbacks)
+
+
+def leaves(kind):
+    children = [child for child in kind.__subclasses__() if child.__module__.startswith("tazza.")]
+    own = {kind} if kind.reference is not Op.reference and (not children or "formula" in vars(kind)) else set()
+    return own.union(*map(leaves, children))
+
+
+def test_every_operator_has_a_row():
+    kinds = {kind.__name__ for kind in leaves(Op) if not issubclass(kind, Source)} - {"Elementwise"}
+    assert kinds - set(TABLE) == set()
+    for name in kinds:
+        _, _, ys, _ = graph(TABLE[name], SIZES["primes"], "float32")
+        assert name in {type(node.op).__name__ for node in tazza.Net(dict(enumerate(ys))).nodes}
