@@ -7,10 +7,10 @@ import itertools
 
 import numpy as np
 import pytest
-from golden import FOLDER, Case
-from support import BACKENDS, EXECUTORS
 
 import tazza
+from golden import FOLDER, Case
+from support import BACKENDS, EXECUTORS
 
 NAMES = sorted(path.stem for path in FOLDER.glob("*.npz"))
 if not NAMES:

@@ -5,10 +5,10 @@ import mmap
 
 import numpy as np
 import pytest
-from operator_table import TABLE, Draw
-from support import assert_close, inputs_like, run
 
 import tazza
+from operator_table import TABLE, Draw
+from support import assert_close, inputs_like, run
 from tazza.autodiff import backpropagate, dense
 from tazza.backends.cpu import launch
 from tazza.backends.cpu.host import LANES

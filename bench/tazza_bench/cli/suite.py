@@ -1,10 +1,13 @@
 """`tazza suite`: `pytest --benchmark-only` on the installed scenarios, from any folder."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from tazza_bench.cli.parsing import BROKEN, USAGE, Commands
+
+STORAGE_OPTIONS = ("--benchmark-save", "--benchmark-autosave", "--benchmark-compare")
 
 
 def register(commands: Commands) -> None:
@@ -18,5 +21,8 @@ def run_suite(arguments: Sequence[str]) -> int:
     # The settings and conftest files of whatever project is in the current folder do not apply to this suite.
     isolated = ["-c", os.devnull, "--noconftest", f"--rootdir={package}", "-p", "no:cacheprovider"]
     suite = ["-p", "tazza_bench.plugin", "--benchmark-only", str(package / "test_scenarios.py")]
-    outcome = pytest.main([*isolated, *suite, *arguments])
+    with tempfile.TemporaryDirectory() as unused:
+        # pytest-benchmark makes its storage folder even when it has nothing to keep there.
+        stores = any(argument.startswith(STORAGE_OPTIONS) for argument in arguments)
+        outcome = pytest.main([*isolated, *suite, *([] if stores else [f"--benchmark-storage={unused}"]), *arguments])
     return {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: USAGE}.get(pytest.ExitCode(outcome), BROKEN)

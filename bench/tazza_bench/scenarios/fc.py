@@ -171,7 +171,8 @@ class FullyConnected(Scenario):
         loss, gradients = oracles.mlp_gradients(layers, batch["x"], self.activation, batch["labels"])
         require_close("the loss", program.fetch("loss"), loss)
         rate = self.rate * oracles.first_rate_factor(*self.policy, self.gamma, self.power)
-        for name, before, gradient in zip(*map(itertools.chain.from_iterable, (names, layers, gradients)), strict=True):
+        tensors = zip(itertools.chain(*names), itertools.chain(*layers), itertools.chain(*gradients), strict=True)
+        for name, before, gradient in tensors:
             after = (before - rate * oracles.first_step(self.optimizer, gradient)).astype("float32")
             require_close(f"the update of {name}", workspace.read(name) - before, after - before, 2e-2)
 

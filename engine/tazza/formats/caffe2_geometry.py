@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from tazza.errors import UsageError
-from tazza.ops.window import Pair, Window
+from tazza.ir import Value
+from tazza.ops.shape import split
+from tazza.ops.window import ImageOp, Order, Window
 
 AS_GIVEN, VALID, SAME, CAFFE_POOLING = range(4)  # values of `legacy_pad`
 
 
-def window(arguments: Mapping[str, Any], image: Pair) -> Window:
+def windowed(x: Value, arguments: Mapping[str, Any], order: Order) -> tuple[Value, Window]:
+    """The images and the window over them. Where "same" padding comes out negative, the images are cropped."""
+    image = ImageOp(order=order).sizes(x.type)[2:]
     kernel = _spelled(arguments, "kernel", "hw", 0)
     stride, dilation = _spelled(arguments, "stride", "hw", 1), _spelled(arguments, "dilation", "hw", 1)
     pads, legacy = _spelled(arguments, "pad", "tlbr", 0), arguments.get("legacy_pad", AS_GIVEN)
@@ -19,17 +23,27 @@ def window(arguments: Mapping[str, Any], image: Pair) -> Window:
         raise UsageError(f"legacy_pad {legacy} cannot go with pads {pads}; it must be 0 or 3 to take any")
     for axis, (size, k, s) in enumerate(zip(image, kernel, stride, strict=True)):
         if legacy == SAME:
-            total = max((-(-size // s) - 1) * s + k - size, 0)
-            pads[axis], pads[axis + 2] = total // 2, total - total // 2
+            total = (-(-size // s) - 1) * s + k - size
+            if total >= 0:
+                pads[axis], pads[axis + 2] = total // 2, total - total // 2
+            elif skipped := -total // 2:
+                _, x = split(x, [skipped, size - skipped], order.index("HW"[axis]))
         elif legacy == CAFFE_POOLING:  # the number of windows is rounded up, and the tail grows to hold the last
             head = pads[axis]
             last = -(-(size + 2 * head - k) // s)
             last -= head > 0 and last * s >= size + head
             pads[axis + 2] = max(last * s + k - size - head, 0)
-    top, left, bottom, right = pads
-    return Window(
-        (kernel[0], kernel[1]), (stride[0], stride[1]), (top, left, bottom, right), (dilation[0], dilation[1])
-    )
+    (kh, kw), (sh, sw), (dh, dw), (top, left, bottom, right) = kernel, stride, dilation, pads
+    return x, Window((kh, kw), (sh, sw), (top, left, bottom, right), (dh, dw))
+
+
+def pooled(x: Value, arguments: Mapping[str, Any], order: Order) -> tuple[Value, Window | None]:
+    """Like `windowed`, but global pooling has no window."""
+    if not arguments.get("global_pooling"):
+        return windowed(x, arguments, order)
+    if any(_spelled(arguments, "pad", "tlbr", 0)) or _spelled(arguments, "stride", "hw", 1) != [1, 1]:
+        raise UsageError("global_pooling takes no pads or strides; leave them out")
+    return x, None
 
 
 def _spelled(arguments: Mapping[str, Any], name: str, suffixes: str, default: int) -> list[int]:

@@ -8,14 +8,14 @@ import numpy as np
 
 from tazza import nn, ops
 from tazza.errors import UsageError, require_choice
-from tazza.formats.caffe2_geometry import window
+from tazza.formats.caffe2_geometry import pooled, windowed
 from tazza.ir import INT32, INT64, Initializer, Shape, Value, as_tuple, constant, parameter
 from tazza.ops import norm, update
 from tazza.ops.checks import resolve_axis
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.random import apply_dropout, dropout_mask
 from tazza.ops.shape import broadcast_to, zeros
-from tazza.ops.window import ImageOp, Order
+from tazza.ops.window import Order
 from tazza.recurrent.cell import LSTMUnit
 
 DATA_TYPES = {1: "float32", 2: "int32", 5: "bool", 10: "int64", 13: "float64"}
@@ -40,17 +40,6 @@ class Call:
     def order(self) -> Order:
         order: Order = self("order", "NCHW")
         return order
-
-    def window(self, x: Value) -> ops.Window:
-        _, _, height, width = ImageOp(order=self.order).sizes(x.type)
-        return window(self.arguments, (height, width))
-
-    def pool_window(self, x: Value) -> ops.Window | None:
-        if not self("global_pooling", 0):
-            return self.window(x)
-        if window({**self.arguments, "kernels": [1, 1]}, (1, 1)) != ops.Window((1, 1)):
-            raise UsageError(f"{self.type} with global_pooling takes no pads or strides")
-        return None
 
     def shape(self, like: Value | None) -> Shape:
         return like.shape if like else tuple(self("shape", ()))
@@ -89,6 +78,17 @@ def _concat(call: Call, *xs: Value) -> tuple[Value, Value]:
 def _split(call: Call, x: Value) -> tuple[Value, ...]:
     axis, parts = resolve_axis(call("axis", norm.channel_axis(x, call.order)), len(x.shape)), len(call.outputs)
     return ops.split(x, call("split", [x.shape[axis] // parts] * parts), axis)
+
+
+def _constant_fill(call: Call, like: Value | None = None) -> Value:
+    if call("dtype", 1) not in DATA_TYPES:
+        raise UsageError(f"ConstantFill: unknown data type {call('dtype')}; the engine has {DATA_TYPES}")
+    return broadcast_to(constant(call("value", 0), DATA_TYPES[call("dtype", 1)]), call.shape(like))
+
+
+def _conv(call: Call, x: Value, w: Value, b: Value | None = None) -> Value:
+    x, window = windowed(x, call.arguments, call.order)
+    return ops.conv(x, w, b, window, call("group", 1), call.order)
 
 
 def _dropout(call: Call, x: Value) -> Value | tuple[Value, Value]:
@@ -158,15 +158,13 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Adam": _adam,
     "Add": lambda call, a, b: ops.add(*_lined_up(call, a, b)),
     "AveragePool": lambda call, x: ops.average_pool(
-        x, call.pool_window(x), call.order, bool(call("count_include_pad", 0))
+        *pooled(x, call.arguments, call.order), call.order, bool(call("count_include_pad", 0))
     ),
     "AveragedLoss": lambda call, x: ops.mean(x),
     "ChannelShuffle": lambda call, x: ops.channel_shuffle(x, call("group", 1), norm.channel_axis(x, call.order)),
     "Concat": _concat,
-    "ConstantFill": lambda call, like=None: broadcast_to(
-        constant(call("value", 0), DATA_TYPES[call("dtype", 1)]), call.shape(like)
-    ),
-    "Conv": lambda call, x, w, b=None: ops.conv(x, w, b, call.window(x), call("group", 1), call.order),
+    "ConstantFill": _constant_fill,
+    "Conv": _conv,
     "Copy": lambda call, x: x,
     "Dropout": _dropout,
     "DropoutGrad": lambda call, dy, mask: apply_dropout(dy, mask, call("ratio", 0.5)),
@@ -183,7 +181,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "LabelCrossEntropy": lambda call, p, labels: ops.label_cross_entropy(p, labels),
     "LearningRate": _learning_rate,
     "MSRAFill": lambda call, like=None: call.filled(nn.init.msra, like),
-    "MaxPool": lambda call, x: ops.max_pool(x, call.pool_window(x), call.order),
+    "MaxPool": lambda call, x: ops.max_pool(*pooled(x, call.arguments, call.order), call.order),
     "MomentumSGD": lambda call, g, m, lr: _step_alone(_momentum(call), g, lr, m),
     "MomentumSGDUpdate": _momentum_update,
     "Mul": lambda call, a, b: ops.mul(*_lined_up(call, a, b)),

@@ -55,7 +55,11 @@ class Conv(ConvOp):
         x, w, *bias = node.inputs
         dx = ConvInputGrad(self.window, self.groups, x.type, order=self.order)(w, dy)
         dw = ConvFilterGrad(self.window, self.groups, order=self.order)(x, dy)
-        return [dx, dw, *[reshape(sum_to(dy, self.image_type(b.type, 1, *b.shape, 1, 1).shape), b.shape) for b in bias]]
+        return [
+            dx,
+            dw,
+            *[reshape(sum_to(dy, self.image_type(b.type, 1, b.shape[0], 1, 1).shape), b.shape) for b in bias],
+        ]
 
     def flops(self, x: TensorType, w: TensorType, b: TensorType | None = None) -> int:
         return self.product_flops(self.infer(x, w), w)

@@ -9,8 +9,8 @@ from tazza.errors import ShapeError
 from tazza.ir import Array, Node, Op, TensorType, Value
 from tazza.ops.checks import require_floats, require_integers, require_range, require_rank, require_shape
 from tazza.ops.elementwise import Div, add_all, mul, sub
-from tazza.ops.shape import flatten, reshape, stop_gradient, sum_to
 from tazza.ops.probability import Softmax, SoftmaxGrad, log_softmax_of
+from tazza.ops.shape import flatten, reshape, stop_gradient, sum_to
 
 PROBABILITY_FLOOR = 1e-20
 
@@ -138,7 +138,8 @@ def softmax_with_loss(x: Value, labels: Value, weights: Value | None = None, axi
 
 
 def label_cross_entropy(p: Value, labels: Value) -> Value:
-    return LabelCrossEntropy()(flatten(p), _as_vector(labels))
+    """`p` has a row of probabilities for each label. A vector is one row."""
+    return LabelCrossEntropy()(flatten(p, 1 if len(p.shape) > 1 else 0), _as_vector(labels))
 
 
 def squared_l2_distance(a: Value, b: Value) -> Value:

@@ -49,7 +49,6 @@ def hoist(net: Net) -> Net:
     return rewrite(net, rule)
 
 
-def prelude(net: Net) -> Net | None:
-    """The net that refreshes this one's derived tensors, if it has any."""
-    updates = {node.output: node.op.recipe for node in net.nodes if isinstance(node.op, Derived)}
-    return Net({}, updates) if updates else None
+def prelude(net: Net) -> Net:
+    """The net that refreshes this one's derived tensors."""
+    return Net({}, {node.output: node.op.recipe for node in net.nodes if isinstance(node.op, Derived)})

@@ -4,10 +4,10 @@ import bisect
 from collections import defaultdict
 from typing import NamedTuple
 
+from tazza.backends.memory import aligned
 from tazza.errors import LimitError
 from tazza.ir import Net, Node, Value
 from tazza.recurrent.scan import Scan
-from tazza.backends.memory import aligned
 from tazza.runtime.order import Order
 
 MAX_OPERATORS = 500_000  # in one program, with every step of a loop counted

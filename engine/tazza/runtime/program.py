@@ -48,7 +48,7 @@ class Program:
         *,
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
-        prelude: Prelude | None,
+        prelude: Prelude,
         writes: frozenset[str],
         lock: threading.Lock,
         threads: int,
@@ -107,7 +107,7 @@ class Program:
         if self._unfed:
             raise UsageError(f"feed the inputs first: {', '.join(sorted(self._unfed))}")
         self._has_run = False
-        if self._prelude and self._prelude.stale:
+        if self._prelude.stale:
             self._prelude.runner.run()
             self._prelude.stale = False
         for prelude in self._outdates:
@@ -115,11 +115,11 @@ class Program:
 
     def _watch(self, other: "Program") -> None:
         """Note whether running this program outdates what `other` has worked out beforehand."""
-        if other._prelude and not self._writes.isdisjoint(other._prelude.reads):
+        if not self._writes.isdisjoint(other._prelude.reads):
             self._outdates.append(other._prelude)
 
     def _notice(self, changed: str) -> None:
-        if self._prelude and changed in self._prelude.reads:
+        if changed in self._prelude.reads:
             self._prelude.stale = True
 
 

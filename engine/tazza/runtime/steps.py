@@ -4,10 +4,10 @@ import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
+from tazza.backends.memory import window
 from tazza.ir import Array, Node, Value
 from tazza.ops.shape import Copy
 from tazza.recurrent.scan import Scan
-from tazza.backends.memory import window
 from tazza.runtime.order import Destination
 from tazza.runtime.plan import Loop, Plan
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tazza.backends import Runner, load_backend
+from tazza.backends.memory import allocate, allocate_tensor, available_bytes
 from tazza.errors import LimitError, ShapeError, UsageError, require_choice
 from tazza.ir import Array, Constant, CopyOf, Net, Parameter
 from tazza.passes.hoist import Derived, prelude
-from tazza.backends.memory import allocate, allocate_tensor, available_bytes
 from tazza.runtime.order import Destination
 from tazza.runtime.plan import Plan
 from tazza.runtime.program import Prelude, Program, store
@@ -74,36 +74,33 @@ class Workspace:
         threads = _thread_count("workers", workers) if pooled and workers is not None else self.threads
         lowered = self._backend.lower(net, fuse=fuse, hoist=hoist)
         before = prelude(lowered)
-        plan, prelude_plan = Plan(lowered, threads if pooled else 1), before and Plan(before)
+        plan, prelude_plan = Plan(lowered, threads if pooled else 1), Plan(before)
 
-        nets = [lowered, before] if before else [lowered]
-        parameters = _parameters_of([net, *nets])
-        constants = [node.output for each in nets for node in each.nodes if isinstance(node.op, Constant)]
+        parameters = _parameters_of([net, lowered, before])
+        constants = [node.output for node in (*lowered.nodes, *before.nodes) if isinstance(node.op, Constant)]
         private_bytes = sum(x.type.nbytes for x in [*net.inputs.values(), *net.outputs.values(), *constants])
-        arena_bytes = max(plan.arena_bytes, prelude_plan.arena_bytes if prelude_plan else 0)
+        arena_bytes = max(plan.arena_bytes, prelude_plan.arena_bytes)
         arena = self._reserve(parameters, private_bytes, arena_bytes)
 
         inputs = {name: allocate_tensor(x.type) for name, x in net.inputs.items()}
         outputs = {name: allocate_tensor(y.type) for name, y in net.outputs.items()}
         outside: dict[Destination, Array] = {x: inputs[name] for name, x in lowered.inputs.items()}
-        outside |= {x: self._parameters[name][1] for each in nets for name, x in each.parameters.items()}
+        outside |= {x: self._tensor(name) for each in (lowered, before) for name, x in each.parameters.items()}
         outside |= {x: x.node.op.reference() for x in constants}
         outside |= outputs.items()
-        steps = list(lay_out(plan, arena, outside))
-        first_steps = list(lay_out(prelude_plan, arena, outside)) if prelude_plan else []
+        steps, prelude_steps = (list(lay_out(each, arena, outside)) for each in (plan, prelude_plan))
+        nodes = {step.node for step in prelude_steps + steps}
         program = Program(
             self._runner(steps, threads, pooled),
             steps,
             inputs=inputs,
             outputs=outputs,
-            prelude=before and Prelude(self._runner(first_steps, self.threads, False), frozenset(before.parameters)),
+            prelude=Prelude(self._runner(prelude_steps, 1, pooled=False), frozenset(before.parameters)),
             writes=frozenset(name for name, x in net.parameters.items() if x in net.updates),
             lock=self._lock,
             threads=threads,
             peak_bytes=sum(op.type.nbytes for op in parameters.values()) + private_bytes + arena_bytes,
-            fallbacks=frozenset(
-                step.node.op.label for step in first_steps + steps if not self._backend.supports(step.node)
-            ),
+            fallbacks=frozenset(node.op.label for node in nodes if not self._backend.supports(node)),
         )
         for other in self._programs:
             other._watch(program)

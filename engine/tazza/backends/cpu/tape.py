@@ -1,5 +1,6 @@
 """A step's launches, written out as the scheduler's table of jobs."""
 
+import bisect
 import ctypes
 import functools
 import struct
@@ -85,7 +86,7 @@ class Tape:
             self._errors.clear()
             raise error
         job = (self._state[scheduler.FAILED_JOB] - self._jobs.ctypes.data) // self._jobs.strides[0]
-        self._actions[np.searchsorted(self._bounds, job, "right") - 1].reference()
+        self._actions[bisect.bisect(self._bounds, job) - 1].reference()
         raise AssertionError("a kernel refused inputs that its reference accepts")
 
     def _link(self, parents: Sequence[Sequence[int]]) -> None:

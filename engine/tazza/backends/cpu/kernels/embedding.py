@@ -135,7 +135,7 @@ def sinusoid(
         if number > start and position == previous:
             copy_bytes(row, row + -size, 4 * size)
             continue
-        previous, low = position, np.int64(np.int32(position))
+        previous, low = position, int(np.int32(position))
         high = (position >> 32) + (low < 0)
         for k in range(0, size, LANES):
             turns = turns_of(low, coarse + k, fine + k) + load(phases)

@@ -1,0 +1,116 @@
+"""The suite under real pytest-benchmark and real asv, each in a child process."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from support import ROOT, python
+from tazza_bench.scenarios import SCENARIOS
+
+SMOKE = {f"test_{name}[{case.case_name}]" for name, kind in SCENARIOS.items() for case in kind.cases("smoke")}
+
+
+def suite(*arguments, **options):
+    return python("-m", "pytest", "--benchmark-only", "--size=smoke", "-p", "no:cacheprovider", *arguments, **options)
+
+
+def test_the_saved_json_and_the_table_describe_every_case(tmp_path):
+    child = suite("--threads=2", f"--benchmark-json={tmp_path / 'saved.json'}")
+    saved = json.loads((tmp_path / "saved.json").read_text())["benchmarks"]
+    assert child.returncode == 0
+    assert "skipped" not in child.stdout
+    assert {each["name"] for each in saved} == SMOKE
+    for each in saved:
+        info = each["extra_info"]
+        assert each["group"] == info["scenario"]
+        assert info["items_per_second"] == pytest.approx(info["items"] / each["stats"]["median"])
+        assert info["threads"] == (1 if each["group"] == "net_construct" else 2)
+        assert {"flops", "peak_bytes", "machine", "params", "revision"} <= set(info)
+        assert re.search(rf"^  {re.escape(info['case'])} +[\d.]+ .?s .* {info['unit']}/s ", child.stdout, re.MULTILINE)
+    assert re.findall(r"^(\w+) +median +IQR +throughput", child.stdout, re.MULTILINE) == list(SCENARIOS)
+
+
+def test_the_timing_of_a_wrong_result_is_neither_saved_nor_shown(tmp_path):
+    (tmp_path / "fault.py").write_text("import tazza\ntazza.ops.embedding.Sinusoid.reference = lambda *_: 0\n")
+    arguments = "-p", "fault", "-k", "embedding", "--backend=reference", f"--benchmark-json={tmp_path / 'saved.json'}"
+    child = suite(*arguments, PYTHONPATH=tmp_path)
+    saved = json.loads((tmp_path / "saved.json").read_text())["benchmarks"]
+    assert child.returncode == 1
+    assert {each["extra_info"]["params"]["implementation"] for each in saved} == {"table"}
+    assert "\n  sinusoid" not in child.stdout
+
+
+def test_the_first_run_shows_what_it_compiles(tmp_path):
+    assert "tazza: compiling kernel gather" in suite("-k", "table", TAZZA_CACHE_DIR=tmp_path).stdout
+
+
+def test_pytest_benchmarks_own_comparison_still_works(tmp_path):
+    storage = "-k", "dispatch", f"--benchmark-storage={tmp_path}"
+    assert suite(*storage, "--benchmark-save=before").returncode == 0
+    (path,) = tmp_path.rglob("*.json")
+    saved = json.loads(path.read_text())
+    saved["benchmarks"][0]["stats"]["median"] = 1e-12
+    path.write_text(json.dumps(saved))
+    child = suite(*storage, "--benchmark-compare", "--benchmark-compare-fail=median:50%")
+    assert child.returncode == 1
+    assert "Performance has regressed" in child.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"), [(["-k", "dispatch"], 0), (["-k", "nothing"], 3), (["--backend=gpu"], 2)]
+)
+def test_tazza_suite_works_in_another_projects_folder(arguments, code, tmp_path):
+    (tmp_path / "conftest.py").write_text("raise SystemExit('not ours')")
+    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
+    child = python("-m", "tazza_bench", "suite", "--size=smoke", *arguments, cwd=tmp_path)
+    assert child.returncode == code
+    assert ("operators/s" in child.stdout) == (code == 0)
+    assert "Traceback" not in child.stderr
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.network
+def test_asv_runs_each_commits_own_engine_with_the_shipped_configuration(tmp_path):
+    """The second commit breaks the engine and the work tree mends it, so only a true checkout of it can fail."""
+    repository = tmp_path / "repository"
+    for folder in ("engine", "bench"):
+        shutil.copytree(ROOT / folder, repository / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "asv.conf.json", ".gitignore"):
+        shutil.copy(ROOT / name, repository)
+
+    def git(*arguments):
+        settings = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        return subprocess.check_output(["git", *settings, *arguments], cwd=repository, text=True).strip()
+
+    def asv(*arguments):
+        """asv keeps its machine file in the home folder, with no setting to move it."""
+        private = f"asv.machine.MachineCollection.get_machine_file_path = lambda: {str(tmp_path / 'machine.json')!r}"
+        code = f"import asv.machine, asv.main; {private}; asv.main.main()"
+        return python("-c", code, *arguments, cwd=repository, TAZZA_SIZE="smoke")
+
+    git("init", "--quiet")
+    git("add", ".")
+    git("commit", "-qm", "Sound")
+    source = repository / "engine/tazza/ops/elementwise.py"
+    sound = source.read_text()
+    source.write_text(sound.replace("return a + b", "return a - b"))
+    git("commit", "-qam", "Broken")
+    source.write_text(sound)
+
+    assert asv("machine", "--yes").returncode == 0
+    child = asv("run", "HEAD", "--record-samples", "--bench", "dispatch|embedding")
+    assert child.returncode == 2, child.stdout + child.stderr
+    rows = {}
+    for path in repository.glob(".asv/results/*/*-virtualenv-*.json"):
+        stored = json.loads(path.read_text())
+        for name, row in stored["results"].items():
+            rows[stored["commit_hash"], name.split(".")[1]] = dict(zip(stored["result_columns"], row, strict=False))
+    before, after = git("rev-parse", "HEAD~"), git("rev-parse", "HEAD")
+    assert rows[after, "dispatch"]["result"] is None
+    for row in (rows[before, "dispatch"], rows[before, "embedding"], rows[after, "embedding"]):
+        assert row["version"] == "1"
+        assert all(seconds > 0 for seconds in row["result"])
+        assert all(len(samples) >= 5 for samples in row["samples"])
