@@ -14,6 +14,7 @@ SCRATCH_FLOATS = 256 * 1024
 
 # Handing work to another thread costs about a microsecond, and moves its data to another cache.
 CYCLES_PER_PART = 30_000
+MAX_PARTS = 62  # the scheduler keeps a bit for each
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def binds(*kinds: type[Op]) -> Callable[[AnyBinder], AnyBinder]:
 
 def parts_for(cycles: float, threads: int) -> int:
     """How many threads work of about this cost is worth."""
-    return max(1, min(threads, int(cycles // CYCLES_PER_PART)))
+    return max(1, min(threads, MAX_PARTS, int(cycles // CYCLES_PER_PART)))
 
 
 @inline

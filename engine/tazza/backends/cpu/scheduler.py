@@ -24,7 +24,7 @@ from tazza.backends.cpu.system import (
 )
 
 # The words of a job. The first line of them changes during a step; the rest is only read.
-WAITING, CLAIMED, UNFINISHED, NEXT, STARTED, ENDED, RAN_ON = range(7)
+WAITING, UNCLAIMED, UNFINISHED, NEXT, STARTED, ENDED, RAN_ON = range(7)
 FUNCTION, PART_COUNT, PARENT_COUNT, CHILDREN, CHILD_COUNT = range(8, 13)
 ARGUMENTS = 16
 JOB_WORDS = ARGUMENTS + MAX_REALS + MAX_INTEGERS
@@ -38,6 +38,7 @@ TEAM_WORDS = 24
 # The words of a tape.
 JOBS, JOB_COUNT, LEAF_COUNT, TEAM, TASK, SHARED = range(6)
 
+NOBODY = -1
 SPINS_PER_YIELD = 512  # an idle thread soon offers its core to any that has work
 IDLE_NANOSECONDS = 1_000_000  # how long a helper stays awake after a step, in case another follows
 
@@ -59,18 +60,31 @@ def lock(team: Ints) -> None:
 
 
 @inline
-def release(team: Ints, job: Ints, claimed: int) -> None:
-    """Make a job ready. Its first `claimed` parts are spoken for; the others join the queue."""
-    job[WAITING], job[UNFINISHED], job[CLAIMED], job[NEXT] = job[PARENT_COUNT], job[PART_COUNT], claimed, 0
-    if claimed < job[PART_COUNT]:
+def take_part(job: Ints, worker: int) -> int:
+    """Each worker prefers the part of its own number, whose data its cache probably holds from an earlier job."""
+    part: int = worker % job[PART_COUNT]
+    while not job[UNCLAIMED] >> part & 1:
+        part = (part + 1) % job[PART_COUNT]
+    job[UNCLAIMED] ^= 1 << part
+    return part
+
+
+@inline
+def release(team: Ints, job: Ints, worker: int) -> int:
+    """Make a job ready. `worker`, unless it is NOBODY, gets one of its parts; the others join the queue."""
+    job[WAITING], job[UNFINISHED], job[NEXT] = job[PARENT_COUNT], job[PART_COUNT], 0
+    job[UNCLAIMED] = (1 << job[PART_COUNT]) - 1
+    part = 0 if worker == NOBODY else take_part(job, worker)
+    if job[UNCLAIMED]:
         lock(team)
         atomic_store(ints_at(team[TAIL]) + NEXT if team[HEAD] else team + HEAD, address_of(job))
         team[TAIL] = address_of(job)
         atomic_store(team + LOCK, 0)
+    return part
 
 
 @inline
-def claim(team: Ints) -> tuple[int, int]:
+def claim(team: Ints, worker: int) -> tuple[int, int]:
     """The address of a ready job and one of its parts, or zeros."""
     if not atomic_load(team + HEAD):
         return 0, 0
@@ -78,9 +92,8 @@ def claim(team: Ints) -> tuple[int, int]:
     address, part = team[HEAD], 0
     if address:
         job = ints_at(address)
-        part = job[CLAIMED]
-        job[CLAIMED] = part + 1
-        if part + 1 == job[PART_COUNT]:
+        part = take_part(job, worker)
+        if not job[UNCLAIMED]:
             atomic_store(team + HEAD, job[NEXT])
     atomic_store(team + LOCK, 0)
     return address, part
@@ -100,31 +113,33 @@ def execute(team: Ints, task: Ints, job: Ints, part: int) -> None:
 
 
 @inline
-def finish(team: Ints, job: Ints) -> int:
-    """Count a part as done. Gives the address of a child that this made ready, to be run next, or 0."""
+def finish(team: Ints, job: Ints, worker: int) -> tuple[int, int]:
+    """Count a part as done. If that makes a child ready, gives its address and the part to do next, or else zeros."""
     if job[PART_COUNT] > 1 and count_down(job + UNFINISHED):
-        return 0
+        return 0, 0
     if team[TIMED]:
         job[ENDED] = nanoseconds()
-    children, count, following = ints_at(job[CHILDREN]), job[CHILD_COUNT], 0
+    children, count, following, part = ints_at(job[CHILDREN]), job[CHILD_COUNT], 0, 0
     if not count:
         count_down(team + REMAINING)
     for k in range(count):
         child = ints_at(children[k])
         if child[PARENT_COUNT] == 1 or not count_down(child + WAITING):
-            release(team, child, 0 if following else 1)
-            following = following or address_of(child)
-    return following
+            if following:
+                release(team, child, NOBODY)
+            else:
+                following, part = address_of(child), release(team, child, worker)
+    return following, part
 
 
 @inline
 def work_once(team: Ints, task: Ints) -> bool:
     """Do a ready part and whatever follows straight from it. False if there was none."""
-    address, part = claim(team)
+    address, part = claim(team, task[WORKER])
     found = address != 0
     while address:
         execute(team, task, ints_at(address), part)
-        address, part = finish(team, ints_at(address)), 0
+        address, part = finish(team, ints_at(address), task[WORKER])
     return found
 
 
@@ -137,7 +152,7 @@ def run_tape(tape: Ints) -> None:
         atomic_store(team + REMAINING, tape[LEAF_COUNT])
         for number in range(tape[JOB_COUNT]):
             if not jobs[number * JOB_WORDS + PARENT_COUNT]:
-                release(team, jobs + number * JOB_WORDS, 0)
+                release(team, jobs + number * JOB_WORDS, NOBODY)
         spins = 0
         while atomic_load(team + REMAINING):
             spins = 0 if work_once(team, task) else relax(spins)

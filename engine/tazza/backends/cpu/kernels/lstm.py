@@ -6,7 +6,7 @@ from tazza.backends.cpu.functions import sigmoid, tanh
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel, inline
 from tazza.backends.cpu.kernels.gemm import prefetch_rows
-from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, scratch, share
+from tazza.backends.cpu.launch import Launch, binds, parts_for, scratch, share
 from tazza.backends.cpu.packing import PackedLSTMLayer
 from tazza.backends.cpu.primitives import (
     Floats,
@@ -110,6 +110,17 @@ def bind_unit(op: LSTMUnit | LSTMUnitGrad, inputs: Sequence[Array], outputs: Seq
     return Launch(kernel, arguments, parts_for(state.size * CYCLES_PER_UNIT, threads))
 
 
+@inline
+def multiply_group(tile: Floats, rows: int, depth: int, left: Floats, panels: Floats, earlier: Floats) -> None:
+    """Some rows times the panels that hold one vector of units, plus `earlier` if given."""
+    for j in range(0, GROUP_COLUMNS, TILE_COLUMNS):
+        addend = earlier + j if address_of(earlier) else earlier
+        multiply_tile(
+            rows, TILE_COLUMNS, depth, left, depth, 1, panels + j * depth, TILE_COLUMNS,
+            floats_at(0), addend, tile + j, GROUP_COLUMNS,
+        )  # fmt: skip
+
+
 @Kernel
 def lstm_step(
     task: Ints, x: Floats, t: Int32s, lengths: Int32s, h: Floats, c: Floats, w_in: Floats, w_rec: Floats, bias: Floats,
@@ -118,38 +129,18 @@ def lstm_step(
 ) -> None:  # fmt: skip
     """Both products and the gates, one vector of units at a time. The gates reach memory only if `gates` is given."""
     start, stop = share(task, hidden, LANES)
-    tile, null = scratch(task), floats_at(0)
-    lines = hidden * GROUP_COLUMNS // TILE_COLUMNS
-    quota = ceil_div(lines, ceil_div(batch, TILE_ROWS)) if hidden > 128 and batch > 24 else 0
+    tile = scratch(task)
     for j in range(start, stop, LANES):
         count = hidden - j
         b = load_gates(bias + j, hidden, count)
         for first in range(0, batch, TILE_ROWS):
-            rows, fetched = min(TILE_ROWS, batch - first), first // TILE_ROWS * quota
-            prefetch_rows(
-                w_rec + 4 * (j + LANES) * hidden, TILE_COLUMNS, TILE_COLUMNS, fetched, min(fetched + quota, lines)
-            )
-            for column in range(0, GROUP_COLUMNS, TILE_COLUMNS):
-                part, panel = tile + column, 4 * j + column
-                left, right = x + first * features, w_in + panel * features
-                multiply_tile(
-                    rows,
-                    TILE_COLUMNS,
-                    features,
-                    left,
-                    features,
-                    1,
-                    right,
-                    TILE_COLUMNS,
-                    null,
-                    null,
-                    part,
-                    GROUP_COLUMNS,
-                )
-                left, right = h + first * hidden, w_rec + panel * hidden
-                multiply_tile(
-                    rows, TILE_COLUMNS, hidden, left, hidden, 1, right, TILE_COLUMNS, null, part, part, GROUP_COLUMNS
-                )
+            rows = min(TILE_ROWS, batch - first)
+            for state in (c, h_next, c_next):  # one line from each row, which the processor would not foresee
+                prefetch_rows(state + j, hidden, LANES, first, first + rows)
+            if address_of(gates):
+                prefetch_rows(gates + j, hidden, LANES, 4 * first, 4 * (first + rows))
+            multiply_group(tile, rows, features, x + first * features, w_in + 4 * j * features, floats_at(0))
+            multiply_group(tile, rows, hidden, h + first * hidden, w_rec + 4 * j * hidden, tile)
             for row in range(first, first + rows):
                 at, sums = row * hidden + j, load_gates(tile + (row - first) * GROUP_COLUMNS, LANES, LANES)
                 row_gates = sums[0] + b[0], sums[1] + b[1], sums[2] + b[2], sums[3] + b[3]
