@@ -55,9 +55,9 @@ def test_lstm_training_packs_its_weights_at_every_step_as_real_training_must():
 
 
 @pytest.mark.parametrize("implementation", ["own", "static", "static_dag", "fused"])
-@pytest.mark.parametrize("layers", [1, 2])
-def test_memory_optimization_lowers_the_peak(implementation, layers):
-    case = LSTM(implementation, 128, 40, 16, 20, layers, fixed_shape=True)
+@pytest.mark.parametrize(("hidden", "batch", "steps", "layers"), [(128, 16, 20, 1), (32, 4, 8, 2), (512, 4, 16, 1)])
+def test_memory_optimization_lowers_the_peak(implementation, hidden, batch, steps, layers):
+    case = LSTM(implementation, hidden, 40, batch, steps, layers, fixed_shape=True)
     kept, again = (dataclasses.replace(case, memory_optimization=on).workload(Target()) for on in (False, True))
     assert again.peak_bytes < kept.peak_bytes
     assert again.flops > kept.flops

@@ -14,6 +14,7 @@ from tazza import nn, ops
 from tazza.ir import Function
 from tazza.recurrent.scan import scan
 from tazza.runtime import plan
+from tazza.runtime.arena import Block, arrange
 
 
 def looped(a, b):
@@ -66,6 +67,19 @@ def test_any_net_gives_what_evaluating_it_value_by_value_gives(backend, executor
             assert_close(array, wanted, 1e-4)
         for k in updates:
             state[k] = workspace.read(str(k))
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4), st.sampled_from([0, 1, 64, 200, 1000, 1100]))))
+def test_blocks_that_coexist_never_overlap(spans):
+    blocks = [Block(nbytes, first, first + length) for first, length, nbytes in sorted(spans)]
+    size = arrange(blocks)
+    for time in range(14):
+        owners = np.zeros(size + 2000, int)
+        for block in blocks:
+            owners[block.offset : block.offset + block.nbytes] += block.first <= time <= block.last
+        assert owners.max() <= 1
+        assert not owners[size:].any()
 
 
 def test_a_chain_reuses_its_buffers_and_reports_its_peak():

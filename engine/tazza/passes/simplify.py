@@ -2,7 +2,7 @@
 
 from tazza.ir import Constant, Net, Node, Op, Uses, Value, rewrite
 from tazza.ops.elementwise import Mul
-from tazza.ops.shape import Reshape, Split, reshape
+from tazza.ops.shape import BroadcastTo, Reshape, Split, reshape
 
 
 def expand(net: Net) -> Net:
@@ -24,7 +24,8 @@ def simplify(net: Net) -> Net:
     seen: dict[tuple[Op, tuple[Value, ...]], Node] = {}
 
     def rule(node: Node, uses: Uses) -> Value | tuple[Value, ...] | None:
-        first = seen.setdefault((node.op, node.inputs), node)
+        # A broadcast is as cheap to repeat as to copy, and a reader that has its own may overwrite it.
+        first = node if isinstance(node.op, BroadcastTo) else seen.setdefault((node.op, node.inputs), node)
         simpler = _simpler(first)
         return first.outputs if simpler is None and first is not node else simpler
 

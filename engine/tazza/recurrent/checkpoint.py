@@ -5,15 +5,12 @@ from dataclasses import dataclass
 
 from tazza.autodiff import Gradient, backpropagate
 from tazza.ir import Array, Function, Node, Op, TensorType, Value, trace
-from tazza.ops.shape import After, Reshape
+from tazza.ops.shape import After
 
 
 @dataclass(frozen=True)
 class Recompute(Op):
-    """The first `own` inputs belong to this block. The others, such as weights, are shared with other blocks."""
-
     body: Function
-    own: int
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         return [y.type for y in self.body.results]
@@ -26,9 +23,8 @@ class Recompute(Op):
 
     def gradient(self, node: Node, *dys: Value | None) -> list[Gradient | None]:
         arrived = [dy for dy in dys if dy]
-        # Every input gets a value of its own, so that gradients stop there. Shared inputs are not delayed:
-        # their reshapes vanish again, and work on them alone, such as packing, is still done once.
-        inputs = [After()(x, *arrived) if k < self.own else Reshape(x.shape)(x) for k, x in enumerate(node.inputs)]
+        # Weights are delayed too. Otherwise their packed copies would be shared, and stay alive all the way back.
+        inputs = [After()(x, *arrived) for x in node.inputs]
         return backpropagate([(y, dy) for y, dy in zip(self.body(*inputs), dys, strict=True) if dy], inputs)
 
     def flops(self, *inputs: TensorType) -> int:
@@ -38,4 +34,4 @@ class Recompute(Op):
 def recompute(block: Callable[..., Sequence[Value]], *inputs: Value) -> Sequence[Value]:
     """`block(*inputs)`, keeping only the inputs for the gradient."""
     body, shared = trace(block, [x.type for x in inputs])
-    return Recompute(body, len(inputs)).apply(*inputs, *shared)
+    return Recompute(body).apply(*inputs, *shared)

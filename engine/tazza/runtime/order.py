@@ -40,6 +40,7 @@ class Order:
             if self.places[value].root != target:
                 self._send(value, target)
         self._sort()
+        self._extend_destinations()
 
     def can_overwrite(self, y: Value, root: Value) -> bool:
         """Whether the node of `y` may write it over `root`, as far as that node's own reads go."""
@@ -129,3 +130,16 @@ class Order:
             copy = Copy()(y)
             self._add(copy.node)
             self.destinations[copy] = target
+
+    def _extend_destinations(self) -> None:
+        """A running sum that ends in a destination can live there from the start, if nobody reads the old value."""
+        for node in reversed(self.nodes):
+            for y in node.outputs:
+                destination = self.destinations.get(y)
+                if destination is None or (isinstance(destination, Value) and self.readers[destination]):
+                    continue
+                for root in [self.places[x].root for x in node.inputs]:
+                    is_free = root.node.inputs and root not in self.destinations and set(self.readers[root]) == {node}
+                    if is_free and self.can_overwrite(y, root):
+                        self.destinations[root] = destination
+                        break

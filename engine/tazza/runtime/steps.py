@@ -24,8 +24,8 @@ def lay_out(plan: Plan, arena: Array, outside: Mapping[Destination, Array]) -> I
 
     def memory(value: Value) -> Array:
         root, offset = plan.order.places[value]
-        if root in plan.offsets:
-            return window(arena, plan.offsets[root] + offset, value.type)
+        if root in plan.blocks:
+            return window(arena, plan.blocks[root].offset + offset, value.type)
         return window(outside[plan.order.destinations.get(root, root)], offset, value.type)
 
     for node in plan.nodes:
@@ -48,7 +48,7 @@ def _loop(whole: Step, loop: Loop, arena: Array) -> Iterator[Step]:
         arguments = [*carries, *[sequence[t, ...] for sequence in sequences], *shared]
         outside: dict[Destination, Array] = dict(zip(op.body.arguments, arguments, strict=True))
         outside |= {str(k): stack[t, ...] for k, stack in enumerate(stacks)}
-        for step in lay_out(loop.plan, arena[loop.offset + t % loop.copies * loop.plan.arena_bytes :], outside):
+        for step in lay_out(loop.plan, arena[loop.block.offset + t % loop.copies * loop.plan.arena_bytes :], outside):
             yield step._replace(iteration=t)
 
 
