@@ -11,12 +11,6 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def spare_bytes() -> int:
-    from tazza.backends.memory import available_bytes
-
-    return available_bytes()
-
-
 @functools.cache
 def describe() -> dict[str, Any]:
     import psutil

@@ -156,5 +156,4 @@ class _Progress(logging.Handler):
         reporter, capture = self.plugins.get_plugin("terminalreporter"), self.plugins.get_plugin("capturemanager")
         if reporter and capture:
             with capture.global_and_fixture_disabled():
-                reporter.write_line(f"tazza: {record.getMessage()}")
-                reporter.flush()
+                reporter.write(f"\ntazza: {record.getMessage()} ", flush=True)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Size = Literal["smoke", "pr", "nightly"]
 SIZES: tuple[Size, ...] = typing.get_args(Size)
 SEED = 2603
+VANISHED = 1e-20  # a deep net's gradients can underflow in float32
 
 
 class BadInput(Exception):
@@ -33,12 +34,16 @@ class Target:
     device: str = "cpu"
     threads: int = 1
 
-    def workspace(self) -> "tazza.Workspace":
+    def workspace(self, kept_back_bytes: int = 0) -> "tazza.Workspace":
+        """`kept_back_bytes` is what the scenario's data and its check will take besides the net."""
         import tazza
-        from tazza_bench.machine import spare_bytes
+        from tazza.backends.memory import available_bytes
 
-        # Checking a result takes float64 copies of everything, so the net itself gets a fifth of the memory.
-        return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=spare_bytes() // 5)
+        free = available_bytes()
+        if kept_back_bytes > free:
+            sizes = f"{kept_back_bytes / 1e9:,.1f} GB of memory, but only {free / 1e9:,.1f} GB is free"
+            raise BadInput(f"the data and the check of the result need {sizes}; choose smaller sizes")
+        return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=free - kept_back_bytes)
 
 
 @dataclass(frozen=True)
@@ -174,10 +179,11 @@ def batch_count(data_size: int, per_batch: int) -> int:
     return data_size // per_batch
 
 
-def require_close(what: str, found: Any, expected: Any, tolerance: float = 1e-4) -> None:
-    """The error's norm must be within `tolerance` of the expected value's norm."""
+def require_close(what: str, found: Any, expected: Any, tolerance: float = 1e-4, slack: float = 0.0) -> None:
+    """The error's norm must be within `tolerance` of the expected value's norm, give or take `slack`."""
     import numpy as np
 
+    expected = np.asarray(expected, float)
     error, scale = float(np.linalg.norm(found - expected)), float(np.linalg.norm(expected))
-    if not error <= tolerance * scale < math.inf:
+    if not error <= tolerance * scale + slack + VANISHED < math.inf:
         raise WrongResult(f"{what} is off by {error:.3g}, in a value of size {scale:.3g}")

@@ -116,6 +116,22 @@ def test_a_check_notices_a_broken_engine(case, broken, fault, message, monkeypat
         workload.verify()
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        FullyConnected("train", 200, 17, 33, 1000, "sigmoid", "euclidean", "adam"),  # gradients underflow
+        FullyConnected("train", 4, 1024, 256, activation="relu", optimizer="adam"),  # units lie on the kink
+        FullyConnected("train", 1, 1),  # one class, so nothing to learn
+        LSTM("fused", 1, 1, 1, 1),
+    ],
+    ids=lambda case: case.case_name,
+)
+def test_a_check_accepts_what_float32_rightly_does_differently(case):
+    workload = case.workload(Target())
+    workload.step()
+    workload.verify()
+
+
 def test_a_fallback_to_numpy_is_never_reported_as_a_timing(monkeypatch):
     from tazza.backends.cpu.launch import BINDERS
 

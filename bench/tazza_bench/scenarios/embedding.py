@@ -44,7 +44,8 @@ class Embedding(Scenario):
         import tazza
         from tazza_bench.scenarios import oracles
 
-        shape, workspace = (self.seq_length, self.batch_size), target.workspace()
+        shape, entries = (self.seq_length, self.batch_size), self.seq_length * self.batch_size
+        workspace = target.workspace(self.embedding_size * (20 * entries + 24 * self.seq_length) + 64 * entries)
         positions = tazza.input("positions", shape, "int64")
         if self.implementation == "table":
             table = tazza.parameter("table", (self.seq_length, self.embedding_size), tazza.nn.init.gaussian())
@@ -67,7 +68,7 @@ class Embedding(Scenario):
 
         step = queued_step([(program, {"positions": batch}) for batch in batches])
         return Workload(
-            step, check, tiled.size, "embeddings", program.peak_bytes, threads=program.threads, programs=[program]
+            step, check, entries, "embeddings", program.peak_bytes, threads=program.threads, programs=[program]
         )
 
     def __post_init__(self) -> None:

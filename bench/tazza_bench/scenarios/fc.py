@@ -137,7 +137,9 @@ class FullyConnected(Scenario):
         return nn.train(model.net({"loss": ops.mean(losses)}), optimizer)
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
-        workspace, workers = target.workspace(), pool_size(self.intra_threads or self.async_threads)
+        tensors = [(self.node + self.batch_size) * width for width in self.widths]  # weights and activations
+        workspace = target.workspace(12 * sum(tensors) + 48 * max(tensors) + 16 * self.batch_size * self.node)
+        workers = pool_size(self.intra_threads or self.async_threads)
         program = workspace.compile(self.net(), self.proto_type, workers=workers)
         batch: dict[str, Any] = {"x": rng.random((self.batch_size, self.node), "float32")}
         if self.mode == "train" and self.loss == "euclidean":
@@ -172,9 +174,14 @@ class FullyConnected(Scenario):
         require_close("the loss", program.fetch("loss"), loss)
         rate = self.rate * oracles.first_rate_factor(*self.policy, self.gamma, self.power)
         tensors = zip(itertools.chain(*names), itertools.chain(*layers), itertools.chain(*gradients), strict=True)
+        # In a large net, some unit lies within rounding of ReLU's kink, and its slope may rightly be either 0 or 1.
+        tolerance = 0.25 if self.activation == "relu" else 0.02
         for name, before, gradient in tensors:
             after = (before - rate * oracles.first_step(self.optimizer, gradient)).astype("float32")
-            require_close(f"the update of {name}", workspace.read(name) - before, after - before, 2e-2)
+            last_places = 2**-22 * float(abs(before).max())
+            require_close(
+                f"the update of {name}", workspace.read(name) - before, after - before, tolerance, last_places
+            )
 
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(self.warmup_steps, self.train_steps, max(self.train_steps // 5, 1))

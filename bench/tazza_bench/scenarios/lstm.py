@@ -81,7 +81,7 @@ class LSTM(Scenario):
         if size == "smoke":
             return variants(cls(hidden_dim=19, input_dim=5, batch_size=7, seq_length=5, fixed_shape=True))
         if size == "pr":
-            wide = cls("fused", batch_size=32, seq_length=5, fixed_shape=True)
+            wide = cls("fused", batch_size=24, seq_length=3, fixed_shape=True)
             return [
                 *variants(cls(hidden_dim=128, batch_size=16, fixed_shape=True)),
                 replace(wide, forward_only=True),
@@ -150,7 +150,12 @@ class LSTM(Scenario):
         return model.net({"loss": loss, "weights": weights})
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
-        workspace, executor = target.workspace(), "pool" if self.workers else "serial"
+        states = (
+            self.seq_length * self.batch_size * self.hidden_dim * (12 + 6 * self.num_layers * (not self.forward_only))
+        )
+        weights = 4 * self.hidden_dim * (self.input_dim + (2 * self.num_layers - 1) * self.hidden_dim)
+        data = (sum(self.lengths) + DISTINCT_BATCHES * self.seq_length) * self.batch_size * self.input_dim
+        workspace, executor = target.workspace(8 * (states + 4 * weights + data)), "pool" if self.workers else "serial"
         # Real training changes the weights at every step, so only a forward pass may pack them once and for all.
         programs = {
             length: workspace.compile(self.net(length), executor, workers=self.workers, hoist=self.forward_only)

@@ -68,7 +68,7 @@ class Kernel:
         with _compiling:
             code = _read(path)
             if code is None:
-                log.info("compiling kernel %s", self.name)
+                log.info("compiling kernel %s", self.function.__name__)
                 code = host.target_machine().emit_object(self.module())
                 _write(path, code)
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host.target_machine())
