@@ -13,7 +13,7 @@ from tazza_bench.record import rate, record, scaled
 from tazza_bench.scenario import SIZES, Scenario, Size, Target
 from tazza_bench.scenarios import SCENARIOS
 
-RESULTS = pytest.StashKey[list[tuple[dict[str, Any], float]]]()  # each case's record, and its relative spread
+RESULTS = pytest.StashKey[list[tuple[dict[str, Any], str]]]()  # each case's record, and its relative spread
 
 # Whoever gives one of these options is asking for pytest-benchmark's own table.
 STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprofile", "time_unit", "verbose")
@@ -88,7 +88,8 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
         if benchmark.stats:
             stats = benchmark.stats.stats
             benchmark.extra_info.update(record(scenario, target, workload, statistics.median(stats.data)))
-            pytestconfig.stash[RESULTS].append((benchmark.extra_info, stats.iqr / stats.median))
+            spread = f"{stats.iqr / stats.median:.1%}" if stats.rounds >= 4 else "-"  # fewer have no quartiles
+            pytestconfig.stash[RESULTS].append((benchmark.extra_info, spread))
 
     return run
 
@@ -119,12 +120,12 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: p
         terminalreporter.line("  ".join(cells), bold=not previous)
 
 
-def _row(result: dict[str, Any], spread: float) -> list[str]:
+def _row(result: dict[str, Any], spread: str) -> list[str]:
     seconds, flops = result["median_seconds"], result["flops"]
     return [
         f"  {result['case']}",
         scaled(seconds, "s"),
-        f"{spread:.1%}",
+        spread,
         rate(result["items_per_second"], result["unit"]),
         f"{flops / seconds / 1e9:.1f}" if flops else "-",
         scaled(result["peak_bytes"], "B"),
@@ -132,7 +133,7 @@ def _row(result: dict[str, Any], spread: float) -> list[str]:
     ]
 
 
-def _scenario_order(result: tuple[dict[str, Any], float]) -> int:
+def _scenario_order(result: tuple[dict[str, Any], str]) -> int:
     return list(SCENARIOS).index(result[0]["scenario"])
 
 
