@@ -35,6 +35,7 @@ REFUSED = {
     "x has 12 features": lambda: ops.dense(floats(2, 3, 4), floats(5, 3)),
     r"b must be \[5\]": lambda: ops.dense(floats(2, 3), floats(5, 3), floats(3)),
     "6 elements": lambda: ops.reshape(floats(2, 3), (4, -1)),
+    "whole numbers": lambda: ops.reshape(floats(2, 3), (6 / 2, 2)),
     "axis 2 does not exist": lambda: ops.concat([floats(2, 3), floats(2, 3)], 2),
     "may differ only along axis 0": lambda: ops.concat([floats(2, 3), floats(2, 4)]),
     "at least one tensor": lambda: ops.concat([]),
@@ -68,6 +69,18 @@ def test_a_shape_error_names_its_cause_at_the_callers_line(message):
 def test_an_array_is_not_a_value():
     with pytest.raises(tazza.UsageError, match=r"tazza\.constant"):
         ops.relu(np.ones(3))
+
+
+def test_a_sparse_gradient_is_not_a_value():
+    table = floats(3, 2)
+    with pytest.raises(tazza.UsageError, match=r"call \.dense\(\)"):
+        tazza.Net({"g": tazza.gradients(ops.gather(table, integers(1)), [table])[0]})
+
+
+def test_an_endless_lstm_is_refused_at_once():
+    x = floats(10**12, 1, 1)
+    with pytest.raises(tazza.LimitError, match="timesteps"):
+        nn.lstm(x, integers(1), nn.Model().lstm_weights("lstm", x, [1]))
 
 
 def test_two_sources_may_not_share_a_name():

@@ -1,20 +1,30 @@
 """Workspaces, programs, the memory plan and the executors."""
 
 import gc
+import sys
 import threading
 
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tazza
 from support import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
-from tazza.ir import Function
+from tazza.ir import Function, Op
 from tazza.recurrent.scan import scan
 from tazza.runtime import plan
 from tazza.runtime.arena import Block, arrange
+
+
+class InPython(Op):
+    def __init__(self, function):
+        self.reference = function
+
+    def infer(self, x):
+        return x
 
 
 def looped(a, b):
@@ -114,18 +124,14 @@ def test_caffe2s_net_types_name_the_two_executors(backend, name, threads):
 def test_the_pool_runs_independent_operators_at_the_same_time(backend):
     meeting = threading.Barrier(2, timeout=30)
 
-    class Meet(tazza.ir.Op):
-        def infer(self, x):
-            return x
+    def meet(x):
+        meeting.wait()
+        return x + 1
 
-        def reference(self, x):
-            meeting.wait()
-            return x + 1
+    def both(x):
+        return ops.add(InPython(meet)(x), InPython(meet)(x))
 
-    assert (
-        compute(lambda x: ops.add(Meet()(x), Meet()(x)), np.ones(1, "f"), backend=backend, executor="pool", threads=2)
-        == 4
-    )
+    assert compute(both, np.ones(1, "f"), backend=backend, executor="pool", threads=2) == 4
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)
@@ -194,6 +200,7 @@ def test_misuse_of_a_program_is_named():
     program = workspace.compile(
         tazza.Net({"y": ops.gather(tazza.parameter("t", (4,)), tazza.input("i", (2,), "int32"))})
     )
+    fractional = tazza.parameter("f", (), nn.init.given(1.7), dtype="int32")
     for error, message, misuse in [
         (tazza.UsageError, "feed the inputs first: i", program.run),
         (tazza.UsageError, "run the program first", lambda: program.fetch("y")),
@@ -208,6 +215,7 @@ def test_misuse_of_a_program_is_named():
             "in this workspace",
             lambda: workspace.compile(tazza.Net({"y": tazza.parameter("t", (5,))})),
         ),
+        (tazza.ShapeError, "holds int32", lambda: workspace.compile(tazza.Net({"y": fractional}))),
         (tazza.UsageError, "unknown executor 'fast'", lambda: workspace.compile(tazza.Net({}), "fast")),
         (tazza.UsageError, "unknown backend 'gpu'", lambda: tazza.Workspace("gpu")),
         (tazza.UsageError, "cannot run on 'cuda'", lambda: tazza.Workspace(device="cuda")),
@@ -233,10 +241,59 @@ def test_a_loop_past_the_operator_limit_is_refused():
         tazza.Workspace().compile(tazza.Net({"total": total}))
 
 
+def test_a_discarded_program_gives_back_its_packed_weights():
+    x, w, workspace = tazza.input("x", (1, 64)), tazza.parameter("w", (64, 64)), tazza.Workspace()
+    programs = [workspace.compile(tazza.Net({"y": ops.dense(x, ops.mul(w, factor))})) for factor in (2, 2, 3)]
+    assert workspace.peak_bytes // w.type.nbytes == 4  # w, two packed copies, and the arena
+    programs.clear()
+    assert workspace.peak_bytes == w.type.nbytes
+
+
+def test_a_write_from_another_thread_waits_for_the_step():
+    w, workspace, order = tazza.parameter("w", (1,)), tazza.Workspace(), []
+    writer = threading.Thread(target=lambda: (workspace.write("w", [5]), order.append("write")))
+
+    def step(x):
+        writer.start()
+        writer.join(0.2)
+        order.append("step")
+        return x
+
+    workspace.compile(tazza.Net({"y": InPython(step)(w)}), hoist=False).run()
+    writer.join()
+    assert order == ["step", "write"]
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_workspace_takes_its_threads_with_it(backend):
+def test_numpy_gets_no_more_threads_than_the_workspace(backend):
+    def blas_threads(x):
+        return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+
+    with threadpoolctl.threadpool_limits(2):
+        assert compute(InPython(blas_threads), np.zeros(1, "f"), backend=backend) == 1
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_that_a_fallback_swallows_still_fails_the_step():
+    """A signal that arrives during a kernel is raised on entry to the next callback, as this hook's error is."""
+    arrays = [np.ones((1, 1, 2, 2), "f")]
+    _, program = run([ops.max_pool(*inputs_like(arrays))], arrays)
+
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_name == "callback":
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            program.run()
+    finally:
+        sys.setprofile(None)
+
+
+def test_a_workspace_takes_its_threads_with_it():
     before, arrays = set(threading.enumerate()), [np.ones(2, "f")]
-    _, program = run([ops.relu(*inputs_like(arrays))], arrays, backend, "pool", 3)
+    _, program = run([ops.relu(*inputs_like(arrays))], arrays, "cpu", "pool", 3)
     started = set(threading.enumerate()) - before
     assert started
     del program

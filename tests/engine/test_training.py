@@ -68,6 +68,8 @@ def test_a_sparse_gradient_is_clipped_by_the_norm_of_its_merged_rows(backend):
         ("cannot decay", lambda: nn.train(embedding_net(1), nn.SGD(0.1, weight_decay=0.1))),
         ("unknown output 'cost'", lambda: nn.train(embedding_net(1), nn.SGD(0.1), "cost")),
         ("nothing to train", lambda: nn.train(tazza.Net({"loss": tazza.input("x", ())}), nn.SGD(0.1))),
+        ("already updates", lambda: nn.train(nn.train(embedding_net(1), nn.SGD(0.1)), nn.SGD(0.1))),
+        ("positive whole number", lambda: nn.Schedule("step", 10**20, 0.5)),
         ("replicas must be at least 1", lambda: nn.data_parallel(embedding_net(1), nn.SGD(0.1), 0)),
         ("below 1, not 1", lambda: nn.Model().dropout("d", tazza.input("x", (1,)), 1)),
     ],
@@ -88,6 +90,35 @@ def test_dropout_draws_afresh_for_each_step_and_each_replica(backend):
         masks += [program.fetch(f"replica_{r}/y") > 0 for r in range(2)]
     assert np.mean(masks, axis=1) == pytest.approx(0.75, abs=0.04)
     assert np.corrcoef(masks) == pytest.approx(np.eye(4), abs=0.1)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_repeated_rows_that_cancel_leave_a_clipped_table_finite(backend):
+    rows = ops.gather(tazza.parameter("table", (1, 1)), tazza.constant([0, 0, 0], "int32"))
+    net = tazza.Net({"loss": ops.total(ops.mul(rows, tazza.input("c", (3, 1))))})
+    workspace = tazza.Workspace(backend)
+    program = workspace.compile(nn.train(net, nn.SGD(0.1, max_gradient_norm=1)))
+    for a, b in np.random.default_rng(0).uniform(-1, 1, (100, 2)):
+        program.feed(c=[[a], [b], [-a - b]])
+        program.run()
+    assert abs(workspace.read("table")) < 1e-5
+
+
+def test_each_parameter_is_trained_in_its_own_precision():
+    single, double = (tazza.parameter(dtype, (), nn.init.given(1), dtype=dtype) for dtype in ("float32", "float64"))
+    net = tazza.Net({"loss": ops.add(ops.cast(single, "float64"), double)})
+    workspace = tazza.Workspace("reference")
+    workspace.compile(nn.train(net, nn.SGD(0.1, weight_decay=0.3, max_gradient_norm=10))).run()
+    assert workspace.read("float64") == pytest.approx(0.87, rel=1e-15, abs=0)
+    assert workspace.read("float32") == pytest.approx(0.87)
+
+
+def test_a_prefix_gives_an_optimizer_its_own_counter():
+    workspace = tazza.Workspace()
+    for name, steps in (("a", 3), ("b", 1)):
+        net = tazza.Net({"loss": tazza.parameter(name, ())})
+        workspace.compile(nn.train(net, nn.Adam(0.1), prefix=f"{name}/")).profile(steps)
+    assert [workspace.read(f"{name}/iteration").item() for name in "ab"] == [3, 1]
 
 
 def test_resnet50_has_caffe2s_parameters_and_learns():

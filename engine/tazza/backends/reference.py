@@ -2,11 +2,11 @@
 
 import functools
 import graphlib
-import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -53,11 +53,22 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def blas_threads(count: int) -> AbstractContextManager[object]:
+    limit: AbstractContextManager[object] = _blas().limit(limits=count)
+    return limit
+
+
 def _timed(action: Action) -> Span:
     start = time.perf_counter()
     with np.errstate(all="ignore"):
         action()
-    return Span(start, time.perf_counter(), 0)
+    return Span(start, time.perf_counter(), threading.get_ident())
+
+
+def _numbered(spans: Sequence[Span]) -> list[Span]:
+    """With workers counted from 0, in place of thread identifiers."""
+    numbers: dict[int, int] = {}
+    return [span._replace(worker=numbers.setdefault(span.worker, len(numbers))) for span in spans]
 
 
 class _Serial:
@@ -65,21 +76,18 @@ class _Serial:
         self.actions, self.threads = actions, threads
 
     def run(self) -> None:
-        with _blas().limit(limits=self.threads), np.errstate(all="ignore"):
+        with blas_threads(self.threads), np.errstate(all="ignore"):
             for action in self.actions:
                 action()
 
     def run_timed(self) -> list[Span]:
-        with _blas().limit(limits=self.threads):
-            return list(map(_timed, self.actions))
+        with blas_threads(self.threads):
+            return _numbered(list(map(_timed, self.actions)))
 
 
 class _Pool:
     def __init__(self, actions: Sequence[Action], dependencies: Dependencies, workers: int) -> None:
-        self.actions, self.dependencies = actions, dict(enumerate(dependencies))
-        self.local = local = threading.local()
-        numbers = itertools.count()
-        self.executor = ThreadPoolExecutor(workers, initializer=lambda: setattr(local, "worker", next(numbers)))
+        self.actions, self.dependencies, self.workers = actions, dict(enumerate(dependencies)), workers
 
     def run(self) -> None:
         self.run_timed()
@@ -89,17 +97,11 @@ class _Pool:
         order.prepare()
         running: dict[Future[Span], int] = {}
         spans: dict[int, Span] = {}
-        with _blas().limit(limits=1):
-            try:
-                while order.is_active():
-                    running |= {self.executor.submit(self._work, k): k for k in order.get_ready()}
-                    for future in wait(running, return_when=FIRST_COMPLETED).done:
-                        k = running.pop(future)
-                        spans[k] = future.result()
-                        order.done(k)
-            finally:
-                wait(running)  # after an error, nothing may still be writing
-        return [spans[k] for k in range(len(spans))]
-
-    def _work(self, k: int) -> Span:
-        return _timed(self.actions[k])._replace(worker=self.local.worker)
+        with blas_threads(1), ThreadPoolExecutor(self.workers) as executor:
+            while order.is_active():
+                running |= {executor.submit(_timed, self.actions[k]): k for k in order.get_ready()}
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    k = running.pop(future)
+                    spans[k] = future.result()
+                    order.done(k)
+        return _numbered([spans[k] for k in range(len(spans))])

@@ -17,6 +17,10 @@ class Net:
     def __init__(self, outputs: Mapping[str, Value], updates: Mapping[Value, Value] | None = None) -> None:
         self.outputs: Mapping[str, Value] = MappingProxyType(dict(outputs))
         self.updates: Mapping[Value, Value] = MappingProxyType(dict(updates or {}))
+        for value in (*self.outputs.values(), *self.updates, *self.updates.values()):
+            if not isinstance(value, Value):
+                hint = "call .dense() on it" if hasattr(value, "dense") else "wrap it in tazza.constant"
+                raise UsageError(f"a net is made of values, not of a {type(value).__name__}; {hint}")
         for target, value in self.updates.items():
             if not isinstance(target.node.op, Parameter):
                 raise UsageError(f"only a parameter can be updated, not {target}")

@@ -1,7 +1,7 @@
 """Operators without inputs: what is fed, what the workspace keeps, and what never changes."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 import numpy as np
@@ -43,7 +43,7 @@ class Parameter(Source):
     """A tensor that lives in the workspace under its name."""
 
     name: str
-    init: Initializer | CopyOf | None = None
+    init: Initializer | CopyOf | None = field(default=None, compare=False)
     role: Role = "state"
 
     @property

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import cast
+from typing import Any, cast
+
+import numpy as np
 
 from tazza import ops
 from tazza.autodiff import Gradient, gradients
@@ -43,16 +45,16 @@ class Optimizer:
                 raise UsageError(f"{name} must be between 0 and 1, not {value}")
 
     @property
-    def rule(self) -> UpdateRule:
+    def _rule(self) -> UpdateRule:
         raise NotImplementedError
 
     @property
-    def takes_sparse(self) -> bool:
+    def _takes_sparse(self) -> bool:
         """Whether it makes sense to leave the state of unvisited rows as it is."""
         return True
 
-    def scheduled_rate(self, iteration: Value) -> Value:
-        return update.LearningRate(self.rate, self.schedule)(iteration)
+    def _scheduled_rate(self, iteration: Value, dtype: np.dtype[Any]) -> Value:
+        return update.LearningRate(self.rate, self.schedule, dtype=dtype)(iteration)
 
     def updates(self, grads: Mapping[Value, Gradient], prefix: str = "") -> dict[Value, Value]:
         """The next value of each parameter, and of the optimizer's own state."""
@@ -62,20 +64,15 @@ class Optimizer:
             grads = self._decayed(grads)
         counter = parameter(f"{prefix}iteration", (1,), role="state", dtype=INT64)
         updates = {counter: update.Increment()(counter)}
-        rate, rule = ops.cast(self.scheduled_rate(updates[counter]), next(iter(grads)).dtype), self.rule
-        if self.max_gradient_norm:
-            norm, limit = ops.sqrt(ops.add_all(list(map(_square_sum, grads.values())))), self.max_gradient_norm
-            rate = ops.mul(rate, ops.div(limit, if_less(norm, limit, limit, norm)))
-        if self.rate_injection:
-            injected = parameter(f"{prefix}rate_injection", (1,), init.given(1), "state", rate.dtype)
-            rate = ops.mul(rate, ops.reshape(injected, ()))
+        scheduled, rule = self._rate(updates[counter], grads, prefix), self._rule
+        rates = {dtype: ops.cast(scheduled, dtype) for dtype in {p.dtype: None for p in grads}}
         for p, g in grads.items():
-            source = cast(Parameter, p.node.op)
+            source, rate = cast(Parameter, p.node.op), rates[p.dtype]
             state = [Parameter(source.type, f"{source.name}/{name}")() for name in rule.state]
             if isinstance(g, Value):
                 updates.update(zip([p, *state], rule.apply(p, g, rate, *state), strict=True))
                 continue
-            if not self.takes_sparse:
+            if not self._takes_sparse:
                 raise UsageError(f"{source.name!r} has a sparse gradient; use SGD, Adam, or Adagrad without decay")
             # Every occurrence of a row computes the same new row, so it does not matter which is written last.
             old = [ops.gather(table, g.indices) for table in [p, *state]]
@@ -83,14 +80,26 @@ class Optimizer:
                 updates[table] = ScatterRows()(table, g.indices, rows)
         return updates
 
+    def _rate(self, iteration: Value, grads: Mapping[Value, Gradient], prefix: str) -> Value:
+        dtype = max({p.dtype for p in grads})
+        rate = self._scheduled_rate(iteration, dtype)
+        if limit := self.max_gradient_norm:
+            norm = ops.sqrt(ops.add_all([ops.cast(_square_sum(g), dtype) for g in grads.values()]))
+            rate = ops.mul(rate, ops.div(limit, if_less(norm, limit, limit, norm)))
+        if self.rate_injection:
+            injected = parameter(f"{prefix}rate_injection", (1,), init.given(1), "state", dtype)
+            rate = ops.mul(rate, ops.reshape(injected, ()))
+        return rate
+
     def _decayed(self, grads: Mapping[Value, Gradient]) -> dict[Value, Gradient]:
-        decayed, factor = dict(grads), constant(self.weight_decay, next(iter(grads)).dtype)
+        decayed = dict(grads)
+        factors = {dtype: constant(self.weight_decay, dtype) for dtype in {p.dtype: None for p in grads}}
         for p, g in grads.items():
             source = cast(Parameter, p.node.op)
             if source.role == "weight":
                 if isinstance(g, SparseGradient):
                     raise UsageError(f"{source.name!r} has a sparse gradient and cannot decay; give it the role 'bias'")
-                decayed[p] = ops.add(g, ops.mul(p, factor))
+                decayed[p] = ops.add(g, ops.mul(p, factors[p.dtype]))
         return decayed
 
 
@@ -100,7 +109,7 @@ class SGD(Optimizer):
     nesterov: bool = True
 
     @property
-    def rule(self) -> UpdateRule:
+    def _rule(self) -> UpdateRule:
         return update.MomentumUpdate(self.momentum, self.nesterov) if self.momentum else update.SgdUpdate()
 
 
@@ -111,11 +120,12 @@ class Adam(Optimizer):
     epsilon: float = 1e-8
 
     @property
-    def rule(self) -> UpdateRule:
+    def _rule(self) -> UpdateRule:
         return update.AdamUpdate(self.beta1, self.beta2, self.epsilon)
 
-    def scheduled_rate(self, iteration: Value) -> Value:
-        return ops.mul(super().scheduled_rate(iteration), update.AdamCorrection(self.beta1, self.beta2)(iteration))
+    def _scheduled_rate(self, iteration: Value, dtype: np.dtype[Any]) -> Value:
+        correction = update.AdamCorrection(self.beta1, self.beta2, dtype=dtype)(iteration)
+        return ops.mul(super()._scheduled_rate(iteration, dtype), correction)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,11 +134,11 @@ class Adagrad(Optimizer):
     epsilon: float = 1e-4
 
     @property
-    def rule(self) -> UpdateRule:
+    def _rule(self) -> UpdateRule:
         return update.AdagradUpdate(self.decay, self.epsilon)
 
     @property
-    def takes_sparse(self) -> bool:
+    def _takes_sparse(self) -> bool:
         return self.decay == 1
 
 
@@ -139,24 +149,38 @@ class RMSProp(Optimizer):
     epsilon: float = 1e-5
 
     @property
-    def rule(self) -> UpdateRule:
+    def _rule(self) -> UpdateRule:
         if self.momentum:
             return update.RmsPropMomentumUpdate(self.decay, self.epsilon, self.momentum)
         return update.RmsPropUpdate(self.decay, self.epsilon)
 
     @property
-    def takes_sparse(self) -> bool:
+    def _takes_sparse(self) -> bool:
         return False
 
 
-def train(net: Net, optimizer: Optimizer, loss: str = "loss") -> Net:
-    """`net`, with each step also lowering the output named `loss`."""
-    require_choice("output", loss, net.outputs)
-    trained = list(net.trained.values())
+def train(net: Net, optimizer: Optimizer, loss: str = "loss", prefix: str = "") -> Net:
+    """`net`, with each step also lowering the output named `loss`.
+
+    Nets in one workspace share the optimizer's `iteration` and `rate_injection` unless their prefixes differ.
+    """
+    trained = parameters_to_train(net, loss)
     grads = dict(zip(trained, gradients(net.outputs[loss], trained), strict=True))
-    return Net(net.outputs, {**net.updates, **optimizer.updates(grads)})
+    return Net(net.outputs, {**net.updates, **optimizer.updates(grads, prefix)})
+
+
+def parameters_to_train(net: Net, loss: str) -> list[Value]:
+    require_choice("output", loss, net.outputs)
+    trained = net.trained
+    for name, p in trained.items():
+        if p in net.updates:
+            raise UsageError(f"the net already updates {name!r}, so no optimizer can; give it the role 'state'")
+    return list(trained.values())
 
 
 def _square_sum(g: Gradient) -> Value:
-    # A row's entries add up to its merged gradient, so the products below add up to that gradient's square.
-    return ops.total(ops.mul(g.values, g.merged()) if isinstance(g, SparseGradient) else ops.mul(g, g))
+    if isinstance(g, Value):
+        return ops.total(ops.mul(g, g))
+    # A row's entries add up to its merged gradient, so these products add up to that gradient's square.
+    # Where the entries cancel, rounding can leave the sum below zero.
+    return ops.relu(ops.total(ops.mul(g.values, g.merged())))

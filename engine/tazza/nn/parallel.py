@@ -5,9 +5,9 @@ from typing import cast
 
 from tazza import ops
 from tazza.autodiff import Gradient, gradients
-from tazza.errors import UsageError, require_choice
+from tazza.errors import UsageError
 from tazza.ir import CopyOf, Input, Net, Node, Op, Parameter, Value, ancestors
-from tazza.nn.optimizers import Optimizer
+from tazza.nn.optimizers import Optimizer, parameters_to_train
 from tazza.ops.collective import AllReduce
 from tazza.ops.embedding import SparseGradient
 
@@ -19,11 +19,11 @@ def data_parallel(net: Net, optimizer: Optimizer, replicas: int, loss: str = "lo
 
     Each copy reads its own inputs and updates its own parameters, which start as copies of replica 0's.
     Gradients are averaged over the replicas, or summed without `average`. Running statistics follow replica 0.
+    To load weights, write them to every replica.
     """
     if replicas < 1:
         raise UsageError(f"replicas must be at least 1, not {replicas}")
-    require_choice("output", loss, net.outputs)
-    trained = list(net.trained.values())
+    trained = parameters_to_train(net, loss)
     objective = ops.mul(net.outputs[loss], 1 / replicas) if average and replicas > 1 else net.outputs[loss]
     grads = gradients(objective, trained)
     parts = [x for g in grads for x in ([g] if isinstance(g, Value) else [g.indices, g.values])]

@@ -79,7 +79,7 @@ class Reshape(Op):
     def infer(self, x: TensorType) -> TensorType:
         if min(self.shape, default=0) < 0 or math.prod(self.shape) != x.size:
             raise self.error(f"the {x.size} elements of {x} do not fill shape {list(self.shape)}")
-        return x.with_shape(*self.shape)
+        return tensor_type(self.shape, x.dtype)
 
     def reference(self, x: Array) -> Array:
         return x.reshape(self.shape)
@@ -133,7 +133,7 @@ class Split(Op):
     def infer(self, x: TensorType) -> list[TensorType]:
         if min(self.sizes, default=-1) < 0 or sum(self.sizes) != x.shape[self.axis]:
             raise self.error(f"parts of {list(self.sizes)} do not add up to axis {self.axis} of {x}")
-        return [x.with_shape(*x.shape[: self.axis], size, *x.shape[self.axis + 1 :]) for size in self.sizes]
+        return [tensor_type((*x.shape[: self.axis], size, *x.shape[self.axis + 1 :]), x.dtype) for size in self.sizes]
 
     def reference(self, x: Array) -> list[Array]:
         return np.split(x, np.cumsum(self.sizes)[:-1], self.axis)

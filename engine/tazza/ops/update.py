@@ -3,9 +3,10 @@
 Each rule takes `(parameter, gradient, rate, *state)` and gives the next `(parameter, *state)`.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 from tazza.errors import UsageError, require_choice
 from tazza.ir import FLOAT32, Array, Node, Op, TensorType
@@ -32,7 +33,7 @@ class Schedule:
             value = getattr(self, name)
             if value is None:
                 raise UsageError(f"the {self.policy!r} policy needs a {name}; give one, or use 'fixed'")
-            if not 0 < value < math.inf or (name == "stepsize" and not isinstance(value, int)):
+            if not 0 < value < 2**63 or (name == "stepsize" and not isinstance(value, int)):
                 kind = "whole number" if name == "stepsize" else "number"
                 raise UsageError(f"the {self.policy!r} policy needs a positive {kind} as its {name}, not {value}")
 
@@ -50,12 +51,15 @@ class Increment(Op):
         return (0,)
 
 
+@dataclass(frozen=True, kw_only=True)
 class OfCounter(Op):
     """A scalar that depends on the step counter alone."""
 
+    dtype: np.dtype[Any] = FLOAT32
+
     def infer(self, counter: TensorType) -> TensorType:
         require_type(self, "the counter", counter, COUNTER)
-        return TensorType((), FLOAT32)
+        return TensorType((), self.dtype)
 
 
 @dataclass(frozen=True)

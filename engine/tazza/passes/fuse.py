@@ -40,7 +40,7 @@ def fuse_products(net: Net) -> Net:
         # The later of two products takes the earlier as its addend, so that a running sum needs only one buffer.
         for x in sorted(node.inputs, key=lambda x: -x.node.serial):
             dense = x.node.op
-            if not isinstance(dense, Dense) or dense.activation or uses[x] > 1 or x.type != node.types[0]:
+            if not isinstance(dense, Dense) or dense.activation or uses[x] > 1:
                 continue
             if isinstance(node.op, Relu | Sigmoid | Tanh):
                 return replace(dense, activation=node.op)(*x.node.inputs)

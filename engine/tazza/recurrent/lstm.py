@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tazza.errors import ShapeError, require_choice
+from tazza.errors import LimitError, ShapeError, require_choice
 from tazza.ir import INT32, TensorType, Value, constant
 from tazza.ops.elementwise import add
 from tazza.ops.linalg import dense
@@ -18,6 +18,8 @@ from tazza.recurrent.checkpoint import recompute as recomputed
 from tazza.recurrent.scan import scan
 
 Form = Literal["stepped", "unrolled", "fused"]
+
+MAX_TIMESTEPS = 50_000  # each is bound on its own, which takes time and memory
 
 
 class LSTMWeights(NamedTuple):
@@ -138,7 +140,9 @@ def _last(states: Value) -> Value:
 def _check(x: TensorType, lengths: TensorType, layers: Sequence[LSTMWeights]) -> None:
     if x.rank != 3 or not x.is_float or not x.shape[0] or not layers:
         raise ShapeError(f"lstm needs a layer, and floats of [T, N, D] with T at least 1; x is {x}")
-    _, batch, features = x.shape
+    steps, batch, features = x.shape
+    if steps > MAX_TIMESTEPS:
+        raise LimitError(f"lstm: {steps:,} timesteps are past the limit of {MAX_TIMESTEPS:,}; cut the sequence up")
     if lengths != TensorType((batch,), INT32):
         raise ShapeError(f"lstm: lengths must be int32[{batch}], not {lengths}")
     for number, layer in enumerate(layers):

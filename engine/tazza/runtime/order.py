@@ -69,7 +69,7 @@ class Order:
     def _add(self, node: Node) -> None:
         parents: set[Node] = set()
         for x in node.inputs:
-            parents |= {x.node} if x.node.inputs and x.node.view_offsets is None else self._parents[x.node]
+            parents |= {x.node} if x.node.inputs and self.places[x].root == x else self._parents[x.node]
         self._parents[node] = parents
         if (offsets := node.view_offsets) is not None:
             root, start = self.places[node.inputs[0]]

@@ -1,6 +1,7 @@
 """A compiled net."""
 
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -60,7 +61,7 @@ class Program:
         self.operators: Mapping[str, int] = Counter(step.node.op.label for step in steps)
         self._runner, self._steps, self._inputs, self._outputs = runner, steps, inputs, outputs
         self._prelude, self._writes, self._lock = prelude, writes, lock
-        self._outdates: list[Prelude] = []
+        self._outdates: list[weakref.ref[Prelude]] = []
         self._unfed = set(inputs)
         self._has_run = False
 
@@ -69,7 +70,8 @@ class Program:
         for name, array in arrays.items():
             if name not in self._inputs:
                 require_choice("input", name, self._inputs)
-            store(name, array, self._inputs[name])
+            with self._lock:
+                store(name, array, self._inputs[name])
             self._unfed.discard(name)
 
     def run(self) -> None:
@@ -82,9 +84,10 @@ class Program:
     def fetch(self, name: str) -> Array:
         """A copy of an output of the last step."""
         require_choice("output", name, self._outputs)
-        if not self._has_run:
-            raise UsageError(f"{name!r} has no value; run the program first")
-        return self._outputs[name].copy()
+        with self._lock:
+            if not self._has_run:
+                raise UsageError(f"{name!r} has no value; run the program first")
+            return self._outputs[name].copy()
 
     def profile(self, runs: int = 1) -> list[list[Event]]:
         """Run `runs` steps, and give the events of each."""
@@ -110,13 +113,14 @@ class Program:
         if self._prelude.stale:
             self._prelude.runner.run()
             self._prelude.stale = False
-        for prelude in self._outdates:
-            prelude.stale = True
+        for reference in self._outdates:
+            if prelude := reference():
+                prelude.stale = True
 
     def _watch(self, other: "Program") -> None:
         """Note whether running this program outdates what `other` has worked out beforehand."""
         if not self._writes.isdisjoint(other._prelude.reads):
-            self._outdates.append(other._prelude)
+            self._outdates = [*[each for each in self._outdates if each()], weakref.ref(other._prelude)]
 
     def _notice(self, changed: str) -> None:
         if changed in self._prelude.reads:

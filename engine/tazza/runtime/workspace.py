@@ -4,6 +4,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +26,14 @@ EXECUTORS = {
     **dict.fromkeys(["serial", "simple", "singlethread_async", "async_simple", "simple_refcount"], "serial"),
     **dict.fromkeys(["pool", "dag", "async_dag", "async_scheduling", "prof_dag", "async_polling", "parallel"], "pool"),
 }
+
+
+class _Holdings(NamedTuple):
+    """The memory that lives as long as some program holds it."""
+
+    private_bytes: int  # inputs, outputs and constants
+    arena: Array
+    derived: Mapping[str, Array]
 
 
 class Workspace:
@@ -51,15 +60,17 @@ class Workspace:
         self._seed = seed
         self._memory_limit = available_bytes() if memory_limit is None else memory_limit
         self._parameters: dict[str, tuple[Parameter, Array]] = {}
-        self._programs: weakref.WeakKeyDictionary[Program, tuple[int, Array]] = weakref.WeakKeyDictionary()
+        self._programs: weakref.WeakKeyDictionary[Program, _Holdings] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
 
     @property
     def peak_bytes(self) -> int:
         """The tensor memory of all the programs here together. It is least when the largest is compiled first."""
-        arenas = {id(arena): arena.nbytes for _, arena in self._programs.values()}
-        private = sum(nbytes for nbytes, _ in self._programs.values())
-        return sum(array.nbytes for _, array in self._parameters.values()) + sum(arenas.values()) + private
+        holdings, tensors = list(self._programs.values()), [tensor for _, tensor in self._parameters.values()]
+        tensors += [tensor for each in holdings for tensor in (each.arena, *each.derived.values())]
+        return sum({id(tensor): tensor.nbytes for tensor in tensors}.values()) + sum(
+            each.private_bytes for each in holdings
+        )
 
     def compile(
         self, net: Net, executor: str = "serial", *, workers: int | None = None, fuse: bool = True, hoist: bool = True
@@ -80,15 +91,16 @@ class Workspace:
         constants = [node.output for node in (*lowered.nodes, *before.nodes) if isinstance(node.op, Constant)]
         private_bytes = sum(x.type.nbytes for x in [*net.inputs.values(), *net.outputs.values(), *constants])
         arena_bytes = max(plan.arena_bytes, prelude_plan.arena_bytes)
-        arena = self._reserve(parameters, private_bytes, arena_bytes)
+        holdings = self._reserve(parameters, private_bytes, arena_bytes)
+        tensors = {name: tensor for name, (_, tensor) in self._parameters.items()} | dict(holdings.derived)
 
         inputs = {name: allocate_tensor(x.type) for name, x in net.inputs.items()}
         outputs = {name: allocate_tensor(y.type) for name, y in net.outputs.items()}
         outside: dict[Destination, Array] = {x: inputs[name] for name, x in lowered.inputs.items()}
-        outside |= {x: self._tensor(name) for each in (lowered, before) for name, x in each.parameters.items()}
+        outside |= {x: tensors[name] for each in (lowered, before) for name, x in each.parameters.items()}
         outside |= {x: x.node.op.reference() for x in constants}
         outside |= outputs.items()
-        steps, prelude_steps = (list(lay_out(each, arena, outside)) for each in (plan, prelude_plan))
+        steps, prelude_steps = (list(lay_out(each, holdings.arena, outside)) for each in (plan, prelude_plan))
         nodes = {step.node for step in prelude_steps + steps}
         program = Program(
             self._runner(steps, threads, pooled),
@@ -105,23 +117,24 @@ class Workspace:
         for other in self._programs:
             other._watch(program)
             program._watch(other)
-        self._programs[program] = private_bytes, arena
+        self._programs[program] = holdings
         return program
 
     def read(self, name: str) -> Array:
         """A copy of a parameter."""
-        return self._tensor(name).copy()
+        with self._lock:
+            return self._tensor(name).copy()
 
     def write(self, name: str, array: ArrayLike) -> None:
-        store(name, array, self._tensor(name))
-        for program in self._programs:
-            program._notice(name)
+        with self._lock:
+            store(name, array, self._tensor(name))
+            for program in self._programs:
+                program._notice(name)
 
     def reset(self) -> None:
         """Give every parameter its first value again."""
         for name, (op, _) in self._parameters.items():
-            if not isinstance(op, Derived):
-                self.write(name, self._first_value(op))
+            self.write(name, self._first_value(op))
 
     def _tensor(self, name: str) -> Array:
         require_choice("parameter", name, self._parameters)
@@ -131,25 +144,30 @@ class Workspace:
         if isinstance(op.init, CopyOf):
             return self._tensor(op.init.name)
         rng = np.random.default_rng([self._seed, zlib.crc32(op.name.encode())])
-        value = np.asarray(op.init(op.type.shape, rng) if op.init else 0, op.type.dtype)
+        value = np.asarray(op.init(op.type.shape, rng)) if op.init else np.zeros((), op.type.dtype)
         return value if value.shape else np.broadcast_to(value, op.type.shape)
 
-    def _reserve(self, parameters: Mapping[str, Parameter], private_bytes: int, arena_bytes: int) -> Array:
-        """Create the missing parameters and give an arena, if everything fits."""
+    def _reserve(self, parameters: Mapping[str, Parameter], private_bytes: int, arena_bytes: int) -> _Holdings:
+        """Create the missing parameters and find an arena, if everything fits."""
         for name, op in parameters.items():
             if name in self._parameters and (known := self._parameters[name][0].type) != op.type:
                 raise ShapeError(f"{name!r} is {known} in this workspace but {op.type} in the net; rename one")
-        new = [op for name, op in parameters.items() if name not in self._parameters]
-        arena = next((arena for _, arena in self._programs.values() if arena.nbytes >= arena_bytes), None)
+        holdings = list(self._programs.values())
+        derived = {name: tensor for each in holdings for name, tensor in each.derived.items() if name in parameters}
+        new = [op for name, op in parameters.items() if name not in self._parameters and name not in derived]
+        arena = next((each.arena for each in holdings if each.arena.nbytes >= arena_bytes), None)
         needed = self.peak_bytes + sum(op.type.nbytes for op in new) + private_bytes + arena_bytes * (arena is None)
         if needed > self._memory_limit:
             sizes = f"{needed / 1e9:,.2f} GB of memory, but only {self._memory_limit / 1e9:,.2f} GB can be used"
             raise LimitError(f"the net needs {sizes}; choose smaller sizes")
         for op in new:
             tensor = allocate_tensor(op.type)
-            store(op.name, self._first_value(op), tensor)
-            self._parameters[op.name] = op, tensor
-        return allocate(arena_bytes) if arena is None else arena
+            if isinstance(op, Derived):
+                derived[op.name] = tensor
+            else:
+                store(op.name, self._first_value(op), tensor)
+                self._parameters[op.name] = op, tensor
+        return _Holdings(private_bytes, allocate(arena_bytes) if arena is None else arena, derived)
 
     def _runner(self, steps: Sequence[Step], threads: int, pooled: bool) -> Runner:
         backend = self._backend

@@ -24,6 +24,7 @@ import numba
 import platformdirs
 
 from tazza.backends.cpu import host
+from tazza.errors import UsageError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -80,6 +81,8 @@ class Kernel:
 
     def module(self) -> llvm.ModuleRef:
         """Optimised LLVM code that exports the kernel and nothing else."""
+        if numba.config.DISABLE_JIT:
+            raise UsageError("kernels cannot be compiled while NUMBA_DISABLE_JIT is set; unset it")
         scalars = {int: numba.int64, float: numba.float64}
         signature = numba.void(*[scalars.get(each) or typing.get_args(each)[1] for each in self.annotations])
         compiled = numba.cfunc(signature, **OPTIONS)(self.function)

@@ -40,11 +40,10 @@ register_model(PointerType)(models.PointerModel)
 register_model(VectorType)(lambda manager, type: models.PrimitiveModel(manager, type, FLOAT_LANES))
 
 INT, REAL, VOID, VECTOR = types.int64, types.float32, types.void, VectorType("vector")
-FLOATS, DOUBLES, BYTES = PointerType(types.float32), PointerType(types.float64), PointerType(types.uint8)
+FLOATS, BYTES = PointerType(types.float32), PointerType(types.uint8)
 INTS, INT32S = PointerType(types.int64), PointerType(types.int32)
 
 Floats = Annotated[Any, FLOATS]
-Doubles = Annotated[Any, DOUBLES]
 Bytes = Annotated[Any, BYTES]
 Ints = Annotated[Any, INTS]
 Int32s = Annotated[Any, INT32S]
@@ -118,8 +117,7 @@ def _pointer_from(type: PointerType, element: ir.Type) -> Callable[..., Any]:
     return primitive(type, INT)(lambda builder, address: builder.inttoptr(address, element.as_pointer()))
 
 
-floats_at, ints_at = _pointer_from(FLOATS, F32), _pointer_from(INTS, I64)
-int32s_at, doubles_at = _pointer_from(INT32S, I32), _pointer_from(DOUBLES, ir.DoubleType())
+floats_at, ints_at, int32s_at = _pointer_from(FLOATS, F32), _pointer_from(INTS, I64), _pointer_from(INT32S, I32)
 
 
 @primitive(INT, None)

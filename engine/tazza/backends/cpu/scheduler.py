@@ -25,7 +25,7 @@ from tazza.backends.cpu.system import (
 
 # The words of a job. The first line of them changes during a step; the rest is only read.
 WAITING, UNCLAIMED, UNFINISHED, NEXT, STARTED, ENDED, RAN_ON = range(7)
-FUNCTION, PART_COUNT, PARENT_COUNT, CHILDREN, CHILD_COUNT = range(8, 13)
+FUNCTION, PART_COUNT, PARENT_COUNT, CHILDREN, CHILD_COUNT, PRESUMED_FAILED = range(8, 14)
 ARGUMENTS = 16
 JOB_WORDS = ARGUMENTS + MAX_REALS + MAX_INTEGERS
 
@@ -106,7 +106,7 @@ def execute(team: Ints, task: Ints, job: Ints, part: int) -> None:
         return
     if team[TIMED] and part == 0:
         job[STARTED], job[RAN_ON] = nanoseconds(), task[WORKER]
-    task[PART], task[PARTS], task[FAILED] = part, job[PART_COUNT], 0
+    task[PART], task[PARTS], task[FAILED] = part, job[PART_COUNT], job[PRESUMED_FAILED]
     call_kernel(job[FUNCTION], task, job + ARGUMENTS)
     if task[FAILED]:
         atomic_store(team + FAILED_JOB, address_of(job))

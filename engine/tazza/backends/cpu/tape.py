@@ -14,6 +14,7 @@ from tazza.backends.cpu import scheduler
 from tazza.backends.cpu.launch import FAILED, Launch
 from tazza.backends.cpu.system import MAX_INTEGERS, MAX_REALS
 from tazza.backends.cpu.team import Team, ring, words
+from tazza.backends.reference import blas_threads
 
 
 class Action(NamedTuple):
@@ -31,6 +32,7 @@ class Tape:
 
     def __init__(self, actions: Sequence[Action], dependencies: Dependencies | None, team: Team) -> None:
         self._actions, self._team = actions, team
+        self._blas_threads = len(team.tasks) if dependencies is None else 1
         self._errors: list[BaseException] = []
         self._callbacks: list[Any] = []
         self._bounds = np.cumsum([0, *[len(action.launches) or 1 for action in actions]]).tolist()
@@ -66,7 +68,11 @@ class Tape:
         if self._bells:
             ring(self._bells)
         self._state[scheduler.FAILED_JOB] = 0
-        self._run()
+        if self._callbacks:
+            with blas_threads(self._blas_threads):
+                self._run()
+        else:
+            self._run()
         if self._state[scheduler.FAILED_JOB]:
             self._raise()
 
@@ -86,7 +92,10 @@ class Tape:
             self._errors.clear()
             raise error
         job = (self._state[scheduler.FAILED_JOB] - self._jobs.ctypes.data) // self._jobs.strides[0]
-        self._actions[bisect.bisect(self._bounds, job) - 1].reference()
+        action = self._actions[bisect.bisect(self._bounds, job) - 1]
+        if not action.launches:
+            raise KeyboardInterrupt
+        action.reference()
         raise AssertionError("a kernel refused inputs that its reference accepts")
 
     def _link(self, parents: Sequence[Sequence[int]]) -> None:
@@ -101,19 +110,20 @@ class Tape:
         jobs[:, scheduler.PARENT_COUNT] = jobs[:, scheduler.WAITING] = list(map(len, parents))
 
     def _encode_callback(self, reference: Callable[[], None], job: Any) -> None:
+        """The job fails unless the callback says otherwise: a pending Ctrl-C is raised before its first line."""
         errors = self._errors
 
         def callback(task: Any) -> None:
             try:
                 with np.errstate(all="ignore"):
                     reference()
+                task[FAILED] = 0
             except BaseException as error:  # it cannot cross the native frames, so `run` raises it
                 errors.append(error)
-                task[FAILED] = 1
 
         self._callbacks.append(ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64))(callback))
         job[scheduler.FUNCTION] = ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value
-        job[scheduler.PART_COUNT] = 1
+        job[scheduler.PART_COUNT] = job[scheduler.PRESUMED_FAILED] = 1
 
 
 def _encode(launch: Launch, job: Any) -> None:
