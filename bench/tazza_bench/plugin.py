@@ -1,19 +1,23 @@
-"""The pytest plugin: options, the `scenario` and `target` fixtures, compile progress and the table of results."""
+"""The pytest plugin: options, the `scenario` and `target` fixtures, compile progress and the summary."""
 
-import itertools
+import importlib.util
 import logging
-import statistics
+import math
 from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from tazza_bench import machine, timing
-from tazza_bench.record import rate, record, scaled
-from tazza_bench.scenario import SIZES, Scenario, Size, Target
+from tazza_bench import baselines, machine, table, timing
+from tazza_bench.output import require_writable
+from tazza_bench.record import record
+from tazza_bench.scenario import SIZES, BadInput, Scenario, Size, Target
 from tazza_bench.scenarios import SCENARIOS
 
-RESULTS = pytest.StashKey[list[tuple[dict[str, Any], str]]]()  # each case's record, and its relative spread
+RESULTS = pytest.StashKey[list[table.Result]]()
+SAVED_RUNS = pytest.StashKey[list[dict[str, Any]]]()  # those that --benchmark-compare names
+SMOKE_SECONDS = 0.02  # smoke cases are there to be checked
 
 # Whoever gives one of these options is asking for pytest-benchmark's own table.
 STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprofile", "time_unit", "verbose")
@@ -33,7 +37,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[RESULTS] = []
     try:
         _target(config).workspace()
-    except tazza.TazzaError as error:
+        _check_options(config)
+    except (tazza.TazzaError, BadInput) as error:
         raise pytest.UsageError(str(error)) from None
     if config.getoption("benchmark_only"):
         log, handler = logging.getLogger("tazza"), _Progress(config)
@@ -68,7 +73,7 @@ def target(pytestconfig: pytest.Config) -> Target:
 @pytest.fixture
 def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -> Callable[[Scenario], None]:
     """Prepares a scenario, times it with `benchmark`, and checks its result."""
-    seconds = timing.budget_seconds(_size(pytestconfig), float(pytestconfig.getoption("benchmark_max_time")))
+    budget = _budget(pytestconfig)
 
     def sampler(step: timing.Step, rounds: int, calls: int) -> None:
         benchmark.pedantic(step, rounds=rounds, iterations=calls)
@@ -79,17 +84,20 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
         if benchmark.disabled:
             benchmark(workload.step)
         else:
-            timing.measure(workload.step, seconds, pytestconfig.getoption("benchmark_min_rounds"), sampler)
+            timing.measure(workload.step, budget, sampler)
         try:
             workload.verify()
         except BaseException:
             benchmark.has_error = True  # or pytest-benchmark would save the timing of a wrong result
             raise
         if benchmark.stats:
-            stats = benchmark.stats.stats
-            benchmark.extra_info.update(record(scenario, target, workload, statistics.median(stats.data)))
-            spread = f"{stats.iqr / stats.median:.1%}" if stats.rounds >= 4 else "-"  # fewer have no quartiles
-            pytestconfig.stash[RESULTS].append((benchmark.extra_info, spread))
+            stats, info = benchmark.stats.stats, benchmark.extra_info
+            info.update(record(scenario, target, workload, stats.median))
+            benchmark.stats.fullname = baselines.full_name(info)
+            benchmark.stats.options.update(warmup=True, max_time=budget.seconds, min_time=budget.round_seconds)
+            pytestconfig.stash[RESULTS].append(
+                table.Result(info, stats.iqr / stats.median if stats.rounds > 3 else None)
+            )
 
     return run
 
@@ -102,39 +110,48 @@ def pytest_benchmark_group_stats(config: pytest.Config) -> Generator[None, Any, 
     return [(name, cases) for name, cases in groups if wanted or name not in SCENARIOS]
 
 
+def pytest_benchmark_compare_machine_info(config: pytest.Config, compared_benchmark: dict[str, Any]) -> None:
+    config.stash.setdefault(SAVED_RUNS, []).append(compared_benchmark)
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """A limit that was checked against nothing has not been met."""
+    config, records = session.config, [result.record for result in session.config.stash[RESULTS]]
+    saved_runs = config.stash.get(SAVED_RUNS, [])
+    compared = any(baselines.counterparts(records, saved) for saved in saved_runs)
+    if records and saved_runs and config.getoption("benchmark_compare_fail") and not compared:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
     results = config.stash[RESULTS]
-    if not results or config.getoption("benchmark_quiet"):
-        return
-    rows: list[list[str]] = []
-    for name, group in itertools.groupby(sorted(results, key=_scenario_order), lambda each: each[0]["scenario"]):
-        rows += [[], [name, "median", "IQR", "throughput", "GFLOP/s", "peak", "threads"]]
-        rows += [_row(*each) for each in group]
-    widths = [max(map(len, column)) for column in zip(*filter(None, rows), strict=True)]
-    terminalreporter.section(f"tazza: time per step, {_size(config)} size")
-    for previous, row in itertools.pairwise(rows):
-        cells = [
-            cell.rjust(width) if k else cell.ljust(width)
-            for k, (cell, width) in enumerate(zip(row, widths, strict=False))
-        ]
-        terminalreporter.line("  ".join(cells), bold=not previous)
+    if results and not config.getoption("benchmark_quiet"):
+        terminalreporter.section(f"tazza: time per step, {_size(config)} size")
+        for line, is_heading in table.lines(results):
+            terminalreporter.line(line, bold=is_heading)
+    for saved in config.stash.get(SAVED_RUNS, []):
+        for objection in baselines.objections([result.record for result in results], saved):
+            terminalreporter.line(f"tazza: warning: {objection}", yellow=True)
 
 
-def _row(result: dict[str, Any], spread: str) -> list[str]:
-    seconds, flops = result["median_seconds"], result["flops"]
-    return [
-        f"  {result['case']}",
-        scaled(seconds, "s"),
-        spread,
-        rate(result["items_per_second"], result["unit"]),
-        f"{flops / seconds / 1e9:.1f}" if flops else "-",
-        scaled(result["peak_bytes"], "B"),
-        str(result["threads"]),
-    ]
+def _check_options(config: pytest.Config) -> None:
+    """pytest-benchmark would stumble over these only after the whole run."""
+    if not 0 <= _budget(config).seconds + _budget(config).round_seconds < math.inf:
+        raise BadInput("--benchmark-max-time and --benchmark-min-time must be finite, and not negative")
+    if isinstance(path := config.getoption("benchmark_json"), str | Path):
+        require_writable(Path(path))
+    if config.getoption("benchmark_histogram") and not importlib.util.find_spec("pygal"):
+        raise BadInput("--benchmark-histogram needs pygal; run: pip install 'pytest-benchmark[histogram]'")
 
 
-def _scenario_order(result: tuple[dict[str, Any], str]) -> int:
-    return list(SCENARIOS).index(result[0]["scenario"])
+def _budget(config: pytest.Config) -> timing.Budget:
+    seconds, least = (float(config.getoption(f"benchmark_{which}_time")) for which in ("max", "min"))
+    return timing.Budget(
+        min(seconds, SMOKE_SECONDS) if _size(config) == "smoke" else seconds,
+        config.getoption("benchmark_min_rounds"),
+        max(least, timing.Budget().round_seconds),
+    )
 
 
 def _size(config: pytest.Config) -> Size:

@@ -40,6 +40,7 @@ class Target:
         from tazza.backends.memory import available_bytes
 
         free = available_bytes()
+        kept_back_bytes *= 2 if self.backend == "reference" else 1  # NumPy's temporaries are about as large
         if kept_back_bytes > free:
             sizes = f"{kept_back_bytes / 1e9:,.1f} GB of memory, but only {free / 1e9:,.1f} GB is free"
             raise BadInput(f"the data and the check of the result need {sizes}; choose smaller sizes")
@@ -79,8 +80,8 @@ class RunLength(NamedTuple):
 
     @classmethod
     def of_batches(cls, batches: int, report_every: int, workload: Workload) -> "RunLength":
-        """The first batch warms up, as in Caffe2's scripts."""
-        return cls(1, max((batches - 1) // workload.batches, 1), max(report_every // workload.batches, 1))
+        """The first batch warms up, as in Caffe2's scripts. The others are rounded to whole steps."""
+        return cls(1, max(round((batches - 1) / workload.batches), 1), max(report_every // workload.batches, 1))
 
 
 def flag(default: Any, help: str, *, short: str | None = None, least: float = 1, most: float = 2**31 - 1) -> Any:
@@ -106,6 +107,7 @@ class Flag(NamedTuple):
 class Scenario:
     name: ClassVar[str]
     revision: ClassVar[int]  # raise it when the timed work changes: saved timings are then no longer comparable
+    always_named: ClassVar[int] = 1  # how many of the first fields a case's name shows even at their defaults
     aliases: ClassVar[dict[str, str]] = {}  # other words for a choice
 
     def __post_init__(self) -> None:
@@ -140,11 +142,15 @@ class Scenario:
 
     @property
     def case_name(self) -> str:
-        """The first field, and each other that is not at its default."""
-        parts: list[str] = []
-        for each in self.flags():
+        """The first fields, and each other that is not at its default and has an effect."""
+        parts, inert = [], dict(self.inert())
+        for number, each in enumerate(self.flags()):
             value = getattr(self, each.name)
-            if each.short is not None and (value != each.default or not parts):
+            if (
+                each.short is not None
+                and each.name not in inert
+                and (value != each.default or number < self.always_named)
+            ):
                 parts.append(each.short if each.type is bool else f"{each.short}{value}")
         return "-".join(parts)
 
@@ -163,9 +169,16 @@ class Scenario:
         """The figure that Caffe2's script printed, and its unit."""
         return workload.items / seconds_per_step, f"{workload.unit}/s"
 
-    def notes(self) -> Iterator[str]:
-        """Remarks on flags that were given but have no effect."""
+    def inert(self) -> Iterator[tuple[str, str]]:
+        """The flags that the others leave without effect, each with the circumstance."""
         yield from ()
+
+    def notes(self) -> Iterator[str]:
+        """What whoever reads the result should know."""
+        inert = dict(self.inert())
+        for each in self.flags():
+            if each.name in inert and getattr(self, each.name) != each.default:
+                yield f"--{each.name} has no effect {inert[each.name]}"
 
     def wants_profile(self) -> bool:
         return False

@@ -5,19 +5,18 @@ import gc
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 Step = Callable[[], object]
 Samples = TypeVar("Samples")
 
-ROUND_SECONDS = 1e-3  # quicker steps are timed in groups, so that the clock's own cost does not count
 WARMUP_SHARE = 0.2
-MIN_ROUNDS = 5
 
 
-def budget_seconds(size: str, most: float = 1.0) -> float:
-    """How long to time one case. Smoke cases are there to be checked."""
-    return min(most, 0.02) if size == "smoke" else most
+class Budget(NamedTuple):
+    seconds: float = 1.0
+    min_rounds: int = 5
+    round_seconds: float = 1e-3  # quicker steps are timed in groups, so that the clock's own cost does not count
 
 
 def sample(step: Step, rounds: int, calls: int) -> list[float]:
@@ -42,13 +41,13 @@ def isolated() -> Iterator[None]:
         gc.unfreeze()
 
 
-def measure(step: Step, seconds: float, min_rounds: int, sampler: Callable[[Step, int, int], Samples]) -> Samples:
-    """Warm up, then have `sampler` take about `seconds` of rounds. It is `sample`, or a harness's own like of it."""
+def measure(step: Step, budget: Budget, sampler: Callable[[Step, int, int], Samples]) -> Samples:
+    """Warm up, then call `sampler(step, rounds, calls)`: `sample`, or pytest-benchmark's like loop."""
     with isolated():
         step()
         calls, start = 0, time.perf_counter()
-        while (spent := time.perf_counter() - start) < WARMUP_SHARE * seconds or not calls:
+        while (spent := time.perf_counter() - start) < WARMUP_SHARE * budget.seconds or not calls:
             step()
             calls += 1
-        per_round = math.ceil(ROUND_SECONDS * calls / spent)
-        return sampler(step, max(min_rounds, 1, round(seconds * calls / spent / per_round)), per_round)
+        per_round = math.ceil(budget.round_seconds * calls / spent)
+        return sampler(step, max(budget.min_rounds, 1, round(budget.seconds * calls / spent / per_round)), per_round)

@@ -96,7 +96,7 @@ def test_run_prints_the_scripts_metric_and_writes_json(name, steps, unit, backen
     code, out, _ = tazza(f"run {name} {TINY[name]} --backend {backend} --json", tmp_path / "a result.json")
     result = json.loads((tmp_path / "a result.json").read_text())
     assert code == 0
-    assert re.fullmatch(rf"Over all {steps} steps: [\d.,e+-]+ {unit}", out.splitlines()[-1])
+    assert re.fullmatch(rf"Over all {steps} step\(s\): [\d.,e+-]+ {unit}", out.splitlines()[-1])
     assert [path.name for path in tmp_path.iterdir()] == ["a result.json"]
     assert result.items() >= {"format": 1, "scenario": name, "backend": backend, "device": "cpu", "threads": 1}.items()
     assert result["items_per_second"] == pytest.approx(result["items"] / result["median_seconds"])
@@ -126,6 +126,10 @@ def test_profile_means_what_it_says(flags, profiled, tazza):
         ("lstm", "--memory_optimization --forward_only"),
         ("fc", "--intra_threads 2"),
         ("fc", "--stepsize 3 --schedule inv"),
+        ("fc", "--optimizer adam --mode inference"),
+        ("fc", "--gamma 0.5 --optimizer adam"),
+        ("fc", "--async_threads 2 --intra_threads 1 --proto_type dag"),
+        ("dispatch", "--threads 1 --net_type pool --num_workers 2"),
         ("net_construct", "--threads 2"),
     ],
 )
@@ -151,6 +155,7 @@ def test_a_flag_without_effect_says_so(name, flags, tazza):
         ("run lstm --data_size 100", "use at least 5,120"),
         ("run lstm --gpu", "needs a GPU backend"),
         ("run lstm --seq_length 19999 --data_size 999999999", "past the limit of 20,000"),
+        ("run lstm --seq_length 5000 --implementation static --fixed_shape --batch_size 1", "limit of 4,000"),
         ("run lstm --hidden_dim 2000000", "GB of memory"),
         ("run embedding --data_size 16", "use at least 32"),
         ("run embedding --seq_length 2000000000 --batch_size 4000", "GB of memory"),
@@ -202,9 +207,16 @@ def test_any_flags_give_a_result_or_a_short_refusal(name, data, tazza):
     assert (code == 0 and "was checked" in out) or (code == 2 and len(err.splitlines()) <= 2)
 
 
-def test_a_diverged_run_is_broken_and_leaves_an_older_result_alone(tazza, tmp_path):
+def test_copied_sinusoids_are_declared(tazza):
+    _, out, err = tazza(f"run embedding {TINY['embedding']}")
+    assert "sinusoid-tiled" in out
+    assert "1 embedding in 2 is computed" in err
+
+
+@pytest.mark.parametrize("flags", ["--loss euclidean --learning_rate 1", "--optimizer rms --learning_rate 0.1"])
+def test_a_diverged_run_is_broken_and_leaves_an_older_result_alone(flags, tazza, tmp_path):
     (path := tmp_path / "result.json").write_text("older")
-    code, out, err = tazza("run fc --loss euclidean --learning_rate 1 --json", path)
+    code, out, err = tazza(f"run fc {flags} --json", path)
     assert (code, path.read_text()) == (3, "older")
     assert "diverged" in err
     assert "TFLOPS" not in out

@@ -25,6 +25,7 @@ def test_the_saved_json_and_the_table_describe_every_case(tmp_path):
     assert {each["name"] for each in saved} == SMOKE
     for each in saved:
         info = each["extra_info"]
+        assert each["options"].items() >= {"warmup": True, "max_time": 0.02, "min_time": 0.001}.items()
         assert each["group"] == info["scenario"]
         assert info["items_per_second"] == pytest.approx(info["items"] / each["stats"]["median"])
         assert info["threads"] == (1 if each["group"] == "net_construct" else 2)
@@ -47,16 +48,34 @@ def test_the_first_run_shows_what_it_compiles(tmp_path):
     assert "tazza: compiling kernel gather" in suite("-k", "table", TAZZA_CACHE_DIR=tmp_path).stdout
 
 
-def test_pytest_benchmarks_own_comparison_still_works(tmp_path):
+def test_a_run_saved_by_either_command_gates_the_other(tmp_path):
     storage = "-k", "dispatch", f"--benchmark-storage={tmp_path}"
+    gate = *storage, "--benchmark-compare", "--benchmark-compare-fail=median:50%"
     assert suite(*storage, "--benchmark-save=before").returncode == 0
     (path,) = tmp_path.rglob("*.json")
     saved = json.loads(path.read_text())
     saved["benchmarks"][0]["stats"]["median"] = 1e-12
+    saved["benchmarks"][0]["extra_info"]["revision"] = 0
     path.write_text(json.dumps(saved))
-    child = suite(*storage, "--benchmark-compare", "--benchmark-compare-fail=median:50%")
+    child = python("-m", "tazza_bench", "suite", "--size=smoke", *gate, cwd=tmp_path)
     assert child.returncode == 1
     assert "Performance has regressed" in child.stderr
+    assert "Traceback" not in child.stderr
+    assert "1 case(s) were saved with revision 0, not 1" in child.stdout
+
+    child = suite(*gate, "-k", "table")
+    assert child.returncode == 1
+    assert "2 of 2 cases are not in the saved run" in child.stdout
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [("--benchmark-json=no/folder.json", "folder is missing"), ("--benchmark-max-time=nan", "must be finite")],
+)
+def test_an_option_that_would_fail_after_the_run_is_refused_before_it(option, message):
+    child = suite(option)
+    assert (child.returncode, child.stdout) == (pytest.ExitCode.USAGE_ERROR, "")
+    assert message in child.stderr
 
 
 @pytest.mark.parametrize(
@@ -89,7 +108,7 @@ def test_asv_runs_each_commits_own_engine_with_the_shipped_configuration(tmp_pat
         """asv keeps its machine file in the home folder, with no setting to move it."""
         private = f"asv.machine.MachineCollection.get_machine_file_path = lambda: {str(tmp_path / 'machine.json')!r}"
         code = f"import asv.machine, asv.main; {private}; asv.main.main()"
-        return python("-c", code, *arguments, cwd=repository, TAZZA_SIZE="smoke")
+        return python("-c", code, *arguments, cwd=repository)
 
     git("init", "--quiet")
     git("add", ".")
@@ -101,7 +120,7 @@ def test_asv_runs_each_commits_own_engine_with_the_shipped_configuration(tmp_pat
     source.write_text(sound)
 
     assert asv("machine", "--yes").returncode == 0
-    child = asv("run", "HEAD", "--record-samples", "--bench", "dispatch|embedding")
+    child = asv("run", "ALL", "--record-samples", "--bench", r"^pr\.(dispatch|embedding)")
     assert child.returncode == 2, child.stdout + child.stderr
     rows = {}
     for path in repository.glob(".asv/results/*/*-virtualenv-*.json"):

@@ -28,6 +28,19 @@ def test_the_pull_request_suite_has_25_to_40_cases_and_the_nightly_has_caffe2s_d
     assert all(kind() in kind.cases("nightly") for kind in SCENARIOS.values())
 
 
+def test_a_flag_without_effect_does_not_label_the_result():
+    assert FullyConnected("inference", optimizer="adam", loss="euclidean").case_name == "inference-l8-w128-n1"
+
+
+@pytest.mark.parametrize(
+    "case", [SMALL_LSTM, Embedding("table"), Embedding(positions="random")], ids=lambda case: case.case_name
+)
+def test_a_check_notices_a_step_that_does_nothing(case, monkeypatch):
+    monkeypatch.setattr(f"{type(case).__module__}.queued_step", lambda batches, per_step=1: lambda: batches[0])
+    with pytest.raises(WrongResult):
+        case.workload(Target()).verify()
+
+
 def test_an_alias_is_the_same_case():
     assert LSTM("cudnn") == LSTM("fused")
     assert FullyConnected(optimizer="rms", proto_type="async_dag") == FullyConnected(
@@ -148,7 +161,7 @@ def test_the_timing_loop_warms_up_and_groups_quick_steps(step_seconds, plan, mon
     def step():
         clock[0] += step_seconds if clock[0] else 64  # the first call is cold
 
-    assert timing.measure(step, 1.0, 5, lambda step, rounds, calls: (rounds, calls)) == plan
+    assert timing.measure(step, timing.Budget(), lambda step, rounds, calls: (rounds, calls)) == plan
     assert timing.sample(step, 2, 3) == [step_seconds] * 2
 
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from tazza_bench.scenario import Flag
 
-USAGE, BROKEN = 2, 3
+REGRESSION, USAGE, BROKEN = 1, 2, 3
 
 Commands = Any  # what `add_subparsers` returns; argparse keeps its type private
 

@@ -4,13 +4,15 @@ import argparse
 import logging
 import statistics
 import sys
+import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from tazza_bench import machine, timing
-from tazza_bench.cli.output import require_writable, write_json
 from tazza_bench.cli.parsing import Commands, add_flag
+from tazza_bench.output import require_writable, write_json
 from tazza_bench.record import rate, record, scaled
 from tazza_bench.scenario import BadInput, RunLength, Scenario, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
@@ -28,19 +30,19 @@ def register(commands: Commands) -> None:
             add_flag(own, flag)
         own.add_argument("--backend", default=Target.backend, help="cpu or reference (cpu)")
         own.add_argument("--device", default=Target.device, help="where the backend runs (cpu)")
-        own.add_argument(
-            "--threads", type=int, default=Target.threads, metavar="N", help="threads of the serial executor (1)"
-        )
+        own.add_argument("--threads", type=int, metavar="N", help="threads of the serial executor (1)")
         own.add_argument("--json", type=Path, metavar="FILE", help="also write the result there")
         own.set_defaults(command=run, kind=kind)
 
 
 def run(options: argparse.Namespace) -> None:
     scenario: Scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
-    target = Target(options.backend, options.device, options.threads)
+    target = Target(options.backend, options.device, Target.threads if options.threads is None else options.threads)
     if options.json:
         require_writable(options.json)
     workload = _prepare(scenario, target)
+    for note in _notes(scenario, workload, options.threads):
+        print(f"tazza: note: {note}", file=sys.stderr)
     print(
         f"{scenario.name}[{scenario.case_name}] on {target.backend}, {workload.threads} thread(s), {machine.summary()}"
     )
@@ -55,7 +57,9 @@ def run(options: argparse.Namespace) -> None:
     flops = f", {scaled(workload.flops / median, 'FLOP/s')}" if workload.flops else ""
     print(f"Median step{batches}: {scaled(median, 's')}, {rate(result['items_per_second'], workload.unit)}{flops}")
     print(f"Peak memory: {scaled(workload.peak_bytes, 'B')}. The result was checked.")
-    print(f"Over all {len(samples):,} steps: {f'{value:,.0f}' if value >= 1000 else f'{value:.4g}'} {unit}", flush=True)
+    print(
+        f"Over all {len(samples):,} step(s): {f'{value:,.0f}' if value >= 1000 else f'{value:.4g}'} {unit}", flush=True
+    )
     if options.json:
         write_json(options.json, {**result, "steps": len(samples), "metric": {"value": value, "unit": unit}})
 
@@ -67,20 +71,23 @@ def _prepare(scenario: Scenario, target: Target) -> Workload:
     handler.setFormatter(logging.Formatter("tazza: %(message)s"))
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    patience = threading.Timer(QUIET_SECONDS, log.info, ["still preparing the workload"])
+    patience.start()
     try:
-        workload = scenario.workload(target)
+        return scenario.workload(target)
     except tazza.TazzaError as error:
         raise BadInput(str(error)) from None
     finally:
+        patience.cancel()
         log.removeHandler(handler)
-    notes = list(scenario.notes())
-    if target.threads not in (1, workload.threads):
-        notes.append(f"--threads has no effect here: this workload uses {workload.threads}")
+
+
+def _notes(scenario: Scenario, workload: Workload, asked_threads: int | None) -> Iterator[str]:
+    yield from scenario.notes()
+    if asked_threads not in (None, workload.threads):
+        yield f"--threads has no effect here: this workload uses {workload.threads}"
     if workload.threads > machine.usable_cores():
-        notes.append(f"{workload.threads} threads will take turns on {machine.usable_cores()} core(s)")
-    for note in notes:
-        print(f"tazza: note: {note}", file=sys.stderr)
-    return workload
+        yield f"{workload.threads} threads will take turns on {machine.usable_cores()} core(s)"
 
 
 def _time(workload: Workload, length: RunLength) -> list[float]:

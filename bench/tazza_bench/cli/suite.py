@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tazza_bench.cli.parsing import BROKEN, USAGE, Commands
+from tazza_bench.cli.parsing import BROKEN, REGRESSION, USAGE, Commands
 
 STORAGE_OPTIONS = ("--benchmark-save", "--benchmark-autosave", "--benchmark-compare")
 
@@ -24,5 +24,14 @@ def run_suite(arguments: Sequence[str]) -> int:
     with tempfile.TemporaryDirectory() as unused:
         # pytest-benchmark makes its storage folder even when it has nothing to keep there.
         stores = any(argument.startswith(STORAGE_OPTIONS) for argument in arguments)
-        outcome = pytest.main([*isolated, *suite, *([] if stores else [f"--benchmark-storage={unused}"]), *arguments])
+        storage = [] if stores else [f"--benchmark-storage={unused}"]
+        try:
+            outcome = pytest.main([*isolated, *suite, *storage, *arguments])
+        except Exception as error:
+            # Imported late: pytest warns about a plugin that was imported before it started.
+            from pytest_benchmark.session import PerformanceRegression
+
+            if isinstance(error, PerformanceRegression):  # pytest-benchmark has listed the cases
+                return REGRESSION
+            raise
     return {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: USAGE}.get(pytest.ExitCode(outcome), BROKEN)

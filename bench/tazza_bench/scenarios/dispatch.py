@@ -17,11 +17,12 @@ class Dispatch(Scenario):
 
     name = "dispatch"
     revision = 1
+    always_named = 2
     aliases = ALIASES
 
     net_type: NetType = flag("serial", "the executor", short="")
     operators: int = flag(1000, "operators in each chain", short="ops", most=20_000)
-    chains: int = flag(1, "independent chains", short="chains", most=16)
+    chains: int = flag(1, "independent chains", short="chains", most=8)
     num_workers: int = flag(0, "workers of the pool; 0 is one per core", short="workers", least=0, most=256)
     steps: int = flag(10_000, "timed steps")
 
@@ -60,9 +61,9 @@ class Dispatch(Scenario):
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(10, self.steps, max(self.steps // 5, 1))
 
-    def notes(self) -> Iterator[str]:
-        if self.num_workers and self.net_type == "serial":
-            yield "--num_workers has no effect on the serial executor; add --net_type pool"
+    def inert(self) -> Iterator[tuple[str, str]]:
+        if self.net_type == "serial":
+            yield "num_workers", "without --net_type pool"
 
     def wants_profile(self) -> bool:
         return self.net_type == "prof_dag"

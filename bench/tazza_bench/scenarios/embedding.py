@@ -1,6 +1,7 @@
 """Position embeddings, looked up or computed."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -22,6 +23,7 @@ class Embedding(Scenario):
 
     name = "embedding"
     revision = 1
+    always_named = 2
 
     implementation: Implementation = flag("sinusoid", "how an embedding is made", short="")
     positions: Positions = flag("tiled", "tiled: row t holds t, as in Caffe2; random: any below seq_length", short="")
@@ -61,10 +63,12 @@ class Embedding(Scenario):
         def check() -> None:
             is_table = self.implementation == "table"
             rows = workspace.read("table") if is_table else oracles.sinusoids(self.seq_length, self.embedding_size)
-            for batch in (rng.integers(self.seq_length, size=shape), batches[0]):  # a result left over would fail one
-                program.feed(positions=batch)
-                program.run()
-                require_close("the embeddings", program.fetch("embeddings"), rows[batch], 1e-5)
+            other = rng.integers(self.seq_length, size=shape)  # first, so that the step cannot pass on old output
+            program.feed(positions=other)
+            program.run()
+            require_close("the embeddings", program.fetch("embeddings"), rows[other], 1e-5)
+            _, arrays = step()
+            require_close("a step's embeddings", program.fetch("embeddings"), rows[arrays["positions"]], 1e-5)
 
         step = queued_step([(program, {"positions": batch}) for batch in batches])
         return Workload(
@@ -77,3 +81,7 @@ class Embedding(Scenario):
 
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength.of_batches(batch_count(self.data_size, self.batch_size), self.iters_to_report, workload)
+
+    def notes(self) -> Iterator[str]:
+        if (self.implementation, self.positions) == ("sinusoid", "tiled") and self.batch_size > 1:
+            yield f"1 embedding in {self.batch_size} is computed and the rest are its copies; see --positions random"

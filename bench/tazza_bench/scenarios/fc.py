@@ -1,7 +1,6 @@
 """A stack of fully connected layers on one fixed batch."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -26,6 +25,7 @@ class FullyConnected(Scenario):
 
     name = "fc"
     revision = 1
+    always_named = 4
     aliases = {**ALIASES, "rms": "rmsprop"}  # noqa: RUF012
 
     mode: Literal["train", "inference"] = flag("train", "with or without gradients and updates", short="")
@@ -37,7 +37,7 @@ class FullyConnected(Scenario):
     loss: Loss = flag("cross_entropy", "what training lowers", short="")
     optimizer: Optimizer = flag("sgd", "the update rule", short="")
     schedule: Schedule | None = flag(None, "the rate's policy (step of size 1 for sgd, otherwise fixed)", short="")
-    stepsize: int | None = flag(None, "steps between drops of the rate, for --schedule step", short="")
+    stepsize: int | None = flag(None, "steps between drops of the rate, for --schedule step", short="every")
     gamma: float = flag(0.999, "the drop of step, or the slope of inv", least=1e-12, most=1)
     power: float = flag(0.75, "the exponent of inv", least=1e-12, most=100)
     learning_rate: float | None = flag(None, "the base rate (0.1 / (node * (layer + 1)))", least=1e-12, most=1000)
@@ -160,17 +160,21 @@ class FullyConnected(Scenario):
         """The timed steps must not have diverged, and a step from the first weights must be the right one."""
         from tazza_bench.scenarios import oracles
 
-        if self.mode == "train" and not math.isfinite(program.fetch("loss")):
-            raise WrongResult(f"training diverged at the rate {self.rate:.3g}; lower --learning_rate")
+        last = program.fetch("loss" if self.mode == "train" else "probabilities")
         workspace.reset()
         names = [(f"fc{k}/w", f"fc{k}/b") for k in range(self.layer + 1)]
         layers = [(workspace.read(w), workspace.read(b)) for w, b in names]
-        program.run()
         if self.mode == "inference":
-            expected = oracles.softmax(oracles.mlp_forward(layers, batch["x"], self.activation)[-1])
-            require_close("the output", program.fetch("probabilities"), expected)
+            require_close(
+                "the output", last, oracles.softmax(oracles.mlp_forward(layers, batch["x"], self.activation)[-1])
+            )
             return
         loss, gradients = oracles.mlp_gradients(layers, batch["x"], self.activation, batch["labels"])
+        if not last <= 2 * loss + 1:
+            raise WrongResult(
+                f"the loss diverged from {loss:.3g} to {last:.3g}; lower --learning_rate from {self.rate:.3g}"
+            )
+        program.run()
         require_close("the loss", program.fetch("loss"), loss)
         rate = self.rate * oracles.first_rate_factor(*self.policy, self.gamma, self.power)
         tensors = zip(itertools.chain(*names), itertools.chain(*layers), itertools.chain(*gradients), strict=True)
@@ -189,11 +193,18 @@ class FullyConnected(Scenario):
     def metric(self, workload: Workload, seconds_per_step: float) -> tuple[float, str]:
         return workload.flops / seconds_per_step / 1e12, "TFLOPS"
 
-    def notes(self) -> Iterator[str]:
-        if (self.intra_threads or self.async_threads) and self.proto_type == "serial":
-            yield "--intra_threads and --async_threads size the pool; add --proto_type pool, or use --threads"
-        if self.stepsize and self.policy[0] != "step":
-            yield "--stepsize has no effect without --schedule step"
+    def inert(self) -> Iterator[tuple[str, str]]:
+        policy, _ = self.policy
+        if self.proto_type == "serial":
+            yield from dict.fromkeys(("intra_threads", "async_threads"), "without --proto_type pool").items()
+        elif self.intra_threads:
+            yield "async_threads", "beside --intra_threads"
+        for name, policies in {"stepsize": ["step"], "gamma": ["step", "inv"], "power": ["inv"]}.items():
+            if policy not in policies:
+                yield name, f"on the {policy} schedule"
+        if self.mode == "inference":
+            for name in ("loss", "optimizer", "schedule", "stepsize", "gamma", "power", "learning_rate"):
+                yield name, "in inference"
 
     def wants_profile(self) -> bool:
         return self.profile or self.proto_type == "prof_dag"

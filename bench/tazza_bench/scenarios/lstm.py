@@ -6,7 +6,18 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self
 
 from tazza_bench.machine import usable_cores
-from tazza_bench.scenario import BadInput, RunLength, Scenario, Size, Target, Workload, batch_count, flag, require_close
+from tazza_bench.scenario import (
+    BadInput,
+    RunLength,
+    Scenario,
+    Size,
+    Target,
+    Workload,
+    WrongResult,
+    batch_count,
+    flag,
+    require_close,
+)
 from tazza_bench.scenarios.feeding import Batch, queued_step
 from tazza_bench.scenarios.net_types import pool_size
 
@@ -17,10 +28,17 @@ if TYPE_CHECKING:
 
 Implementation = Literal["own", "static", "static_dag", "fused", "cudnn"]
 
+FORMS: dict[str, Literal["stepped", "unrolled", "fused"]] = {
+    "own": "stepped",
+    "static": "unrolled",
+    "static_dag": "unrolled",
+    "fused": "fused",
+}
 WEIGHTS = ("w_in", "b_in", "w_rec", "b_rec")
 DISTINCT_BATCHES = 4  # of a fixed shape
 MAX_LENGTHS = 24  # of random shapes; each needs a program of its own
 MAX_CELLS = 20_000  # timesteps times layers, in all the programs together
+MAX_UNROLLED_CELLS = 4_000  # each takes several milliseconds to compile
 STATIC_DAG_WORKERS = 4
 
 
@@ -30,6 +48,7 @@ class LSTM(Scenario):
 
     name = "lstm"
     revision = 1
+    always_named = 2
     aliases = {"cudnn": "fused"}  # noqa: RUF012
 
     implementation: Implementation = flag("own", "own: a loop; static: unrolled; fused: a layer at once", short="")
@@ -54,9 +73,10 @@ class LSTM(Scenario):
             raise BadInput("--gpu needs a GPU backend, and this version has none; leave it out to run on the CPU")
         if self.implementation.startswith("static") and not self.fixed_shape:
             raise BadInput(f"--implementation {self.implementation} is unrolled for one length; add --fixed_shape")
-        if (cells := sum(set(self.lengths)) * self.num_layers) > MAX_CELLS:
+        limit = MAX_UNROLLED_CELLS if FORMS[self.implementation] == "unrolled" else MAX_CELLS
+        if (cells := sum(self.lengths) * self.num_layers) > limit:
             fix = "lower --seq_length or --num_layers" + ("" if self.fixed_shape else ", or add --fixed_shape")
-            raise BadInput(f"{cells:,} LSTM cells (timesteps times layers) are past the limit of {MAX_CELLS:,}; {fix}")
+            raise BadInput(f"{cells:,} LSTM cells (timesteps times layers) are past the limit of {limit:,}; {fix}")
 
     @classmethod
     def chosen(cls, size: Size) -> list[Self]:
@@ -131,11 +151,7 @@ class LSTM(Scenario):
             x,
             tazza.parameter("lengths", (self.batch_size,), nn.init.given(self.seq_length), "state", "int32"),
             layers,
-            form="stepped"
-            if self.implementation == "own"
-            else "fused"
-            if self.implementation == "fused"
-            else "unrolled",
+            form=FORMS[self.implementation],
             drop_states=True,
             recompute=self.memory_optimization and not self.forward_only,
         )
@@ -168,12 +184,17 @@ class LSTM(Scenario):
             return programs[length], {"x": x, "labels": labels}
 
         def check() -> None:
+            before = workspace.read("weights/counter")  # each batch adds one to it
+            step()
+            if (ran := (workspace.read("weights/counter") - before).item()) != len(programs):
+                raise WrongResult(f"a step ran {ran} batches, not {len(programs)}")
             for length in {min(programs), max(programs)}:
                 self.check(workspace, batch(length))
 
         order = rng.permutation(self.lengths).tolist() * (DISTINCT_BATCHES if self.fixed_shape else 1)
+        step = queued_step(list(map(batch, order)), per_step=len(programs))
         return Workload(
-            queued_step(list(map(batch, order)), per_step=len(programs)),
+            step,
             check,
             items=sum(programs) * self.batch_size,
             unit="entries",
@@ -205,10 +226,11 @@ class LSTM(Scenario):
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength.of_batches(self.batches, self.iters_to_report, workload)
 
-    def notes(self) -> Iterator[str]:
-        if self.memory_optimization and self.forward_only:
-            yield "--memory_optimization has no effect with --forward_only"
-        if self.rnn_executor_num_threads and not self.workers:
-            yield "--rnn_executor_num_threads has no effect without --rnn_executor"
-        if self.rnn_executor_max_cuda_streams:
-            yield "--rnn_executor_max_cuda_streams has no effect on a CPU"
+    def inert(self) -> Iterator[tuple[str, str]]:
+        yield "rnn_executor_max_cuda_streams", "on a CPU"
+        if self.forward_only:
+            yield "memory_optimization", "with --forward_only"
+        if self.implementation == "static_dag":
+            yield "rnn_executor", "on static_dag, which always runs on the pool"
+        if not self.workers:
+            yield "rnn_executor_num_threads", "without --rnn_executor"

@@ -23,8 +23,8 @@ MAX_THREADS = 256
 
 # Caffe2's net types are other names for the two executors.
 EXECUTORS = {
-    **dict.fromkeys(["serial", "simple", "singlethread_async", "async_simple", "simple_refcount"], "serial"),
-    **dict.fromkeys(["pool", "dag", "async_dag", "async_scheduling", "prof_dag", "async_polling", "parallel"], "pool"),
+    **dict.fromkeys(["serial", "simple", "singlethread_async"], "serial"),
+    **dict.fromkeys(["pool", "dag", "async_dag", "async_scheduling", "prof_dag"], "pool"),
 }
 
 

@@ -1,0 +1,5 @@
+"""The cases of the pull-request suite."""
+
+from ._classes import classes
+
+globals().update(classes("pr", __name__))

@@ -1,0 +1,31 @@
+"""What `--benchmark-compare` does not check: that a saved run holds these cases, measured in the same way."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+Record = Mapping[str, Any]
+
+
+def full_name(record: Record) -> str:
+    """What pytest-benchmark matches saved cases by. pytest's own would depend on the folder of the run."""
+    return f"bench/tazza_bench/test_scenarios.py::test_{record['scenario']}[{record['case']}]"
+
+
+def counterparts(records: Sequence[Record], saved: Mapping[str, Any]) -> list[tuple[Record, Record]]:
+    known = {each["fullname"]: each.get("extra_info", {}) for each in saved["benchmarks"]}
+    return [(record, known[full_name(record)]) for record in records if full_name(record) in known]
+
+
+def objections(records: Sequence[Record], saved: Mapping[str, Any]) -> Iterator[str]:
+    pairs = counterparts(records, saved)
+    if len(pairs) < len(records):
+        yield f"{len(records) - len(pairs)} of {len(records)} cases are not in the saved run, and were not compared"
+    differences = Counter(
+        f"{key} {before.get(key)}, not {now[key]}"
+        for now, before in pairs
+        for key in ("revision", "backend", "device", "threads")
+        if before.get(key) != now[key]
+    )
+    for difference, count in differences.items():
+        yield f"{count} case(s) were saved with {difference}"

@@ -1,0 +1,40 @@
+"""The suite's table: throughput beside time, grouped by scenario."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tazza_bench.record import rate, scaled
+from tazza_bench.scenarios import SCENARIOS
+
+HEADINGS = ["median", "IQR", "throughput", "GFLOP/s", "peak", "threads"]
+
+
+class Result(NamedTuple):
+    record: dict[str, Any]
+    spread: float | None  # the interquartile range over the median, if there were enough rounds to tell
+
+
+def lines(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
+    """Each line, and whether it is a heading."""
+    rows: list[list[str]] = []
+    for name in SCENARIOS:
+        if own := [_row(result) for result in results if result.record["scenario"] == name]:
+            rows += [[], [name, *HEADINGS], *own]
+    first, *widths = [max(map(len, column)) for column in zip(*filter(None, rows), strict=True)]
+    for previous, row in itertools.pairwise(rows):
+        cells = [row[0].ljust(first), *map(str.rjust, row[1:], widths)] if row else []
+        yield "  ".join(cells), not previous
+
+
+def _row(result: Result) -> list[str]:
+    record, seconds = result.record, result.record["median_seconds"]
+    return [
+        f"  {record['case']}",
+        scaled(seconds, "s"),
+        "-" if result.spread is None else f"{result.spread:.1%}",
+        rate(record["items_per_second"], record["unit"]),
+        f"{record['flops'] / seconds / 1e9:.1f}" if record["flops"] else "-",
+        scaled(record["peak_bytes"], "B"),
+        str(record["threads"]),
+    ]
