@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 import tazza
 from support import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
+from tazza.backends.cpu import tape, team
 from tazza.ir import Function, Op
 from tazza.recurrent.scan import scan
 from tazza.runtime import plan
@@ -84,10 +86,10 @@ def test_any_net_gives_what_evaluating_it_value_by_value_gives(backend, executor
 def test_blocks_that_coexist_never_overlap(spans):
     blocks = [Block(nbytes, first, first + length) for first, length, nbytes in sorted(spans)]
     size = arrange(blocks)
-    for time in range(14):
+    for now in range(14):
         owners = np.zeros(size + 2000, int)
         for block in blocks:
-            owners[block.offset : block.offset + block.nbytes] += block.first <= time <= block.last
+            owners[block.offset : block.offset + block.nbytes] += block.first <= now <= block.last
         assert owners.max() <= 1
         assert not owners[size:].any()
 
@@ -121,8 +123,10 @@ def test_caffe2s_net_types_name_the_two_executors(backend, name, threads):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_the_pool_runs_independent_operators_at_the_same_time(backend):
-    meeting = threading.Barrier(2, timeout=30)
+def test_the_pool_runs_independent_operators_at_the_same_time(backend, monkeypatch):
+    """Even if the caller is held up after it has woken the helpers, for longer than they stay awake when idle."""
+    monkeypatch.setattr(tape, "ring", lambda bells: (team.ring(bells), time.sleep(0.1)))
+    meeting = threading.Barrier(2, timeout=10)
 
     def meet(x):
         meeting.wait()
@@ -143,7 +147,7 @@ def test_a_profile_has_an_event_for_each_operator_in_causal_order(backend, execu
     profiles = program.profile(2)
     assert len(profiles) == 2
     assert [event.flops for event in profiles[1]] == [0, 1024, 0]
-    times = [time for event in profiles[1] for time in (event.start_seconds, event.end_seconds)]
+    times = [at for event in profiles[1] for at in (event.start_seconds, event.end_seconds)]
     assert times == sorted(times)
     assert times[0] == 0 < times[-1]
 

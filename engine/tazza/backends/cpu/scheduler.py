@@ -36,7 +36,7 @@ FAILED_JOB, TIMED, DISMISSED = range(16, 19)
 TEAM_WORDS = 24
 
 # The words of a tape.
-JOBS, JOB_COUNT, LEAF_COUNT, TEAM, TASK, SHARED = range(6)
+JOBS, JOB_COUNT, TEAM, TASK, SHARED = range(5)
 
 NOBODY = -1
 SPINS_PER_YIELD = 512  # an idle thread soon offers its core to any that has work
@@ -149,7 +149,6 @@ def run_tape(tape: Ints) -> None:
     jobs, team, task, mode = ints_at(tape[JOBS]), ints_at(tape[TEAM]), ints_at(tape[TASK]), float_mode()
     set_float_mode(mode | SUBNORMALS_OFF)
     if tape[SHARED]:
-        atomic_store(team + REMAINING, tape[LEAF_COUNT])
         for number in range(tape[JOB_COUNT]):
             if not jobs[number * JOB_WORDS + PARENT_COUNT]:
                 release(team, jobs + number * JOB_WORDS, NOBODY)

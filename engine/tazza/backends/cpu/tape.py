@@ -50,29 +50,28 @@ class Tape:
 
         is_shared = bool(team.bells) and (dependencies is not None or (self._jobs[:, scheduler.PART_COUNT] > 1).any())
         self._bells = team.bells if is_shared else []
+        self._leaves = int(np.count_nonzero(self._jobs[:, scheduler.CHILD_COUNT] == 0))
         self._tape = np.array(  # in the order of the scheduler's words
-            [
-                self._jobs.ctypes.data,
-                len(self._jobs),
-                np.count_nonzero(self._jobs[:, scheduler.CHILD_COUNT] == 0),
-                team.state.ctypes.data,
-                team.tasks[0].ctypes.data,
-                is_shared,
-            ]
+            [self._jobs.ctypes.data, len(self._jobs), team.state.ctypes.data, team.tasks[0].ctypes.data, is_shared]
         )
         run_tape = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(scheduler.run_tape.address)
         self._run = functools.partial(run_tape, ctypes.c_void_p(self._tape.ctypes.data))
         self._state = team.state.data
 
     def run(self) -> None:
-        if self._bells:
-            ring(self._bells)
         self._state[scheduler.FAILED_JOB] = 0
-        if self._callbacks:
-            with blas_threads(self._blas_threads):
+        try:
+            if self._bells:
+                # First: a helper that woke to find no step would soon sleep again, and miss all of this one.
+                self._state[scheduler.REMAINING] = self._leaves
+                ring(self._bells)
+            if self._callbacks:
+                with blas_threads(self._blas_threads):
+                    self._run()
+            else:
                 self._run()
-        else:
-            self._run()
+        finally:
+            self._state[scheduler.REMAINING] = 0
         if self._state[scheduler.FAILED_JOB]:
             self._raise()
 
