@@ -1,5 +1,6 @@
 """How long it takes to describe a large training graph."""
 
+import gc
 import tracemalloc
 from collections import Counter
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ class NetConstruct(Scenario):
             return nn.data_parallel(forward, optimizer, self.num_gpus)
 
         target.workspace()  # only to refuse a wrong target
+        step()
+        gc.collect()  # empties the free lists, whose reuse would hide a varying share of the allocations
         tracemalloc.start()
         try:
             operators = sum(bool(node.inputs) for node in step().nodes)
