@@ -10,10 +10,11 @@ from typing import Any
 import pytest
 
 from tazza_bench import baselines, machine, table, timing
-from tazza_bench.output import require_writable
 from tazza_bench.record import record
-from tazza_bench.scenario import SIZES, BadInput, Scenario, Size, Target
+from tazza_bench.scenario import SIZES, Scenario, Size, Target
 from tazza_bench.scenarios import SCENARIOS
+from tazza_gate.errors import BadInput
+from tazza_gate.output import require_writable
 
 RESULTS = pytest.StashKey[list[table.Result]]()
 SAVED_RUNS = pytest.StashKey[list[dict[str, Any]]]()  # those that --benchmark-compare names

@@ -1,11 +1,11 @@
 """What is saved beside a timing, and how figures are written for people."""
 
 import dataclasses
-import math
 from typing import Any
 
 from tazza_bench import machine
 from tazza_bench.scenario import Scenario, Target, Workload
+from tazza_gate.units import scaled
 
 FORMAT = 1
 
@@ -28,14 +28,6 @@ def record(scenario: Scenario, target: Target, workload: Workload, median_second
         "peak_bytes": workload.peak_bytes,
         "machine": machine.describe(),
     }
-
-
-def scaled(value: float, unit: str = "") -> str:
-    """Three significant digits and an SI prefix: `scaled(0.01234, "s")` is `12.3 ms`."""
-    rounded = float(f"{value:.3g}")
-    step = max(-3, min(4, math.floor(math.log10(rounded) / 3))) if rounded else 0
-    prefix, number = ["n", "u", "m", "", "k", "M", "G", "T"][step + 3], rounded / 1000.0**step
-    return f"{number:.{0 if number >= 100 else 1 if number >= 10 else 2}f} {prefix}{unit}".rstrip()
 
 
 def rate(per_second: float, unit: str) -> str:

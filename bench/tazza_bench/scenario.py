@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
+from tazza_gate.errors import BadInput
+
 if TYPE_CHECKING:
     from numpy.random import Generator
 
@@ -16,10 +18,6 @@ Size = Literal["smoke", "pr", "nightly"]
 SIZES: tuple[Size, ...] = typing.get_args(Size)
 SEED = 2603
 VANISHED = 1e-20  # a deep net's gradients can underflow in float32
-
-
-class BadInput(Exception):
-    """A flag or a combination of flags is wrong."""
 
 
 class WrongResult(Exception):

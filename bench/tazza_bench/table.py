@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tazza_bench.record import rate, scaled
+from tazza_bench.record import rate
 from tazza_bench.scenarios import SCENARIOS
+from tazza_gate.units import scaled
 
 HEADINGS = ["median", "IQR", "throughput", "GFLOP/s", "peak", "threads"]
 

@@ -7,9 +7,10 @@ import pytest
 
 import tazza
 from tazza_bench import timing
-from tazza_bench.record import rate, scaled
+from tazza_bench.record import rate
 from tazza_bench.scenario import SIZES, Target, WrongResult
 from tazza_bench.scenarios import LSTM, SCENARIOS, Dispatch, Embedding, FullyConnected, NetConstruct
+from tazza_gate.units import scaled
 
 SMALL_LSTM = LSTM("own", 16, 5, 3, 6, fixed_shape=True)
 SMALL_FC = FullyConnected(layer=2, node=16, batch_size=4)

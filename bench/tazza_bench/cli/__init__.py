@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from tazza_bench.cli import listing, run, suite
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
-from tazza_bench.scenario import BadInput, WrongResult
+from tazza_bench.scenario import WrongResult
+from tazza_gate.errors import BadInput
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -23,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
             return suite.run_suite(arguments[1:])
         options = parser.parse_args(arguments)
-        options.command(options)
+        code: int = options.command(options) or 0
         sys.stdout.flush()
     except BadInput as error:
         return _fail(USAGE, f"error: {error}")
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         return PIPE_CLOSED
-    return 0
+    return code
 
 
 def _fail(code: int, message: str) -> int:

@@ -3,8 +3,9 @@
 import argparse
 
 from tazza_bench.cli.parsing import Commands, described, metavar
-from tazza_bench.scenario import SIZES, BadInput
+from tazza_bench.scenario import SIZES
 from tazza_bench.scenarios import SCENARIOS
+from tazza_gate.errors import BadInput
 
 
 def register(commands: Commands) -> None:

@@ -4,8 +4,10 @@ import argparse
 from typing import Any, NoReturn
 
 from tazza_bench.scenario import Flag
+from tazza_gate.errors import BadInput
+from tazza_gate.units import parse_share
 
-REGRESSION, USAGE, BROKEN = 1, 2, 3
+REGRESSION, USAGE, BROKEN, INCONCLUSIVE = 1, 2, 3, 4
 
 Commands = Any  # what `add_subparsers` returns; argparse keeps its type private
 
@@ -38,6 +40,13 @@ def metavar(flag: Flag) -> str:
 def described(flag: Flag) -> str:
     choices = f"; one of {', '.join(filter(None, flag.choices))}" if flag.choices else ""
     return flag.help + choices + ("" if flag.default is None or flag.type is bool else f" ({flag.default})")
+
+
+def share(text: str) -> float:
+    try:
+        return parse_share(text)
+    except BadInput as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def boolean(text: str) -> bool:

@@ -12,10 +12,12 @@ from pathlib import Path
 
 from tazza_bench import machine, timing
 from tazza_bench.cli.parsing import Commands, add_flag
-from tazza_bench.output import require_writable, write_json
-from tazza_bench.record import rate, record, scaled
-from tazza_bench.scenario import BadInput, RunLength, Scenario, Target, Workload
+from tazza_bench.record import rate, record
+from tazza_bench.scenario import RunLength, Scenario, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
+from tazza_gate.errors import BadInput
+from tazza_gate.output import require_writable, write_json
+from tazza_gate.units import scaled
 
 QUIET_SECONDS = 5  # a slow run reports at least this often
 PROFILED_STEPS = 10

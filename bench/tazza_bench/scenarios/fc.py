@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tazza_bench.scenario import BadInput, RunLength, Scenario, Size, Target, Workload, WrongResult, flag, require_close
+from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag, require_close
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
+from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:
     from numpy.random import Generator

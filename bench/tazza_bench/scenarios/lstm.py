@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from tazza_bench.machine import usable_cores
 from tazza_bench.scenario import (
-    BadInput,
     RunLength,
     Scenario,
     Size,
@@ -20,6 +19,7 @@ from tazza_bench.scenario import (
 )
 from tazza_bench.scenarios.feeding import Batch, queued_step
 from tazza_bench.scenarios.net_types import pool_size
+from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tazza_bench.scenario import BadInput
+from tazza_gate.errors import BadInput
 
 
 def require_writable(path: Path) -> None:
@@ -19,8 +19,11 @@ def require_writable(path: Path) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
     """The file is replaced whole or not at all."""
-    text = json.dumps(content, indent=2, allow_nan=False) + "\n"
     try:
         if _is_stream(path):
             with path.open("a", encoding="utf-8") as stream:

@@ -1,0 +1,43 @@
+"""What `tazza gate` and `tazza compare` do with a result."""
+
+import argparse
+from pathlib import Path
+
+from tazza_bench.cli.parsing import BROKEN, INCONCLUSIVE, REGRESSION
+from tazza_gate.output import require_writable, write_json, write_text
+from tazza_gate.result import Result
+
+FILES = {
+    "json": "the whole result",
+    "markdown": "a comment for the pull request",
+    "junit": "JUnit XML",
+    "html": "one self-contained page",
+}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    for kind, content in FILES.items():
+        parser.add_argument(f"--{kind}", type=Path, metavar="FILE", help=f"write {content}")
+    parser.add_argument("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when the verdict is inconclusive")
+
+
+def check_files(options: argparse.Namespace) -> None:
+    for kind in FILES:
+        if path := getattr(options, kind):
+            require_writable(path)
+
+
+def deliver(result: Result, options: argparse.Namespace) -> int:
+    """Write the reports, and give the exit code. Files come first: they must not be lost to a closed pipe."""
+    from tazza_gate.report import html, junit, markdown, terminal
+
+    try:
+        if options.json:
+            write_json(options.json, result.to_json())
+        for path, report in ((options.markdown, markdown), (options.junit, junit), (options.html, html)):
+            if path:
+                write_text(path, report.render(result))
+    finally:
+        terminal.show(result)
+    inconclusive = INCONCLUSIVE if options.strict else 0
+    return {"pass": 0, "regression": REGRESSION, "broken": BROKEN, "inconclusive": inconclusive}[result.verdict]

@@ -1,0 +1,6 @@
+class BadInput(Exception):
+    """What the user gave is wrong. The message names the cause and the fix."""
+
+
+class Broken(Exception):
+    """The suite cannot be measured, so there is neither a pass nor a regression."""

@@ -1,0 +1,75 @@
+"""What `tazza gate` and `tazza compare` find. It is saved as JSON, and every report is made from it alone."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FORMAT = 1
+
+Verdict = Literal["same", "slower", "faster", "inconclusive", "accepted", "new", "removed", "skipped", "failed"]
+Overall = Literal["pass", "regression", "inconclusive", "broken"]
+Cause = Literal["time", "some calls", "memory"]  # "some calls": the typical call is as quick, but the mean is not
+
+COMPARED: tuple[Verdict, ...] = ("same", "slower", "faster", "inconclusive", "accepted")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One quantity on both sides."""
+
+    name: str
+    base: float
+    head: float
+
+
+@dataclass
+class Benchmark:
+    name: str
+    verdict: Verdict
+    ratio: float | None = None  # of time, head / base
+    low: float | None = None  # its 95% interval
+    high: float | None = None
+    base_seconds: float | None = None  # per call
+    head_seconds: float | None = None
+    threshold: float | None = None  # 0.05 is 5%
+    pairs: int = 0  # of processes; none in a comparison of saved runs
+    causes: list[Cause] = field(default_factory=list)  # of a `slower` or `accepted` verdict
+    memory: list[Change] = field(default_factory=list)  # peak bytes; if memory is a cause, the first one is why
+    moved: list[Change] = field(default_factory=list)  # seconds per call in operators or functions, largest move first
+    counts: list[Change] = field(default_factory=list)  # exact quantities that differ, such as FLOPs
+    added: bool = False  # base's suite lacks it; it was still compared if base's code can run it
+    renamed_from: str | None = None
+    note: str = ""  # one line: why it is new, skipped, failed or inconclusive, or the reason for accepting it
+    details: str = ""  # several lines, such as the end of a traceback
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where one side's timings came from."""
+
+    label: str  # a ref as the user gave it, "work tree", or a file's name
+    commit: str | None = None
+    subject: str | None = None  # of that commit
+    python: str | None = None  # the version
+
+
+@dataclass
+class Result:
+    method: Literal["paired", "unpaired"]
+    base: Origin
+    head: Origin
+    benchmarks: list[Benchmark] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # why the whole run is broken; each may have several lines
+    warnings: list[str] = field(default_factory=list)  # one line each
+    reproduce: list[str] = field(default_factory=list)  # a command's words, unquoted
+    seconds: float | None = None  # that the gate took
+
+    @property
+    def verdict(self) -> Overall:
+        verdicts = {benchmark.verdict for benchmark in self.benchmarks}
+        if self.errors or "failed" in verdicts or verdicts.isdisjoint(COMPARED):
+            return "broken"
+        return "regression" if "slower" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, "verdict": self.verdict, **dataclasses.asdict(self)}
