@@ -1,0 +1,1 @@
+"""A result, for people and for CI servers: `terminal`, `markdown`, `junit` and `html`."""

@@ -1,0 +1,48 @@
+"""A result's numbers as text. One that is missing stays blank; it never becomes a zero."""
+
+import math
+from typing import TypeGuard
+
+from tazza_gate.result import Benchmark, Change
+from tazza_gate.units import scaled
+
+
+def is_ratio(value: float | None) -> TypeGuard[float]:
+    return value is not None and 0 < value < math.inf
+
+
+def change(ratio: float | None) -> str:
+    """A percentage, or a factor where a percentage would mislead: 3,000 times as fast is not "-100.0%"."""
+    if not is_ratio(ratio):
+        return ""
+    if 0.1 < ratio < 10:
+        return f"{ratio - 1:+.1%}".replace("-0.0%", "+0.0%")
+    factor = max(ratio, 1 / ratio)
+    digits = f"{factor:.1f}" if factor < 100 else f"{factor:,.0f}" if factor < 1e6 else f"{factor:.1e}"
+    return f"{digits}x" if ratio > 1 else f"1/{digits}"
+
+
+def interval(benchmark: Benchmark) -> str:
+    low, high = change(benchmark.low), change(benchmark.high)
+    return f"{low or '?'} to {high or '?'}" if low or high else ""
+
+
+def share(value: float | None) -> str:
+    return "" if value is None else f"{value * 100:g}%"
+
+
+def amount(value: float | None, unit: str) -> str:
+    if value is None or not math.isfinite(value):
+        return ""
+    return ("-" if value < 0 else "") + scaled(abs(value), unit)
+
+
+def measured(quantity: Change, unit: str) -> str:
+    """The difference is spelled out, since three digits of each side may hide it."""
+    base, head, step = (amount(x, unit) or "?" for x in (quantity.base, quantity.head, quantity.head - quantity.base))
+    return f"{base} to {head} ({'+' if quantity.head > quantity.base else ''}{step})"
+
+
+def counted(quantity: Change) -> str:
+    base, head = int(quantity.base), int(quantity.head)
+    return f"{base:,} to {head:,} ({head - base:+,})"

@@ -1,0 +1,59 @@
+"""The report as JUnit XML. Only a benchmark that was compared and let through counts as a passed test."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tazza_gate.report import text, wording
+from tazza_gate.result import Benchmark, Result
+
+OUTCOMES = {
+    "slower": "failure",
+    "failed": "error",
+    **dict.fromkeys(("inconclusive", "new", "removed", "skipped"), "skipped"),
+}
+
+
+def render(result: Result) -> str:
+    cases = [_error(number, lines) for number, lines in enumerate(wording.errors(result), 1)]
+    cases += map(_case, result.benchmarks)
+    totals = {"tests": str(len(cases))}
+    for total, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        totals[total] = str(sum(case.find(tag) is not None for case in cases))
+    if result.seconds is not None:
+        totals["time"] = f"{result.seconds:.3f}"
+    root = Element("testsuites", totals, name="tazza")
+    suite = SubElement(root, "testsuite", totals, name="tazza")
+    suite.extend(cases)
+    SubElement(suite, "system-out").text = "\n".join(_overview(result))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _error(number: int, lines: list[str]) -> Element:
+    case = Element("testcase", classname="tazza", name=f"error {number}")
+    SubElement(case, "error", message=lines[0], type="broken").text = "\n".join(lines)
+    return case
+
+
+def _case(benchmark: Benchmark) -> Element:
+    file, _, name = text.line(benchmark.name).partition("::")
+    case = Element("testcase", classname=file if name else "tazza", name=name or text.line(benchmark.name))
+    lines = [wording.summary(benchmark), *wording.remarks(benchmark)]
+    message = "; ".join(lines)
+    for title, rows in wording.reasons(benchmark):
+        lines += [f"{title}:", *(f"  {name}: {figures}" for name, figures in rows)]
+    if tag := OUTCOMES.get(benchmark.verdict):
+        body = SubElement(case, tag, message=message, type=wording.label(benchmark))
+    else:
+        body = SubElement(case, "system-out")
+    body.text = "\n".join(lines + text.lines(benchmark.details))
+    return case
+
+
+def _overview(result: Result) -> list[str]:
+    lines = [wording.headline(result), f"Base: {wording.origin(result.base)}", f"Head: {wording.origin(result.head)}"]
+    lines += [f"Warning: {warning}" for warning in wording.warnings(result)]
+    if trailer := wording.trailer(result):
+        lines += [wording.ACCEPT, trailer]
+    if result.reproduce:
+        lines.append(f"To reproduce: {wording.command(result)}")
+    return lines

@@ -1,0 +1,29 @@
+"""Users' text, made safe to show. Each format then adds its own quoting."""
+
+import re
+
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def line(text: str) -> str:
+    """One line, with Python's escapes for whatever cannot be seen, so that different names still look different."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def lines(text: str) -> list[str]:
+    """A traceback or a log, without the colours that a tool gave it."""
+    plain = COLOUR_CODE.sub("", text).replace("\r\n", "\n").strip("\n").rstrip()
+    return [line(part.expandtabs(4)) for part in plain.split("\n")] if plain else []
+
+
+def clipped(text: str, limit: int) -> str:
+    """Both ends are kept: a name differs at its end, and a traceback has its cause there."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [{len(text) - 2 * half:,} characters left out] {text[-half:]}"
+
+
+def inert(text: str) -> str:
+    """GitHub's runner obeys a line of output that starts with `::` or holds `##[`."""
+    return re.sub(r"(?m)^([^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")

@@ -1,0 +1,188 @@
+"""What every report says, as plain text that has been through `text.line`."""
+
+import re
+import shlex
+from collections import Counter
+from typing import NamedTuple
+
+from tazza_gate.report import figures, text
+from tazza_gate.result import COMPARED, Benchmark, Origin, Result, Verdict
+
+CHANGED: tuple[Verdict, ...] = ("slower", "inconclusive", "accepted", "faster")
+ORDER: tuple[Verdict, ...] = ("failed", *CHANGED, "new", "removed", "skipped", "same")
+
+ACCEPT = (
+    "If this is intended, end a commit message with a trailer like the one below. The pattern is the benchmark's name "
+    "or its part after ::, where * and ? are wildcards and brackets are literal."
+)
+
+
+class Cells(NamedTuple):
+    """One benchmark's times, as a row of a table."""
+
+    change: str
+    interval: str
+    base: str
+    head: str
+    threshold: str
+
+
+COLUMNS = Cells("Time", "95% interval", "Base", "Head", "Threshold")
+
+
+class Reason(NamedTuple):
+    """Evidence of one kind, as pairs of a name and its figures."""
+
+    title: str
+    rows: list[tuple[str, str]]
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ordered(result: Result, *verdicts: Verdict) -> list[Benchmark]:
+    """The gravest verdict first, and within a change the largest first."""
+
+    def rank(benchmark: Benchmark) -> tuple[int, float]:
+        ratio = benchmark.ratio if figures.is_ratio(benchmark.ratio) and benchmark.verdict in CHANGED else 1.0
+        return ORDER.index(benchmark.verdict), -max(ratio, 1 / ratio)
+
+    return sorted((benchmark for benchmark in result.benchmarks if benchmark.verdict in verdicts), key=rank)
+
+
+def label(benchmark: Benchmark) -> str:
+    """The verdict, in words that do not blame time for memory."""
+    if benchmark.verdict != "slower":
+        return benchmark.verdict
+    causes = set(benchmark.causes)
+    if causes == {"memory"}:
+        return "more memory"
+    time = "some calls slower" if "some calls" in causes else "slower"
+    return f"{time} and more memory" if "memory" in causes else time
+
+
+def headline(result: Result) -> str:
+    counts = Counter(benchmark.verdict for benchmark in result.benchmarks)
+    compared = plural(sum(counts[verdict] for verdict in COMPARED), "compared benchmark")
+    match result.verdict:
+        case "broken" if counts["failed"]:
+            return f"Broken: {plural(counts['failed'], 'benchmark')} failed"
+        case "broken":
+            return "Broken: the comparison failed" if result.errors else "Broken: nothing was compared"
+        case "regression":
+            return f"Regression in {counts['slower']:,} of {compared}"
+        case "inconclusive":
+            return f"Inconclusive: {counts['inconclusive']:,} of {compared} could not be judged"
+    if counts["accepted"]:
+        return f"Pass, with {plural(counts['accepted'], 'accepted regression')} in {compared}"
+    return f"Pass: no regression in {compared}"
+
+
+def tally(result: Result) -> str:
+    counts = Counter(label(benchmark) for benchmark in ordered(result, *ORDER))
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "no benchmarks"
+
+
+def origin(side: Origin) -> str:
+    commit = side.commit[:10] if side.commit and not side.commit.startswith(side.label) else None
+    name = side.label[:10] if side.label == side.commit else side.label
+    facts = [commit, side.subject and f'"{side.subject}"', side.python and f"Python {side.python}"]
+    return text.line(f"{name} ({', '.join(filter(None, facts))})" if any(facts) else name)
+
+
+def cells(benchmark: Benchmark) -> Cells:
+    change = figures.change(benchmark.ratio)
+    return Cells(
+        f"{change} mean" if change and "some calls" in benchmark.causes else change,
+        figures.interval(benchmark),
+        figures.amount(benchmark.base_seconds, "s"),
+        figures.amount(benchmark.head_seconds, "s"),
+        figures.share(benchmark.threshold),
+    )
+
+
+def summary(benchmark: Benchmark) -> str:
+    """The verdict and the times in one line, for a place without a table."""
+    row = cells(benchmark)
+    parts = [
+        row.change and f"time {row.change}",
+        row.interval and f"95% interval {row.interval}",
+        row.base and f"base {row.base}",
+        row.head and f"head {row.head}",
+        row.threshold and f"threshold {row.threshold}",
+    ]
+    return f"{label(benchmark)}: {', '.join(filter(None, parts))}" if any(parts) else label(benchmark)
+
+
+def remarks(benchmark: Benchmark) -> list[str]:
+    found = []
+    if benchmark.note:
+        found.append(f"Reason: {benchmark.note}" if benchmark.verdict == "accepted" else benchmark.note)
+    if "some calls" in benchmark.causes:
+        found.append("Only some calls got slower, so the change is that of the mean time.")
+    if set(benchmark.causes) == {"memory"}:
+        found.append("The regression is in memory, not in time.")
+    if benchmark.renamed_from is not None:
+        found.append(f"Renamed from {benchmark.renamed_from}")
+    elif benchmark.added and benchmark.verdict in COMPARED:
+        found.append("Added in head, and compared by running it on base's code.")
+    return [text.line(remark) for remark in found]
+
+
+def reasons(benchmark: Benchmark) -> list[Reason]:
+    """Exact counts are always worth showing. Measured evidence is shown for a change only: elsewhere it is noise."""
+    changed = benchmark.verdict in CHANGED
+    memory = [(text.line(row.name), figures.measured(row, "B")) for row in benchmark.memory if changed]
+    moved = [(text.line(row.name), figures.measured(row, "s")) for row in benchmark.moved if changed]
+    found = [
+        Reason("Where time moved (under a profiler, so it need not add up)", moved),
+        Reason("Exact counts", [(text.line(row.name), figures.counted(row)) for row in benchmark.counts]),
+    ]
+    found.insert(0 if "memory" in benchmark.causes else len(found), Reason("Peak memory", memory))
+    return [reason for reason in found if reason.rows]
+
+
+def warnings(result: Result) -> list[str]:
+    found = [text.line(warning) for warning in result.warnings]
+    if count := sum(benchmark.verdict == "inconclusive" for benchmark in result.benchmarks):
+        found.insert(0, f"A regression was neither shown nor ruled out in {plural(count, 'inconclusive benchmark')}.")
+    return found
+
+
+def errors(result: Result) -> list[list[str]]:
+    """The lines of each error. A broken result always has an error or a failed benchmark to show."""
+    if result.verdict == "broken" and not result.errors and not ordered(result, "failed"):
+        return [["No benchmark was measured on both sides, so nothing was compared."]]
+    return [text.lines(error) or ["An error without a message."] for error in result.errors]
+
+
+def legend(result: Result) -> str:
+    """How to read the figures, or nothing if there are none."""
+    if not ordered(result, *COMPARED):
+        return ""
+    same = 'Times are per call. "Same" means no slowdown of the threshold\'s size, not identical.'
+    if result.method == "unpaired":
+        return same
+    return (
+        f"{same} The threshold is the size that is reliably caught; a change of over half of it can fail. "
+        "The change is estimated from paired runs, so it may differ from the ratio of the two times."
+    )
+
+
+def trailer(result: Result) -> str:
+    """A commit trailer that would accept the worst regression, or nothing if there is none to accept."""
+    slower = ordered(result, "slower")
+    if result.method != "paired" or not slower:
+        return ""
+    # A wildcard stands in for what a trailer cannot hold, and for a space that would seem to end the pattern.
+    pattern = re.sub(r"(?<=:) ", "?", "".join(c if c.isprintable() else "?" for c in slower[0].name))
+    return f"Accept-Slowdown: {pattern if len(pattern) <= 300 else pattern[:300] + '*'}: why it is worth it"
+
+
+def command(result: Result) -> str:
+    return text.line(shlex.join(result.reproduce))
+
+
+def duration(result: Result) -> str:
+    return "" if result.seconds is None else f"Took {result.seconds:,.{0 if result.seconds >= 10 else 1}f} s."
