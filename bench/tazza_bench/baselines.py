@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tazza_gate.results.pytest_benchmark import CONDITIONS
+
 Record = Mapping[str, Any]
 
 
@@ -24,7 +26,7 @@ def objections(records: Sequence[Record], saved: Mapping[str, Any]) -> Iterator[
     differences = Counter(
         f"{key} {before.get(key)}, not {now[key]}"
         for now, before in pairs
-        for key in ("revision", "backend", "device", "threads")
+        for key in CONDITIONS
         if before.get(key) != now[key]
     )
     for difference, count in differences.items():

@@ -1,0 +1,48 @@
+"""`tazza compare`: judges two saved runs."""
+
+import argparse
+import os
+from pathlib import Path
+
+from tazza_bench.cli import reporting
+from tazza_bench.cli.parsing import Commands, share
+from tazza_gate.errors import BadInput
+
+THRESHOLD = 0.05
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "compare",
+        help="judge two saved pytest-benchmark or asv runs",
+        description="Judge two saved runs, and exit 1 on a regression. `tazza gate` gives stronger evidence.",
+    )
+    parser.add_argument("old", type=Path, metavar="OLD", help="pytest-benchmark's JSON, or one of asv's result files")
+    parser.add_argument("new", type=Path, metavar="NEW", help="a later run, saved by the same tool")
+    parser.add_argument(
+        "--threshold", type=share, default=THRESHOLD, metavar="N%", help="a smaller slowdown never fails (5%%)"
+    )
+    parser.add_argument("--any-cpu", action="store_true", help="judge the runs even if their CPU models differ")
+    reporting.add_flags(parser)
+    parser.set_defaults(command=compare)
+
+
+def compare(options: argparse.Namespace) -> int:
+    from tazza_gate import compare, results
+
+    reporting.check_files(options)
+    _protect_inputs(options)
+    result = compare.compare(results.read(options.old), results.read(options.new), options.threshold, options.any_cpu)
+    result.reproduce = ["tazza", "compare", str(options.old), str(options.new)]
+    if options.threshold != THRESHOLD:
+        result.reproduce += ["--threshold", f"{options.threshold * 100:g}%"]
+    if options.any_cpu:
+        result.reproduce.append("--any-cpu")
+    return reporting.deliver(result, options)
+
+
+def _protect_inputs(options: argparse.Namespace) -> None:
+    inputs = {os.path.realpath(path) for path in (options.old, options.new)}
+    for kind in reporting.FILES:
+        if (path := getattr(options, kind)) and os.path.realpath(path) in inputs:
+            raise BadInput(f"--{kind} would overwrite {path}, one of the saved runs; name another file")

@@ -1,0 +1,57 @@
+"""pytest-benchmark's JSON, from 2.5.0 on. Its summary is always there, so raw samples are not read."""
+
+from tazza_gate.results.document import Node
+from tazza_gate.results.run import Entry, Machine, Run
+
+CONDITIONS = ("revision", "backend", "device", "threads")  # in the `extra_info` of tazza's scenarios
+
+
+def parse(root: Node) -> Run:
+    entries: dict[str, Entry] = {}
+    for benchmark in root["benchmarks"].elements():
+        label = benchmark["fullname"]
+        if (name := label.text()) in entries:
+            raise label.fault(f"repeats the name {name:.120}", "give each benchmark its own name")
+        entries[name] = _entry(benchmark)
+    info = root["machine_info"]
+    return Run(
+        root.path,
+        "pytest-benchmark",
+        entries,
+        _machine(info),
+        _python(info),
+        root.remark("commit_info", "id"),
+        dirty=root.remark("commit_info", "dirty") == "True",
+    )
+
+
+def _entry(benchmark: Node) -> Entry:
+    stats, timer = benchmark["stats"], benchmark.remark("options", "timer")
+    conditions = {key: value for key in CONDITIONS if (value := benchmark.remark("extra_info", key))}
+    if not benchmark.remark("extra_info", "scenario"):  # other suites may mean anything by those keys
+        conditions.clear()
+    if timer:
+        conditions["timer"] = "CPU time" if "process_time" in timer or "thread_time" in timer else "wall time"
+    return Entry(
+        stats["median"].seconds(),
+        iqr=stats["q1"].distance_to(stats["q3"]),
+        samples=stats["rounds"].count(),
+        conditions=conditions,
+    )
+
+
+def _machine(info: Node) -> Machine:
+    name = info.remark("cpu", "brand_raw") or info.remark("cpu", "brand") or info.remark("cpu")
+    family, model = info.remark("cpu", "family"), info.remark("cpu", "model")
+    return Machine(
+        cpu=None if name == "unknown" else name,
+        cpu_id=f"family {family}, model {model}" if family and model else None,
+        architecture=info.remark("machine"),
+        cores=info.remark("cpu", "count"),
+        system=info.remark("system"),
+    )
+
+
+def _python(info: Node) -> str | None:
+    implementation, version = info.remark("python_implementation"), info.remark("python_version")
+    return f"{version} ({implementation})" if version and implementation not in (None, "CPython") else version
