@@ -10,10 +10,11 @@ from tazza_gate.result import COMPARED, Benchmark, Origin, Result, Verdict
 
 CHANGED: tuple[Verdict, ...] = ("slower", "inconclusive", "accepted", "faster")
 ORDER: tuple[Verdict, ...] = ("failed", *CHANGED, "new", "removed", "skipped", "same")
+MEMORY_NOISE = 0.05  # a smaller share explains nothing, unless the gate named memory as a cause
 
 ACCEPT = (
     "If this is intended, end a commit message with a trailer like the one below. The pattern is the benchmark's name "
-    "or its part after ::, where * and ? are wildcards and brackets are literal."
+    "or the part that follows :: in it; * and ? are wildcards, and brackets are literal."
 )
 
 
@@ -81,7 +82,10 @@ def headline(result: Result) -> str:
 
 def tally(result: Result) -> str:
     counts = Counter(label(benchmark) for benchmark in ordered(result, *ORDER))
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "no benchmarks"
+    return (
+        ", ".join(f"{count:,} {'with ' * name.startswith(('more', 'some'))}{name}" for name, count in counts.items())
+        or "no benchmarks"
+    )
 
 
 def origin(side: Origin) -> str:
@@ -117,7 +121,7 @@ def summary(benchmark: Benchmark) -> str:
 
 def remarks(benchmark: Benchmark) -> list[str]:
     found = []
-    if benchmark.note:
+    if benchmark.note.strip():
         found.append(f"Reason: {benchmark.note}" if benchmark.verdict == "accepted" else benchmark.note)
     if "some calls" in benchmark.causes:
         found.append("Only some calls got slower, so the change is that of the mean time.")
@@ -133,7 +137,11 @@ def remarks(benchmark: Benchmark) -> list[str]:
 def reasons(benchmark: Benchmark) -> list[Reason]:
     """Exact counts are always worth showing. Measured evidence is shown for a change only: elsewhere it is noise."""
     changed = benchmark.verdict in CHANGED
-    memory = [(text.line(row.name), figures.measured(row, "B")) for row in benchmark.memory if changed]
+    memory = [
+        (text.line(row.name), figures.measured(row, "B"))
+        for row in benchmark.memory
+        if "memory" in benchmark.causes or (changed and abs(row.head - row.base) > MEMORY_NOISE * row.base)
+    ]
     moved = [(text.line(row.name), figures.measured(row, "s")) for row in benchmark.moved if changed]
     found = [
         Reason("Where time moved (under a profiler, so it need not add up)", moved),
