@@ -1,0 +1,87 @@
+"""The action's main step: run `tazza gate` with the inputs in INPUT_*, write the job summary, exit as the gate did."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+REPORTS = {"json": "result.json", "markdown": "report.md", "html": "report.html", "junit": "junit.xml"}
+USAGE, BROKEN = 2, 3
+
+
+class BadInput(Exception):
+    """Its message never quotes an input, so it is safe in a workflow command and in Markdown."""
+
+
+def git(*arguments: str) -> str:
+    return subprocess.run(["git", *arguments], stdout=subprocess.PIPE, text=True, check=False).stdout.strip()
+
+
+def base(env: Mapping[str, str]) -> str:
+    if given := env.get("INPUT_BASE"):
+        if given.startswith("-"):
+            raise BadInput("The input `base` must name a commit.")
+        return given
+    if not (target := env.get("GITHUB_BASE_REF")):
+        raise BadInput("Outside a pull request, set the input `base` to the commit to compare with.")
+    # Of GitHub's test merge this is the first parent; of the branch itself, the commit where it left its target.
+    commit = git("merge-base", "HEAD", f"refs/remotes/origin/{target}")
+    if not commit:
+        raise BadInput("The target branch's history is missing. Give actions/checkout `fetch-depth: 0`.")
+    return commit
+
+
+def arguments(env: Mapping[str, str], reports: Path) -> list[str]:
+    words = [base(env), *(f"--{kind}={reports / name}" for kind, name in REPORTS.items())]
+    for flag in ("python", "base-python", "head-python", "threshold", "budget"):
+        if value := env.get(f"INPUT_{flag.upper().replace('-', '_')}"):
+            words.append(f"--{flag}={(shutil.which(value) or value) if flag.endswith('python') else value}")
+    strict = env.get("INPUT_STRICT", "").lower()
+    if strict not in ("true", "false", ""):
+        raise BadInput("The input `strict` must be true or false.")
+    if strict == "true":
+        words.append("--strict")
+    try:
+        selection = shlex.split(env.get("INPUT_PYTEST_ARGS", ""))
+    except ValueError:
+        raise BadInput("The input `pytest-args` has an unclosed quote or ends with a backslash.") from None
+    return [*words, "--", *selection] if selection else words
+
+
+def append(path: str | None, text: str) -> None:
+    if path:
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(text)
+
+
+def main(env: Mapping[str, str]) -> int:
+    reports = Path(tempfile.mkdtemp(prefix="tazza-reports-", dir=env.get("RUNNER_TEMP")))
+    result, summary = reports / REPORTS["json"], reports / REPORTS["markdown"]
+    append(env.get("GITHUB_OUTPUT"), f"reports={reports}\n")
+    try:
+        code = subprocess.call([Path(env.get("TAZZA_BIN", ""), "tazza"), "gate", *arguments(env, reports)])
+        code = 128 - code if code < 0 else code
+        problem = f"The gate ended with exit code {code} and no report. The job's log says why."
+    except BadInput as error:
+        code, problem = USAGE, str(error)
+
+    if result.exists() and summary.exists():
+        verdict = json.loads(result.read_bytes())["verdict"]
+    else:
+        verdict, code = "broken", code if code > 1 else BROKEN  # Python's own crashes exit 1, like a regression
+        summary.write_text(f"## 💥 Broken: there is no report\n\n{problem}\n", encoding="utf-8")
+        print(f"::error title=tazza gate::{problem}")
+    if verdict == "inconclusive":
+        print("::warning title=tazza gate::Inconclusive: a regression was neither shown nor ruled out.")
+    append(env.get("GITHUB_STEP_SUMMARY"), summary.read_text(encoding="utf-8"))
+    append(env.get("GITHUB_OUTPUT"), f"verdict={verdict}\n")
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main(os.environ))

@@ -1,0 +1,76 @@
+name: tazza gate
+description: Fail a pull request that makes a pytest-benchmark suite slower or makes it use more memory.
+
+inputs:
+  python:
+    description: The interpreter that has the project's dependencies, pytest and pytest-benchmark.
+    default: python
+  base-python:
+    description: Another interpreter for the base.
+  head-python:
+    description: Another interpreter for the head.
+  base:
+    description: The commit to compare with. In a pull request, the default is the merge base with its target branch.
+  threshold:
+    description: The slowdown to catch reliably, such as 5%.
+  budget:
+    description: The gate's time budget, in seconds.
+  strict:
+    description: Whether an inconclusive verdict fails the step, true or false.
+    default: "false"
+  pytest-args:
+    description: Arguments for pytest, quoted as in a shell but never expanded.
+  working-directory:
+    description: The folder to run the gate in.
+    default: .
+  artifact:
+    description: The name of the artifact that holds the reports. Each job of a matrix needs its own.
+    default: tazza-gate
+
+outputs:
+  verdict:
+    description: pass, regression, inconclusive or broken.
+    value: ${{ steps.gate.outputs.verdict || 'broken' }}
+  reports:
+    description: The folder that holds result.json, report.md, report.html and junit.xml.
+    value: ${{ steps.gate.outputs.reports }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.12"
+        update-environment: false # `python` must stay the measured one
+
+    - id: install
+      name: Install tazza
+      shell: bash
+      env:
+        TAZZA_PYTHON: ${{ steps.python.outputs.python-path }}
+      run: bash "$GITHUB_ACTION_PATH/.github/scripts/install.sh"
+
+    - id: gate
+      name: Run the gate
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        TAZZA_BIN: ${{ steps.install.outputs.bin }}
+        INPUT_PYTHON: ${{ inputs.python }}
+        INPUT_BASE_PYTHON: ${{ inputs.base-python }}
+        INPUT_HEAD_PYTHON: ${{ inputs.head-python }}
+        INPUT_BASE: ${{ inputs.base }}
+        INPUT_THRESHOLD: ${{ inputs.threshold }}
+        INPUT_BUDGET: ${{ inputs.budget }}
+        INPUT_STRICT: ${{ inputs.strict }}
+        INPUT_PYTEST_ARGS: ${{ inputs.pytest-args }}
+      run: exec "$TAZZA_BIN/python" -I "$GITHUB_ACTION_PATH/.github/scripts/gate.py"
+
+    - name: Upload the reports
+      if: always() && steps.gate.outputs.reports != ''
+      uses: actions/upload-artifact@v7
+      with:
+        name: ${{ inputs.artifact }}
+        path: ${{ steps.gate.outputs.reports }}
+        overwrite: true
