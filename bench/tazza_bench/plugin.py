@@ -82,6 +82,8 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
     def run(scenario: Scenario) -> None:
         workload = scenario.workload(target)
         benchmark.group = scenario.name
+        benchmark.tazza_counts = workload.counts()  # `tazza gate` explains a change with these two
+        benchmark.tazza_parts = workload.operator_seconds if workload.programs else None
         if benchmark.disabled:
             benchmark(workload.step)
         else:

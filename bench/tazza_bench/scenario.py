@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import typing
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
@@ -58,6 +59,21 @@ class Workload:
     threads: int = 1
     batches: int = 1  # in a step
     programs: Sequence["tazza.Program"] = ()
+
+    def counts(self) -> dict[str, int]:
+        """The exact quantities of a step."""
+        if not self.programs:
+            return {self.unit: self.items}  # its peak bytes are measured, and vary a little
+        operators = sum(sum(program.operators.values()) for program in self.programs)
+        return {"operators": operators, "FLOPs": self.flops, "peak bytes": self.peak_bytes}
+
+    def operator_seconds(self) -> dict[str, float]:
+        """Run a step's programs, and give the time spent in each kind of operator."""
+        seconds: dict[str, float] = defaultdict(float)
+        for program in self.programs:
+            for event in program.profile()[0]:
+                seconds[event.operator] += event.end_seconds - event.start_seconds
+        return seconds
 
     def verify(self) -> None:
         """Run the check. On one thread: idle BLAS threads spin for a while, and would disturb the next timing."""

@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tazza_bench.cli import listing, run, suite
+from tazza_bench.cli import compare, gate, listing, run, suite
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
 from tazza_bench.scenario import WrongResult
-from tazza_gate.errors import BadInput
+from tazza_gate.errors import BadInput, Broken
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -18,12 +18,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="tazza", description="A performance-regression suite for deep-learning workloads.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (listing, run, suite):
+    for command in (listing, run, suite, gate, compare):
         command.register(commands)
     try:
         if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
             return suite.run_suite(arguments[1:])
+        passed_on: Sequence[str] = ()
+        if "--" in arguments and arguments[0] == "gate":
+            arguments, passed_on = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]
         options = parser.parse_args(arguments)
+        options.passed_on = passed_on
         code: int = options.command(options) or 0
         sys.stdout.flush()
     except BadInput as error:
@@ -32,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(USAGE, "error: the machine ran out of memory; choose smaller sizes")
     except WrongResult as error:
         return _fail(BROKEN, f"wrong result, so no figure is reported: {error}")
+    except Broken as error:
+        return _fail(BROKEN, f"broken: {error}")
     except KeyboardInterrupt:
         return _fail(INTERRUPTED, "interrupted")
     except BrokenPipeError:

@@ -1,7 +1,8 @@
 """Exit codes, and flags made from a scenario's fields."""
 
 import argparse
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 from tazza_bench.scenario import Flag
 from tazza_gate.errors import BadInput
@@ -9,6 +10,7 @@ from tazza_gate.units import parse_share
 
 REGRESSION, USAGE, BROKEN, INCONCLUSIVE = 1, 2, 3, 4
 
+Value = TypeVar("Value")
 Commands = Any  # what `add_subparsers` returns; argparse keeps its type private
 
 
@@ -42,11 +44,19 @@ def described(flag: Flag) -> str:
     return flag.help + choices + ("" if flag.default is None or flag.type is bool else f" ({flag.default})")
 
 
-def share(text: str) -> float:
-    try:
-        return parse_share(text)
-    except BadInput as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """A flag's type, from a function that raises BadInput."""
+
+    def convert(text: str) -> Value:
+        try:
+            return parse(text)
+        except BadInput as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+share = checked(parse_share)
 
 
 def boolean(text: str) -> bool:

@@ -1,0 +1,151 @@
+"""`tazza gate`: a paired comparison of two versions of the repository in the current folder."""
+
+import argparse
+import contextlib
+import random
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tazza_bench.cli import reporting
+from tazza_bench.cli.parsing import Commands, checked, share
+from tazza_gate import policy
+from tazza_gate.errors import BadInput
+from tazza_gate.output import write_json
+from tazza_gate.progress import Progress
+from tazza_gate.result import Result
+
+SETTINGS = ("threshold", "memory_threshold", "budget", "timeout", "build")
+CALIBRATION: dict[str, Any] = {"runs": 20, "slowed_runs": 8, "slowdowns": [2, 3, 5, 10], "load": False}
+MOST_RUNS = 10_000
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "gate",
+        help="fail if this repository's benchmarks got slower",
+        usage="tazza gate [BASE [HEAD]] [OPTIONS] [-- PYTEST ARGS]",
+        description="Times two versions of this git repository's pytest-benchmark suite in turns, and judges each "
+        "benchmark. Exit codes: 0 pass, 1 regression, 2 wrong usage, 3 broken, 4 inconclusive (with --strict).",
+    )
+    add = parser.add_argument
+    add("base", nargs="?", metavar="BASE", help="a commit (the merge base with the default branch)")
+    add("head", nargs="?", metavar="HEAD", help="a commit (the work tree, with uncommitted changes)")
+    add("--threshold", type=share, metavar="PERCENT", help="the slowdown to catch reliably (5%%)")
+    add(
+        "--memory-threshold",
+        "--memory_threshold",
+        type=share,
+        metavar="PERCENT",
+        help="peak memory may grow by this (5%%)",
+    )
+    add("--budget", type=_seconds, metavar="SECONDS", help="stop timing after so long (600)")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
+    add("--no-build", "--no_build", dest="build", action="store_false", default=None, help="run from the sources alone")
+    add("--python", metavar="PATH", help="the measured interpreter (the active environment, or .venv, or tazza's own)")
+    for side in ("base", "head"):
+        add(
+            f"--{side}-python",
+            f"--{side}_python",
+            metavar="PATH",
+            help=f"{side}'s interpreter; without BASE, both sides get the work tree",
+        )
+    reporting.add_flags(parser)
+    add = parser.add_argument_group("calibration").add_argument
+    add("--calibrate", action="store_true", help="measure the gate's false alarms and catches on this machine")
+    add("--runs", type=_count, metavar="N", help="gates on unchanged code (20)")
+    add("--slowdowns", type=_percents, metavar="LIST", help="extra work to try, in whole percent (2%%,3%%,5%%,10%%)")
+    add("--slowed-runs", "--slowed_runs", type=_count, metavar="N", help="gates for each slowdown (8)")
+    add("--load", action="store_true", default=None, help="run a bursty load beside them")
+    parser.set_defaults(command=command)
+
+
+def command(options: argparse.Namespace) -> int:
+    reporting.check_files(options)
+    if options.calibrate:
+        return _calibrate(options)
+    if given := [name for name in CALIBRATION if getattr(options, name) is not None]:
+        raise BadInput(f"--{given[0].replace('_', '-')} needs --calibrate")
+
+    from tazza_gate.gate import Request, gate
+
+    settings = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
+    pythons = options.base_python or options.python, options.head_python or options.python
+    with _running() as tell:
+        result = gate(Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, settings), tell)
+    result.reproduce = _reproduction(options, result)
+    return reporting.deliver(result, options)
+
+
+def _calibrate(options: argparse.Namespace) -> int:
+    unused = ("base", "python", "base_python", "head_python", "passed_on", "markdown", "junit", "html", "strict")
+    if any(getattr(options, name) for name in unused) or any(
+        getattr(options, name) is not None for name in SETTINGS[1:]
+    ):
+        raise BadInput("--calibrate gates a suite of its own; it takes only --threshold, --json and its own options")
+
+    from tazza_gate.calibration import calibrate, summary
+
+    runs, slowed_runs, slowdowns, load = (
+        default if (value := getattr(options, name)) is None else value for name, default in CALIBRATION.items()
+    )
+    percents, threshold = [0] * runs + slowdowns * slowed_runs, options.threshold or policy.Policy().threshold
+    if not percents:
+        raise BadInput("there is nothing to run; raise --runs or --slowed-runs")
+    random.shuffle(percents)  # the machine's noise drifts
+    with _running() as tell:
+        found = summary.summarize(list(calibrate(percents, threshold, load, tell)), threshold, load)
+    if options.json:
+        write_json(options.json, found)
+    print(*summary.lines(found), sep="\n")
+    return 0
+
+
+@contextlib.contextmanager
+def _running() -> Iterator[Progress]:
+    """Shows progress, and takes a request to terminate as an interrupt."""
+    before = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGHUP)}
+    with contextlib.ExitStack() as stack:
+        for number, handler in before.items():
+            if handler is signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, handler)
+        yield stack.enter_context(contextlib.closing(Progress(sys.stderr)))
+
+
+def _reproduction(options: argparse.Namespace, result: Result) -> list[str]:
+    """Commits, not refs, which move. The interpreter is named only where it is what was compared."""
+    commits = [side.commit for side in (result.base, result.head) if side.subject is not None]  # not the work tree
+    words = ["tazza", "gate", *(str(each)[:12] for each in commits)]
+    for name in ("threshold", "memory_threshold", "budget", "timeout", "base_python", "head_python"):
+        if (value := getattr(options, name)) is not None:
+            text = f"{value * 100:g}%" if "threshold" in name else value if isinstance(value, str) else f"{value:g}"
+            words += [f"--{name.replace('_', '-')}", text]
+    if options.python and (options.base_python or options.head_python):
+        words += ["--python", options.python]
+    return words + ["--no-build"] * (options.build is False) + (["--", *options.passed_on] if options.passed_on else [])
+
+
+@checked
+def _seconds(text: str) -> float:
+    try:
+        return policy.seconds(float(text.removesuffix("s")))
+    except ValueError:
+        return policy.seconds(text)
+
+
+@checked
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 9 and int(text) <= MOST_RUNS):
+        raise BadInput(f"expected a whole number from 0 to {MOST_RUNS:,}, not {text!r:.40}")
+    return int(text)
+
+
+@checked
+def _percents(text: str) -> list[int]:
+    percents = [round(100 * share(each), 6) for each in text.split(",")]
+    if not all(each.is_integer() for each in percents):
+        raise BadInput(f"expected whole percentages such as 3%,5%, not {text!r:.40}")
+    return sorted(set(map(int, percents)))

@@ -1,0 +1,192 @@
+"""`tazza gate`, from a request to a result."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tazza_gate import policy, roster, trial
+from tazza_gate.errors import BadInput, Broken
+from tazza_gate.live import inspection
+from tazza_gate.live.pair import Rig
+from tazza_gate.live.rounds import Rounds
+from tazza_gate.policy import Acceptance, Policy
+from tazza_gate.result import COMPARED, Benchmark, Origin, Result
+from tazza_gate.scratch import Scratch, scratch
+from tazza_gate.sides import interpreter, suite
+from tazza_gate.sides.git import Repository
+from tazza_gate.sides.side import Side
+
+WORK_TREE = "work tree"
+INSPECTION_SHARE = 0.25  # of the budget, allowed beyond it, so that a late verdict still gets its explanation
+
+Tell = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    folder: Path
+    base: str | None = None
+    head: str | None = None  # by default the work tree
+    base_python: str | None = None
+    head_python: str | None = None
+    pytest_args: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)  # fields of Policy, which override the project's
+
+
+def gate(request: Request, tell: Tell = lambda _: None) -> Result:
+    started, repository = time.monotonic(), Repository.around(request.folder)
+    result = Result("paired", *_origins(repository, request))
+    with scratch() as room:
+        try:
+            _run(request, repository, room, result, tell)
+        except Broken as error:
+            result.errors.append(str(error))
+            result.benchmarks.clear()  # whatever was measured may have been the wrong thing
+        except OSError as error:
+            result.errors.append(f"the gate could not go on in {room.folder}: {error}")
+            result.benchmarks.clear()
+    result.seconds = time.monotonic() - started
+    return result
+
+
+def _origins(repository: Repository, request: Request) -> tuple[Origin, Origin]:
+    def origin(label: str, commit: str) -> Origin:
+        return Origin(label, commit, repository.subject(commit))
+
+    tip = repository.commit("HEAD" if request.head is None else request.head)
+    head = Origin(WORK_TREE, tip) if request.head is None else origin(request.head, tip)
+    if request.base is not None:
+        return origin(request.base, repository.commit(request.base)), head
+    if request.base_python != request.head_python:
+        return head, head
+    branch, commit = repository.fork_point(tip)
+    return origin(f"merge base with {branch}", commit), head
+
+
+def _run(request: Request, repository: Repository, room: Scratch, result: Result, tell: Tell) -> None:
+    tell("exporting both sides")
+    base = _export("base", result.base, request.base_python, request, repository, room)
+    head = _export("head", result.head, request.head_python, request, repository, room)
+    result.base = dataclasses.replace(result.base, python=base.python.version)
+    result.head = dataclasses.replace(result.head, python=head.python.version)
+    base.differing = head.differing = suite.differing(base, head)
+    rules = dataclasses.replace(_policy(base, head, result), **request.settings)
+    tell("building both sides")
+    builders = ThreadPoolExecutor()
+    try:
+        list(builders.map(lambda side: side.build(rules.build, rules.source_paths), (head, base)))
+    finally:
+        builders.shutdown(wait=False)  # an interrupt must not wait for a compiler
+
+    tell("collecting benchmarks")
+    rig = Rig((base, head), request.pytest_args or rules.pytest_args, rules.timeout)
+    with rig.processes(None) as (both, collected):
+        for process in both:
+            process.await_exit()
+    listed = roster.call(*collected)
+    result.benchmarks = [*listed.benchmarks, *listed.skipped_files, *listed.removed]
+    if not listed.benchmarks:
+        result.errors.append(
+            "no benchmark was selected: pytest found no test on head that uses the `benchmark` fixture"
+        )
+        return
+    declared = rules.benchmark_paths and [
+        str(head.project.relative_to(head.tree) / each) for each in rules.benchmark_paths
+    ]
+    edited = suite.benchmark_code(head.differing, listed.files, declared)
+    _measure(rig, listed.benchmarks, edited, rules, tell)
+    result.warnings += [*_cautions(repository, rig, result, edited), *sorted(rig.shortcomings)]
+    result.warnings += _accept(repository, result)
+
+
+def _export(
+    name: str, origin: Origin, python: str | None, request: Request, repository: Repository, room: Scratch
+) -> Side:
+    assert origin.commit
+    start = request.folder.resolve().relative_to(repository.root)
+    project = next((each for each in (start, *start.parents) if (repository.root / each / ".venv").is_dir()), start)
+    side = Side(name, interpreter.choose(python, repository.root / project, room), repository.root, room, start)
+    repository.export(None if origin.label == WORK_TREE else origin.commit, side.tree)
+    side.take_stock()
+    repository.lend_history(origin.commit, side.tree)
+    return side
+
+
+def _policy(base: Side, head: Side, result: Result) -> Policy:
+    """Base's, so that a change cannot loosen its own gate. Head's is checked, or a slip would block later changes."""
+    proposed = policy.read(head.project / "pyproject.toml", "head")
+    try:
+        current = policy.read(base.project / "pyproject.toml", "base")
+    except BadInput as error:
+        result.warnings.append(f"the default settings were used, because of {error}")
+        return Policy()
+    if proposed != current:
+        result.warnings.append(
+            "head changes [tool.tazza.gate]; base's settings were used, and head's apply once merged"
+        )
+    return current
+
+
+def _measure(rig: Rig, benchmarks: list[Benchmark], edited: list[str], rules: Policy, tell: Tell) -> None:
+    """With head's benchmark code; then, for old benchmarks whose new code base cannot run, with base's."""
+    (base, head), deadline = rig.sides, time.monotonic() + rules.budget
+
+    def stage(chosen: list[Benchmark]) -> list[trial.Case]:
+        cases, rounds = (
+            [trial.Case(each, *rules.limits(each.renamed_from or each.name)) for each in chosen],
+            Rounds(rig, tell),
+        )
+        trial.run(cases, len(benchmarks), rounds, lambda: time.monotonic() > deadline)
+        for case in filter(lambda case: case.withdrawn, cases):
+            roster.explain_withdrawal(case.benchmark, rounds.endings[case.benchmark.name], bool(case.readings))
+        measured = [case for case in cases if case.readings and not case.withdrawn]
+        for doing, inspect in (("tracing allocations", inspection.trace), ("profiling changes", inspection.explain)):
+            tell(doing)
+            inspect(rig, measured, rounds.plans, lambda: time.monotonic() > deadline + INSPECTION_SHARE * rules.budget)
+        return [
+            case for case in cases if case.withdrawn and rounds.endings[case.benchmark.name][1]["outcome"] == "passed"
+        ]
+
+    suite.lay(edited, head, base)
+    unrun = [case.benchmark for case in stage(benchmarks) if not case.readings]
+    if edited and (older := [each for each in unrun if not each.added and not each.renamed_from]):
+        suite.lay(edited, base, head)
+        suite.lay(edited, base, base)
+        retried = [Benchmark(each.name, "inconclusive") for each in older]
+        base_failed = [case.benchmark for case in stage(retried)]
+        for first, second in zip(older, retried, strict=True):
+            if second.verdict in COMPARED:
+                second.note = second.note or "base cannot run head's version of it, so both sides ran base's"
+            elif second not in base_failed:
+                second = Benchmark(first.name, "new", note="it was rewritten, and neither version runs on both sides")
+            vars(first).update(vars(second))
+
+
+def _cautions(repository: Repository, rig: Rig, result: Result, edited: Sequence[str]) -> Iterator[str]:
+    base, head = rig.sides
+    if all(each.verdict == "inconclusive" and not each.pairs for each in result.benchmarks if each.verdict in COMPARED):
+        result.errors += ["the time budget ran out before anything was measured"] * (result.verdict == "inconclusive")
+    if not head.differing and base.python == head.python:
+        yield "base and head are the same files on the same Python, so nothing could have changed"
+    if used := [file for file in edited if file in head.loaded or file in base.loaded]:
+        shown = ", ".join(used[:3]) + (f" and {len(used) - 3} more" if len(used) > 3 else "")
+        yield f"both sides ran the same benchmark code, so the changes in {shown} were not measured"
+    if repository.ask("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:
+        yield "base is not a known ancestor of head, so a difference may come from base's own commits"
+
+
+def _accept(repository: Repository, result: Result) -> Iterator[str]:
+    for trailer in repository.trailers(policy.TRAILER, str(result.base.commit), str(result.head.commit)):
+        pattern, reason = Acceptance.parse(trailer)
+        named = [each for each in result.benchmarks if policy.matches(pattern, each.name)]
+        if not reason:
+            yield f"'{policy.TRAILER}: {trailer}' gives no reason, so it was ignored; write 'PATTERN: reason'"
+        elif not named:
+            yield f"'{policy.TRAILER}: {pattern}' matches no benchmark"
+        for benchmark in named if reason else ():
+            if benchmark.verdict == "slower":
+                benchmark.verdict, benchmark.note = "accepted", reason

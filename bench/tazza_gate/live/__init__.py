@@ -1,0 +1,1 @@
+"""Runs the two sides in turns, in fresh processes."""

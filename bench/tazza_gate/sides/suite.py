@@ -1,0 +1,54 @@
+"""Tells benchmark code from the code that it measures, and gives both sides the same version of it."""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Collection, Sequence
+from pathlib import Path, PurePosixPath
+
+from tazza_gate.errors import Broken
+from tazza_gate.sides.build import place
+from tazza_gate.sides.side import Side
+
+SUITE_FOLDERS = {"test", "tests", "bench", "benches", "benchmark", "benchmarks", "benchmarking"}
+
+
+def differing(base: Side, head: Side) -> list[str]:
+    shared = set(base.files) & set(head.files)
+    changed = {file for file in shared if not _same(base.tree / file, head.tree / file)}
+    return sorted(changed | (set(base.files) ^ set(head.files)))
+
+
+def benchmark_code(files: Collection[str], holders: Collection[str], declared: Sequence[str] | None) -> list[str]:
+    """Of `files`: the `holders` of benchmarks, their conftest files, and the rest of the suite's folders."""
+    above = {folder for holder in holders for folder in PurePosixPath(holder).parents}
+    folders = [each for each in above if each.name.lower() in SUITE_FOLDERS] if declared is None else declared
+    return [
+        file
+        for file in files
+        if file in holders
+        or ((path := PurePosixPath(file)).name == "conftest.py" and path.parent in above)
+        or any(map(path.is_relative_to, folders))
+    ]
+
+
+def lay(files: Collection[str], source: Side, target: Side) -> None:
+    """Make `target` hold `source`'s own version of the files, even if `source` has since been given the other's."""
+    for file in files:
+        original, path, aside = source.folder / "replaced" / file, target.tree / file, target.folder / "replaced" / file
+        if not path.parent.resolve().is_relative_to(target.tree):
+            raise Broken(f"{file} is behind a link that leads out of the repository, so the sides cannot share it")
+        for stale in path.parent.glob("__pycache__/*"):  # Python dates its caches only to the second
+            stale.unlink()
+        if os.path.lexists(path):
+            aside.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, aside)
+        if file in source.files:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            place(original if os.path.lexists(original) else source.tree / file, path)
+
+
+def _same(one: Path, other: Path) -> bool:
+    if one.is_symlink() or other.is_symlink():
+        return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
+    return filecmp.cmp(one, other, shallow=False)
