@@ -151,11 +151,12 @@ def _measure(rig: Rig, benchmarks: list[Benchmark], edited: list[str], rules: Po
             case for case in cases if case.withdrawn and rounds.endings[case.benchmark.name][1]["outcome"] == "passed"
         ]
 
-    suite.lay(edited, head, base)
+    old, new = (suite.set_aside(edited, side) for side in rig.sides)
+    suite.lay(edited, new, base)
     unrun = [case.benchmark for case in stage(benchmarks) if not case.readings]
     if edited and (older := [each for each in unrun if not each.added and not each.renamed_from]):
-        suite.lay(edited, base, head)
-        suite.lay(edited, base, base)
+        for side in rig.sides:
+            suite.lay(edited, old, side)
         retried = [Benchmark(each.name, "inconclusive") for each in older]
         base_failed = [case.benchmark for case in stage(retried)]
         for first, second in zip(older, retried, strict=True):

@@ -51,7 +51,8 @@ class Acceptance(NamedTuple):
             depth += (letter == "[") - (letter == "]")
             if depth <= 0 and trailer[place : place + 2] == ": ":
                 return cls(trailer[:place].strip(), trailer[place + 2 :].strip())
-        return cls(trailer, "")
+        pattern, _, reason = trailer.partition(": ")
+        return cls(pattern.strip(), reason.strip())
 
 
 def matches(pattern: str, name: str) -> bool:

@@ -23,7 +23,7 @@ def call(base: Message, head: Message) -> Roster:
     """From what the two sides collected."""
     if head.get("lost"):
         if head["code"] == USAGE_ERROR and (
-            error := re.search(r"^(?:ERROR: (?!usage)|pytest: error: )(.*)", head["details"], re.M)
+            error := re.search(r"^(?:ERROR: (?!usage)|\S+: error: )(.*)", head["details"], re.M)
         ):
             kind = Broken if "not found" in error[1] else BadInput
             raise kind(f"pytest refused its arguments: {error[1]}")

@@ -169,11 +169,11 @@ def legend(result: Result) -> str:
     """How to read the figures, or nothing if there are none."""
     if not ordered(result, *COMPARED):
         return ""
-    same = 'Times are per call. "Same" means no slowdown of the threshold\'s size, not identical.'
     if result.method == "unpaired":
-        return same
+        return 'Times are per call. "Same" means a ratio within the threshold, whose interval ends below twice that.'
     return (
-        f"{same} The threshold is the size that is reliably caught; a change of over half of it can fail. "
+        'Times are per call. "Same" means no slowdown of the threshold\'s size, not identical. '
+        "The threshold is the size that is reliably caught; a change of over half of it can fail. "
         "The change is estimated from paired runs, so it may differ from the ratio of the two times."
     )
 

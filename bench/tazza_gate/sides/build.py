@@ -53,6 +53,7 @@ def merge(site: Path, tree: Path, files: Sequence[str]) -> Iterator[Path]:
 
 def place(source: Path | str, destination: Path | str) -> None:
     """Copy a file without writing through a link, which might lead out of the export."""
+    Path(destination).parent.mkdir(parents=True, exist_ok=True)
     Path(destination).unlink(missing_ok=True)
     shutil.copy(source, destination, follow_symlinks=False)
 

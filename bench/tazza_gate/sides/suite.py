@@ -32,20 +32,25 @@ def benchmark_code(files: Collection[str], holders: Collection[str], declared: S
     ]
 
 
-def lay(files: Collection[str], source: Side, target: Side) -> None:
-    """Make `target` hold `source`'s own version of the files, even if `source` has since been given the other's."""
+def set_aside(files: Collection[str], side: Side) -> Path:
+    """A folder with this side's own version of the files."""
+    for file in set(files).intersection(side.files):
+        place(side.tree / file, side.folder / "suite" / file)
+    return side.folder / "suite"
+
+
+def lay(files: Collection[str], version: Path, side: Side) -> None:
+    """Give a side the version of the files that was set aside. A file that it lacks is removed."""
     for file in files:
-        original, path, aside = source.folder / "replaced" / file, target.tree / file, target.folder / "replaced" / file
-        if not path.parent.resolve().is_relative_to(target.tree):
+        path = side.tree / file
+        if not path.parent.resolve().is_relative_to(side.tree):
             raise Broken(f"{file} is behind a link that leads out of the repository, so the sides cannot share it")
         for stale in path.parent.glob("__pycache__/*"):  # Python dates its caches only to the second
             stale.unlink()
         if os.path.lexists(path):
-            aside.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(path, aside)
-        if file in source.files:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            place(original if os.path.lexists(original) else source.tree / file, path)
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        if os.path.lexists(version / file):
+            place(version / file, path)
 
 
 def _same(one: Path, other: Path) -> bool:
