@@ -99,6 +99,8 @@ def _run(request: Request, repository: Repository, room: Scratch, result: Result
     ]
     edited = suite.benchmark_code(head.differing, listed.files, declared)
     _measure(rig, listed.benchmarks, edited, rules, tell)
+    if result.verdict == "inconclusive" and not any(each.pairs for each in result.benchmarks):
+        result.errors.append("the time budget ran out before anything was measured; raise --budget")
     result.warnings += [*_cautions(repository, rig, result, edited), *sorted(rig.shortcomings)]
     result.warnings += _accept(repository, result)
 
@@ -133,7 +135,7 @@ def _policy(base: Side, head: Side, result: Result) -> Policy:
 
 def _measure(rig: Rig, benchmarks: list[Benchmark], edited: list[str], rules: Policy, tell: Tell) -> None:
     """With head's benchmark code; then, for old benchmarks whose new code base cannot run, with base's."""
-    (base, head), deadline = rig.sides, time.monotonic() + rules.budget
+    base, deadline = rig.sides[0], time.monotonic() + rules.budget
 
     def stage(chosen: list[Benchmark]) -> list[trial.Case]:
         cases, rounds = (
@@ -144,8 +146,8 @@ def _measure(rig: Rig, benchmarks: list[Benchmark], edited: list[str], rules: Po
         for case in filter(lambda case: case.withdrawn, cases):
             roster.explain_withdrawal(case.benchmark, rounds.endings[case.benchmark.name], bool(case.readings))
         measured = [case for case in cases if case.readings and not case.withdrawn]
-        for doing, inspect in (("tracing allocations", inspection.trace), ("profiling changes", inspection.explain)):
-            tell(doing)
+        tell("inspecting allocations and changes")
+        for inspect in (inspection.trace, inspection.explain):
             inspect(rig, measured, rounds.plans, lambda: time.monotonic() > deadline + INSPECTION_SHARE * rules.budget)
         return [
             case for case in cases if case.withdrawn and rounds.endings[case.benchmark.name][1]["outcome"] == "passed"
@@ -169,8 +171,6 @@ def _measure(rig: Rig, benchmarks: list[Benchmark], edited: list[str], rules: Po
 
 def _cautions(repository: Repository, rig: Rig, result: Result, edited: Sequence[str]) -> Iterator[str]:
     base, head = rig.sides
-    if all(each.verdict == "inconclusive" and not each.pairs for each in result.benchmarks if each.verdict in COMPARED):
-        result.errors += ["the time budget ran out before anything was measured"] * (result.verdict == "inconclusive")
     if not head.differing and base.python == head.python:
         yield "base and head are the same files on the same Python, so nothing could have changed"
     if used := [file for file in edited if file in head.loaded or file in base.loaded]:

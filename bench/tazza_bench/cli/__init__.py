@@ -9,6 +9,7 @@ from tazza_bench.cli import compare, gate, listing, run, suite
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
 from tazza_bench.scenario import WrongResult
 from tazza_gate.errors import BadInput, Broken
+from tazza_gate.report import text
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(code: int, message: str) -> int:
-    print(f"tazza: {message}", file=sys.stderr)
+    print(text.inert("\n".join(text.lines(f"tazza: {message}"))), file=sys.stderr)
     return code
 
 
