@@ -1,7 +1,7 @@
 """The graph: types, operators, values, nets, and the means to copy and rewrite them."""
 
 from tazza.ir.function import Function, placeholder, trace
-from tazza.ir.graph import Node, Op, Value, ancestors, as_tuple
+from tazza.ir.graph import Node, Op, Value, ancestors, as_tuple, layer
 from tazza.ir.net import Net
 from tazza.ir.rewrite import Pass, Rule, Uses, rewrite, substitute
 from tazza.ir.sources import Constant, CopyOf, Initializer, Input, Parameter, Role, Source, constant, input, parameter
@@ -33,6 +33,7 @@ __all__ = [
     "as_tuple",
     "constant",
     "input",
+    "layer",
     "parameter",
     "placeholder",
     "rewrite",

@@ -1,7 +1,9 @@
 """Operators, their applications (nodes) and their results (values)."""
 
+import contextlib
 import itertools
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -12,6 +14,17 @@ from tazza.errors import ShapeError, UsageError
 from tazza.ir.types import Shape, TensorType
 
 _serials = itertools.count()
+_layers: ContextVar[tuple[str, ...]] = ContextVar("layers", default=())
+
+
+@contextlib.contextmanager
+def layer(*names: str) -> Iterator[None]:
+    """The nodes made meanwhile do the work of the user's layers with these names."""
+    before = _layers.set(names)
+    try:
+        yield
+    finally:
+        _layers.reset(before)
 
 
 class Op:
@@ -75,7 +88,7 @@ class Node:
     a graph has no cycles and is freed without the garbage collector.
     """
 
-    __slots__ = ("inputs", "op", "serial", "types")
+    __slots__ = ("inputs", "layers", "op", "serial", "types")
     __match_args__ = ("op", "inputs")
 
     def __init__(self, op: Op, inputs: tuple["Value", ...], types: tuple[TensorType, ...]) -> None:
@@ -83,6 +96,7 @@ class Node:
         self.inputs = inputs
         self.types = types
         self.serial = next(_serials)
+        self.layers = _layers.get()
 
     @property
     def outputs(self) -> tuple["Value", ...]:
