@@ -23,6 +23,10 @@ class LimitError(TazzaError):
     """A net is too large for this machine's memory or for a stated limit."""
 
 
+class ModelError(TazzaError):
+    """A model's file cannot be read, or holds something that the engine cannot run."""
+
+
 def require_choice(what: str, given: object, choices: Collection[str]) -> None:
     if given not in choices:
         listed = ", ".join(list(choices)[:12]) + (", ..." if len(choices) > 12 else "")
