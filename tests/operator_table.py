@@ -137,6 +137,7 @@ TABLE = {
     "IfLess": Row(lambda d, m, n, k: (lambda a, b, c: elementwise.if_less(a, 0, b, c), d(m, n), d(m, n), d(n))),
     "Relu": unary(ops.relu),
     "ReluGrad": unary(lambda x: elementwise.ReluGrad()(ops.relu(x), x), differentiable=False),
+    "Clip": unary(elementwise.Clip(-0.5, 1.0)),
     "Sigmoid": unary(ops.sigmoid),
     "Tanh": unary(ops.tanh),
     "Fused": Row(lambda d, m, n, k: (Fused(elementwise.Sub(), 0, elementwise.Tanh(), 1), d(m, n), d(m, n)), False),

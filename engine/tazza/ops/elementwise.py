@@ -25,6 +25,7 @@ NUMPY = SimpleNamespace(
     tanh=np.tanh,
     sigmoid=sigmoid_of,
     maximum=np.maximum,
+    minimum=np.minimum,
     if_less=lambda a, b, then, otherwise: np.where(a < b, then, otherwise),
     if_zero=lambda a, then, otherwise: np.where(a == 0, then, otherwise),
 )
@@ -137,6 +138,20 @@ class Relu(Elementwise):
 class ReluGrad(Elementwise):
     def formula(self, math: Any, y: Any, dy: Any) -> Any:
         return math.if_zero(y, 0.0, dy)
+
+
+@dataclass(frozen=True)
+class Clip(Elementwise):
+    """Either bound may be infinite. If they cross, the result is `high`."""
+
+    low: float
+    high: float
+
+    def formula(self, math: Any, x: Any) -> Any:
+        return math.minimum(math.maximum(x, self.low), self.high)
+
+    def partials(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (if_less(self.low, x, if_less(x, self.high, dy, 0), 0),)
 
 
 @dataclass(frozen=True)
