@@ -21,7 +21,7 @@ from tazza_gate.sides.git import Repository
 from tazza_gate.sides.side import Side
 
 WORK_TREE = "work tree"
-INSPECTION_SHARE = 0.25  # of the budget, allowed beyond it, so that a late verdict still gets its explanation
+OVERRUN = 0.5  # of the budget, allowed beyond it to judge what looks slower and to explain a late verdict
 
 Tell = Callable[[str], None]
 
@@ -89,15 +89,16 @@ def _run(request: Request, repository: Repository, room: Scratch, result: Result
             process.await_exit()
     listed = roster.call(*collected)
     result.benchmarks = [*listed.benchmarks, *listed.skipped_files, *listed.removed]
+    if collected[0].get("lost"):
+        result.warnings.append("base's own suite could not be collected, so removed benchmarks are not listed")
     if not listed.benchmarks:
         result.errors.append(
             "no benchmark was selected: pytest found no test on head that uses the `benchmark` fixture"
         )
         return
-    declared = rules.benchmark_paths and [
-        str(head.project.relative_to(head.tree) / each) for each in rules.benchmark_paths
-    ]
-    edited = suite.benchmark_code(head.differing, listed.files, declared)
+    edited = suite.benchmark_code(
+        head.differing, listed.files, head.project.relative_to(head.tree), rules.benchmark_paths
+    )
     _measure(rig, listed.benchmarks, edited, rules, tell)
     if result.verdict == "inconclusive" and not any(each.pairs for each in result.benchmarks):
         result.errors.append("the time budget ran out before anything was measured; raise --budget")
@@ -137,18 +138,21 @@ def _measure(rig: Rig, benchmarks: list[Benchmark], edited: list[str], rules: Po
     """With head's benchmark code; then, for old benchmarks whose new code base cannot run, with base's."""
     base, deadline = rig.sides[0], time.monotonic() + rules.budget
 
+    def is_late(overrun: bool = True) -> bool:
+        return time.monotonic() > deadline + overrun * OVERRUN * rules.budget
+
     def stage(chosen: list[Benchmark]) -> list[trial.Case]:
         cases, rounds = (
             [trial.Case(each, *rules.limits(each.renamed_from or each.name)) for each in chosen],
             Rounds(rig, tell),
         )
-        trial.run(cases, len(benchmarks), rounds, lambda: time.monotonic() > deadline)
+        trial.run(cases, len(benchmarks), rounds, is_late)
         for case in filter(lambda case: case.withdrawn, cases):
             roster.explain_withdrawal(case.benchmark, rounds.endings[case.benchmark.name], bool(case.readings))
         measured = [case for case in cases if case.readings and not case.withdrawn]
         tell("inspecting allocations and changes")
         for inspect in (inspection.trace, inspection.explain):
-            inspect(rig, measured, rounds.plans, lambda: time.monotonic() > deadline + INSPECTION_SHARE * rules.budget)
+            inspect(rig, measured, rounds.plans, is_late)
         return [
             case for case in cases if case.withdrawn and rounds.endings[case.benchmark.name][1]["outcome"] == "passed"
         ]
@@ -173,6 +177,10 @@ def _cautions(repository: Repository, rig: Rig, result: Result, edited: Sequence
     base, head = rig.sides
     if not head.differing and base.python == head.python:
         yield "base and head are the same files on the same Python, so nothing could have changed"
+    for unfit in {side.python.instead_of for side in rig.sides} - {None}:
+        yield f"{unfit} cannot run pytest-benchmark, so {head.python.program} and its packages were measured"
+    if silenced := sum(each.note.startswith(roster.HEAD_ONLY) for each in result.benchmarks):
+        yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
     if used := [file for file in edited if file in head.loaded or file in base.loaded]:
         shown = ", ".join(used[:3]) + (f" and {len(used) - 3} more" if len(used) > 3 else "")
         yield f"both sides ran the same benchmark code, so the changes in {shown} were not measured"

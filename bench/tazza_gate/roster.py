@@ -8,6 +8,7 @@ from tazza_gate.errors import BadInput, Broken
 from tazza_gate.live.process import Message
 from tazza_gate.result import Benchmark
 
+HEAD_ONLY = "on head only"
 USAGE_ERROR = 4  # pytest's
 LACKING = re.compile(r"(Import|ModuleNotFound|Attribute|Name|Type|NotImplemented)Error\b|fixture '.*' not found")
 
@@ -41,7 +42,8 @@ def call(base: Message, head: Message) -> Roster:
         if former := next((each for each in unmatched if old[each.name][1] == new[benchmark.name][1]), None):
             unmatched.remove(former)
             benchmark.added, benchmark.renamed_from, former.note = False, former.name, f"renamed to {benchmark.name}"
-    silenced = [Benchmark(name, "skipped", note=skipped[old[name][0]]) for name in gone if old[name][0] in skipped]
+    reasons = {name: skipped[old[name][0]] for name in gone if old[name][0] in skipped}
+    silenced = [Benchmark(name, "skipped", note=f"{HEAD_ONLY}: {reason}") for name, reason in reasons.items()]
     return Roster(benchmarks, removed, silenced, {file for file, _ in [*old.values(), *new.values()]})
 
 

@@ -28,8 +28,8 @@ class Case:
 Round = Callable[[Sequence[Case]], Iterable[tuple[Case, Reading | None]]]  # one pair; no reading if it is to be redone
 
 
-def run(cases: Sequence[Case], suite_size: int, measure: Round, is_late: Callable[[], bool]) -> None:
-    """Fill in the benchmarks of the cases that are not withdrawn."""
+def run(cases: Sequence[Case], suite_size: int, measure: Round, is_late: Callable[[bool], bool]) -> None:
+    """Fill in the benchmarks of the cases that are not withdrawn. `is_late(True)` allows for some overtime."""
 
     def look(case: Case, last: bool) -> None:
         case.decision = rule.decide(case.readings, case.threshold, case.memory_threshold, suite_size, last)
@@ -37,14 +37,21 @@ def run(cases: Sequence[Case], suite_size: int, measure: Round, is_late: Callabl
     def undecided() -> list[Case]:
         return [case for case in cases if not case.withdrawn and not case.decision.settled]
 
-    while (open_cases := [case for case in undecided() if len(case.readings) < rule.LOOKS[-1]]) and not is_late():
-        for case, reading in measure(open_cases):
-            if reading:
-                case.readings.append(reading)
-                if len(case.readings) in rule.LOOKS:
-                    look(case, last=False)
-            if is_late():
-                break
+    def wants_more(case: Case, overtime: bool) -> bool:
+        if not overtime:
+            return len(case.readings) < rule.LOOKS[-1]
+        is_suspect = all(each.typical > math.log1p(case.threshold) for each in case.readings)
+        return is_suspect and 0 < len(case.readings) < rule.LOOKS[0]
+
+    for overtime in (False, True):
+        while (open_cases := [case for case in undecided() if wants_more(case, overtime)]) and not is_late(overtime):
+            for case, reading in measure(open_cases):
+                if reading:
+                    case.readings.append(reading)
+                    if len(case.readings) in rule.LOOKS:
+                        look(case, last=False)
+                if is_late(overtime):
+                    break
     for case in undecided():
         look(case, last=True)
     for case in cases:

@@ -172,3 +172,48 @@ os.killpg = killpg
     assert_caught(found := toy.gate())
     assert "cannot pin" in found.remarks
     assert "could not be suspended" in found.remarks
+
+
+def test_an_installed_lone_module_does_not_stand_in_for_both_sides(toy):
+    (environment(toy.outside / "env") / "lib.py").write_text(library())
+    toy.commit({"python/lib.py": library(), "python/pyproject.toml": "", "test_speed.py": BENCHMARK})
+    toy.write({"python/lib.py": library(0.02)})
+    found = toy.gate("HEAD", "--python", toy.outside / "env")
+    assert (found.code, "not its own commit's code" in found.remarks) == (3, True), found
+
+
+def test_code_loaded_from_the_work_tree_leaves_no_bytecode_there(toy):
+    (environment(toy.outside / "env") / "hook.pth").write_text("import hook")
+    next(toy.outside.glob("env/lib/*/site-packages")).joinpath("hook.py").write_text(
+        HOOK.format(file=str(toy.root / "python/lib.py"))
+    )
+    toy.commit({"python/lib.py": library(), "test_speed.py": BENCHMARK})
+    assert toy.gate("HEAD", "--python", toy.outside / "env").code == 3  # `gate` compares the work tree
+
+
+def test_a_project_inside_a_bench_folder_with_a_src_that_would_shadow_the_standard_library(toy):
+    files = {"pyproject.toml": "", "lib.py": library(), "src/types.py": "", "test_speed.py": BENCHMARK}
+    toy.commit({f"bench/project/{name}": text for name, text in files.items()})
+    toy.write({"bench/project/lib.py": library(0.02)})
+    (link := toy.outside / "link").symlink_to(toy.root)
+    assert_caught(toy.gate("HEAD", "--", link / "bench/project/test_speed.py", cwd="bench/project"))
+
+
+def test_a_smaller_workload_in_pytests_settings_or_beside_the_benchmark_hides_nothing(toy):
+    suite = """
+        import lib, sizes
+        def test_work(benchmark, pytestconfig):
+            benchmark(lambda: [lib.work() for _ in range(sizes.CALLS * pytestconfig.option.durations)])
+    """
+    settings = "[pytest]\naddopts = --durations={}".format
+    toy.begin(
+        {"test_speed.py": "", "perf/test_speed.py": suite, "perf/sizes.py": "CALLS = 2", "pytest.ini": settings(2)}
+    )
+    toy.write({"lib.py": library(0.02), "perf/sizes.py": "CALLS = 1", "pytest.ini": settings(1)})
+    assert_caught(toy.gate())
+
+
+def test_an_environment_that_is_passed_over_is_named(toy):
+    toy.begin()
+    venv.create(toy.root / ".venv", symlinks=True)
+    assert ".venv cannot run pytest-benchmark" in toy.gate("--budget", "1e-6").remarks

@@ -225,3 +225,49 @@ def test_a_budget_that_runs_out_is_inconclusive_and_strict_makes_it_fail(toy):
     assert (found.code, found.result["verdict"]) == (0, "inconclusive"), found
     assert "budget" in found.benchmarks["test_work"]["note"]
     assert toy.gate("--budget", "0.09", "--strict").code == 4
+
+
+def test_selecting_a_file_that_base_lacks_keeps_bases_other_benchmarks(toy):
+    toy.begin({"test_speed.py": BENCHMARK + BENCHMARK.replace("test_work", "test_gone").replace("42", "6 * 7.0")})
+    added = BENCHMARK.replace("test_work", "test_added").replace("== 42", "")
+    toy.write(
+        {"lib.py": library(0.02) + "new = 1", "test_speed.py": "from lib import new" + BENCHMARK, "test_b.py": added}
+    )
+    found = toy.gate("--", "test_speed.py", "test_b.py")
+    assert found.verdicts == {"test_work": "slower", "test_added": "slower", "test_gone": "removed"}, found
+
+
+def test_unusual_benchmarks_get_their_true_verdicts(toy):
+    suite = """
+        import sys, pytest, lib
+
+        def test_needs_new_api_and_reads_its_stats(benchmark):
+            benchmark(lib.new)
+            assert benchmark.stats.stats.mean < 1
+
+        def test_raises(benchmark):
+            with pytest.raises(ZeroDivisionError):
+                benchmark(lambda: 1 / 0)
+
+        def test_frozen_clock(benchmark, monkeypatch):
+            monkeypatch.setattr(sys.modules["__main__"], "perf_counter", lambda: 0.0)
+            benchmark(lib.work)
+
+        def test_run_again(benchmark):
+            benchmark(lib.work)
+            assert False
+    """
+    again = """
+        from _pytest.runner import runtestprotocol
+
+        def pytest_runtest_protocol(item, nextitem):
+            if item.name == "test_run_again":
+                return [runtestprotocol(item, nextitem=nextitem) for _ in range(2)]
+    """
+    optional = "import pytest\nfast = pytest.importorskip('fast')\ndef test_fast(benchmark):\n    benchmark(int)"
+    toy.begin({"test_speed.py": "", "conftest.py": again, "test_fast.py": optional, "fast.py": ""})
+    toy.write({"test_speed.py": suite, "lib.py": library() + "new = work", "fast.py": None})
+    found = toy.gate()
+    assert list(found.verdicts.values()) == ["new", "skipped", "same", "failed", "skipped"], found
+    assert found.benchmarks["test_raises"]["note"] == "the timed call raises an exception"
+    assert "1 benchmark(s) that base runs are skipped on head" in found.remarks

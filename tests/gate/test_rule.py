@@ -22,7 +22,7 @@ def reading(typical, mean=None, resident=None):
     return Reading(typical, typical if mean is None else mean, 0.01, 0.01, resident)
 
 
-def judged(*draws, threshold=0.05, pairs=math.inf):
+def judged(*draws, threshold=0.05, pairs=math.inf, overtime=0):
     """The benchmarks of a suite that has one source of readings for each."""
     cases, drawn = [trial.Case(Benchmark("", "inconclusive"), threshold, 0.05) for _ in draws], []
     sources = {id(case): draw for case, draw in zip(cases, draws, strict=True)}
@@ -31,7 +31,7 @@ def judged(*draws, threshold=0.05, pairs=math.inf):
         yield from ((case, sources[id(case)]()) for case in undecided)
         drawn.append(1)
 
-    trial.run(cases, len(cases), measure, lambda: len(drawn) >= pairs)
+    trial.run(cases, len(cases), measure, lambda over: len(drawn) >= pairs + over * overtime)
     return [case.benchmark for case in cases]
 
 
@@ -139,3 +139,8 @@ def test_only_the_parts_that_moved_with_the_change_are_named():
     couples = [(profile(1, 1), profile(1.5, 0.8)) for _ in range(30)]
     assert [each.name for each in moved(couples, 1, by_mean=False)] == ["Gate"]
     assert [each.name for each in moved(couples, -1, by_mean=False)] == ["Pack"]
+
+
+def test_only_what_looks_slower_is_measured_past_the_budget():
+    slow, same = judged(lambda: reading(1.0), lambda: reading(0.0), pairs=2, overtime=9)
+    assert [(each.verdict, each.pairs) for each in (slow, same)] == [("slower", 6), ("inconclusive", 2)]

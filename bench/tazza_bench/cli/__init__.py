@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from tazza_bench.cli import compare, gate, listing, run, suite
@@ -44,6 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         return PIPE_CLOSED
+    except Exception:  # Python would exit with 1, which here means a regression
+        traceback.print_exc()
+        return _fail(BROKEN, "broken: this is a bug in tazza; please report it with the lines above")
     return code
 
 

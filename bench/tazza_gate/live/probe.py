@@ -74,12 +74,12 @@ class Subject:
             return {"placed": False}
         return {"placed": True}
 
-    def warm(self, calls: int, rounds: int) -> dict[str, Any]:
+    def warm(self, calls: int, rounds: int, clock: Callable[[], float] = perf_counter) -> dict[str, Any]:
         """Also tells who did the work: this thread, helpers that stay, or threads and processes that came and went."""
-        before, used, start = _threads(), _processor_seconds(), perf_counter()
+        before, used, start = _threads(), _processor_seconds(), clock()
         answer = self.time(calls, rounds, keep=False)
         spent = {thread: now - before.get(thread, 0) for thread, now in _threads().items()}
-        transient, elapsed = _processor_seconds() - used - sum(spent.values()), perf_counter() - start
+        transient, elapsed = _processor_seconds() - used - sum(spent.values()), clock() - start
         own = spent.pop(threading.get_native_id(), 0) + answer["lost"]
         helpers = sum(each > 0.05 * elapsed for each in spent.values())
         return {**answer, "own": own / elapsed, "helpers": helpers, "transient": transient / elapsed}
@@ -121,7 +121,7 @@ class Subject:
 
     def result(self) -> Any:
         if not self.kept:
-            self._round(1, keep=True)
+            self.time(1, 1, keep=True)
         return self.kept[0]
 
     def _round(
@@ -153,8 +153,9 @@ class Subject:
 
 
 class Plugin:
-    def __init__(self, channel: Channel, root: str, files: list[str] | None) -> None:
-        self.channel, self.root, self.files = channel, root, files and set(files)
+    def __init__(self, channel: Channel, root: str, files: list[str] | None, lenient: bool) -> None:
+        self.channel, self.root, self.files, self.lenient = channel, root, files and set(files), lenient
+        self.served = False
         self.uncollected: dict[str, dict[str, Any]] = {}
         self.outcome: dict[str, Any] = {}
         self.reported: set[str] = set()
@@ -177,7 +178,7 @@ class Plugin:
         BenchmarkFixture._raw, BenchmarkFixture._raw_pedantic = plain, pedantic
         vars(config.option).update({name: value for name, value in OPTIONS.items() if hasattr(config.option, name)})
         config.option.benchmark_storage = os.path.join(os.environ["TMPDIR"], "storage")
-        if self.files:  # a file that only the other side has must not stop the rest
+        if self.lenient:  # a file that only the other side has must not stop the rest
             config.args[:] = [each for each in config.args if os.path.exists(each.split("::")[0])] or config.args
         yield
 
@@ -213,7 +214,7 @@ class Plugin:
             resident = None
             if name in items:
                 self.outcome = {"outcome": "skipped", "message": "it never calls `benchmark`"}
-                item, before = waiting.pop(), _memory("VmRSS", restart=True)
+                item, before, self.served = waiting.pop(), _memory("VmRSS", restart=True), False
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=waiting[-1] if waiting else None)
                 if before:  # what earlier benchmarks left behind is not this one's
                     resident = at_rest + max(self.outcome.pop("high_water", before) - before, 0)
@@ -230,17 +231,22 @@ class Plugin:
 
     def serve(self, fixture: Any, target: Any, args: Any, kwargs: Any, declared: dict[str, Any]) -> Any:
         subject = Subject(fixture, target, args, kwargs, declared.pop("setup", None), declared.pop("teardown", None))
+        if self.served:  # a plugin is running a failed test again
+            return subject.result()
+        self.served = True
         gc.collect()  # both sides then meet their collections at the same calls
         self.channel.send("ready", declared=declared, single=bool(subject.setup or subject.teardown))
+        self.outcome = {"outcome": "skipped", "message": "the timed call raises an exception"}  # if the test expects it
         try:
             while (order := self.channel.receive())["do"] != "finish":
                 self.channel.send("done", **getattr(subject, order.pop("do"))(**order))
         finally:
             if subject.cores:
                 subject.place(None, hold=False)
+        result = subject.result()
         counts = {str(name): int(count) for name, count in getattr(fixture, "tazza_counts", {}).items()}
         self.outcome = {"outcome": "passed", "high_water": _memory("VmHWM"), "counts": counts}
-        return subject.result()
+        return result
 
     def name(self, item: Any) -> str:
         """Like pytest's own, but independent of its root folder and of where this side lies."""
@@ -348,13 +354,22 @@ def _read(path: str, opener: Any = open) -> bytes:
         return b""
 
 
+def _write_no_bytecode_in(folder: str) -> None:
+    loader: Any = importlib.machinery.SourceFileLoader
+    write = loader.set_data
+    loader.set_data = lambda self, path, *rest, **options: (
+        None if os.path.realpath(path).startswith(folder + os.sep) else write(self, path, *rest, **options)
+    )
+
+
 def main() -> None:
     channel = Channel(int(sys.argv[1]))
     settings = channel.receive()
     sys.path[:] = dict.fromkeys(settings["paths"] + sys.path[1:])
     sys.meta_path.insert(0, OwnCodeFirst(settings["own"]))
     sys.argv[:] = ["pytest", *settings["arguments"]]
-    plugin = Plugin(channel, settings["root"], settings["files"])
+    _write_no_bytecode_in(settings["work_tree"])
+    plugin = Plugin(channel, settings["root"], settings["files"], settings["lenient"])
     channel.send("ended", code=int(pytest.main([*sys.argv[1:], "-s", "-p", "no:randomly"], plugins=[plugin])))
 
 

@@ -41,13 +41,22 @@ class Process:
             self.child = side.scratch.start(
                 command, self.log, side.variables(seed), cwd=side.cwd, pass_fds=[theirs.fileno()]
             )
-        moved = [each.replace(f"{side.work_tree}/", f"{side.tree}/") for each in arguments]
-        moved = [str(side.tree) if each == str(side.work_tree) else each for each in moved]
-        paths = list(map(str, side.paths))
-        self.send({"root": str(side.tree), "paths": paths, "own": side.own_modules, "arguments": moved, "files": files})
+        self.is_setting_up = False
+        self.send(
+            {
+                "root": str(side.tree),
+                "work_tree": str(side.work_tree),
+                "paths": list(map(str, side.paths)),
+                "own": side.own_modules,
+                "arguments": list(map(side.moved, arguments)),
+                "files": files,
+                "lenient": bool(files) or side.name == "base",
+            }
+        )
 
     def send(self, message: object) -> None:
         self.resume()
+        self.is_setting_up = message == {"do": "start"}
         with contextlib.suppress(OSError):  # `receive` will tell what became of it
             self.socket.sendall(json.dumps(message).encode() + b"\n")
 
@@ -59,7 +68,8 @@ class Process:
             elif self.child.poll() is not None:
                 self._lose()
             elif time.monotonic() > deadline:
-                self._lose(f"it hung: no answer within {self.timeout:g} s (see --timeout)")
+                hint = "; both sides set up at once, so they cannot share a lock or a port" * self.is_setting_up
+                self._lose(f"it hung: no answer within {self.timeout:g} s (see --timeout){hint}")
         line, _, self.unread = self.unread.partition(b"\n")
         message: Message = self.lost or json.loads(line)
         if message["event"] == "ended":

@@ -95,7 +95,12 @@ class Repository:
         folder.mkdir(parents=True, exist_ok=True)
         for path, inner in self._write_commit(commit, folder) if commit else self._copy_work_tree(folder):
             if (self.root / path / ".git").exists():
-                Repository(self.root / path).export(inner, folder / path)
+                submodule = Repository(self.root / path)
+                if inner and submodule.ask("cat-file", "-e", inner) is None:
+                    raise BadInput(
+                        f"the submodule {path} lacks commit {inner[:12]}; run `git fetch origin {inner}` in it"
+                    )
+                submodule.export(inner, folder / path)
 
     def lend_history(self, commit: str, folder: Path) -> None:
         """Make an export a repository that borrows this one's objects, for builds that take a version from tags."""

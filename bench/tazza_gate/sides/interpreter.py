@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tazza_gate.errors import BadInput
@@ -35,19 +35,21 @@ class Interpreter:
     prefix: Path
     search_path: tuple[Path, ...]
     has_pip: bool
+    instead_of: str | None = None  # an environment that would have been chosen, could it run benchmarks
 
 
 def choose(given: str | None, project: Path, scratch: Scratch) -> Interpreter:
     """Without a choice: the active environment, the project's .venv or tazza's own, whichever can run benchmarks."""
     if given is not None:
         return _inquire(given, scratch)
+    unfit = None
     for environment in (os.environ.get("VIRTUAL_ENV"), project / ".venv"):
         if environment and os.path.isdir(environment):
             try:
-                return _inquire(str(environment), scratch)
+                return replace(_inquire(str(environment), scratch), instead_of=unfit)
             except BadInput:
-                continue
-    return _inquire(sys.executable, scratch)
+                unfit = unfit or str(environment)
+    return replace(_inquire(sys.executable, scratch), instead_of=unfit)
 
 
 def _inquire(given: str, scratch: Scratch) -> Interpreter:

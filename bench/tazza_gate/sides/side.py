@@ -45,7 +45,7 @@ class Side:
     @property
     def project(self) -> Path:
         around = [self.tree / each for each in (self.start, *self.start.parents)]
-        return next((each for each in around if any((each / file).exists() for file in PROJECT_FILES)), self.tree)
+        return next(filter(_is_project, around), self.tree)
 
     def take_stock(self) -> None:
         """Note the exported files, and turn links into the work tree into links within the export."""
@@ -66,12 +66,18 @@ class Side:
         built = list(build.merge(site, self.tree, self.files))
         editable = filter(None, map(self.counterpart, self.python.search_path))
         paths = [*(self.project / each for each in source_paths), *built, site, *editable]
-        guesses = [self.cwd, self.project, self.tree] + (
-            [] if (self.project / "src/__init__.py").exists() else [self.project / "src"]
-        )
+        guesses, src = [self.cwd, self.project, self.tree], self.project / "src"
+        if not (src / "__init__.py").exists() and _modules([src]).isdisjoint(sys.stdlib_module_names):
+            guesses.append(src)
         self.paths = [each for each in dict.fromkeys(paths + guesses) if each.is_dir()]
-        modules = {module.name for module in pkgutil.iter_modules(map(str, self.paths))}
-        self.own_modules = sorted(modules - sys.stdlib_module_names)
+        self.own_modules = sorted(_modules(self.paths) - sys.stdlib_module_names)
+
+    def moved(self, argument: str) -> str:
+        """One of pytest's arguments, with paths into the work tree turned into this side's."""
+        path, colons, test = argument.partition("::")
+        if os.path.isabs(path) and (inside := self.counterpart(Path(path).resolve())):
+            return f"{inside}{colons}{test}"
+        return argument.replace(f"{self.work_tree}/", f"{self.tree}/")
 
     def counterpart(self, path: Path) -> Path | None:
         """Where a path in the user's work tree lies in this side. An environment kept there is not part of it."""
@@ -108,8 +114,18 @@ class Side:
     def _is_copy(self, path: str) -> bool:
         """Whether an installed module stands in for one that the two sides differ in."""
         name = next((path.rpartition(each)[2] for each in INSTALLED if each in path), "")
-        homes = [file.removesuffix(name) for file in self.differing if "/" in name and file.endswith(f"/{name}")]
-        return any(not (self.tree / home / "__init__.py").exists() for home in homes)  # or else it is vendored
+        homes = [self.tree / file.removesuffix(name) for file in self.differing if name and file.endswith(f"/{name}")]
+        if "/" not in name:  # any script may share its name with a lone module
+            homes = [home for home in homes if _is_project(home.parent if home.name == "src" else home)]
+        return any(not (home / "__init__.py").exists() for home in homes)  # or else it is vendored
+
+
+def _is_project(folder: Path) -> bool:
+    return any((folder / file).exists() for file in PROJECT_FILES)
+
+
+def _modules(folders: Sequence[Path]) -> set[str]:
+    return {module.name for module in pkgutil.iter_modules(map(str, folders))}
 
 
 @functools.cache

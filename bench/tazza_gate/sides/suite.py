@@ -4,13 +4,14 @@ import filecmp
 import os
 import shutil
 from collections.abc import Collection, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from tazza_gate.errors import Broken
 from tazza_gate.sides.build import place
 from tazza_gate.sides.side import Side
 
-SUITE_FOLDERS = {"test", "tests", "bench", "benches", "benchmark", "benchmarks", "benchmarking"}
+SUITE_FOLDERS = {"test", "tests", "bench", "benches", "benchmark", "benchmarks", "benchmarking", "perf", "performance"}
+PYTEST_FILES = {"conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg"}
 
 
 def differing(base: Side, head: Side) -> list[str]:
@@ -19,15 +20,18 @@ def differing(base: Side, head: Side) -> list[str]:
     return sorted(changed | (set(base.files) ^ set(head.files)))
 
 
-def benchmark_code(files: Collection[str], holders: Collection[str], declared: Sequence[str] | None) -> list[str]:
-    """Of `files`: the `holders` of benchmarks, their conftest files, and the rest of the suite's folders."""
-    above = {folder for holder in holders for folder in PurePosixPath(holder).parents}
-    folders = [each for each in above if each.name.lower() in SUITE_FOLDERS] if declared is None else declared
+def benchmark_code(
+    files: Collection[str], holders: Collection[str], project: Path, declared: Sequence[str] | None
+) -> list[str]:
+    """Of `files`: the `holders` of benchmarks, what configures pytest for them, and the rest of the suite's folders."""
+    above = {folder for holder in holders for folder in Path(holder).parents}
+    named = [each for each in above.difference(project.parents) if each.name.lower() in SUITE_FOLDERS]
+    folders = named if declared is None else [project / each for each in declared]
     return [
         file
         for file in files
         if file in holders
-        or ((path := PurePosixPath(file)).name == "conftest.py" and path.parent in above)
+        or ((path := Path(file)).name in PYTEST_FILES and path.parent in above)
         or any(map(path.is_relative_to, folders))
     ]
 
