@@ -3,61 +3,90 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from numpy.typing import DTypeLike
+
 from tazza import ops
-from tazza.errors import ShapeError
-from tazza.ir import INT64, Net, Value, parameter
+from tazza.errors import ShapeError, require_choice
+from tazza.ir import INT64, Initializer, Net, Role, Shape, Value, layer, parameter
 from tazza.nn import init
-from tazza.ops.norm import BatchNorm, fixed_batch_norm
+from tazza.ops.norm import BatchNorm, channel_axis, fixed_batch_norm
 from tazza.ops.random import RandomUniform, apply_dropout, dropout_mask
 from tazza.ops.update import Increment
+from tazza.ops.window import Order
 from tazza.recurrent.lstm import LSTMWeights
 
 
 class Model:
     """Makes layers, and collects the updates that they need, such as running statistics.
 
-    A layer named `name` keeps its parameters as `name/w`, `name/b` and so on. Images are NCHW.
+    A layer named `name` keeps its parameters as `name/w`, `name/b` and so on, and has that name in profiles.
+    Images and filters are in `order`.
     """
 
-    def __init__(self, training: bool = True) -> None:
+    def __init__(self, training: bool = True, order: Order = "NCHW") -> None:
+        require_choice("order", order, ("NCHW", "NHWC"))
         self.training = training
+        self.order = order
         self.updates: dict[Value, Value] = {}
 
     def net(self, outputs: Mapping[str, Value]) -> Net:
         return Net(outputs, self.updates)
 
     def dense(self, name: str, x: Value, outputs: int) -> Value:
-        w = parameter(f"{name}/w", (outputs, math.prod(x.shape[1:])), init.xavier, dtype=x.dtype)
-        return ops.dense(x, w, parameter(f"{name}/b", (outputs,), role="bias", dtype=x.dtype))
+        w = self._parameter(f"{name}/w", (outputs, math.prod(x.shape[1:])), init.xavier, "weight", x.dtype)
+        b = self._parameter(f"{name}/b", (outputs,), None, "bias", x.dtype)
+        with layer(name):
+            return ops.dense(x, w, b)
 
-    def conv(self, name: str, x: Value, outputs: int, kernel: int, stride: int = 1, pad: int = 0) -> Value:
-        w = parameter(f"{name}/w", (outputs, *x.shape[1:2], kernel, kernel), init.msra, dtype=x.dtype)
-        b = parameter(f"{name}/b", (outputs,), role="bias", dtype=x.dtype)
-        return ops.conv(x, w, b, ops.Window.square(kernel, stride, pad))
+    def conv(
+        self,
+        name: str,
+        x: Value,
+        outputs: int,
+        kernel: int,
+        stride: int = 1,
+        pad: int = 0,
+        *,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> Value:
+        read = self._channels(x) // max(groups, 1)
+        if self.order == "NCHW":
+            w = self._parameter(f"{name}/w", (outputs, read, kernel, kernel), init.msra, "weight", x.dtype)
+        else:
+            first = init.gaussian(0, math.sqrt(2 / max(outputs * kernel * kernel, 1)))  # as `msra` has it for NCHW
+            w = self._parameter(f"{name}/w", (outputs, kernel, kernel, read), first, "weight", x.dtype)
+        b = self._parameter(f"{name}/b", (outputs,), None, "bias", x.dtype) if bias else None
+        with layer(name):
+            return ops.conv(x, w, b, ops.Window.square(kernel, stride, pad), groups, self.order)
 
     def batch_norm(self, name: str, x: Value, epsilon: float = 1e-5, momentum: float = 0.9) -> Value:
-        shape, dtype, ones = x.shape[1:2], x.dtype, init.given(1)
-        scale = parameter(f"{name}/scale", shape, ones, "weight", dtype)
-        bias = parameter(f"{name}/bias", shape, None, "bias", dtype)
-        mean = parameter(f"{name}/mean", shape, None, "statistic", dtype)
-        variance = parameter(f"{name}/variance", shape, ones, "statistic", dtype)
-        if not self.training:
-            return fixed_batch_norm(x, scale, bias, mean, variance, epsilon)
-        results = BatchNorm(1, epsilon, momentum).apply(x, scale, bias, mean, variance)
+        shape, dtype, ones = (self._channels(x),), x.dtype, init.given(1)
+        scale = self._parameter(f"{name}/scale", shape, ones, "weight", dtype)
+        bias = self._parameter(f"{name}/bias", shape, None, "bias", dtype)
+        mean = self._parameter(f"{name}/mean", shape, None, "statistic", dtype)
+        variance = self._parameter(f"{name}/variance", shape, ones, "statistic", dtype)
+        with layer(name):
+            if not self.training:
+                return fixed_batch_norm(x, scale, bias, mean, variance, epsilon, self.order)
+            results = BatchNorm(channel_axis(x, self.order), epsilon, momentum).apply(x, scale, bias, mean, variance)
         y, self.updates[mean], self.updates[variance], *_ = results
         return y
 
     def dropout(self, name: str, x: Value, ratio: float = 0.5) -> Value:
-        return apply_dropout(x, dropout_mask(x, self.counter(name), ratio), ratio) if self.training else x
+        with layer(name):
+            return apply_dropout(x, dropout_mask(x, self.counter(name), ratio), ratio) if self.training else x
 
     def uniform(self, name: str, shape: Sequence[int]) -> Value:
         """Fresh numbers in [0, 1) at every step."""
-        return RandomUniform(tuple(shape))(self.counter(name))
+        with layer(name):
+            return RandomUniform(tuple(shape))(self.counter(name))
 
     def counter(self, name: str) -> Value:
         """A stream of seeds, one per step."""
         counter = parameter(f"{name}/counter", (1,), init.random_counter, "state", INT64)
-        self.updates[counter] = Increment()(counter)
+        with layer(name):
+            self.updates[counter] = Increment()(counter)
         return counter
 
     def lstm_weights(self, name: str, x: Value, widths: Sequence[int]) -> list[LSTMWeights]:
@@ -76,3 +105,12 @@ class Model:
             )
             for k, (below, hidden) in enumerate(zip([x.shape[2], *widths], widths, strict=False))
         ]
+
+    def _channels(self, x: Value) -> int:
+        if len(x.shape) < 2:
+            raise ShapeError(f"the layer needs a batch and a channel dimension, not {x.type}")
+        return x.shape[channel_axis(x, self.order)]
+
+    def _parameter(self, name: str, shape: Shape, first: Initializer | None, role: Role, dtype: DTypeLike) -> Value:
+        """Where a subclass chooses other first values."""
+        return parameter(name, shape, first, role, dtype)
