@@ -207,7 +207,7 @@ def test_a_smaller_workload_in_pytests_settings_or_beside_the_benchmark_hides_no
     """
     settings = "[pytest]\naddopts = --durations={}".format
     toy.begin(
-        {"test_speed.py": "", "perf/test_speed.py": suite, "perf/sizes.py": "CALLS = 2", "pytest.ini": settings(2)}
+        {"test_speed.py": "", "perf/test_perf.py": suite, "perf/sizes.py": "CALLS = 2", "pytest.ini": settings(2)}
     )
     toy.write({"lib.py": library(0.02), "perf/sizes.py": "CALLS = 1", "pytest.ini": settings(1)})
     assert_caught(toy.gate())
