@@ -6,7 +6,7 @@ The public API is what `__all__` lists here and in `tazza.ops`, `tazza.nn`, `taz
 from tazza import models, nn, ops
 from tazza.autodiff import gradients
 from tazza.errors import LimitError, RangeError, ShapeError, TazzaError, UsageError
-from tazza.ir import Net, Value, constant, input, parameter
+from tazza.ir import Net, Value, constant, input, layer, parameter
 from tazza.ops.embedding import SparseGradient
 from tazza.runtime.program import Program
 from tazza.runtime.queue import InputQueue, QueueClosed
@@ -28,6 +28,7 @@ __all__ = [
     "constant",
     "gradients",
     "input",
+    "layer",
     "models",
     "nn",
     "ops",

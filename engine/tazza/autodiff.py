@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from tazza.errors import ShapeError
-from tazza.ir import Value, ancestors, constant
+from tazza.ir import Value, ancestors, constant, phase
 from tazza.ops.elementwise import Add
 from tazza.ops.embedding import SparseGradient
 from tazza.ops.shape import broadcast_to, zeros
@@ -17,7 +17,9 @@ def gradients(loss: Value, wrt: Iterable[Value]) -> list[Gradient]:
     for value in [loss, *wrt]:
         if not value.type.is_float:
             raise ShapeError(f"only floats have gradients, not {value}")
-    found = backpropagate([(loss, broadcast_to(constant(1, loss.dtype), loss.shape))], wrt)
+    with phase("backward", loss.node.layers):
+        seed = broadcast_to(constant(1, loss.dtype), loss.shape)
+    found = backpropagate([(loss, seed)], wrt)
     return [gradient or zeros(x.type) for gradient, x in zip(found, wrt, strict=True)]
 
 
@@ -46,11 +48,12 @@ def backpropagate(seeds: Sequence[tuple[Value, Value]], wrt: Sequence[Value]) ->
             raise ShapeError(f"the gradient of {y} must be {y.type}, not {dy.type}")
         receive(y, dy)
     for node in reversed(path):
-        dys = [dy and dense(dy) for dy in map(found.get, node.outputs)]
-        if any(dys):
-            for x, dx in zip(node.inputs, node.op.gradient(node, *dys), strict=True):
-                if dx is not None and x.node in varying and x.type.is_float:
-                    receive(x, dx)
+        with phase("backward", node.layers):
+            dys = [dy and dense(dy) for dy in map(found.get, node.outputs)]
+            if any(dys):
+                for x, dx in zip(node.inputs, node.op.gradient(node, *dys), strict=True):
+                    if dx is not None and x.node in varying and x.type.is_float:
+                        receive(x, dx)
     return [found.get(x) for x in wrt]
 
 

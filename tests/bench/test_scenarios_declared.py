@@ -117,7 +117,7 @@ def test_the_ten_thousandth_step_is_still_sound(case):
         (
             NetConstruct(2),
             "tazza.nn.parallel._all_reduce",
-            lambda g, copies: [copy(g) for copy in copies],
+            lambda p, g, copies: [copy(g) for copy in copies],
             "0 all-reduces",
         ),
     ],

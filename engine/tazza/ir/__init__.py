@@ -2,6 +2,7 @@
 
 from tazza.ir.function import Function, placeholder, trace
 from tazza.ir.graph import Node, Op, Value, ancestors, as_tuple, layer
+from tazza.ir.naming import phase
 from tazza.ir.net import Net
 from tazza.ir.rewrite import Pass, Rule, Uses, rewrite, substitute
 from tazza.ir.sources import Constant, CopyOf, Initializer, Input, Parameter, Role, Source, constant, input, parameter
@@ -35,6 +36,7 @@ __all__ = [
     "input",
     "layer",
     "parameter",
+    "phase",
     "placeholder",
     "rewrite",
     "substitute",

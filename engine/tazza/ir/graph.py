@@ -1,12 +1,11 @@
 """Operators, their applications (nodes) and their results (values)."""
 
-import contextlib
 import itertools
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,14 +16,29 @@ _serials = itertools.count()
 _layers: ContextVar[tuple[str, ...]] = ContextVar("layers", default=())
 
 
-@contextlib.contextmanager
-def layer(*names: str) -> Iterator[None]:
-    """The nodes made meanwhile do the work of the user's layers with these names."""
-    before = _layers.set(names)
-    try:
-        yield
-    finally:
-        _layers.reset(before)
+class layer:
+    """`with layer("conv1"):` names the operators made inside, as a profile shows them.
+
+    The innermost names count. Without any, those of the surrounding block stay.
+    """
+
+    __slots__ = ("_before", "_names")
+
+    def __init__(self, *names: str) -> None:
+        self._names = names or _layers.get()
+
+    def __enter__(self) -> None:
+        self._before = _layers.set(self._names)
+
+    def __exit__(self, *_: object) -> None:
+        _layers.reset(self._before)
+
+
+def outside_layers() -> layer:
+    """A block in which nodes get no names, whatever surrounds it."""
+    block = layer()
+    block._names = ()
+    return block
 
 
 class Op:
@@ -32,6 +46,8 @@ class Op:
 
     `infer` and `reference` take one argument per input and return one result, or a tuple for several outputs.
     """
+
+    rearranges: ClassVar[bool] = False  # whether it only moves, repeats or views elements
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         """The output types for these input types."""
@@ -85,18 +101,20 @@ class Node:
     """One application of an operator.
 
     A node is younger than its inputs, so `serial` is a topological order. It holds no reference to its outputs:
-    a graph has no cycles and is freed without the garbage collector.
+    a graph has no cycles and is freed without the garbage collector. `layers` names the user's layers behind it.
     """
 
     __slots__ = ("inputs", "layers", "op", "serial", "types")
     __match_args__ = ("op", "inputs")
 
-    def __init__(self, op: Op, inputs: tuple["Value", ...], types: tuple[TensorType, ...]) -> None:
+    def __init__(
+        self, op: Op, inputs: tuple["Value", ...], types: tuple[TensorType, ...], layers: tuple[str, ...] = ()
+    ) -> None:
         self.op = op
         self.inputs = inputs
         self.types = types
         self.serial = next(_serials)
-        self.layers = _layers.get()
+        self.layers = layers or _layers.get()
 
     @property
     def outputs(self) -> tuple["Value", ...]:

@@ -1,7 +1,7 @@
 """Optimizers: they turn gradients into the updates of a net."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
 
@@ -10,7 +10,7 @@ import numpy as np
 from tazza import ops
 from tazza.autodiff import Gradient, gradients
 from tazza.errors import UsageError, require_choice
-from tazza.ir import INT64, Net, Parameter, Value, constant, parameter
+from tazza.ir import INT64, Net, Parameter, Value, constant, layer, parameter, phase
 from tazza.nn import init
 from tazza.ops import update
 from tazza.ops.elementwise import if_less
@@ -62,22 +62,21 @@ class Optimizer:
             raise UsageError("there is nothing to train; give the net a parameter whose role is weight or bias")
         if self.weight_decay:
             grads = self._decayed(grads)
-        counter = parameter(f"{prefix}iteration", (1,), role="state", dtype=INT64)
-        updates = {counter: update.Increment()(counter)}
-        scheduled, rule = self._rate(updates[counter], grads, prefix), self._rule
-        rates = {dtype: ops.cast(scheduled, dtype) for dtype in {p.dtype: None for p in grads}}
+        with layer(f"{prefix}optimizer"):
+            counter = parameter(f"{prefix}iteration", (1,), role="state", dtype=INT64)
+            updates = {counter: update.Increment()(counter)}
+            scheduled, rule = self._rate(updates[counter], grads, prefix), self._rule
+            rates = {dtype: ops.cast(scheduled, dtype) for dtype in {p.dtype: None for p in grads}}
         for p, g in grads.items():
             source, rate = cast(Parameter, p.node.op), rates[p.dtype]
-            state = [Parameter(source.type, f"{source.name}/{name}")() for name in rule.state]
-            if isinstance(g, Value):
-                updates.update(zip([p, *state], rule.apply(p, g, rate, *state), strict=True))
-                continue
-            if not self._takes_sparse:
+            tensors = [p, *[Parameter(source.type, f"{source.name}/{name}")() for name in rule.state]]
+            if not isinstance(g, Value) and not self._takes_sparse:
                 raise UsageError(f"{source.name!r} has a sparse gradient; use SGD, Adam, or Adagrad without decay")
-            # Every occurrence of a row computes the same new row, so it does not matter which is written last.
-            old = [ops.gather(table, g.indices) for table in [p, *state]]
-            for table, rows in zip([p, *state], rule.apply(old[0], g.merged(), rate, *old[1:]), strict=True):
-                updates[table] = ScatterRows()(table, g.indices, rows)
+            with work_on(p, "update"):
+                following = (
+                    rule.apply(p, g, rate, *tensors[1:]) if isinstance(g, Value) else _by_rows(rule, g, rate, tensors)
+                )
+            updates.update(zip(tensors, following, strict=True))
         return updates
 
     def _rate(self, iteration: Value, grads: Mapping[Value, Gradient], prefix: str) -> Value:
@@ -99,7 +98,8 @@ class Optimizer:
             if source.role == "weight":
                 if isinstance(g, SparseGradient):
                     raise UsageError(f"{source.name!r} has a sparse gradient and cannot decay; give it the role 'bias'")
-                decayed[p] = ops.add(g, ops.mul(p, factors[p.dtype]))
+                with work_on(p, "update"):
+                    decayed[p] = ops.add(g, ops.mul(p, factors[p.dtype]))
         return decayed
 
 
@@ -176,6 +176,18 @@ def parameters_to_train(net: Net, loss: str) -> list[Value]:
         if p in net.updates:
             raise UsageError(f"the net already updates {name!r}, so no optimizer can; give it the role 'state'")
     return list(trained.values())
+
+
+def work_on(p: Value, what: str) -> layer:
+    """Names operators after a parameter's layer or, if it was made outside of any, after the parameter."""
+    return phase(what, p.node.layers or [cast(Parameter, p.node.op).name])
+
+
+def _by_rows(rule: UpdateRule, g: SparseGradient, rate: Value, tables: Sequence[Value]) -> Sequence[Value]:
+    """Every occurrence of a row computes the same new row, so it does not matter which is written last."""
+    old = [ops.gather(table, g.indices) for table in tables]
+    new = rule.apply(old[0], g.merged(), rate, *old[1:])
+    return [ScatterRows()(table, g.indices, rows) for table, rows in zip(tables, new, strict=True)]
 
 
 def _square_sum(g: Gradient) -> Value:

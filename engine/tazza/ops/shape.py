@@ -14,8 +14,12 @@ from tazza.ir import FLOAT32, Array, Node, Op, Shape, TensorType, Value, constan
 from tazza.ops.checks import require_floats, resolve_axis
 
 
+class Rearranging(Op):
+    rearranges = True
+
+
 @dataclass(frozen=True)
-class Copy(Op):
+class Copy(Rearranging):
     def infer(self, x: TensorType) -> TensorType:
         return x
 
@@ -27,7 +31,7 @@ class Copy(Op):
 
 
 @dataclass(frozen=True)
-class After(Op):
+class After(Rearranging):
     """`x`, but not before the other inputs exist. It keeps recomputed work late, and apart from the original."""
 
     def infer(self, x: TensorType, *earlier: TensorType) -> TensorType:
@@ -73,7 +77,7 @@ class Cast(Op):
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(Rearranging):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -92,7 +96,7 @@ class Reshape(Op):
 
 
 @dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(Rearranging):
     axes: tuple[int, ...]
 
     def infer(self, x: TensorType) -> TensorType:
@@ -108,7 +112,7 @@ class Transpose(Op):
 
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(Rearranging):
     axis: int
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
@@ -126,7 +130,7 @@ class Concat(Op):
 
 
 @dataclass(frozen=True)
-class Split(Op):
+class Split(Rearranging):
     sizes: tuple[int, ...]
     axis: int
 
@@ -149,7 +153,7 @@ class Split(Op):
 
 
 @dataclass(frozen=True)
-class BroadcastTo(Op):
+class BroadcastTo(Rearranging):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:

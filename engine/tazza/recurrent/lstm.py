@@ -10,6 +10,7 @@ import numpy as np
 
 from tazza.errors import LimitError, ShapeError, require_choice
 from tazza.ir import INT32, TensorType, Value, constant
+from tazza.ir import layer as named
 from tazza.ops.elementwise import add
 from tazza.ops.linalg import dense
 from tazza.ops.shape import concat, reshape, split, stack, unstack
@@ -60,7 +61,10 @@ def lstm(
     forms = {"stepped": _Stack.stepped, "unrolled": _Stack.unrolled, "fused": _Stack.fused}
     require_choice("LSTM form", form, forms)
     _check(x.type, lengths.type, layers)
-    biases = [add(layer.b_in, layer.b_rec) for layer in layers]
+    biases = []
+    for layer in layers:
+        with _own_name(layer):
+            biases.append(add(layer.b_in, layer.b_rec))
     layer_stack = _Stack(layers, biases, lengths, LSTMUnit(float(forget_bias), drop_states), recompute)
     return forms[form](layer_stack, x, constant(np.arange(x.shape[0]), INT32))
 
@@ -84,7 +88,9 @@ class _Stack:
         """Every layer's next h and c. If `projected`, `x` has been through the first layer's input weights."""
         following: list[Value] = []
         for k in range(len(self.layers)):
-            x, c = self.block(functools.partial(self.cell, k, t, projected and k == 0), x, *state[2 * k : 2 * k + 2])
+            with _own_name(self.layers[k]):
+                cell = functools.partial(self.cell, k, t, projected and k == 0)
+                x, c = self.block(cell, x, *state[2 * k : 2 * k + 2])
             following += [x, c]
         return following
 
@@ -101,8 +107,10 @@ class _Stack:
             return following, following[-2:]
 
         if projected:
-            x = dense(x, self.layers[0].w_in, self.biases[0], axis=2)
-        last, (h_all, c_all) = scan(step, self.first_state, [x, times])
+            with _own_name(self.layers[0]):
+                x = dense(x, self.layers[0].w_in, self.biases[0], axis=2)
+        with _own_name(*self.layers):
+            last, (h_all, c_all) = scan(step, self.first_state, [x, times])
         return LSTMOutputs(h_all, last[-2], c_all, last[-1])
 
     def unrolled(self, x: Value, times: Value) -> LSTMOutputs:
@@ -110,7 +118,8 @@ class _Stack:
         for x_t, t in zip(unstack(x), unstack(times), strict=True):
             states.append(self.step(states[-1], x_t, t))
         hs, cs = [state[-2] for state in states[1:]], [state[-1] for state in states[1:]]
-        return LSTMOutputs(stack(hs), hs[-1], stack(cs), cs[-1])
+        with _own_name(self.layers[-1]):
+            return LSTMOutputs(stack(hs), hs[-1], stack(cs), cs[-1])
 
     def fused(self, x: Value, times: Value) -> LSTMOutputs:
         """One operator per layer. Recomputing cuts time into spans, and keeps the gates of one span at a time."""
@@ -122,15 +131,22 @@ class _Stack:
             spans, h, c = [], layer.h0, layer.c0
             for below, span_times in zip(hs, split(times, sizes), strict=True):
                 body = functools.partial(self.fused_span, layer, bias, span_times)
-                spans.append(LSTMOutputs(*self.block(body, below, h, c)))
+                with _own_name(layer):
+                    spans.append(LSTMOutputs(*self.block(body, below, h, c)))
                 h, c = spans[-1].h_last, spans[-1].c_last
             hs = [each.h_all for each in spans]
-        return LSTMOutputs(concat(hs), h, concat([each.c_all for each in spans]), c)
+        with _own_name(self.layers[-1]):
+            return LSTMOutputs(concat(hs), h, concat([each.c_all for each in spans]), c)
 
     def fused_span(self, layer: LSTMWeights, bias: Value, times: Value, x: Value, h: Value, c: Value) -> LSTMOutputs:
         op = LSTMLayer(self.unit.forget_bias, self.unit.drop_states)
         h_all, c_all, _ = op.apply(x, times, self.lengths, h, c, layer.w_in, layer.w_rec, bias)
         return LSTMOutputs(h_all, _last(h_all), c_all, _last(c_all))
+
+
+def _own_name(*layers: LSTMWeights) -> named:
+    """A layer's operators take the name under which its weights were made, if there is one."""
+    return named(*{name: None for layer in layers for name in layer.w_rec.node.layers})
 
 
 def _last(states: Value) -> Value:
