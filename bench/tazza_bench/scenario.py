@@ -1,5 +1,6 @@
 """What a scenario is. Its fields become flags and case names; it touches the engine only inside `prepare`."""
 
+import contextlib
 import dataclasses
 import math
 import typing
@@ -196,6 +197,13 @@ class Scenario:
 
     def wants_profile(self) -> bool:
         return False
+
+
+def named(layer: str) -> contextlib.AbstractContextManager[object]:
+    """`tazza.layer`, which asv's older commits lack."""
+    import tazza
+
+    return tazza.layer(layer) if hasattr(tazza, "layer") else contextlib.nullcontext()
 
 
 def batch_count(data_size: int, per_batch: int) -> int:

@@ -152,6 +152,30 @@ def test_a_profile_has_an_event_for_each_operator_in_causal_order(backend, execu
     assert times[0] == 0 < times[-1]
 
 
+def test_an_event_has_its_layers_its_bytes_and_a_span_for_each_part():
+    arrays = [np.ones((1000, 256), "f"), np.arange(256)]
+    table, indices = inputs_like(arrays)
+    with tazza.layer("lookup"):
+        rows = ops.gather(table, indices)
+    with tazza.layer("product"):
+        product = ops.matmul(rows, rows)
+    with tazza.layer("wide"):
+        wide = ops.cast(product, "float64")
+    _, program = run([wide, wide], arrays, threads=2)
+    (events,) = program.profile()
+    matrix = 4 * 256 * 256
+    assert [(event.operator, event.layers, event.bytes, event.fallback) for event in events] == [
+        ("Gather", ("lookup",), 8 * 256 + 2 * matrix, False),
+        ("Dense", ("product",), 2 * matrix, False),
+        ("Cast", ("wide",), 3 * matrix, True),
+        ("Copy", ("wide",), 4 * matrix, True),
+    ]
+    first, second = events[1].spans
+    assert first.start_seconds == events[1].start_seconds >= events[0].end_seconds
+    assert max(first.end_seconds, second.end_seconds) == events[1].end_seconds <= events[2].start_seconds
+    assert first.worker != second.worker or first.end_seconds <= second.start_seconds
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_packed_weights_follow_every_kind_of_change(backend):
     x, w = tazza.input("x", (1, 2)), tazza.parameter("w", (1, 2), nn.init.given(1))

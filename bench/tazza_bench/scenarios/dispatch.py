@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag
+from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag, named
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 
 if TYPE_CHECKING:
@@ -40,8 +40,9 @@ class Dispatch(Scenario):
         one, ends = tazza.constant(1), {}
         for name in map(str, range(self.chains)):
             ends[name] = tazza.input(name, (4,))
-            for _ in range(self.operators):
-                ends[name] = tazza.ops.add(ends[name], one)
+            with named(f"chain{name}"):
+                for _ in range(self.operators):
+                    ends[name] = tazza.ops.add(ends[name], one)
         net = tazza.Net(ends)
         program = target.workspace().compile(net, self.net_type, workers=pool_size(self.num_workers), fuse=False)
         starts = {name: rng.integers(100, size=4) for name in ends}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, batch_count, flag, require_close
+from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, batch_count, flag, named, require_close
 from tazza_bench.scenarios.feeding import queued_step
 
 if TYPE_CHECKING:
@@ -49,11 +49,12 @@ class Embedding(Scenario):
         shape, entries = (self.seq_length, self.batch_size), self.seq_length * self.batch_size
         workspace = target.workspace(self.embedding_size * (20 * entries + 24 * self.seq_length) + 64 * entries)
         positions = tazza.input("positions", shape, "int64")
-        if self.implementation == "table":
-            table = tazza.parameter("table", (self.seq_length, self.embedding_size), tazza.nn.init.gaussian())
-            embeddings = tazza.ops.gather(table, positions)
-        else:
-            embeddings = tazza.ops.sinusoid(positions, self.embedding_size)
+        with named("embedding"):
+            if self.implementation == "table":
+                table = tazza.parameter("table", (self.seq_length, self.embedding_size), tazza.nn.init.gaussian())
+                embeddings = tazza.ops.gather(table, positions)
+            else:
+                embeddings = tazza.ops.sinusoid(positions, self.embedding_size)
         program = workspace.compile(tazza.Net({"embeddings": embeddings}))
         tiled = np.repeat(np.arange(self.seq_length)[:, None], self.batch_size, axis=1)
         batches = (

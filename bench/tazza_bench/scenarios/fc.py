@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag, require_close
+from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag, named, require_close
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_gate.errors import BadInput
 
@@ -126,16 +126,21 @@ class FullyConnected(Scenario):
         for k, width in enumerate(self.widths):
             y = model.dense(f"fc{k}", y, width)
             if self.activation != "none" and k < self.layer:
-                y = getattr(ops, self.activation)(y)
+                with named(f"{self.activation}{k}"):
+                    y = getattr(ops, self.activation)(y)
+        if self.mode == "inference" or self.loss == "cross_entropy":
+            with named("softmax"):
+                y = ops.softmax(y)
         if self.mode == "inference":
-            return model.net({"probabilities": ops.softmax(y)})
-        if self.loss == "euclidean":
-            losses = ops.squared_l2_distance(y, tazza.input("labels", y.shape))
-        else:
-            losses = ops.label_cross_entropy(ops.softmax(y), tazza.input("labels", (self.batch_size,), "int32"))
+            return model.net({"probabilities": y})
+        with named("loss"):
+            if self.loss == "euclidean":
+                loss = ops.mean(ops.squared_l2_distance(y, tazza.input("labels", y.shape)))
+            else:
+                loss = ops.mean(ops.label_cross_entropy(y, tazza.input("labels", (self.batch_size,), "int32")))
         kind = {"sgd": nn.SGD, "rmsprop": nn.RMSProp, "adam": nn.Adam, "adagrad": nn.Adagrad}[self.optimizer]
         optimizer = kind(self.rate, schedule=nn.Schedule(*self.policy, self.gamma, self.power))
-        return nn.train(model.net({"loss": ops.mean(losses)}), optimizer)
+        return nn.train(model.net({"loss": loss}), optimizer)
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
         tensors = [(self.node + self.batch_size) * width for width in self.widths]  # weights and activations

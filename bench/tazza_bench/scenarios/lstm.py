@@ -15,6 +15,7 @@ from tazza_bench.scenario import (
     WrongResult,
     batch_count,
     flag,
+    named,
     require_close,
 )
 from tazza_bench.scenarios.feeding import Batch, queued_step
@@ -156,7 +157,8 @@ class LSTM(Scenario):
             recompute=self.memory_optimization and not self.forward_only,
         )
         weights = model.uniform("weights", (length,))
-        _, loss = ops.softmax_with_loss(h_all, tazza.input("labels", (length,), "int32"), weights)
+        with named("loss"):
+            _, loss = ops.softmax_with_loss(h_all, tazza.input("labels", (length,), "int32"), weights)
         model.updates.update((state, h_last) for layer in layers for state in (layer.h0, layer.c0))
         if not self.forward_only:  # nothing reads the gradients, so they are stored to keep their work alive
             trained = {f"lstm/{k}/{name}": getattr(layer, name) for k, layer in enumerate(layers) for name in WEIGHTS}

@@ -14,7 +14,7 @@ Dependencies = Sequence[Sequence[int]]
 
 
 class Span(NamedTuple):
-    """When an action ran, and on which worker."""
+    """When a worker ran an action, or a part of it."""
 
     start_seconds: float
     end_seconds: float
@@ -24,7 +24,8 @@ class Span(NamedTuple):
 class Runner(Protocol):
     def run(self) -> None: ...
 
-    def run_timed(self) -> list[Span]: ...
+    def run_timed(self) -> list[list[Span]]:
+        """Run, and give the spans of each action."""
 
 
 class Backend(Protocol):

@@ -65,10 +65,10 @@ def _timed(action: Action) -> Span:
     return Span(start, time.perf_counter(), threading.get_ident())
 
 
-def _numbered(spans: Sequence[Span]) -> list[Span]:
+def _numbered(spans: Sequence[Span]) -> list[list[Span]]:
     """With workers counted from 0, in place of thread identifiers."""
     numbers: dict[int, int] = {}
-    return [span._replace(worker=numbers.setdefault(span.worker, len(numbers))) for span in spans]
+    return [[span._replace(worker=numbers.setdefault(span.worker, len(numbers)))] for span in spans]
 
 
 class _Serial:
@@ -80,7 +80,7 @@ class _Serial:
             for action in self.actions:
                 action()
 
-    def run_timed(self) -> list[Span]:
+    def run_timed(self) -> list[list[Span]]:
         with blas_threads(self.threads):
             return _numbered(list(map(_timed, self.actions)))
 
@@ -92,7 +92,7 @@ class _Pool:
     def run(self) -> None:
         self.run_timed()
 
-    def run_timed(self) -> list[Span]:
+    def run_timed(self) -> list[list[Span]]:
         order = graphlib.TopologicalSorter(self.dependencies)
         order.prepare()
         running: dict[Future[Span], int] = {}

@@ -93,18 +93,19 @@ class Model:
         """Layers for `nn.lstm` over `x`, named `name/0` onwards. The first states are parameters too, at zero."""
         if len(x.shape) != 3:
             raise ShapeError(f"an LSTM reads [T, N, D], not {x.type}")
-        batch, dtype = x.shape[1], x.dtype
-        return [
-            LSTMWeights(
-                parameter(f"{name}/{k}/h0", (batch, hidden), None, "state", dtype),
-                parameter(f"{name}/{k}/c0", (batch, hidden), None, "state", dtype),
-                parameter(f"{name}/{k}/w_in", (4 * hidden, below), init.xavier, "weight", dtype),
-                parameter(f"{name}/{k}/b_in", (4 * hidden,), None, "bias", dtype),
-                parameter(f"{name}/{k}/w_rec", (4 * hidden, hidden), init.xavier, "weight", dtype),
-                parameter(f"{name}/{k}/b_rec", (4 * hidden,), None, "bias", dtype),
-            )
-            for k, (below, hidden) in enumerate(zip([x.shape[2], *widths], widths, strict=False))
-        ]
+        batch, dtype, layers = x.shape[1], x.dtype, []
+        for k, (below, hidden) in enumerate(zip([x.shape[2], *widths], widths, strict=False)):
+            with layer(f"{name}/{k}"):
+                weights = LSTMWeights(
+                    parameter(f"{name}/{k}/h0", (batch, hidden), None, "state", dtype),
+                    parameter(f"{name}/{k}/c0", (batch, hidden), None, "state", dtype),
+                    parameter(f"{name}/{k}/w_in", (4 * hidden, below), init.xavier, "weight", dtype),
+                    parameter(f"{name}/{k}/b_in", (4 * hidden,), None, "bias", dtype),
+                    parameter(f"{name}/{k}/w_rec", (4 * hidden, hidden), init.xavier, "weight", dtype),
+                    parameter(f"{name}/{k}/b_rec", (4 * hidden,), None, "bias", dtype),
+                )
+            layers.append(weights)
+        return layers
 
     def _channels(self, x: Value) -> int:
         if len(x.shape) < 2:

@@ -1,29 +1,19 @@
 """A compiled net."""
 
+import functools
 import threading
 import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tazza.backends import Runner
 from tazza.errors import RangeError, ShapeError, UsageError, require_choice
-from tazza.ir import Array
+from tazza.ir import Array, Node
+from tazza.runtime.events import Chronicle, Event
 from tazza.runtime.steps import Step
-
-
-class Event(NamedTuple):
-    """One operator's run. Times count from the start of the step."""
-
-    operator: str
-    start_seconds: float
-    end_seconds: float
-    worker: int
-    flops: int
-    iteration: int | None  # the time index, inside a loop
 
 
 class Prelude:
@@ -54,9 +44,10 @@ class Program:
         lock: threading.Lock,
         threads: int,
         peak_bytes: int,
-        fallbacks: frozenset[str],
+        fallbacks: frozenset[Node],
     ) -> None:
-        self.threads, self.peak_bytes, self.fallbacks = threads, peak_bytes, fallbacks
+        self.threads, self.peak_bytes, self._fallen_back = threads, peak_bytes, fallbacks
+        self.fallbacks = frozenset(node.op.label for node in fallbacks)
         self.flops = sum(step.node.flops for step in steps)
         self.operators: Mapping[str, int] = Counter(step.node.op.label for step in steps)
         self._runner, self._steps, self._inputs, self._outputs = runner, steps, inputs, outputs
@@ -91,20 +82,17 @@ class Program:
 
     def profile(self, runs: int = 1) -> list[list[Event]]:
         """Run `runs` steps, and give the events of each."""
-        profiles = []
+        timed = []
         for _ in range(runs):
             with self._lock:
                 self._prepare()
-                spans = self._runner.run_timed()
+                timed.append(self._runner.run_timed())
                 self._has_run = True
-            zero = min((span.start_seconds for span in spans), default=0.0)
-            profiles.append(
-                [
-                    Event(step.node.op.label, start - zero, end - zero, worker, step.node.flops, step.iteration)
-                    for step, (start, end, worker) in zip(self._steps, spans, strict=True)
-                ]
-            )
-        return profiles
+        return list(map(self._chronicle.events, timed))
+
+    @functools.cached_property
+    def _chronicle(self) -> Chronicle:
+        return Chronicle(self._steps, self._fallen_back)
 
     def _prepare(self) -> None:
         if self._unfed:

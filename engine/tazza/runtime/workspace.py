@@ -112,7 +112,7 @@ class Workspace:
             lock=self._lock,
             threads=threads,
             peak_bytes=sum(op.type.nbytes for op in parameters.values()) + private_bytes + arena_bytes,
-            fallbacks=frozenset(node.op.label for node in nodes if not self._backend.supports(node)),
+            fallbacks=frozenset(node for node in nodes if not self._backend.supports(node)),
         )
         for other in self._programs:
             other._watch(program)

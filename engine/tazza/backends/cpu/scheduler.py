@@ -24,10 +24,14 @@ from tazza.backends.cpu.system import (
 )
 
 # The words of a job. The first line of them changes during a step; the rest is only read.
-WAITING, UNCLAIMED, UNFINISHED, NEXT, STARTED, ENDED, RAN_ON = range(7)
-FUNCTION, PART_COUNT, PARENT_COUNT, CHILDREN, CHILD_COUNT, PRESUMED_FAILED = range(8, 14)
+WAITING, UNCLAIMED, UNFINISHED, NEXT = range(4)
+FUNCTION, PART_COUNT, PARENT_COUNT, CHILDREN, CHILD_COUNT, PRESUMED_FAILED, LOG = range(8, 15)
 ARGUMENTS = 16
 JOB_WORDS = ARGUMENTS + MAX_REALS + MAX_INTEGERS
+
+# The words that a timed step logs for each part of a job, on a cache line of their own.
+STARTED, ENDED, RAN_ON = range(3)
+LOG_WORDS = 8
 
 # The words of a team, on three cache lines: its queue of ready jobs, the jobs without children left, and flags.
 LOCK, HEAD, TAIL = range(3)
@@ -104,10 +108,15 @@ def execute(team: Ints, task: Ints, job: Ints, part: int) -> None:
     """After a failure the remaining jobs are passed over, so that the failed one's inputs stay as they were."""
     if atomic_load(team + FAILED_JOB):
         return
-    if team[TIMED] and part == 0:
-        job[STARTED], job[RAN_ON] = nanoseconds(), task[WORKER]
     task[PART], task[PARTS], task[FAILED] = part, job[PART_COUNT], job[PRESUMED_FAILED]
-    call_kernel(job[FUNCTION], task, job + ARGUMENTS)
+    if team[TIMED]:
+        log = ints_at(job[LOG]) + part * LOG_WORDS
+        log[RAN_ON] = task[WORKER]
+        log[STARTED] = nanoseconds()
+        call_kernel(job[FUNCTION], task, job + ARGUMENTS)
+        log[ENDED] = nanoseconds()
+    else:
+        call_kernel(job[FUNCTION], task, job + ARGUMENTS)
     if task[FAILED]:
         atomic_store(team + FAILED_JOB, address_of(job))
 
@@ -117,8 +126,6 @@ def finish(team: Ints, job: Ints, worker: int) -> tuple[int, int]:
     """Count a part as done. If that makes a child ready, gives its address and the part to do next, or else zeros."""
     if job[PART_COUNT] > 1 and count_down(job + UNFINISHED):
         return 0, 0
-    if team[TIMED]:
-        job[ENDED] = nanoseconds()
     children, count, following, part = ints_at(job[CHILDREN]), job[CHILD_COUNT], 0, 0
     if not count:
         count_down(team + REMAINING)
@@ -157,10 +164,7 @@ def run_tape(tape: Ints) -> None:
             spins = 0 if work_once(team, task) else relax(spins)
     else:
         for number in range(tape[JOB_COUNT]):
-            job = jobs + number * JOB_WORDS
-            execute(team, task, job, 0)
-            if team[TIMED]:
-                job[ENDED] = nanoseconds()
+            execute(team, task, jobs + number * JOB_WORDS, 0)
     set_float_mode(mode)
 
 

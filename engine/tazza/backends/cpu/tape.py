@@ -3,6 +3,7 @@
 import bisect
 import ctypes
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from tazza.backends.cpu.launch import FAILED, Launch
 from tazza.backends.cpu.system import MAX_INTEGERS, MAX_REALS
 from tazza.backends.cpu.team import Team, ring, words
 from tazza.backends.reference import blas_threads
+from tazza.ir import Array
 
 
 class Action(NamedTuple):
@@ -75,15 +77,25 @@ class Tape:
         if self._state[scheduler.FAILED_JOB]:
             self._raise()
 
-    def run_timed(self) -> list[Span]:
+    def run_timed(self) -> list[list[Span]]:
+        log, bounds = self._log
         self._state[scheduler.TIMED] = 1
         try:
             self.run()
         finally:
             self._state[scheduler.TIMED] = 0
-        first, last = self._jobs[self._bounds[:-1]], self._jobs[[bound - 1 for bound in self._bounds[1:]]]
-        columns = first[:, scheduler.STARTED] / 1e9, last[:, scheduler.ENDED] / 1e9, first[:, scheduler.RAN_ON]
-        return list(map(Span, *[column.tolist() for column in columns]))
+        columns = log[:, scheduler.STARTED] / 1e9, log[:, scheduler.ENDED] / 1e9, log[:, scheduler.RAN_ON]
+        spans = list(map(Span, *[column.tolist() for column in columns]))
+        return [spans[first:stop] for first, stop in itertools.pairwise(bounds)]
+
+    @functools.cached_property
+    def _log(self) -> tuple[Array, list[int]]:
+        """A row for each part of each job, and the row at which each action starts."""
+        starts = np.cumsum([0, *self._jobs[:, scheduler.PART_COUNT]])
+        log = words(int(starts[-1]) * scheduler.LOG_WORDS).reshape(-1, scheduler.LOG_WORDS)
+        log[...] = 0  # or the first timed step would wait for the pages
+        self._jobs[:, scheduler.LOG] = log.ctypes.data + starts[:-1] * log.strides[0]
+        return log, starts[self._bounds].tolist()
 
     def _raise(self) -> None:
         if self._errors:
