@@ -5,7 +5,8 @@ The public API is what `__all__` lists here and in `tazza.ops`, `tazza.nn`, `taz
 
 from tazza import models, nn, ops
 from tazza.autodiff import gradients
-from tazza.errors import LimitError, RangeError, ShapeError, TazzaError, UsageError
+from tazza.errors import LimitError, ModelError, RangeError, ShapeError, TazzaError, UsageError
+from tazza.formats.loading import load_model
 from tazza.ir import Net, Value, constant, input, layer, parameter
 from tazza.ops.embedding import SparseGradient
 from tazza.runtime.program import Program
@@ -15,6 +16,7 @@ from tazza.runtime.workspace import Workspace
 __all__ = [
     "InputQueue",
     "LimitError",
+    "ModelError",
     "Net",
     "Program",
     "QueueClosed",
@@ -29,6 +31,7 @@ __all__ = [
     "gradients",
     "input",
     "layer",
+    "load_model",
     "models",
     "nn",
     "ops",
