@@ -6,9 +6,25 @@ import numpy as np
 
 from tazza import nn, ops
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
-from tazza.ops import convolution, elementwise, embedding, loss, norm, pool, probability, shape, update
+from tazza.ops import (
+    accumulate,
+    activation,
+    convolution,
+    elementary,
+    elementwise,
+    embedding,
+    integer,
+    loss,
+    norm,
+    pool,
+    probability,
+    shape,
+    slicing,
+    update,
+)
 from tazza.ops.collective import AllReduce
-from tazza.ops.linalg import MatMul
+from tazza.ops.layer_norm import LayerNorm
+from tazza.ops.linalg import BatchedMatMul, MatMul
 from tazza.ops.random import RandomUniform, apply_dropout, dropout_mask
 from tazza.ops.window import Window
 from tazza.passes.fuse import Dense, Fused
@@ -79,9 +95,9 @@ def matmul(ta, tb):
     return Row(lambda d, m, n, k: (MatMul(ta, tb), d(k, m) if ta else d(m, k), d(n, k) if tb else d(k, n)))
 
 
-def layer(activation):
+def layer(activate):
     def function(x, w, b, residual):
-        return activation(ops.add(ops.dense(x, w, b), residual))
+        return activate(ops.add(ops.dense(x, w, b), residual))
 
     return Row(lambda d, m, n, k: (function, d(m, k), d.small(n, k), d(n), d(m, n)))
 
@@ -122,6 +138,16 @@ def running_sums(xs, first, w, reverse=False):
     return [*last, *stacks]
 
 
+def reductions(x):
+    return [accumulate.Reduce(how)(x) for how in ("add", "multiply", "maximum", "minimum")]
+
+
+def slices(x):
+    """Parts that are views, and parts that are not."""
+    m, n, k = map(range, x.shape)
+    return [slicing.Slice(each)(x) for each in [(m[1:], n, k), (m[-1:], n[:2], k), (m[::-2], n[1::3], k[::-1])]]
+
+
 WINDOW = Window((3, 2), (2, 1), (1, 0, 2, 1))
 DILATED = Window((2, 2), (1, 2), (0, 1, 1, 0), (2, 1))
 
@@ -140,6 +166,29 @@ TABLE = {
     "Clip": unary(elementwise.Clip(-0.5, 1.0)),
     "Sigmoid": unary(ops.sigmoid),
     "Tanh": unary(ops.tanh),
+    "Exp": unary(elementary.Exp()),
+    "Log": Row(lambda d, m, n, k: (elementary.Log(), d.positive(m, n))),
+    "Erf": unary(elementary.Erf()),
+    "Sin": unary(elementary.Sin()),
+    "Cos": unary(elementary.Cos()),
+    "Floor": unary(elementary.Floor()),
+    "Pow": Row(lambda d, m, n, k: (elementary.Pow(), d.positive(m, n), d(n))),
+    "Maximum": binary(elementary.Maximum()),
+    "Minimum": binary(elementary.Minimum()),
+    "IfEqual": binary(lambda a, b: elementary.if_equal(ops.relu(a), 0, a, b)),
+    "LeakyRelu": unary(activation.LeakyRelu(0.2)),
+    "HardSigmoid": unary(activation.HardSigmoid(0.7, 0.4)),
+    "HardSwish": Row(lambda d, m, n, k: (activation.HardSwish(), 4 * d(m, n))),
+    "Gelu": unary(activation.Gelu()),
+    "Gelu approximate": unary(activation.Gelu(approximate=True)),
+    "Integer": Row(
+        lambda d, m, n, k: (
+            lambda a, b: [integer.integer(operation, a, b) for operation in integer.OPERATIONS],
+            d.whole(-9, 9, m, 1, k),
+            d.whole(-3, 3, n, k),
+        ),
+        False,
+    ),
     "Fused": Row(lambda d, m, n, k: (Fused(elementwise.Sub(), 0, elementwise.Tanh(), 1), d(m, n), d(m, n)), False),
     "sum": Row(lambda d, m, n, k: (lambda *xs: ops.add_all(xs), d(m, n), d(m, n), d(m, n))),
     "weighted_sum": unary(lambda x: ops.weighted_sum([x, x], [shape.constant([w], x.dtype) for w in (2, -0.5)])),
@@ -163,11 +212,25 @@ TABLE = {
     "stack": unary(lambda x: ops.stack([x, ops.tanh(x)], 1)),
     "Split": Row(lambda d, m, n, k: (lambda x: ops.split(x, [n, 1, k], 1)[::2], d(m, n + 1 + k, 2))),
     "Split rows": Row(lambda d, m, n, k: (lambda x: [ops.tanh(y) for y in ops.split(x, [m, k])], d(m + k, n))),
+    "Slice": Row(lambda d, m, n, k: (slices, d(m, n, k))),
+    "Pad": unary(
+        lambda x: slicing.Pad(
+            (range(2, 2 + x.shape[0]), range(0, 2 * x.shape[1], 2)), (x.shape[0] + 3, 2 * x.shape[1])
+        )(x, shape.constant(-2, x.dtype))
+    ),
+    "Take": Row(lambda d, m, n, k: (slicing.Take(), d(m, n, k), d.whole(-n, n, 7)), least=(0, 1, 0)),
     "channel_shuffle": Row(lambda d, m, n, k: (lambda x: ops.channel_shuffle(x, 3), d(m, 3 * n, k))),
     "BroadcastTo": Row(lambda d, m, n, k: (shape.BroadcastTo((2, m, n, k)), d(m, 1, k))),
     "ReduceSum": Row(
         lambda d, m, n, k: (lambda x: [shape.ReduceSum(*axes)(x) for axes in ((0, 1), (1, 2), (1, 3))], d(m, n, k))
     ),
+    "Reduce": Row(lambda d, m, n, k: (reductions, d(m, n, k)), least=(0, 1, 0)),
+    "Reduce rows": Row(lambda d, m, n, k: (reductions, d(m, n, 1)), least=(0, 1, 0)),
+    "Reduce zeros": Row(lambda d, m, n, k: (accumulate.Reduce("multiply"), d(m, 3, k) * d.whole(0, 2, m, 3, k))),
+    "Reduce integers": Row(lambda d, m, n, k: (reductions, d.whole(-9, 9, m, n, k)), False, least=(0, 1, 0)),
+    "CumSum": Row(lambda d, m, n, k: (accumulate.CumSum(), d(m, n, k))),
+    "CumSum integers": Row(lambda d, m, n, k: (accumulate.CumSum(), d.whole(0, 2**40, m, n, 1, dtype="int64")), False),
+    "LayerNorm": Row(lambda d, m, n, k: (LayerNorm(0.01), d(m, n), d(n), d(n))),
     "mean": unary(ops.mean),
     "MatMul": matmul(False, False),
     "MatMul a transposed": matmul(True, False),
@@ -176,6 +239,8 @@ TABLE = {
     "MatMul shared": Row(
         lambda d, m, n, k: (lambda a, b, w: [ops.matmul(a, w), ops.matmul(b, w)], d(m, k), d(2, k), d(k, n))
     ),
+    "BatchedMatMul": Row(lambda d, m, n, k: (BatchedMatMul(), d(3, m, k), d(3, k, n))),
+    "BatchedMatMul b transposed": Row(lambda d, m, n, k: (BatchedMatMul(True), d(2, m, k), d(2, n, k))),
     "dense relu": layer(ops.relu),
     "dense sigmoid": layer(ops.sigmoid),
     "dense tanh": layer(ops.tanh),

@@ -19,14 +19,28 @@ def sigmoid_of(x: Array) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def erf_of(x: Array) -> Any:
+    from scipy.special import erf
+
+    return erf(x)
+
+
 # What a formula may call besides + - * /. A backend that generates code passes an object with the same names.
 NUMPY = SimpleNamespace(
     sqrt=np.sqrt,
     tanh=np.tanh,
     sigmoid=sigmoid_of,
+    exponential=np.exp,
+    logarithm=np.log,
+    erf=erf_of,
+    sin=np.sin,
+    cos=np.cos,
+    floor=np.floor,
+    power=np.power,
     maximum=np.maximum,
     minimum=np.minimum,
     if_less=lambda a, b, then, otherwise: np.where(a < b, then, otherwise),
+    if_equal=lambda a, b, then, otherwise: np.where(a == b, then, otherwise),
     if_zero=lambda a, then, otherwise: np.where(a == 0, then, otherwise),
 )
 
@@ -172,29 +186,29 @@ class Tanh(Elementwise):
         return (mul(dy, sub(1, mul(y, y))),)
 
 
-def _with_numbers(op: Op, *operands: Value | float) -> Value:
+def with_numbers(op: Op, *operands: Value | float) -> Value:
     dtype = next((x.dtype for x in operands if isinstance(x, Value)), np.float32)
     return op(*[x if isinstance(x, Value) else constant(x, dtype) for x in operands])
 
 
 def add(a: Value | float, b: Value | float) -> Value:
-    return _with_numbers(Add(), a, b)
+    return with_numbers(Add(), a, b)
 
 
 def sub(a: Value | float, b: Value | float) -> Value:
-    return _with_numbers(Sub(), a, b)
+    return with_numbers(Sub(), a, b)
 
 
 def mul(a: Value | float, b: Value | float) -> Value:
-    return _with_numbers(Mul(), a, b)
+    return with_numbers(Mul(), a, b)
 
 
 def div(a: Value | float, b: Value | float) -> Value:
-    return _with_numbers(Div(), a, b)
+    return with_numbers(Div(), a, b)
 
 
 def if_less(a: Value | float, b: Value | float, then: Value | float, otherwise: Value | float) -> Value:
-    return _with_numbers(IfLess(), a, b, then, otherwise)
+    return with_numbers(IfLess(), a, b, then, otherwise)
 
 
 def sqrt(x: Value) -> Value:

@@ -7,7 +7,7 @@ from tazza.errors import ShapeError
 from tazza.ir import Array, Node, Op, TensorType, Value
 from tazza.ops.checks import require_floats, require_rank, resolve_axis
 from tazza.ops.elementwise import add
-from tazza.ops.shape import flatten, reshape
+from tazza.ops.shape import flatten, reshape, transpose
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,32 @@ class MatMul(Op):
 
     def flops(self, a: TensorType, b: TensorType) -> int:
         return 2 * a.size * self.infer(a, b).shape[1]
+
+
+@dataclass(frozen=True)
+class BatchedMatMul(Op):
+    """One product for each index of the first axis."""
+
+    transpose_b: bool = False
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        require_rank(self, "a", a, 3)
+        require_rank(self, "b", b, 3)
+        if a.shape[0] != b.shape[0]:
+            raise self.error(f"{a} and {b} must hold the same number of matrices")
+        each = MatMul(False, self.transpose_b).infer(a.with_shape(*a.shape[1:]), b.with_shape(*b.shape[1:]))
+        return a.with_shape(a.shape[0], *each.shape)
+
+    def reference(self, a: Array, b: Array) -> Any:
+        return a @ (b.mT if self.transpose_b else b)
+
+    def gradient(self, node: Node, dy: Value) -> tuple[Value, Value]:
+        a, b = node.inputs
+        left, right = (dy, a) if self.transpose_b else (a, dy)
+        return BatchedMatMul(not self.transpose_b)(dy, b), BatchedMatMul()(transpose(left, (0, 2, 1)), right)
+
+    def flops(self, a: TensorType, b: TensorType) -> int:
+        return 2 * a.size * self.infer(a, b).shape[2]
 
 
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:

@@ -32,6 +32,13 @@ def exp(x: Vector) -> Vector:
 
 
 @inline
+def exponential(x: Vector) -> Vector:
+    """`exp` over the whole range of floats, up to infinity."""
+    root = exp(x * 0.5)
+    return root * root
+
+
+@inline
 def sigmoid(x: Vector) -> Vector:
     return 1.0 / (1.0 + exp(0.0 - x))
 
@@ -42,6 +49,15 @@ def tanh(x: Vector) -> Vector:
     scale, rest = split_exp(minimum(maximum(x + x, -40.0), 40.0))
     grown = scale * rest + (scale - 1.0)
     return grown / (grown + 2.0)
+
+
+@inline
+def erf(x: Vector) -> Vector:
+    """The tanh of an odd polynomial, which needs no separate case for small or large `x`."""
+    x = minimum(maximum(x, -4.0), 4.0)
+    s = x * x
+    high = -0.000619780947 + s * (8.76369877e-05 + s * (-5.66861215e-06 + s * 1.41872782e-07))
+    return tanh(x * (1.12837927 + s * (0.10276906 + s * (-0.000191838131 + s * high))))
 
 
 @inline

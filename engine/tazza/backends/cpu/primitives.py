@@ -183,9 +183,14 @@ def if_less(builder: Builder, a: Emitted, b: Emitted, then: Emitted, otherwise: 
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
+@primitive(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)
+def if_equal(builder: Builder, a: Emitted, b: Emitted, then: Emitted, otherwise: Emitted) -> Emitted:
+    return builder.select(builder.fcmp_ordered("==", a, b), then, otherwise)
+
+
 @primitive(VECTOR, VECTOR, VECTOR, VECTOR)
 def if_zero(builder: Builder, a: Emitted, then: Emitted, otherwise: Emitted) -> Emitted:
-    return builder.select(builder.fcmp_ordered("==", a, FLOAT_LANES(None)), then, otherwise)
+    return if_equal(builder, a, FLOAT_LANES(None), then, otherwise)
 
 
 @primitive(VECTOR, VECTOR, VECTOR)
@@ -199,9 +204,16 @@ def minimum(builder: Builder, x: Emitted, bound: Emitted) -> Emitted:
     return if_less(builder, bound, x, bound, x)
 
 
-@primitive(VECTOR, VECTOR)
-def sqrt(builder: Builder, x: Emitted) -> Emitted:
-    return call(builder, f"llvm.sqrt.v{LANES}f32", FLOAT_LANES, x)
+def _intrinsic(name: str, arity: int = 1) -> Callable[..., Any]:
+    return primitive(VECTOR, *[VECTOR] * arity)(
+        lambda builder, *xs: call(builder, f"llvm.{name}.v{LANES}f32", FLOAT_LANES, *xs)
+    )
+
+
+sqrt, floor = _intrinsic("sqrt"), _intrinsic("floor")
+
+# These call the C library once for each lane. No model spends much of its time in them.
+logarithm, sin, cos, power = _intrinsic("log"), _intrinsic("sin"), _intrinsic("cos"), _intrinsic("pow", 2)
 
 
 def _across_lanes(builder: Builder, x: Emitted, combine: Callable[[Emitted, Emitted], Emitted]) -> Emitted:

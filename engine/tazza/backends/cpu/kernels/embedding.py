@@ -29,6 +29,7 @@ from tazza.backends.cpu.primitives import (
 )
 from tazza.ir import Array
 from tazza.ops.embedding import Gather, MergeRepeats, ScatterRows, Sinusoid
+from tazza.ops.slicing import Take
 
 BYTES_PER_CYCLE = 16
 
@@ -50,6 +51,31 @@ def bind_gather(op: Gather, inputs: Sequence[Array], outputs: Sequence[Array], t
     (table, indices), (y,) = inputs, outputs
     sizes = indices.itemsize, indices.size, len(table), y.nbytes // indices.size
     return Launch(gather, [table, indices, y, *sizes], parts_for(y.nbytes / BYTES_PER_CYCLE, threads))
+
+
+@Kernel
+def take(
+    task: Ints, x: Bytes, indices: int, y: Bytes, itemsize: int, count: int, blocks: int, rows: int, row_bytes: int
+) -> None:
+    start, stop = share(task, blocks, 1)
+    for block in range(start, stop):
+        source, target = x + block * rows * row_bytes, y + block * count * row_bytes
+        for position in range(count):
+            row = checked_index(task, indices, itemsize, position, -rows, rows)
+            if row < 0:
+                return
+            if row_bytes == 4:  # a known size makes the copy one instruction
+                copy_bytes(target + position * 4, source + row * 4, 4)
+            else:
+                copy_bytes(target + position * row_bytes, source + row * row_bytes, row_bytes)
+
+
+@binds(Take)
+def bind_take(op: Take, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    (x, indices), (y,) = inputs, outputs
+    sizes = indices.itemsize, indices.size, *x.shape[:2], x.shape[2] * x.itemsize
+    parts = parts_for(y.nbytes / BYTES_PER_CYCLE + 2 * len(x) * indices.size, threads)
+    return Launch(take, [x, indices, y, *sizes], min(parts, len(x)))
 
 
 @inline

@@ -10,6 +10,7 @@ from tazza.backends.cpu.launch import Launch, binds, parts_for, share
 from tazza.backends.cpu.primitives import Bytes, Ints, address_of, copy_bytes, floats_at, int32s_at, ints_at
 from tazza.ir import Array
 from tazza.ops.shape import BroadcastTo, Cast, Concat, Copy, Split, Transpose
+from tazza.ops.slicing import Pad, Slice
 
 BYTES_PER_CYCLE = 8
 
@@ -60,11 +61,17 @@ def _copy(target: Array, source: Array, threads: int) -> Launch:
     return Launch(copy_strided, [target, source, table, len(outer), target.nbytes // run_bytes, run_bytes], parts)
 
 
-@binds(Copy, Transpose, BroadcastTo)
+@binds(Copy, Transpose, BroadcastTo, Slice)
 def bind_view_copy(
-    op: Copy | Transpose | BroadcastTo, inputs: Sequence[Array], outputs: Sequence[Array], threads: int
+    op: Copy | Transpose | BroadcastTo | Slice, inputs: Sequence[Array], outputs: Sequence[Array], threads: int
 ) -> Launch:
     return _copy(outputs[0], op.reference(inputs[0]), threads)  # these references give views, and touch no data
+
+
+@binds(Pad)
+def bind_pad(op: Pad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:
+    (x, fill), (y,) = inputs, outputs
+    return [_copy(y, np.broadcast_to(fill, y.shape), threads), _copy(op.part(y), x, threads)]
 
 
 @binds(Concat)

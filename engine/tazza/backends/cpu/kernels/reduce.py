@@ -1,4 +1,4 @@
-"""Sums along axes, and softmax along rows."""
+"""Sums along axes, and softmax and normalisation along rows."""
 
 import math
 from collections.abc import Sequence
@@ -24,6 +24,7 @@ from tazza.backends.cpu.primitives import (
     zero_bytes,
 )
 from tazza.ir import Array
+from tazza.ops.layer_norm import LayerNorm
 from tazza.ops.probability import Softmax, SoftmaxGrad
 from tazza.ops.shape import ReduceSum
 
@@ -127,3 +128,29 @@ def softmax_gradient(task: Ints, y: Floats, dy: Floats, dx: Floats, rows: int, w
 def bind_softmax_gradient(op: SoftmaxGrad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     (dx,) = outputs
     return Launch(softmax_gradient, [*inputs, dx, *dx.shape], parts_for(8 * dx.size / LANES, threads))
+
+
+@Kernel
+def layer_norm(
+    task: Ints, x: Floats, scale: Floats, bias: Floats, y: Floats, rows: int, width: int, epsilon: float
+) -> None:
+    """The variance is taken around the mean, so a large mean costs no precision."""
+    start, stop = share(task, rows, 1)
+    for row in range(start, stop):
+        source, target = x + row * width, y + row * width
+        mean = splat(row_sum(source, width) / width)
+        for j in range(0, width, LANES):
+            centred = load_first(source + j, width - j) - mean
+            store_first(target + j, centred * centred, width - j)
+        inverse = splat(1 / math.sqrt(row_sum(target, width) / width + epsilon))
+        for j in range(0, width, LANES):
+            normal = (load_first(source + j, width - j) - mean) * inverse
+            store_first(
+                target + j, normal * load_first(scale + j, width - j) + load_first(bias + j, width - j), width - j
+            )
+
+
+@binds(LayerNorm)
+def bind_layer_norm(op: LayerNorm, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    (y,) = outputs
+    return Launch(layer_norm, [*inputs, y, *y.shape, op.epsilon], parts_for(12 * y.size / LANES, threads))
