@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tazza import nn, ops
+from tazza.backends.cpu.filters import PackedConv, pack_filters
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
 from tazza.ops import (
     accumulate,
@@ -27,7 +28,10 @@ from tazza.ops.layer_norm import LayerNorm
 from tazza.ops.linalg import BatchedMatMul, MatMul
 from tazza.ops.random import RandomUniform, apply_dropout, dropout_mask
 from tazza.ops.window import Window
+from tazza.passes.batch_norm import CentredSums
+from tazza.passes.convolution import FusedConv
 from tazza.passes.fuse import Dense, Fused
+from tazza.passes.join import Into
 from tazza.recurrent import cell
 from tazza.recurrent.checkpoint import recompute
 from tazza.recurrent.scan import scan
@@ -78,7 +82,35 @@ def labelled(function, positive=False, dtype="int32", **options):
 
 
 def image(function, **options):
-    return Row(lambda d, m, n, k: (function, d(m, n, k + 3, 5)), native=False, **options)
+    return Row(lambda d, m, n, k: (function, d(m, n, k + 3, 5)), **options)
+
+
+CONV = convolution.Conv(Window.square(3, pad=1), 1, order="NHWC")
+
+
+def conv_arrays(d, m, n, k, groups=1):
+    return d(m, 5, 11, k * groups), d.small(n, 3, 3, k), d(n), d(m, 5, 11, n)
+
+
+def packed_conv(method, **options):
+    def build(d, m, n, k):
+        groups, k = (n, 1) if method == "depthwise" else (1, k)
+        fused = FusedConv(convolution.Conv(CONV.window, groups, order="NHWC"), elementwise.Clip(-1, 2))
+
+        def function(x, w, *terms):
+            return PackedConv(fused, w.shape, method)(x, pack_filters(w, groups, method), *terms)
+
+        return function, *conv_arrays(d, m, n, k, groups)
+
+    return Row(build, False, **options)
+
+
+def joined(a, b):
+    """The part so far is read again, so the second operator cannot work in place."""
+    first, width = a.shape[3], a.shape[3] + b.shape[3]
+    so_far = [Into(shape.Copy(), 0, width)(a)] if first else []
+    whole = Into(pool.MaxPool(CONV.window, order="NHWC"), first, width)(b, *so_far)
+    return [whole, *[ops.split(each, [first, width - first], 3)[0] for each in so_far]]
 
 
 def rule(op):
@@ -318,11 +350,9 @@ TABLE = {
     "AllReduce": Row(lambda d, m, n, k: (AllReduce().apply, d(m, n), d(m, n), d(m, n))),
     "Conv": Row(
         lambda d, m, n, k: (convolution.Conv(WINDOW, 2), d(m, 2 * k, 5, 4), d.small(2 * n, k, 3, 2), d(2 * n)),
-        native=False,
     ),
     "Conv NHWC": Row(
         lambda d, m, n, k: (convolution.Conv(DILATED, 1, order="NHWC"), d(m, 5, 4, k), d.small(n, 2, 2, k)),
-        native=False,
     ),
     "ConvInputGrad": Row(
         lambda d, m, n, k: (
@@ -331,11 +361,19 @@ TABLE = {
             d(m, n, 3, 4),
         ),
         False,
-        False,
     ),
     "ConvFilterGrad": Row(
-        lambda d, m, n, k: (convolution.ConvFilterGrad(WINDOW, 1), d(m, k, 5, 4), d(m, n, 3, 4)), False, False
+        lambda d, m, n, k: (convolution.ConvFilterGrad(WINDOW, 1), d(m, k, 5, 4), d(m, n, 3, 4)), False
     ),
+    "FusedConv": Row(
+        lambda d, m, n, k: (FusedConv(CONV, elementwise.Clip(-1, 2)), *conv_arrays(d, m, n, k)), False, False
+    ),
+    "PackedConv": packed_conv("direct"),
+    "PackedConv winograd2": packed_conv("winograd2"),
+    "PackedConv winograd4": packed_conv("winograd4"),
+    "PackedConv depthwise": packed_conv("depthwise", least=(0, 1, 0)),
+    "Into": Row(lambda d, m, n, k: (joined, d(m, 4, 3, n), d(m, 4, 3, k)), False),
+    "CentredSums": Row(lambda d, m, n, k: (CentredSums().apply, d(m * k, n), d(n), d(m * k, n), d(n)), False),
     "MaxPool": image(lambda x: [ops.max_pool(x, WINDOW), ops.max_pool(x)]),
     "MaxPool NHWC": image(lambda x: ops.max_pool(ops.transpose(x, (0, 2, 3, 1)), WINDOW, "NHWC")),
     "MaxPoolGrad": image(lambda x: pool.MaxPoolGrad(WINDOW)(x, ops.max_pool(x, WINDOW)), differentiable=False),
@@ -345,14 +383,12 @@ TABLE = {
     ),
     "BatchNorm": Row(
         lambda d, m, n, k: (lambda *xs: norm.BatchNorm(1, 0.1, 0.9)(*xs), d(m, n, k), d(n), d(n), d(n), d.positive(n)),
-        native=False,
         least=(1, 1, 1),
     ),
     "BatchNormGrad": Row(
         lambda d, m, n, k: (norm.BatchNormGrad(2).apply, d(m, k, n), d(n), d(n), d(n), d(m, k, n)),
         False,
-        False,
-        (1, 1, 1),
+        least=(1, 1, 1),
     ),
     "fixed_batch_norm": Row(lambda d, m, n, k: (norm.fixed_batch_norm, d(m, n, k), d(n), d(n), d(n), d.positive(n))),
     "LRN": image(norm.LRN(3, 0.5, 0.75, 2.0).apply),

@@ -58,6 +58,6 @@ def test_the_kernels_pass_when_compiled_for_narrower_vectors(cpu, lanes):
         pytest.skip("this processor's own vectors are no wider")
     target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
     assert python("-c", "from tazza.backends.cpu import host; print(host.LANES)", **target).stdout == f"{lanes}\n"
-    tests = ["tests/engine/test_operators.py", "tests/engine/test_cpu_kernels.py", "tests/test_caffe2_golden.py"]
-    child = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests, "bench/tazza_bench", **target)
+    tests = [f"tests/engine/test_{name}.py" for name in ("operators", "cpu_kernels", "image_kernels")]
+    child = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests, "tests/test_caffe2_golden.py", **target)
     assert child.returncode == 0, child.stdout[-3000:]

@@ -133,4 +133,4 @@ def test_resnet50_has_caffe2s_parameters_and_learns():
         program.run()
         losses.append(program.fetch("loss"))
     assert losses[-1] < losses[0] - 0.5
-    assert "Conv" in program.fallbacks
+    assert not program.fallbacks

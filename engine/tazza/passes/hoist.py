@@ -20,7 +20,8 @@ class Derived(Parameter):
 def hoist(net: Net) -> Net:
     """Make `Derived` tensors of whatever depends on parameters that this net never updates, and on nothing fed."""
     recipes: dict[Value, Value] = {}
-    names: dict[Value, str] = {}  # only for values that depend on a parameter
+    names: dict[Value, str] = {}
+    weights: set[Value] = set()  # the values that depend on a parameter
     made: dict[str, Value] = {}
 
     def rule(node: Node, uses: Uses) -> list[Value] | None:
@@ -29,20 +30,22 @@ def hoist(net: Net) -> Net:
             recipes[node.output] = node.output
             if isinstance(op, Parameter):
                 names[node.output] = op.name
+                weights.add(node.output)
             return None
-        if (
-            isinstance(op, Scan)
-            or not any(x in names for x in node.inputs)
-            or not all(x in recipes for x in node.inputs)
-        ):
+        if isinstance(op, Scan) or not node.inputs or not all(x in recipes for x in node.inputs):
             return None
         digest = hashlib.sha256(repr([op, *[names.get(x, x.node.op) for x in node.inputs]]).encode()).hexdigest()[:24]
+        if not any(x in weights for x in node.inputs):  # work on constants alone leaves only with a reader that does
+            recipes.update((y, y) for y in node.outputs)
+            names.update((y, f"{digest}.{y.index}") for y in node.outputs)
+            return None
         outputs = []
         for y, recipe in zip(node.outputs, op.apply(*[recipes[x] for x in node.inputs]), strict=True):
             name = f"derived/{digest}.{y.index}"
             if node.view_offsets is None:  # a view costs nothing where it is
                 y = made.setdefault(name, Derived(y.type, name, recipe=recipe)())
             recipes[y], names[y] = recipe, name
+            weights.add(y)
             outputs.append(y)
         return None if node.view_offsets is not None else outputs
 

@@ -2,7 +2,7 @@
 
 from tazza.ir import Constant, Net, Node, Op, Uses, Value, rewrite
 from tazza.ops.elementwise import Mul
-from tazza.ops.shape import BroadcastTo, Reshape, Split, reshape
+from tazza.ops.shape import BroadcastTo, ReduceSum, Reshape, Split, Transpose, reshape
 
 
 def expand(net: Net) -> Net:
@@ -38,6 +38,13 @@ def _simpler(node: Node) -> Value | None:
             return x
         case Node(Reshape(shape), (Value(Node(Reshape(), (x,))),)):
             return reshape(x, shape)
+        case Node(Transpose(axes), (Value(Node(Transpose(earlier), (x,))),)):
+            both = Transpose(tuple(earlier[axis] for axis in axes))(x)
+            return _simpler(both.node) or both
+        case Node(Transpose(axes), (x,)) if (moved := [k for k in axes if x.shape[k] != 1]) == sorted(moved):
+            return reshape(x, node.output.shape)
+        case Node(ReduceSum(middle, stop), (Value(Node(ReduceSum(start, end), (x,))),)) if end == middle:
+            return ReduceSum(start, stop)(x)
         case Node(Mul(), (a, b)):
             for x, factor in ((a, b), (b, a)):
                 if isinstance(op := factor.node.op, Constant) and not factor.shape and op.reference() == 1:

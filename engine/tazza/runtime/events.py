@@ -7,6 +7,7 @@ from tazza.backends import Span
 from tazza.ir import Node, Shape
 from tazza.ops.embedding import Gather, ScatterRows
 from tazza.ops.shape import Copy
+from tazza.passes.join import Into
 from tazza.runtime.steps import Step
 
 
@@ -56,10 +57,12 @@ def _describe(node: Node, fallback: bool) -> Event:
 
 
 def _bytes(node: Node) -> int:
-    """Of a table, only the rows that are visited count."""
+    """Of a table, only the rows that are visited count, and of a concatenation, only the part that is written."""
     match node:
         case Node(Gather(), (table, indices)):
             return indices.type.nbytes + min(table.type.nbytes, node.types[0].nbytes) + node.types[0].nbytes
         case Node(ScatterRows(accumulate), (_, indices, rows)):
             return indices.type.nbytes + (2 + accumulate) * rows.type.nbytes
+        case Node(Into() as part, inputs):
+            return _bytes(part.op(*part.own(inputs)).node)
     return sum(x.type.nbytes for x in {*node.inputs, *node.outputs})

@@ -10,7 +10,7 @@ from tazza.ir import Array, Op
 
 PART, PARTS, FAILED, WORKER = range(4)  # the words of a task; its thread's scratch memory follows them
 TASK_WORDS = 16
-SCRATCH_FLOATS = 256 * 1024
+SCRATCH_FLOATS = 1536 * 1024  # mostly untouched: only wide convolutions use more than the first megabyte
 
 # Handing work to another thread costs about a microsecond, and moves its data to another cache.
 CYCLES_PER_PART = 30_000

@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 
+from tazza.backends.cpu.filters import PackedConv, pack_convolutions
+from tazza.backends.cpu.kernels.elementwise import can_broadcast
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
 from tazza.ir import FLOAT32, Net, Node, Uses, Value, rewrite
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.linalg import MatMul
+from tazza.ops.norm import PerChannel
+from tazza.ops.pool import AveragePool, MaxPool
 from tazza.ops.shape import broadcast_to
+from tazza.ops.window import ImageOp
 from tazza.passes import hoist as hoisting
+from tazza.passes.batch_norm import expand_batch_norms
+from tazza.passes.convolution import Fixed, fuse_convolutions, restate_convolutions
 from tazza.passes.fuse import Dense, fuse_elementwise, fuse_products
+from tazza.passes.join import join_in_place
+from tazza.passes.layout import channels_last
 from tazza.passes.loops import inside_loops, prune_loops
 from tazza.passes.simplify import expand, simplify
 from tazza.recurrent.cell import LSTMLayer
@@ -22,14 +31,23 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
 
     def select_kernels(net: Net) -> Net:
         net = simplify(prune_loops(expand(net)))
-        net = rewrite(fuse_products(net) if fuse else net, _prepare_operands)
-        return simplify(inside_loops(fuse_elementwise(net) if fuse else net, select_kernels))
+        if any(isinstance(node.op, ImageOp | PerChannel) for node in net.nodes):
+            net = _lower_images(net, fuse, Fixed(net, hoist))
+        net = rewrite(fuse_products(net) if fuse else net, _pack_operands)
+        net = rewrite(fuse_elementwise(net) if fuse else net, _spell_out_broadcasts)
+        return simplify(inside_loops(net, select_kernels))
 
     net = select_kernels(net)
     return _unpack_single_uses(hoisting.hoist(net) if hoist else net)
 
 
-def _prepare_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | None:
+def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:
+    net = restate_convolutions(simplify(expand_batch_norms(channels_last(net))), fixed)
+    net = pack_convolutions(fuse_convolutions(net, fixed) if fuse else net, fixed)
+    return simplify(join_in_place(net, (PackedConv, MaxPool, AveragePool)) if fuse else net)
+
+
+def _pack_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | None:
     op = Dense(node.op) if isinstance(node.op, MatMul) else node.op
     if node.types[0].dtype != FLOAT32:
         return None
@@ -39,9 +57,13 @@ def _prepare_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] 
         case LSTMLayer(), (*first, w_in, w_rec, bias):
             packed = PackedLSTMLayer(op, keep_gates=uses[node.outputs[2]] > 0)
             return [*packed.apply(*first, PACK_GATES(w_in), PACK_GATES(w_rec), bias), None][:3]
-        case Elementwise(), inputs if any(x.type.size not in (1, node.types[0].size) for x in inputs):
-            # Generated kernels read whole tensors and single numbers only.
-            return op.apply(*[x if x.type.size == 1 else broadcast_to(x, node.types[0].shape) for x in inputs])
+    return None
+
+
+def _spell_out_broadcasts(node: Node, uses: Uses) -> Sequence[Value] | None:
+    shape = node.types[0].shape
+    if isinstance(node.op, Elementwise) and not can_broadcast(shape, [x.shape for x in node.inputs]):
+        return node.op.apply(*[x if x.type.size == 1 else broadcast_to(x, shape) for x in node.inputs])
     return None
 
 

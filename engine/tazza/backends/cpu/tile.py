@@ -1,6 +1,7 @@
 """The two routines that need every register: a tile of a matrix product, and a square transpose."""
 
 import itertools
+from collections.abc import Sequence
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -19,6 +20,8 @@ from tazza.backends.cpu.primitives import (
     emit_splat,
     load,
     load_first,
+    maximum,
+    minimum,
     prefetch,
     primitive,
     store,
@@ -29,6 +32,8 @@ from tazza.backends.cpu.primitives import (
 TILE_ROWS = 6
 TILE_VECTORS = REGISTERS // 8
 TILE_COLUMNS = TILE_VECTORS * LANES
+LINE_FLOATS = 16
+PREFETCHES = 2 if TILE_COLUMNS > 2 * LINE_FLOATS else 1  # at each depth of a streaming tile
 
 
 @primitive(VOID, INT, INT, INT, FLOATS, INT, INT, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT)
@@ -37,10 +42,24 @@ def multiply_tile(builder: Builder, *arguments: Emitted) -> None:
 
     Strides are in floats. `b` is read in whole vectors. `bias` and `addend` may be null, and `addend` may be `c`.
     """
-    function = builder.module.globals.get("multiply_tile")
+    _call_tile(builder, "multiply_tile", arguments)
+
+
+@primitive(VOID, INT, INT, INT, FLOATS, INT, INT, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT, INT, FLOATS, FLOATS, INT)
+def stream_tile(builder: Builder, *arguments: Emitted) -> None:
+    """`multiply_tile`, with four more arguments: `(..., addend_row, bounds, ahead, ahead_step)`.
+
+    The result is clamped between the two `bounds`, unless they are null. At each depth it prefetches the next
+    `ahead_step` floats from `ahead` on, at most `PREFETCHES` lines: with few rows, weights come straight from memory.
+    """
+    _call_tile(builder, "stream_tile", arguments)
+
+
+def _call_tile(builder: Builder, name: str, arguments: Sequence[Emitted]) -> None:
+    function = builder.module.globals.get(name)
     if function is None:
         type = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        function = ir.Function(builder.module, type, "multiply_tile")
+        function = ir.Function(builder.module, type, name)
         function.linkage = "internal"
         function.attributes.add("noinline")
         _emit_all_sizes(ir.IRBuilder(function.append_basic_block()), *function.args)
@@ -71,18 +90,27 @@ class _Tile:
 
     def emit(self, last_lanes: Emitted, *operands: Emitted) -> None:
         builder = self.builder
-        depth, a, a_row, a_step, b, b_step, bias, addend, c, c_row = operands
+        depth, a, a_row, a_step, b, b_step, bias, addend, c, c_row, *streaming = operands
+        addend_row, bounds, ahead, ahead_step = streaming or (c_row, None, None, None)
         lanes = [*[I64(LANES)] * (self.vectors - 1), last_lanes]
         for row, vector in self.sums:
             prefetch(builder, self.at(c, row, c_row, vector))
         with cgutils.for_range(builder, depth) as loop:
             a_now, b_now = (builder.gep(x, [builder.mul(loop.index, step)]) for x, step in ((a, a_step), (b, b_step)))
             self.accumulate(a_now, a_row, b_now)
-        for term, stride in ((bias, I64(0)), (addend, c_row)):
+            for line in range(PREFETCHES if streaming else 0):
+                offset = builder.add(builder.mul(loop.index, ahead_step), I64(line * LINE_FLOATS))
+                prefetch(builder, builder.gep(ahead, [offset]))
+        for term, stride in ((bias, I64(0)), (addend, addend_row)):
             with builder.if_then(cgutils.is_not_null(builder, term)):
                 for (row, vector), sum in self.sums.items():
                     extra = self.load(self.at(term, row, stride, vector), lanes[vector])
                     builder.store(builder.fadd(builder.load(sum), extra), sum)
+        if streaming:
+            with builder.if_then(cgutils.is_not_null(builder, bounds)):
+                low, high = (emit_splat(builder, builder.load(builder.gep(bounds, [I64(k)]))) for k in range(2))
+                for sum in self.sums.values():
+                    builder.store(minimum(builder, maximum(builder, builder.load(sum), low), high), sum)
         for (row, vector), sum in self.sums.items():
             self.store(self.at(c, row, c_row, vector), builder.load(sum), lanes[vector])
 

@@ -1,29 +1,7 @@
 """Kernels, each beside the binder that launches it. Importing a module registers its binders."""
 
-from tazza.backends.cpu.kernels import (
-    accumulate,
-    batched,
-    elementwise,
-    embedding,
-    gemm,
-    integer,
-    loss,
-    lstm,
-    movement,
-    reduce,
-    scalar,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "accumulate",
-    "batched",
-    "elementwise",
-    "embedding",
-    "gemm",
-    "integer",
-    "loss",
-    "lstm",
-    "movement",
-    "reduce",
-    "scalar",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,17 +13,32 @@ from tazza.backends.cpu import functions, launch, primitives
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel
 from tazza.backends.cpu.launch import Launch, binds, parts_for
-from tazza.ir import Array, as_tuple
+from tazza.ir import Array, Shape, as_tuple
 from tazza.ops.elementwise import Elementwise
 
-TEMPLATE = """
+WHOLE = """
 def elementwise(task: Ints, addresses: Ints, numbers: Floats, size: int) -> None:
     {setup}
+    {place}
     start, stop = share(task, size, 16)
     for at in range(start, stop, LANES):
         count = stop - at
         {body}
 """
+# For operands that are repeated along some axes. Each address is followed by its strides over blocks and over rows.
+BY_ROWS = """
+def elementwise(task: Ints, addresses: Ints, numbers: Floats, blocks: int, rows: int, width: int) -> None:
+    {setup}
+    start, stop = share(task, blocks * rows, 1)
+    block, row = start // rows, start % rows
+    for _ in range(start, stop):
+        {place}
+        for at in range(0, width, LANES):
+            count = width - at
+            {body}
+        block, row = (block + 1, 0) if row + 1 == rows else (block, row + 1)
+"""
+LEAST_WIDTH = 8  # narrower rows would waste most of each vector
 
 
 class _Source:
@@ -29,11 +46,12 @@ class _Source:
 
     def __init__(self) -> None:
         self.setup: list[str] = []
+        self.place: list[str] = []
         self.body: list[str] = []
         self.numbers: list[float] = []
 
     def assign(self, lines: list[str], expression: str) -> "_Name":
-        name = f"v{len(self.setup) + len(self.body)}"
+        name = f"v{len(self.setup) + len(self.place) + len(self.body)}"
         lines.append(f"{name} = {expression}")
         return _Name(self, name)
 
@@ -62,21 +80,29 @@ class _Name:
 
 
 @functools.lru_cache(maxsize=1024)
-def _generate(op: Elementwise, is_single: tuple[bool, ...]) -> tuple[Kernel, Array]:
+def _generate(op: Elementwise, is_single: tuple[bool, ...], by_rows: bool) -> tuple[Kernel, Array]:
     """All inputs are loaded before any output is stored, so an output may share memory with an input."""
     source, operands = _Source(), []
+    address = (
+        "addresses[{0} * 3] + block * addresses[{0} * 3 + 1] + row * addresses[{0} * 3 + 2]"
+        if by_rows
+        else "addresses[{0}]"
+    )
     pointers = [
-        source.assign(source.setup, f"floats_at(addresses[{k}])").text for k in range(len(is_single) + op.output_count)
+        source.assign(source.place, f"floats_at({address.format(k)})").text
+        for k in range(len(is_single) + op.output_count)
     ]
     for pointer, single in zip(pointers, is_single, strict=False):
         if single:
-            operands.append(source.assign(source.setup, f"splat({pointer}[0])"))
+            operands.append(source.assign(source.place, f"splat({pointer}[0])"))
         else:
             operands.append(source.assign(source.body, f"load_first({pointer} + at, count)"))
     results = as_tuple(op.formula(source, *operands))
     for pointer, result in zip(pointers[len(is_single) :], results, strict=True):
         source.body.append(f"store_first({pointer} + at, {result.text}, count)")
-    text = TEMPLATE.format(setup="\n    ".join(source.setup), body="\n        ".join(source.body))
+    lines = [f"\n{'    ' * depth}" for depth in ((1, 2, 3) if by_rows else (1, 1, 2))]
+    setup, place, body = map(str.join, lines, (source.setup, source.place, source.body))
+    text = (BY_ROWS if by_rows else WHOLE).format(setup=setup, place=place, body=body)
     return _kernel(text), np.array(source.numbers, np.float32)
 
 
@@ -87,9 +113,33 @@ def _kernel(text: str) -> Kernel:
     return Kernel(names["elementwise"], f"elementwise_{hashlib.sha256(text.encode()).hexdigest()[:16]}")
 
 
+def _merged(shape: Shape, operands: Sequence[Shape]) -> list[tuple[int, tuple[bool, ...]]]:
+    """The fewest axes that describe a broadcast: each one's size, and which operands vary along it."""
+    padded = [(1,) * (len(shape) - len(each)) + each for each in operands]
+    axes = [(size, tuple(each[k] != 1 for each in padded)) for k, size in enumerate(shape) if size != 1]
+    return [
+        (math.prod(size for size, _ in run), varies) for varies, run in itertools.groupby(axes, lambda axis: axis[1])
+    ]
+
+
+def can_broadcast(shape: Shape, operands: Sequence[Shape]) -> bool:
+    axes = _merged(shape, operands)
+    return len(axes) <= 1 or (len(axes) <= 3 and axes[-1][0] >= LEAST_WIDTH)
+
+
 @binds(Elementwise)
 def bind_elementwise(op: Elementwise, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
-    size = outputs[0].size
-    kernel, numbers = _generate(op, tuple(x.size != size for x in inputs))
-    addresses = np.array([array.ctypes.data for array in (*inputs, *outputs)], np.int64)
-    return Launch(kernel, [addresses, numbers, size], parts_for(2 * size * len(addresses) / LANES, threads))
+    arrays, size = [*inputs, *outputs], outputs[0].size
+    parts = parts_for(2 * size * sum(array.size == size for array in arrays) / LANES, threads)
+    if all(x.size in (1, size) for x in inputs):
+        kernel, numbers = _generate(op, tuple(x.size != size for x in inputs), by_rows=False)
+        return Launch(kernel, [np.array([array.ctypes.data for array in arrays], np.int64), numbers, size], parts)
+    axes = [(1, (False,) * len(arrays)), *_merged(outputs[0].shape, [array.shape for array in arrays])][-3:]
+    sizes = [size for size, _ in axes]
+    views = [
+        np.broadcast_to(array.reshape([size if varies[k] else 1 for size, varies in axes]), sizes)
+        for k, array in enumerate(arrays)
+    ]
+    kernel, numbers = _generate(op, tuple(not view.strides[2] for view in views[: len(inputs)]), by_rows=True)
+    addresses = np.array([(view.ctypes.data, *view.strides[:2]) for view in views], np.int64)
+    return Launch(kernel, [addresses, numbers, *sizes], parts)

@@ -30,7 +30,7 @@ from tazza.backends.cpu.primitives import (
     store,
     store_first,
 )
-from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS, TILE_VECTORS, multiply_tile, transpose_square
+from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, TILE_VECTORS, multiply_tile, transpose_square
 from tazza.ir import Array
 from tazza.ops.elementwise import Relu, Sigmoid, Tanh
 from tazza.passes.fuse import Dense
@@ -38,7 +38,6 @@ from tazza.passes.fuse import Dense
 BLOCK_ROWS, BLOCK_DEPTH = 44 * TILE_ROWS, 512
 assert (BLOCK_ROWS + TILE_COLUMNS) * BLOCK_DEPTH <= SCRATCH_FLOATS
 
-LINE_FLOATS = 16
 PLAIN, TRANSPOSED, PACKED, IN_PLACE = range(4)  # the right operand; IN_PLACE is plain, and not worth packing
 NONE, RELU, SIGMOID, TANH = range(4)
 ACTIVATIONS = {None: NONE, Relu(): RELU, Sigmoid(): SIGMOID, Tanh(): TANH}

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel
-from tazza.backends.cpu.launch import Launch, binds, parts_for, share
-from tazza.backends.cpu.primitives import Bytes, Ints, address_of, copy_bytes, floats_at, int32s_at, ints_at
+from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, share
+from tazza.backends.cpu.primitives import Bytes, Floats, Ints, address_of, copy_bytes, floats_at, int32s_at, ints_at
+from tazza.backends.cpu.tile import transpose_square
 from tazza.ir import Array
 from tazza.ops.shape import BroadcastTo, Cast, Concat, Copy, Split, Transpose
 from tazza.ops.slicing import Pad, Slice
 
 BYTES_PER_CYCLE = 8
+BAND = 64  # rows of a transpose
 
 
 @Kernel
@@ -45,6 +48,29 @@ def copy_strided(task: Ints, target: Bytes, source: Bytes, axes: Ints, rank: int
         done += count
 
 
+@Kernel
+def transpose_matrices(task: Ints, target: Floats, source: Floats, count: int, rows: int, columns: int) -> None:
+    """`count` matrices of `rows` by `columns`, each from its transpose. Narrow ones move along their long side."""
+    bands = ceil_div(rows, BAND)
+    start, stop = share(task, count * bands, 1)
+    for piece in range(start, stop):
+        at, first = piece // bands * rows * columns, piece % bands * BAND
+        to, origin, height = target + (at + first * columns), source + (at + first), min(BAND, rows - first)
+        if height >= LANES and columns >= LANES:  # the last square overlaps the one before
+            for column in range(0, columns, LANES):
+                for row in range(0, height, LANES):
+                    i, j = min(row, height - LANES), min(column, columns - LANES)
+                    transpose_square(to + (i * columns + j), columns, origin + (j * rows + i), rows)
+        elif height >= columns:
+            for j in range(columns):
+                for i in range(height):
+                    to[i * columns + j] = origin[j * rows + i]
+        else:
+            for i in range(height):
+                for j in range(columns):
+                    to[i * columns + j] = origin[j * rows + i]
+
+
 def _copy(target: Array, source: Array, threads: int) -> Launch:
     """Copy between two views of one shape, merging the axes that lie end to end in both."""
     axes = [[target.itemsize, 1, 1]]
@@ -57,6 +83,11 @@ def _copy(target: Array, source: Array, threads: int) -> Launch:
     parts = parts_for(target.nbytes / BYTES_PER_CYCLE, threads)
     if not outer or not target.size:
         return Launch(copy_contiguous, [target, source, target.nbytes], parts)
+    if len(outer) in (2, 3):
+        columns, rows, count = [*[size for size, *_ in outer], 1][:3]
+        swapped = [[columns, 4, 4 * rows], [rows, 4 * columns, 4], [count, *[4 * rows * columns] * 2]]
+        if run_bytes == 4 and outer == swapped[: len(outer)]:
+            return Launch(transpose_matrices, [target, source, count, rows, columns], parts)
     table = np.array(outer, np.int64)
     return Launch(copy_strided, [target, source, table, len(outer), target.nbytes // run_bytes, run_bytes], parts)
 

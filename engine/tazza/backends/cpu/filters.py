@@ -1,0 +1,126 @@
+"""Chooses each convolution's algorithm, and lays its filters out as that algorithm reads them.
+
+The layouts are made by ordinary operators, so they are hoisted out of an inference step and redone in a training one.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tazza.backends.cpu.host import LANES
+from tazza.backends.cpu.launch import SCRATCH_FLOATS
+from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, constant, rewrite
+from tazza.ops.linalg import matmul
+from tazza.ops.shape import concat, flatten, reshape, transpose, zeros
+from tazza.passes.convolution import Fixed, FusedConv
+
+Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
+
+# Winograd's interpolation points, besides infinity. Those for 4 x 4 tiles lose less precision than 1 and 2 would.
+NEAR, FAR = 0.625, 1.5
+POINTS = {2: (0, 1, -1), 4: (0, NEAR, -NEAR, FAR, -FAR)}
+
+MAX_PATCH_FLOATS = SCRATCH_FLOATS // (2 * TILE_ROWS)  # a larger filter is left to NumPy
+MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (36 * 2 * TILE_ROWS) - 2 * TILE_COLUMNS
+
+# Costs, in multiply-adds of vectors: fetching one weight from memory, and transforming one vector of an image.
+FETCH, TRANSFORM = 1.0 * 16 / LANES, 8.0
+
+
+@dataclass(frozen=True)
+class PackedConv(Op):
+    """`fused`, on filters of this shape that `pack_filters` has laid out."""
+
+    fused: FusedConv
+    filters: Shape
+    method: Method
+
+    @property
+    def label(self) -> str:
+        return self.method.rstrip("24").replace("direct", "").capitalize() + self.fused.role
+
+    def infer(self, x: TensorType, packed: TensorType, *terms: TensorType) -> TensorType:
+        return self.fused.infer(x, packed.with_shape(*self.filters), *terms)
+
+    def reference(self, x: Array, packed: Array, *terms: Array) -> Any:
+        outputs, height, width, inputs = self.filters
+        if self.method == "depthwise":
+            return self.fused.reference(x, packed.T.reshape(self.filters), *terms)
+        if self.method != "direct":
+            plain = np.tensordot(np.linalg.pinv(winograd_matrix(int(self.method[-1]))), packed, 1).astype(x.dtype)
+            packed = plain.swapaxes(0, 1).reshape(1, plain.shape[1], 9 * inputs, plain.shape[3])
+        groups, panels, depth, columns = packed.shape
+        w = packed.swapaxes(2, 3).reshape(groups, panels * columns, depth)[:, : outputs // groups]
+        return self.fused.reference(x, w.reshape(outputs, height, width, inputs), *terms)
+
+    def flops(self, x: TensorType, packed: TensorType, *_: TensorType) -> int:
+        """Those of the direct method, whichever is used."""
+        return self.fused.flops(x, packed.with_shape(*self.filters))
+
+    def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
+        return (3,)
+
+
+def pack_convolutions(net: Net, fixed: Fixed) -> Net:
+    def rule(node: Node, uses: Uses) -> Value | None:
+        if not isinstance(fused := node.op, FusedConv):
+            return None
+        x, w, *terms = node.inputs
+        if math.prod(w.shape[1:]) > MAX_PATCH_FLOATS:
+            return None
+        method = _best_method(fused, node.output.shape, w.shape, w in fixed)
+        return PackedConv(fused, w.shape, method)(x, pack_filters(w, fused.conv.groups, method), *terms)
+
+    return rewrite(net, rule)
+
+
+def pack_filters(w: Value, groups: int, method: Method) -> Value:
+    """Direct: `[group, panel, tap and channel, column]`. Winograd: `[point, panel, channel, column]`."""
+    if method == "depthwise":
+        return transpose(flatten(w))
+    outputs, depth, inputs = w.shape[0] // groups, math.prod(w.shape[1:]), w.shape[3]
+    panels = max(-(-outputs // TILE_COLUMNS), 1)
+    columns = -(-outputs // (panels * LANES)) * LANES
+    rows = reshape(w, (groups, outputs, depth))
+    if spare := panels * columns - outputs:
+        rows = concat([rows, zeros(w.type.with_shape(groups, spare, depth))], axis=1)
+    packed = transpose(reshape(rows, (groups, panels, columns, depth)), (0, 1, 3, 2))
+    if method == "direct":
+        return packed
+    by_tap = transpose(reshape(packed, (panels, 9, inputs * columns)), (1, 0, 2))
+    matrix = winograd_matrix(int(method[-1]))
+    return reshape(matmul(constant(matrix, w.dtype), flatten(by_tap)), (len(matrix), panels, inputs, columns))
+
+
+@functools.cache
+def winograd_matrix(size: int) -> Array:
+    """From the 9 taps of a filter to its values at the points, for tiles of `size` by `size` outputs."""
+    points = POINTS[size]
+    rows = [[p**power / math.prod(p - q for q in points if q != p) for power in range(3)] for p in points]
+    along_one_axis = np.array([*rows, [0, 0, 1]])
+    return np.kron(along_one_axis, along_one_axis)
+
+
+def _best_method(fused: FusedConv, y: Shape, w: Shape, is_fixed: bool) -> Method:
+    (batch, height, width, outputs), inputs, window = y, w[3], fused.conv.window
+    if inputs == 1 and fused.conv.groups == outputs:
+        return "depthwise"
+    is_plain = (window.kernel, window.stride, window.dilation, fused.conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
+    if not is_plain or not 0 < inputs <= MAX_WINOGRAD_CHANNELS:
+        return "direct"
+    vectors_in, vectors_out = -(-inputs // LANES), -(-outputs // LANES)
+
+    def cost(products: int, rows: int, moved: float) -> float:
+        return products * (rows * (inputs * vectors_out + moved) + inputs * outputs * FETCH * (1 if is_fixed else 4))
+
+    def winograd(size: int) -> float:
+        tiles = batch * -(-height // size) * -(-width // size)
+        return cost((size + 2) ** 2, tiles, TRANSFORM * (vectors_in + vectors_out))
+
+    direct = cost(9, batch * height * width, 4 * vectors_in)
+    costs: dict[Method, float] = {"direct": direct, "winograd2": winograd(2), "winograd4": winograd(4)}
+    return min(costs, key=costs.__getitem__)

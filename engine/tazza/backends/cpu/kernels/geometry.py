@@ -1,0 +1,91 @@
+"""What the image kernels share: a window's place on an image whose channels are last, and their epilogue."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tazza.backends.cpu.jit import inline
+from tazza.backends.cpu.primitives import (
+    Floats,
+    Ints,
+    Vector,
+    address_of,
+    floats_at,
+    load_first,
+    maximum,
+    minimum,
+    store_first,
+)
+from tazza.ir import Array
+from tazza.ops.window import Window
+from tazza.passes.convolution import FusedConv
+
+
+class Geometry(NamedTuple):
+    batch: int
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    outputs: int
+    out_stride: int  # from one output pixel to the next; more than `outputs` inside a concatenation
+    kernel_height: int
+    kernel_width: int
+    stride_y: int
+    stride_x: int
+    top: int
+    left: int
+    dilation_y: int
+    dilation_x: int
+
+
+def geometry_of(window: Window, x: Array, y: Array) -> Array:
+    sizes = *x.shape, *y.shape[1:], y.strides[2] // y.itemsize
+    return np.array([*sizes, *window.kernel, *window.stride, *window.pads[:2], *window.dilation], np.int64)
+
+
+@inline
+def read_geometry(w: Ints) -> Geometry:
+    return Geometry(
+        w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]
+    )
+
+
+@inline
+def pixel_at(g: Geometry, image: int, y: int, x: int) -> int:
+    """Where an input pixel's channels start."""
+    return ((image * g.height + y) * g.width + x) * g.channels
+
+
+@inline
+def taps_inside(start: int, taps: int, dilation: int, size: int) -> tuple[int, int]:
+    """Along one axis, the range of a window's taps that meet the image."""
+    first, stop = 0, taps
+    while first < stop and start + first * dilation < 0:
+        first += 1
+    while first < stop and start + (stop - 1) * dilation >= size:
+        stop -= 1
+    return first, stop
+
+
+def epilogue_of(op: FusedConv, terms: Sequence[Array]) -> list[Array | None]:
+    """The bias, the addend and the bounds."""
+    bounds = op.clamp and np.array([op.clamp.low, op.clamp.high], np.float32)
+    return [terms[0], terms[1] if terms[1:] else None, bounds]
+
+
+@inline
+def offset(pointer: Floats, count: int) -> Floats:
+    """A null pointer stays null."""
+    return pointer + count if address_of(pointer) else floats_at(0)
+
+
+@inline
+def finish(target: Floats, value: Vector, addend: Floats, bounds: Floats, count: int) -> None:
+    if address_of(addend):
+        value += load_first(addend, count)
+    if address_of(bounds):
+        value = minimum(maximum(value, bounds[0]), bounds[1])
+    store_first(target, value, count)
