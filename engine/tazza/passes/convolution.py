@@ -9,9 +9,9 @@ import numpy as np
 from tazza.ir import FLOAT32, Array, Constant, Net, Node, Op, Parameter, TensorType, Uses, Value, constant, rewrite
 from tazza.ops.convolution import Conv, ConvFilterGrad, ConvInputGrad, ConvOp
 from tazza.ops.elementwise import Add, Clip, Div, Mul, Relu, Sub
-from tazza.ops.embedding import gather
 from tazza.ops.linalg import dense, matmul
 from tazza.ops.shape import flatten, reshape, transpose
+from tazza.ops.slicing import flip
 from tazza.ops.window import Window
 
 POINT = Window((1, 1))
@@ -127,7 +127,6 @@ def _reversed(window: Window) -> Window | None:
 def _flipped(w: Value, groups: int) -> Value:
     """Each filter turned half round, with inputs and outputs swapped."""
     outputs, height, width, inputs = w.shape
-    taps = height * width
-    by_tap = transpose(reshape(w, (groups, outputs // groups, taps, inputs)), (2, 0, 1, 3))
-    turned = gather(by_tap, constant(np.arange(taps)[::-1], np.int32))
-    return reshape(transpose(turned, (1, 3, 0, 2)), (groups * inputs, height, width, outputs // groups))
+    turned = flip(reshape(w, (groups, outputs // groups, height * width, inputs)), 2)
+    swapped = transpose(turned, (0, 3, 2, 1))
+    return reshape(swapped, (groups * inputs, height, width, outputs // groups))

@@ -28,7 +28,7 @@ MAX_PATCH_FLOATS = SCRATCH_FLOATS // (2 * TILE_ROWS)  # a larger filter is left 
 MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (36 * 2 * TILE_ROWS) - 2 * TILE_COLUMNS
 
 # Costs, in multiply-adds of vectors: fetching one weight from memory, and transforming one vector of an image.
-FETCH, TRANSFORM = 1.0 * 16 / LANES, 8.0
+FETCH, TRANSFORM = 0.5 * 16 / LANES, 12.0
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,6 @@ def _best_method(fused: FusedConv, y: Shape, w: Shape, is_fixed: bool) -> Method
         tiles = batch * -(-height // size) * -(-width // size)
         return cost((size + 2) ** 2, tiles, TRANSFORM * (vectors_in + vectors_out))
 
-    direct = cost(9, batch * height * width, 4 * vectors_in)
+    direct = cost(9, batch * height * width, 4 * inputs / LANES + 2)
     costs: dict[Method, float] = {"direct": direct, "winograd2": winograd(2), "winograd4": winograd(4)}
     return min(costs, key=costs.__getitem__)

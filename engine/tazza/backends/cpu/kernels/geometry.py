@@ -72,7 +72,7 @@ def taps_inside(start: int, taps: int, dilation: int, size: int) -> tuple[int, i
 
 def epilogue_of(op: FusedConv, terms: Sequence[Array]) -> list[Array | None]:
     """The bias, the addend and the bounds."""
-    bounds = op.clamp and np.array([op.clamp.low, op.clamp.high], np.float32)
+    bounds = np.array([op.clamp.low, op.clamp.high], np.float32) if op.clamp else None
     return [terms[0], terms[1] if terms[1:] else None, bounds]
 
 
