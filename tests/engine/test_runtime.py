@@ -97,7 +97,7 @@ def test_blocks_that_coexist_never_overlap(spans):
 def test_a_chain_reuses_its_buffers_and_reports_its_peak():
     x = y = tazza.input("x", (256, 256))
     for _ in range(20):
-        y = ops.transpose(y)
+        y = ops.softmax(y)
     program = tazza.Workspace().compile(tazza.Net({"y": y}))
     assert program.peak_bytes == 4 * x.type.nbytes  # the input, the output, and two temporaries in turn
 
