@@ -47,4 +47,4 @@ jobs:
         with:
           working-directory: project
           python: .venv/bin/python
-          pytest-args: bench/tazza_bench
+          pytest-args: bench/tazza_bench pyproject.toml

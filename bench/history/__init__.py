@@ -7,4 +7,6 @@ The folder above holds no engine, so putting it first on the path gives exactly 
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+PROJECT = Path(__file__).resolve().parents[2]
+
+sys.path.insert(0, str(PROJECT / "bench"))

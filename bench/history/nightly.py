@@ -1,5 +1,7 @@
 """The cases that only the nightly suite has."""
 
-from ._classes import classes
+from tazza_bench.asv import scenarios
 
-globals().update(classes("nightly", __name__))
+from . import PROJECT
+
+globals().update(scenarios("nightly", __name__, PROJECT))

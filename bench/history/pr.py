@@ -1,5 +1,7 @@
 """The cases of the pull-request suite."""
 
-from ._classes import classes
+from tazza_bench.asv import scenarios
 
-globals().update(classes("pr", __name__))
+from . import PROJECT
+
+globals().update(scenarios("pr", __name__, PROJECT))

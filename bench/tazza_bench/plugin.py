@@ -1,15 +1,15 @@
-"""The pytest plugin: options, the `scenario` and `target` fixtures, compile progress and the summary."""
+"""The pytest plugin: options, fixtures, a project's own models, compile progress and the summary."""
 
 import importlib.util
 import logging
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from tazza_bench import baselines, machine, table, timing
+from tazza_bench import baselines, machine, table, timing, tracked
 from tazza_bench.record import record
 from tazza_bench.scenario import SIZES, Scenario, Size, Target
 from tazza_bench.scenarios import SCENARIOS
@@ -39,6 +39,9 @@ def pytest_configure(config: pytest.Config) -> None:
     try:
         _target(config).workspace()
         _check_options(config)
+        project = tracked.project_file(config.invocation_params.dir)
+        if tracked.cases(project, _size(config)) and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
+            config.args.append(str(project))
     except (tazza.TazzaError, BadInput) as error:
         raise pytest.UsageError(str(error)) from None
     if config.getoption("benchmark_only"):
@@ -58,6 +61,16 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     kind = SCENARIOS.get(metafunc.function.__name__.removeprefix("test_"))
     if kind and "scenario" in metafunc.fixturenames:
         metafunc.parametrize("case", [case.case_name for case in kind.cases(_size(metafunc.config))])
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    config = parent.config
+    if file_path.name != tracked.FILE or not (
+        parent.session.isinitpath(file_path) or file_path == tracked.project_file(config.invocation_params.dir)
+    ):
+        return None
+    name = None if file_path.is_relative_to(config.rootpath) else tracked.FILE  # `tazza suite` has its root elsewhere
+    return _TrackedModels.from_parent(parent, path=file_path, nodeid=name)
 
 
 @pytest.fixture
@@ -164,6 +177,30 @@ def _size(config: pytest.Config) -> Size:
 
 def _target(config: pytest.Config) -> Target:
     return Target(*map(config.getoption, ("backend", "device", "threads")))
+
+
+class _TrackedModels(pytest.File):
+    """The models that a pyproject.toml lists, as benchmarks of the `inference` scenario."""
+
+    def collect(self) -> Iterator[pytest.Function]:
+        try:
+            cases = tracked.cases(self.path, _size(self.config))
+        except BadInput as error:
+            raise self.CollectError(str(error)) from None
+        for case in cases:
+            yield pytest.Function.from_parent(self, name=f"test_inference[{case.case_name}]", callobj=self._test(case))
+
+    def _test(self, case: Scenario) -> Callable[..., None]:
+        import tazza
+
+        def test(benchmark: object, time_scenario: Callable[[Scenario], None], monkeypatch: pytest.MonkeyPatch) -> None:
+            monkeypatch.chdir(self.path.parent)
+            try:
+                time_scenario(case)
+            except (tazza.TazzaError, BadInput) as error:
+                raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+        return test
 
 
 class _Progress(logging.Handler):

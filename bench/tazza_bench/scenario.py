@@ -124,6 +124,7 @@ class Scenario:
     revision: ClassVar[int]  # raise it when the timed work changes: saved timings are then no longer comparable
     always_named: ClassVar[int] = 1  # how many of the first fields a case's name shows even at their defaults
     aliases: ClassVar[dict[str, str]] = {}  # other words for a choice
+    needs: ClassVar[str] = "Workspace"  # a name in `tazza`; asv skips the commits that lack it
 
     def __post_init__(self) -> None:
         for each in self.flags():

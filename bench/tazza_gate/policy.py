@@ -69,7 +69,7 @@ def matches(pattern: str, name: str) -> bool:
 
 def read(path: Path, owner: str) -> Policy:
     try:
-        return parse(_table(path))
+        return parse(_of_type(dict, "a table for [tool.tazza.gate]")(settings(path).get("gate", {})))
     except BadInput as error:
         raise BadInput(f"{owner}'s pyproject.toml: {error}") from None
 
@@ -94,7 +94,8 @@ def seconds(value: object) -> float:
     return float(value)
 
 
-def _table(path: Path) -> Mapping[str, Any]:
+def settings(path: Path) -> Mapping[str, Any]:
+    """All of `[tool.tazza]`."""
     if not path.is_file():
         return {}
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -103,8 +104,8 @@ def _table(path: Path) -> Mapping[str, Any]:
         table: Any = tomllib.loads(path.read_text("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise BadInput(f"it is not TOML in UTF-8 ({error!s:.100})") from None
-    for key in ("tool", "tazza", "gate"):
-        table = _of_type(dict, "a table for [tool.tazza.gate]")(table.get(key, {}))
+    for key in ("tool", "tazza"):
+        table = _of_type(dict, "a table for [tool.tazza]")(table.get(key, {}))
     return dict(table)
 
 

@@ -212,6 +212,7 @@ def test_one_error_lists_every_unsupported_operator_and_earlier_outputs_need_non
         ([op("Relu", "x", "x"), op("XavierFill", "", "y", shape=[-1])], "negative"),
         ([op("Relu", "x", "x"), op("GivenTensorFill", "", "y", shape=[3], values=normal(2))], "2 values for shape"),
         ([op("Reshape", "x", "y", shape=[1] * 99 + [4])], "100 dimensions"),
+        ([op("Shape", "x", "i"), op("Gather", "x i", "y", axis=1)], "not along axis 1"),
         ([op("Reshape", "x x", "y")], "known before the net runs"),
         ([op("Relu", "x", "y")] * 100_001, "the limit is 100,000"),
         ([op("\x1b[2J", "x", "y")], r"'\\x1b\[2J'"),

@@ -1,7 +1,9 @@
 """`tazza list`."""
 
 import argparse
+from pathlib import Path
 
+from tazza_bench import tracked
 from tazza_bench.cli.parsing import Commands, described, metavar
 from tazza_bench.scenario import SIZES
 from tazza_bench.scenarios import SCENARIOS
@@ -29,4 +31,6 @@ def show(options: argparse.Namespace) -> None:
             *[f"    {case.case_name}" for case in kind.cases(options.size)],
             sep="\n",
         )
+        if name == "inference" and (own := tracked.cases(project := tracked.project_file(Path.cwd()), options.size)):
+            print(f"  {options.size} cases of {project}:", *[f"    {case.case_name}" for case in own], sep="\n")
         print()

@@ -19,6 +19,7 @@ from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable, write_json
 from tazza_gate.units import scaled
 
+ONEDNN_DEVICES = ("MKL", "IDEEP")  # Caffe2's names for the CPU with other kernels
 QUIET_SECONDS = 5  # a slow run reports at least this often
 PROFILED_STEPS = 10
 
@@ -39,6 +40,9 @@ def register(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> None:
     scenario: Scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
+    if options.device.upper() in ONEDNN_DEVICES:
+        print(f"tazza: note: --device {options.device} has no effect: it runs on the cpu", file=sys.stderr)
+        options.device = Target.device
     target = Target(options.backend, options.device, Target.threads if options.threads is None else options.threads)
     if options.json:
         require_writable(options.json)

@@ -1,11 +1,13 @@
-"""`tazza suite`: `pytest --benchmark-only` on the installed scenarios, from any folder."""
+"""`tazza suite`: `pytest --benchmark-only` on the installed scenarios and the current project's own models."""
 
 import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from tazza_bench import tracked
 from tazza_bench.cli.parsing import BROKEN, REGRESSION, USAGE, Commands
+from tazza_bench.scenario import SIZES
 
 STORAGE_OPTIONS = ("--benchmark-save", "--benchmark-autosave", "--benchmark-compare")
 
@@ -21,6 +23,9 @@ def run_suite(arguments: Sequence[str]) -> int:
     # The settings and conftest files of whatever project is in the current folder do not apply to this suite.
     isolated = ["-c", os.devnull, "--noconftest", f"--rootdir={package}", "-p", "no:cacheprovider"]
     suite = ["-p", "tazza_bench.plugin", "--benchmark-only", str(package / "test_scenarios.py")]
+    project = tracked.project_file(Path.cwd())
+    if any(tracked.cases(project, size) for size in SIZES):
+        suite.append(str(project))
     with tempfile.TemporaryDirectory() as unused:
         # pytest-benchmark makes its storage folder even when it has nothing to keep there.
         stores = any(argument.startswith(STORAGE_OPTIONS) for argument in arguments)

@@ -4,8 +4,9 @@ from tazza_bench.scenario import Scenario
 from tazza_bench.scenarios.dispatch import Dispatch
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected
+from tazza_bench.scenarios.inference import Inference
 from tazza_bench.scenarios.lstm import LSTM
 from tazza_bench.scenarios.net_construct import NetConstruct
 
-_KINDS: list[type[Scenario]] = [NetConstruct, LSTM, Embedding, FullyConnected, Dispatch]
+_KINDS: list[type[Scenario]] = [NetConstruct, LSTM, Embedding, FullyConnected, Inference, Dispatch]
 SCENARIOS = {kind.name: kind for kind in _KINDS}

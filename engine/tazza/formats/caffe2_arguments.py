@@ -25,7 +25,7 @@ KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("(kernel|stride|dilation|pad)s", f"a list of whole numbers up to {MAX_WINDOW:,}", _list_of(_whole(MAX_WINDOW))),
     (
         "axis|axis_w|add_axis|broadcast|group|legacy_pad|global_pooling|count_include_pad|is_test|dtype|to|top_k"
-        "|trans_a|trans_b|embedding_size|drop_states|input_as_shape|label_prob|sequence_lengths",
+        "|trans_a|trans_b|embedding_size|drop_states|input_as_shape|label_prob",
         "a whole number",
         _whole(2**31 - 1),
     ),

@@ -160,6 +160,12 @@ def _dropout(call: Call, x: Value) -> Value | tuple[Value, Value]:
     return apply_dropout(x, mask, call("ratio", 0.5)), ops.cast(mask, bool)
 
 
+def _gather(call: Call, table: Value, indices: Value) -> Value:
+    if resolve_axis(call("axis", 0), len(table.shape)):
+        raise UsageError(f"Gather takes rows, along axis 0, not along axis {call('axis')}; transpose the table first")
+    return ops.gather(table, indices)
+
+
 def _softmax_with_loss(call: Call, x: Value, labels: Value, weights: Value | None = None) -> tuple[Value, Value]:
     if call("label_prob", 0) != labels.type.is_float:
         raise UsageError("SoftmaxWithLoss takes floats as labels with label_prob, and integers without")
@@ -246,7 +252,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ),
     "Flatten": lambda call, x: ops.flatten(x, call("axis", 1)),
     "FlattenToVec": lambda call, x: ops.reshape(x, (x.type.size,)),
-    "Gather": lambda call, table, indices: ops.gather(table, indices),
+    "Gather": _gather,
     "GaussianFill": lambda call, like=None: call.filled(nn.init.gaussian(call("mean", 0.0), call("std", 1.0)), like),
     "GivenTensorBoolFill": functools.partial(_given_fill, "bool"),
     "GivenTensorDoubleFill": functools.partial(_given_fill, "float64"),

@@ -1,0 +1,75 @@
+"""Makes asv's benchmarks: a class for each scenario, with the case as its parameter."""
+
+import contextlib
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tazza_bench import timing, tracked
+from tazza_bench.scenario import Scenario, Size, Target
+from tazza_bench.scenarios import SCENARIOS
+
+
+def models(module: str) -> dict[str, type]:
+    """The benchmarks of a project's tracked models, for `globals().update(models(__name__))` in asv's folder.
+
+    The work tree's pyproject.toml lists the cases, and each measured commit brings its own version of their files.
+    """
+    file = tracked.project_file(Path(os.environ.get("ASV_CONF_DIR", ".")).resolve())
+    if not file:
+        return {}
+    root = next((each for each in file.parents if (each / ".git").exists()), file.parent)
+    checkout = Path(os.environ.get("ASV_ENV_DIR", os.devnull), "project")  # an existing environment has none
+    folder = checkout / file.parent.relative_to(root) if checkout.is_dir() else file.parent
+    cases = tracked.cases(file, "nightly")
+    absent = [case for case in cases if folder != file.parent and not os.path.lexists(folder / str(case.model))]
+    return _classes({"inference": cases}, module, folder, absent)
+
+
+def scenarios(size: Size, module: str, project: Path) -> dict[str, type]:
+    """The size is part of a benchmark's name. As a setting, it would make one size's run erase the other's results."""
+
+    def cases(size: Size) -> dict[str, list[Any]]:
+        own = tracked.cases(project / tracked.FILE, size)
+        return {**{name: kind.cases(size) for name, kind in SCENARIOS.items()}, "models": own}
+
+    earlier = [case for each in cases("pr").values() for case in each if size != "pr"]
+    chosen = {name: [case for case in each if case not in earlier] for name, each in cases(size).items()}
+    return _classes(chosen, module, project)
+
+
+def _classes(
+    cases: dict[str, list[Any]], module: str, folder: Path, absent: Sequence[Scenario] = ()
+) -> dict[str, type]:
+    return {
+        name: type(name, (), {**_members(each, folder, absent), "__module__": module})
+        for name, each in cases.items()
+        if each
+    }
+
+
+def _members(cases: Sequence[Scenario], folder: Path, absent: Sequence[Scenario]) -> dict[str, Any]:
+    by_name = {case.case_name: case for case in cases}
+
+    # With a `setup`, asv would time every call cold. A `track_` method that returns samples owns the loop instead.
+    def track_seconds(self: object, case: str) -> dict[str, Any] | float:
+        import tazza
+
+        scenario = by_name[case]
+        if scenario in absent or not hasattr(tazza, scenario.needs):
+            return math.nan  # asv's mark of a skipped case: the commit is older than it
+        with contextlib.chdir(folder):
+            workload = scenario.workload(Target())
+        result = timing.measure(workload.step, timing.Budget(), _sample)
+        workload.verify()
+        return result
+
+    # asv's default version is a digest of the text above, which all scenarios share.
+    vars(track_seconds).update(unit="seconds", version=str(cases[0].revision), timeout=1800)
+    return {"track_seconds": track_seconds, "params": [list(by_name)], "param_names": ["case"]}
+
+
+def _sample(step: timing.Step, rounds: int, calls: int) -> dict[str, Any]:
+    return {"samples": timing.sample(step, rounds, calls), "number": calls}

@@ -1,0 +1,160 @@
+"""A whole model on one fixed batch: one of the zoo's, an ONNX file, or a Caffe2 folder."""
+
+import difflib
+import functools
+import logging
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, flag
+from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
+from tazza_gate.errors import BadInput
+from tazza_gate.output import write_text
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    import tazza
+
+ZOO = (
+    "bvlc_alexnet", "zfnet512", "vgg19", "inception_v1", "inception_v2", "resnet50", "densenet121", "squeezenet",
+    "shufflenet",
+)  # fmt: skip
+MODELS = f"an .onnx file, a Caffe2 folder, or one of {', '.join(ZOO)}"
+BATCH = "N"
+SIZE = rf"(?:[1-9][0-9]{{0,9}}|{BATCH})"
+SIZES = re.compile(rf" *[\[(]?{SIZE}(?: *[x,] *{SIZE})*[\])]?(?:[,; ]+|$)")
+
+
+@dataclass(frozen=True)
+class Inference(Scenario):
+    """A whole model in inference: one of the zoo's, an ONNX file, or a Caffe2 folder."""
+
+    name = "inference"
+    revision = 1
+    always_named = 2
+    aliases = ALIASES
+    needs = "load_model"
+
+    model: str | None = flag(None, MODELS, short="")
+    batch_size: int = flag(128, "samples in a run", short="n")
+    shapes: str | None = flag(None, "of a file's inputs, with N for the batch, such as ids=Nx128,mask=Nx128", short="")
+    order: Literal["NCHW", "NHWC"] = flag("NCHW", "of a zoo model's images", short="")
+    net_type: NetType = flag("serial", "the executor", short="")
+    num_workers: int = flag(2, "workers of the pool; 0 is one per core", short="workers", least=0, most=256)
+    iterations: int = flag(10, "timed runs")
+    warmup_iterations: int = flag(10, "runs before those", least=0)
+    layer_wise_benchmark: bool = flag(False, "also print the time of each layer")
+    dump_model: bool = flag(False, "write the net's operators to MODEL_batch_N.txt")
+    forward_only: bool = flag(False, "no effect")
+    engine: str | None = flag(None, "no effect")
+    cudnn_ws: int | None = flag(None, "no effect", least=0, most=2**63 - 1)
+    use_nvtx: bool = flag(False, "no effect")
+    htrace_span_log_path: str | None = flag(None, "no effect")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model:
+            raise BadInput(f"--model is needed: {MODELS}")
+        if not (self.model + (self.shapes or "")).isprintable():
+            raise BadInput(f"the model's path and shapes must be printable, unlike {self.model!r:.80}")
+        spelled = ",".join(f"{name}={'x'.join(sizes)}" for name, sizes in self._given_shapes().items())
+        object.__setattr__(self, "shapes", spelled or None)
+
+    @classmethod
+    def chosen(cls, size: Size) -> list[Self]:
+        if size == "smoke":
+            return [cls("squeezenet", 2)]
+        if size == "pr":
+            return [cls("squeezenet", 1), cls("resnet50", 1)]
+        return [cls(model, batch_size) for model in ZOO for batch_size in (1, 16)]
+
+    def prepare(self, target: Target, rng: "Generator") -> Workload:
+        from tazza_bench.scenarios import inference_data
+
+        path = None if self.model in ZOO else self._path()
+        net = self._net(path, self.batch_size)
+        self._require_batch(net)
+        tensors = [*net.parameters.values(), *net.inputs.values(), *net.outputs.values()]
+        workspace = target.workspace(2 * sum(x.type.nbytes for x in tensors))
+        program = workspace.compile(net, self.net_type, workers=pool_size(self.num_workers))
+        batch = inference_data.seeded_inputs(net, rng)
+        program.feed(**batch)
+        if not all(x.type.is_float for x in net.inputs.values()):
+            program.run()  # an index that is out of range must be an error of the input, not of the timing
+        if self.dump_model:
+            write_text(dump := Path(f"{path.stem if path else self.model}_batch_{self.batch_size}.txt"), f"{net}\n")
+            logging.getLogger("tazza").info("wrote the net to %s", dump)
+        resized = functools.partial(self._net, path)
+        check = inference_data.Check(program, net, batch, self.batch_size, resized, is_familiar=not path)
+        size, flops = program.peak_bytes, program.flops
+        return Workload(
+            program.run, check, self.batch_size, "samples", size, flops, program.threads, programs=[program]
+        )
+
+    def run_length(self, workload: Workload) -> RunLength:
+        return RunLength(self.warmup_iterations, self.iterations, max(self.iterations // 5, 1))
+
+    def metric(self, workload: Workload, seconds_per_step: float) -> tuple[float, str]:
+        return workload.items / seconds_per_step, "FPS"
+
+    def inert(self) -> Iterator[tuple[str, str]]:
+        if self.net_type == "serial":
+            yield "num_workers", "without --net_type pool"
+        yield ("shapes", "on a zoo model") if self.model in ZOO else ("order", "on a file, which has its own")
+        yield "forward_only", "in inference, which has no other pass"
+        yield "engine", "here; --backend chooses the kernels"
+        yield from dict.fromkeys(("cudnn_ws", "use_nvtx"), "without a GPU").items()
+        yield "htrace_span_log_path", "here; `tazza profile --trace FILE` writes a trace"
+
+    def notes(self) -> Iterator[str]:
+        yield from super().notes()
+        if self.model in ZOO and os.path.exists(self.model):
+            yield f"this is the zoo's {self.model}; for the one in this folder, give ./{self.model}"
+
+    def wants_profile(self) -> bool:
+        return self.layer_wise_benchmark or self.net_type == "prof_dag"
+
+    def _given_shapes(self) -> dict[str, list[str]]:
+        shapes, rest = {}, (self.shapes or "").strip()
+        while rest:
+            name, _, rest = rest.partition("=")
+            if not name.strip() or not (sizes := SIZES.match(rest)):
+                raise BadInput(f"--shapes must look like ids=Nx128,mask=Nx128, not {self.shapes!r:.80}")
+            shapes[name.strip()], rest = re.findall(rf"\d+|{BATCH}", sizes[0]), rest[sizes.end() :]
+        return shapes
+
+    def _path(self) -> Path:
+        path = Path(os.path.abspath(os.path.expanduser(name := str(self.model))))
+        if name.isidentifier() and not os.path.lexists(path):
+            close = difflib.get_close_matches(name, ZOO, 1)
+            raise BadInput(
+                f"there is no model {name!r:.80}; " + (f"did you mean {close[0]}?" if close else f"give {MODELS}")
+            )
+        return path
+
+    def _net(self, path: Path | None, batch_size: int) -> "tazza.Net":
+        import tazza
+
+        if not path:
+            return tazza.models.zoo(str(self.model), batch_size, self.order)
+        given = self._given_shapes().items()
+        shapes = {name: [batch_size if size == BATCH else int(size) for size in sizes] for name, sizes in given}
+        return tazza.load_model(path, batch_size, shapes=shapes or None)
+
+    def _require_batch(self, net: "tazza.Net") -> None:
+        """The rate counts `batch_size` samples in a run, so some input must really hold them."""
+        given = self._given_shapes() if self.model not in ZOO else {}
+        if not any(
+            BATCH in given[name] or x.shape[0] == self.batch_size if name in given else self.batch_size in x.shape
+            for name, x in net.inputs.items()
+        ):
+            inputs = ", ".join(f"{name!r} is {list(x.shape)}" for name, x in net.inputs.items()) or "it reads none"
+            raise BadInput(
+                f"no input of the model holds a batch of {self.batch_size} ({inputs:.200}); "
+                f"write {BATCH} for the batch in --shapes, or change --batch_size"
+            )

@@ -1,0 +1,117 @@
+"""Inputs for any model, and the check of what it makes of them."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import tazza
+from tazza_bench.scenario import SEED, Target, WrongResult, require_close
+from tazza_gate.errors import BadInput
+
+Arrays = Mapping[str, Any]
+
+SAMPLES = 3  # of a larger batch, the reference computes this many
+ZOO_TOLERANCE, FILE_TOLERANCE = 1e-4, 1e-3  # a user's weights may amplify rounding
+
+
+def seeded_inputs(net: tazza.Net, rng: np.random.Generator) -> Arrays:
+    """Standard-normal floats, and integers that cover the tables they index. Masks and other integers are ones."""
+    rows, inputs = _table_rows(net), {}
+    for name, x in net.inputs.items():
+        if "mask" in name.lower() or not (x in rows or x.type.is_float):
+            inputs[name] = np.ones(x.shape, x.dtype)
+        elif x in rows:
+            inputs[name] = rng.integers(max(rows[x], 1), size=x.shape).astype(x.dtype)
+        else:
+            inputs[name] = rng.standard_normal(x.shape, x.dtype)
+    return inputs
+
+
+def _table_rows(net: tazza.Net) -> dict[tazza.Value, int]:
+    """For each value that integer indices are made from, the rows of the smallest table that they look up."""
+    rows: dict[tazza.Value, int] = {}
+    for node in reversed(net.nodes):
+        if node.op.label == "Gather":
+            sources, sizes = [node.inputs[1]], [node.inputs[0].shape[0]]
+        else:
+            sources = [x for x in node.inputs if x.dtype.kind == "i" or (x.type.is_float and node.op.label == "Cast")]
+            sizes = [rows[y] for y in node.outputs if y in rows]
+        for x in sources if sizes else ():
+            rows[x] = min(*sizes, rows.get(x, sizes[0]))
+    return rows
+
+
+@dataclass(frozen=True)
+class Check:
+    """Compares a program with the net as described, in NumPy, which no kernel or optimising pass has touched."""
+
+    program: tazza.Program
+    net: tazza.Net
+    batch: Arrays
+    batch_size: int
+    resized: Callable[[int], tazza.Net]
+    is_familiar: bool  # its samples are known to be independent, and its weights to be tame
+
+    def __call__(self) -> None:
+        timed = self._outputs(self.program)
+        if self.batch_size > SAMPLES:
+            excused = () if self.is_familiar else (WrongResult, tazza.TazzaError)
+            with contextlib.suppress(*excused):
+                return self._by_samples(timed)
+        return self._require(timed, self._reference(self.net, self.batch))
+
+    def _by_samples(self, timed: Arrays) -> None:
+        """A few of the timed samples must be right; and so must every place, in a batch made of those few."""
+        small = self.resized(SAMPLES)
+        if (small.inputs.keys(), small.outputs.keys()) != (self.net.inputs.keys(), self.net.outputs.keys()):
+            raise WrongResult("the model has other inputs or outputs at another batch size")
+        chosen = np.linspace(0, self.batch_size - 1, SAMPLES).astype(int)
+        few = _picked(self.batch, chosen, small.inputs)
+        expected = self._reference(small, few)
+        self._require(_picked(timed, chosen, small.outputs), expected)
+        places = np.random.default_rng(SEED).integers(SAMPLES, size=self.batch_size)
+        self.program.feed(**_picked(few, places, self.net.inputs))
+        try:
+            self.program.run()
+            self._require(self._outputs(self.program), _picked(expected, places, self.net.outputs))
+        finally:
+            self.program.feed(**self.batch)
+            self.program.run()
+
+    def _reference(self, net: tazza.Net, inputs: Arrays) -> Arrays:
+        try:
+            program = Target("reference").workspace().compile(net)
+        except tazza.LimitError as error:
+            raise BadInput(f"the result cannot be checked: {error}") from None
+        program.feed(**inputs)
+        program.run()
+        return self._outputs(program)
+
+    def _outputs(self, program: tazza.Program) -> Arrays:
+        return {name: program.fetch(name) for name in self.net.outputs}
+
+    def _require(self, found: Arrays, expected: Arrays) -> None:
+        for name, array in expected.items():
+            what, finite = f"the output {name!r:.80}", np.isfinite(array)
+            if array.size and not finite.any():
+                raise WrongResult(f"{what} has no finite value for random inputs, so it cannot be checked")
+            if not np.array_equal(found[name][~finite], array[~finite], equal_nan=True):
+                raise WrongResult(f"{what} differs where it should be infinite or NaN")
+            require_close(
+                what, found[name][finite], array[finite], ZOO_TOLERANCE if self.is_familiar else FILE_TOLERANCE
+            )
+
+
+def _picked(arrays: Arrays, samples: Any, like: Mapping[str, tazza.Value]) -> Arrays:
+    """An array's batch is the axis along which it differs from the value of its name."""
+    picked = dict(arrays)
+    for name, array in arrays.items():
+        for axis, (size, wanted) in enumerate(zip(array.shape, like[name].shape, strict=False)):
+            if size != wanted and samples.max() < size:
+                picked[name] = array.take(samples, axis)
+        if picked[name].shape != like[name].shape:
+            raise WrongResult(f"{name!r:.80} does not hold one entry for each sample")
+    return picked
