@@ -60,6 +60,7 @@ class Workload:
     threads: int = 1
     batches: int = 1  # in a step
     programs: Sequence["tazza.Program"] = ()
+    loss: Callable[[], float] | None = None  # of the last step, if it is worth watching
 
     def counts(self) -> dict[str, int]:
         """The exact quantities of a step."""
@@ -76,12 +77,22 @@ class Workload:
                 seconds[event.operator] += event.end_seconds - event.start_seconds
         return seconds
 
+    @property
+    def fallbacks(self) -> list[str]:
+        return sorted({name for program in self.programs for name in program.fallbacks})
+
     def verify(self) -> None:
-        """Run the check. On one thread: idle BLAS threads spin for a while, and would disturb the next timing."""
+        self.refuse_fallbacks()
+        self.check_result()
+
+    def refuse_fallbacks(self) -> None:
+        if self.fallbacks:
+            raise WrongResult(f"the backend has no kernel for {', '.join(self.fallbacks)}, so NumPy was timed instead")
+
+    def check_result(self) -> None:
+        """On one thread: idle BLAS threads spin for a while, and would disturb the next timing."""
         from threadpoolctl import threadpool_limits
 
-        if fallbacks := sorted({name for program in self.programs for name in program.fallbacks}):
-            raise WrongResult(f"the backend has no kernel for {', '.join(fallbacks)}, so NumPy was timed instead")
         with threadpool_limits(1):
             self.check()
 

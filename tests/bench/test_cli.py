@@ -115,7 +115,7 @@ def test_progress_comes_at_the_asked_interval_and_hyphens_spell_flags_too(tazza)
 )
 def test_profile_means_what_it_says(flags, profiled, tazza):
     code, out, _ = tazza(f"run fc {TINY['fc']} {flags}")
-    assert (code, "5 x Dense" in out) == (0, profiled)
+    assert (code, "fc1 (backward)" in out) == (0, profiled)
 
 
 @pytest.mark.parametrize(

@@ -182,5 +182,6 @@ def test_each_lstm_layer_keeps_its_name_through_loops_and_lowering(form, recompu
     net = nn.train(tazza.Net({"loss": named("loss", ops.total, states.h_all)}), nn.SGD(0.1))
     found = names(lower(net, fuse=True, hoist=True))
     assert all(layers for _, layers in found)
+    assert all(len(layers) == 1 for label, layers in found if label == "Dense")
     for kinds, suffix in [(("LSTMUnit", "LSTMLayer"), ""), (("LSTMUnitGrad",), " (backward)")]:
         assert {layers for label, layers in found if label in kinds} == {(f"low{suffix}",), (f"high{suffix}",)}

@@ -2,11 +2,11 @@
 
 import argparse
 import logging
+import math
 import statistics
 import sys
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,11 +21,15 @@ from tazza_gate.units import scaled
 
 ONEDNN_DEVICES = ("MKL", "IDEEP")  # Caffe2's names for the CPU with other kernels
 QUIET_SECONDS = 5  # a slow run reports at least this often
-PROFILED_STEPS = 10
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("run", help="time one workload, with the flags of Caffe2's script")
+    for own in scenario_parsers(parser):
+        own.set_defaults(command=run)
+
+
+def scenario_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
     scenarios = parser.add_subparsers(required=True, metavar="SCENARIO")
     for name, kind in SCENARIOS.items():
         own = scenarios.add_parser(name, help=kind.__doc__, description=kind.__doc__)
@@ -35,10 +39,12 @@ def register(commands: Commands) -> None:
         own.add_argument("--device", default=Target.device, help="where the backend runs (cpu)")
         own.add_argument("--threads", type=int, metavar="N", help="threads of the serial executor (1)")
         own.add_argument("--json", type=Path, metavar="FILE", help="also write the result there")
-        own.set_defaults(command=run, kind=kind)
+        own.set_defaults(kind=kind)
+        yield own
 
 
-def run(options: argparse.Namespace) -> None:
+def start(options: argparse.Namespace) -> tuple[Scenario, Target, Workload]:
+    """Prepare the workload that the flags describe, and announce it."""
     scenario: Scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
     if options.device.upper() in ONEDNN_DEVICES:
         print(f"tazza: note: --device {options.device} has no effect: it runs on the cpu", file=sys.stderr)
@@ -49,19 +55,28 @@ def run(options: argparse.Namespace) -> None:
     workload = _prepare(scenario, target)
     for note in _notes(scenario, workload, options.threads):
         print(f"tazza: note: {note}", file=sys.stderr)
-    print(
-        f"{scenario.name}[{scenario.case_name}] on {target.backend}, {workload.threads} thread(s), {machine.summary()}"
-    )
-    samples = _time(workload, scenario.run_length(workload))
+    where = f"{target.backend}, {workload.threads} thread(s), {machine.summary()}"
+    print(f"{scenario.name}[{scenario.case_name}] on {where}", flush=True)
+    return scenario, target, workload
+
+
+def run(options: argparse.Namespace) -> None:
+    scenario, target, workload = start(options)
+    length = scenario.run_length(workload)
+    samples, losses = _time(workload, length)
     if scenario.wants_profile():
-        _print_profile(workload)
-    workload.verify()
+        _check_and_profile(workload, length)
+    else:
+        workload.verify()
 
     median, (value, unit) = statistics.median(samples), scenario.metric(workload, statistics.fmean(samples))
     result = record(scenario, target, workload, median)
     batches = f" of {workload.batches} batches" if workload.batches > 1 else ""
     flops = f", {scaled(workload.flops / median, 'FLOP/s')}" if workload.flops else ""
     print(f"Median step{batches}: {scaled(median, 's')}, {rate(result['items_per_second'], workload.unit)}{flops}")
+    if losses:
+        result["losses"] = [loss if math.isfinite(loss) else None for loss in losses]
+        print(f"Loss: {losses[0]:.4g} at the first step, and {losses[-1]:.4g} at the last, counting the warm-up")
     print(f"Peak memory: {scaled(workload.peak_bytes, 'B')}. The result was checked.")
     print(
         f"Over all {len(samples):,} step(s): {f'{value:,.0f}' if value >= 1000 else f'{value:.4g}'} {unit}", flush=True
@@ -96,29 +111,37 @@ def _notes(scenario: Scenario, workload: Workload, asked_threads: int | None) ->
         yield f"{workload.threads} threads will take turns on {machine.usable_cores()} core(s)"
 
 
-def _time(workload: Workload, length: RunLength) -> list[float]:
+def _time(workload: Workload, length: RunLength) -> tuple[list[float], list[float]]:
+    """The seconds of each timed step, and the loss of every step if the workload shows it."""
+    losses: list[float] = []
+
+    def one_step() -> float:
+        (seconds,) = timing.sample(workload.step, 1, 1)
+        if workload.loss:
+            losses.append(workload.loss())
+        return seconds
+
     samples: list[float] = []
     with timing.isolated():
-        timing.sample(workload.step, length.warmup, 1)
+        for _ in range(length.warmup):
+            one_step()
         reported, last_report = 0, time.monotonic()
         for done in range(1, length.timed + 1):
-            samples += timing.sample(workload.step, 1, 1)
+            samples.append(one_step())
             if done % length.report_every == 0 or time.monotonic() - last_report > QUIET_SECONDS:
                 recent = rate(workload.items / statistics.fmean(samples[reported:]), workload.unit)
-                print(f"  step {done:,} of {length.timed:,}: {recent}", flush=True)
+                loss = f", loss {losses[-1]:.4g}" if losses else ""
+                print(f"  step {done:,} of {length.timed:,}: {recent}{loss}", flush=True)
                 reported, last_report = done, time.monotonic()
-    return samples
+    return samples, losses
 
 
-def _print_profile(workload: Workload) -> None:
-    seconds: dict[str, float] = {}
-    counts: Counter[str] = Counter()
-    for program in workload.programs:
-        counts.update(program.operators)
-        for events in program.profile(PROFILED_STEPS):
-            for event in events:
-                spent = (event.end_seconds - event.start_seconds) / PROFILED_STEPS
-                seconds[event.operator] = seconds.get(event.operator, 0) + spent
-    print(f"Time per step by kind of operator, from {PROFILED_STEPS} more steps:")
-    for name, spent in sorted(seconds.items(), key=lambda item: -item[1]):
-        print(f"  {scaled(spent, 's'):>9} {spent / sum(seconds.values()):6.1%}  {counts[name]:4} x {name}")
+def _check_and_profile(workload: Workload, length: RunLength) -> None:
+    """From further steps, as in Caffe2. The profile shows a fallback before the run is refused for it."""
+    from tazza_bench.profiling import measure, terminal
+
+    profile = measure(workload, length._replace(warmup=0))
+    workload.check_result()
+    terminal.show(profile)
+    print()
+    workload.refuse_fallbacks()

@@ -7,6 +7,7 @@ from tazza_bench.scenarios.fc import FullyConnected
 from tazza_bench.scenarios.inference import Inference
 from tazza_bench.scenarios.lstm import LSTM
 from tazza_bench.scenarios.net_construct import NetConstruct
+from tazza_bench.scenarios.resnet_train import ResNetTrain
 
-_KINDS: list[type[Scenario]] = [NetConstruct, LSTM, Embedding, FullyConnected, Inference, Dispatch]
+_KINDS: list[type[Scenario]] = [NetConstruct, LSTM, Embedding, FullyConnected, Inference, ResNetTrain, Dispatch]
 SCENARIOS = {kind.name: kind for kind in _KINDS}

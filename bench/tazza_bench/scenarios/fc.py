@@ -45,7 +45,7 @@ class FullyConnected(Scenario):
     proto_type: NetType = flag("serial", "the executor", short="")
     intra_threads: int = flag(0, "workers of the pool; 0 defers to --async_threads", short="workers", least=0, most=256)
     async_threads: int = flag(0, "workers of the pool; 0 is one per core", least=0, most=256)
-    profile: bool = flag(False, "also print the time of each kind of operator")
+    profile: bool = flag(False, "also print the time of each operator")
     train_steps: int = flag(100, "timed steps")
     warmup_steps: int = flag(1, "steps before those", least=0)
 

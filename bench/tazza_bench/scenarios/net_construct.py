@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag
+from tazza_bench.scenarios.resnet_graph import training_net
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -31,17 +32,8 @@ class NetConstruct(Scenario):
         return [cls(devices) for devices in ((1, 2) if size == "smoke" else (1, 2, 4, 8))]
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
-        import tazza
-        from tazza import nn, ops
-
-        def step() -> tazza.Net:
-            model, labels = nn.Model(), tazza.input("label", (32,), "int32")
-            logits = tazza.models.resnet50(model, tazza.input("data", (32, 3, 224, 224)))
-            probabilities, loss = ops.softmax_with_loss(logits, labels)
-            forward = model.net({"loss": loss, "accuracy": ops.accuracy(probabilities, labels)})
-            schedule = nn.Schedule("step", stepsize=30, gamma=0.1)
-            optimizer = nn.SGD(0.1, schedule=schedule, momentum=0.9, weight_decay=1e-4)
-            return nn.data_parallel(forward, optimizer, self.num_gpus)
+        def step() -> "tazza.Net":
+            return training_net(self.num_gpus)
 
         target.workspace()  # only to refuse a wrong target
         step()

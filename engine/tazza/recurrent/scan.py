@@ -7,7 +7,7 @@ import numpy as np
 
 from tazza.autodiff import backpropagate, dense
 from tazza.errors import ShapeError
-from tazza.ir import Array, Function, Net, Node, Op, TensorType, Value, placeholder, substitute, trace
+from tazza.ir import Array, Function, Net, Node, Op, TensorType, Value, layer, placeholder, substitute, trace
 from tazza.ops.elementwise import Add
 from tazza.ops.shape import zeros
 
@@ -79,10 +79,16 @@ class Scan(Op):
             known = dict(zip([*read, *shared], [*now, *outside], strict=True))
             known |= zip([seeds[k] for k in flowing], state, strict=False)
             dx = dict(zip(within, substitute(within.values(), known), strict=True))
-            sums = [Add()(total, dx[x]) for total, x in zip(state[len(flowing) :], summed, strict=True)]
+            sums = []
+            for total, x in zip(state[len(flowing) :], summed, strict=True):
+                with layer(*dx[x].node.layers):
+                    sums.append(Add()(total, dx[x]))
             return [*[dx[carries[k]] for k in flowing], *sums], [dx[x] for x in stacked]
 
-        first = [*[dys[k] or zeros(carries[k].type) for k in flowing], *[zeros(x.type) for x in summed]]
+        first = [dys[k] or zeros(carries[k].type) for k in flowing]
+        for x in summed:
+            with layer(*within[x].node.layers):
+                first.append(zeros(x.type))
         last, stacks = scan(step, first, list(read.values()), reverse=not self.reverse)
         result = dict(zip([*[carries[k] for k in flowing], *summed, *stacked], [*last, *stacks], strict=True))
         return [result.get(x) for x in arguments]

@@ -36,7 +36,8 @@ class Chronicle:
     """Turns the spans of a program's steps into events."""
 
     def __init__(self, steps: Sequence[Step], fallbacks: frozenset[Node]) -> None:
-        described = {node: _describe(node, node in fallbacks) for node in {step.node for step in steps}}
+        distinct = {step.node: step for step in steps}
+        described = {node: _describe(step, node in fallbacks) for node, step in distinct.items()}
         self._untimed = [described[step.node]._replace(iteration=step.iteration) for step in steps]
 
     def events(self, spans: Sequence[Sequence[Span]]) -> list[Event]:
@@ -49,9 +50,10 @@ class Chronicle:
         return events
 
 
-def _describe(node: Node, fallback: bool) -> Event:
-    # The runtime adds copies of its own, to put a result where it is kept.
-    layers = tuple(node.layers or (node.inputs[0].node.layers if isinstance(node.op, Copy) else ()))
+def _describe(step: Step, fallback: bool) -> Event:
+    node, layers = step.node, tuple(step.node.layers)
+    if not layers and isinstance(node.op, Copy):  # the runtime's own, which puts a result where it is kept
+        layers = tuple(node.inputs[0].node.layers or (step.loop or node).layers)
     inputs, outputs = tuple(x.shape for x in node.inputs), tuple(type.shape for type in node.types)
     return Event(node.op.label, 0.0, 0.0, 0, node.flops, None, layers, _bytes(node), inputs, outputs, fallback, ())
 

@@ -17,6 +17,7 @@ class Step(NamedTuple):
     inputs: Sequence[Array]
     outputs: Sequence[Array]
     iteration: int | None = None  # the time index, inside a loop
+    loop: Node | None = None
 
 
 def lay_out(plan: Plan, arena: Array, outside: Mapping[Destination, Array]) -> Iterator[Step]:
@@ -43,13 +44,13 @@ def _loop(whole: Step, loop: Loop, arena: Array) -> Iterator[Step]:
     sequences, shared = whole.inputs[op.carries : op.carries + op.sequences], whole.inputs[op.carries + op.sequences :]
     for first, source, carry in zip(whole.node.inputs, whole.inputs, carries, strict=False):
         if carry.size and _extent(source) != _extent(carry):
-            yield Step(Copy()(first).node, [source], [carry])
+            yield Step(Copy()(first).node, [source], [carry], loop=whole.node)
     for t in op.times:
         arguments = [*carries, *[sequence[t, ...] for sequence in sequences], *shared]
         outside: dict[Destination, Array] = dict(zip(op.body.arguments, arguments, strict=True))
         outside |= {str(k): stack[t, ...] for k, stack in enumerate(stacks)}
         for step in lay_out(loop.plan, arena[loop.block.offset + t % loop.copies * loop.plan.arena_bytes :], outside):
-            yield step._replace(iteration=t)
+            yield step._replace(iteration=t, loop=whole.node)
 
 
 def dependencies(steps: Iterable[Step]) -> list[list[int]]:

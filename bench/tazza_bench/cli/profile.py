@@ -1,0 +1,36 @@
+"""`tazza profile`: where the time of one workload's step goes."""
+
+import argparse
+from pathlib import Path
+
+from tazza_bench.cli.parsing import Commands
+from tazza_bench.cli.run import scenario_parsers, start
+from tazza_bench.record import record
+from tazza_gate.errors import BadInput
+from tazza_gate.output import require_writable, write_json, write_text
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("profile", help="show a workload's time, FLOPs and bytes per operator")
+    for own in scenario_parsers(parser):
+        own.add_argument("--trace", type=Path, metavar="FILE", help="write one step as a Chrome trace, for Perfetto")
+        own.add_argument("--all", action="store_true", help="show every row, not only the slowest")
+        own.set_defaults(command=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from tazza_bench.profiling import files, measure, terminal
+
+    if options.trace:
+        require_writable(options.trace)
+        if options.json and options.json.resolve() == options.trace.resolve():
+            raise BadInput("--json and --trace name one file; give each its own")
+    scenario, target, workload = start(options)
+    profile = measure(workload, scenario.run_length(workload))
+    workload.check_result()
+    if options.json:  # before the tables, whose reader may stop early
+        write_json(options.json, record(scenario, target, workload, profile.plain_seconds) | files.summary(profile))
+    if options.trace:
+        title = f"tazza {scenario.name}[{scenario.case_name}] on {target.backend}"
+        write_text(options.trace, files.trace(profile, title, workload.threads))
+    terminal.show(profile, options.all)

@@ -1,0 +1,10 @@
+"""Where a step's time goes: measured, then shown as tables, saved as JSON or written as a trace."""
+
+from tazza_bench.profiling import functions, operators
+from tazza_bench.profiling.profile import Profile
+from tazza_bench.scenario import RunLength, Workload
+
+
+def measure(workload: Workload, length: RunLength) -> Profile:
+    """By operator or, for a workload that runs none, by Python function."""
+    return operators.measure(workload, length) if workload.programs else functions.measure(workload, length)

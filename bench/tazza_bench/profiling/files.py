@@ -1,0 +1,61 @@
+"""A profile as JSON, and one of its steps in Chrome's trace format."""
+
+import json
+from typing import Any
+
+from tazza_bench.profiling.profile import Profile, Row, Slice
+
+PROCESS = 1
+
+
+def summary(profile: Profile) -> dict[str, Any]:
+    total = profile.total
+
+    def timed(row: Row) -> dict[str, Any]:
+        return {"calls": row.calls, "seconds": row.seconds, "share": row.share_of(total)}
+
+    def kind(row: Row) -> dict[str, Any]:
+        work = {"flops": row.flops, "gflops_per_second": row.gflops_per_second, "bytes": row.bytes}
+        return {"type": row.type, **timed(row), **work, "threads": row.threads, "fallback": row.fallback}
+
+    def operator(row: Row) -> dict[str, Any]:
+        return {"layers": row.names, **kind(row), "input_shapes": row.input_shapes, "output_shapes": row.output_shapes}
+
+    tables: dict[str, list[dict[str, Any]]] = {"operators": [], "types": []}
+    if profile.subject == "operators":
+        tables |= {"operators": list(map(operator, profile.rows)), "types": list(map(kind, profile.types))}
+    else:
+        tables["functions"] = [{"function": row.names[0], "module": row.type, **timed(row)} for row in profile.rows]
+        tables["modules"] = [{"module": row.type, **timed(row)} for row in profile.types]
+    return {
+        "steps": profile.steps,
+        "profiled_seconds": profile.profiled_seconds,
+        "summed_seconds": total.seconds,
+        "fallbacks": profile.fallbacks,
+        "notes": profile.notes,
+        **tables,
+    }
+
+
+def trace(profile: Profile, title: str, workers: int) -> str:
+    """One event to a line. Each lane starts with a mark, since a viewer hides a lane that is empty."""
+    events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "pid": PROCESS, "args": {"name": title}}]
+    for worker in range(workers):
+        events += [
+            {"ph": "M", "name": "thread_name", **_lane(worker), "args": {"name": f"worker {worker}"}},
+            {"ph": "M", "name": "thread_sort_index", **_lane(worker), "args": {"sort_index": worker}},
+            {"ph": "i", "name": "step begins", **_lane(worker), "ts": 0, "s": "t"},
+        ]
+    events += map(_complete, sorted(profile.slices(), key=lambda each: (each.start_seconds, -each.end_seconds)))
+    return '{"displayTimeUnit": "ns", "traceEvents": [\n' + ",\n".join(map(json.dumps, events)) + "\n]}\n"
+
+
+def _lane(worker: int) -> dict[str, int]:
+    return {"pid": PROCESS, "tid": worker + 1}  # viewers take thread 0 for the system's idle task
+
+
+def _complete(piece: Slice) -> dict[str, Any]:
+    """The format counts microseconds. Both ends are rounded, not the length, so that neighbours cannot overlap."""
+    start, end = round(piece.start_seconds * 1e9), round(piece.end_seconds * 1e9)
+    times = {"ts": start / 1e3, "dur": (end - start) / 1e3}
+    return {"ph": "X", "name": piece.name, "cat": piece.category, **_lane(piece.worker), **times, "args": piece.details}

@@ -1,0 +1,89 @@
+"""The profile of a workload that runs no operators: where Python spends its time."""
+
+import cProfile
+import statistics
+import sys
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from tazza_bench import timing
+from tazza_bench.profiling.profile import Profile, Row, Slice, alternate
+from tazza_bench.scenario import RunLength, Workload
+
+TRACED_SHARE = 1e-3  # of a plain step; shorter calls would swell a trace to millions of slices
+
+Function = tuple[str, str]  # its name and its module
+
+
+class _Step(NamedTuple):
+    calls: Counter[Function]
+    seconds: defaultdict[Function, float]
+    elapsed_seconds: float
+
+
+def measure(workload: Workload, length: RunLength) -> Profile:
+    modules = {getattr(module, "__file__", None): name for name, module in list(sys.modules.items())}
+
+    def identify(code: CodeType) -> Function:
+        made_at_run_time = code.co_filename.startswith("<")  # such as the methods of a dataclass
+        module = modules.get(code.co_filename, "generated" if made_at_run_time else Path(code.co_filename).stem)
+        return code.co_qualname.replace(".<locals>", ""), module
+
+    def profiled() -> _Step:
+        profiler, calls, seconds = (
+            cProfile.Profile(builtins=False),
+            Counter[Function](),
+            defaultdict[Function, float](float),
+        )
+        (elapsed,) = timing.sample(lambda: profiler.runcall(_step_and_free, workload.step), 1, 1)
+        for entry in profiler.getstats():
+            if isinstance(entry.code, CodeType):
+                calls[identify(entry.code)] += entry.callcount
+                seconds[identify(entry.code)] += entry.inlinetime
+        return _Step(calls, seconds, elapsed)
+
+    def slices() -> list[Slice]:
+        with timing.isolated():
+            calls = _long_calls(workload.step, TRACED_SHARE * plain_seconds)
+        return [Slice(*identify(code), 0, start, end, {}) for code, start, end in calls]
+
+    plain_seconds, steps = alternate(workload.step, profiled, length)
+    rows = [
+        Row((name,), module, calls, statistics.median(step.seconds[name, module] for step in steps))
+        for (name, module), calls in steps[-1].calls.items()
+    ]
+    profiled_seconds = statistics.median(step.elapsed_seconds for step in steps)
+    notes = [
+        "This scenario runs no operators, so these are the Python functions of a step, each with its own time and "
+        "that of the built-ins that it calls.",
+        f"The step takes {profiled_seconds / plain_seconds:.1f} times as long when profiled. The extra time goes to "
+        "each call alike, so small functions look costlier than they are.",
+    ]
+    return Profile("functions", rows, len(steps), plain_seconds, profiled_seconds, notes, slices)
+
+
+def _step_and_free(step: timing.Step) -> None:
+    """Freeing what the step gives back is part of its time."""
+    step()
+
+
+def _long_calls(step: timing.Step, least_seconds: float) -> list[tuple[CodeType, float, float]]:
+    starts: list[float] = []
+    calls = []
+
+    def notice(frame: FrameType, event: str, argument: Any) -> None:
+        if event == "call":
+            starts.append(time.perf_counter())
+        elif event == "return" and (now := time.perf_counter()) - (start := starts.pop()) >= least_seconds:
+            calls.append((frame.f_code, start - zero, now - zero))
+
+    zero, before = time.perf_counter(), sys.getprofile()
+    sys.setprofile(notice)
+    try:
+        step()
+    finally:
+        sys.setprofile(before)
+    return calls

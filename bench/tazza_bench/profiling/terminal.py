@@ -1,0 +1,119 @@
+"""A profile on standard output. It ends with the totals and the warnings, which are what stays on screen."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+from tazza_bench.profiling.profile import Profile, Row, summed
+from tazza_gate.report import text
+from tazza_gate.units import scaled
+
+SHOWN_ROWS = 20
+LONGEST_NAME = 200
+WIDEST_COLUMN = 32  # a longer cell pushes the rest of its own line aside
+GAP, INDENT = "  ", "    "
+
+
+class Line(NamedTuple):
+    figures: list[str]
+    words: list[str]  # the type, then what is shown only if there is room
+    names: list[str]
+
+
+def show(profile: Profile, every_row: bool = False) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines(profile, max(shutil.get_terminal_size().columns, 60), every_row):
+        print(text.inert(line.encode(encoding, "backslashreplace").decode(encoding)).rstrip())
+    sys.stdout.flush()
+
+
+def lines(profile: Profile, width: int, every_row: bool) -> Iterator[str]:
+    each, kind = ("operator", "type") if profile.subject == "operators" else ("function", "module")
+    most = len(profile.rows) if every_row else SHOWN_ROWS
+    for title, rows, is_named in ((each, profile.rows, True), (kind, profile.types, False)):
+        yield from ("", f"One step by {title}:")
+        yield from _laid_out(_table(profile, rows, most, is_named), width)
+    yield ""
+    for paragraph in _closing(profile, is_cut=len(profile.rows) > most + 1):
+        yield from textwrap.wrap(paragraph, width, break_long_words=False, break_on_hyphens=False)
+
+
+def _closing(profile: Profile, is_cut: bool) -> Iterator[str]:
+    plain, profiled = scaled(profile.plain_seconds, "s"), scaled(profile.profiled_seconds, "s")
+    yield f"Times are medians of {profile.steps} warm step(s). A step takes {plain}, and {profiled} when profiled."
+    yield from profile.notes
+    if is_cut:
+        yield "'tazza profile' shows every row with --all."
+    if profile.fallbacks:
+        yield (
+            f"Warning: the backend has no kernel for {', '.join(profile.fallbacks)}. Rows marked ! fell back to the "
+            "reference backend: they time NumPy, and 'tazza run' and the suite refuse this workload."
+        )
+
+
+def _table(profile: Profile, rows: Sequence[Row], most: int, is_named: bool) -> list[Line]:
+    """The slowest rows, one that stands for the rest, and under the types a total."""
+    total, has_work = profile.total, profile.subject == "operators"
+
+    def figures(row: Row, members: Sequence[Row] = ()) -> list[str]:
+        cells = [scaled(row.seconds, "s"), f"{row.share_of(total):.1%}", f"{row.calls:,}"]
+        if has_work:
+            speed, mark = row.gflops_per_second, "*" if any(each.is_winograd for each in members or [row]) else ""
+            cells += [scaled(row.flops), f"{speed:.1f}{mark}"] if speed else ["-", "-"]
+            cells.append(scaled(row.bytes, "B"))
+        return cells
+
+    def line(row: Row, members: Sequence[Row] = ()) -> Line:
+        extras = ["x".join(map(str, row.output_shapes[0])) or "1", str(row.threads)] if row.output_shapes else ["", ""]
+        names = [text.clipped(text.line(name), LONGEST_NAME) for name in row.names]
+        return Line(figures(row, members), ["! " * row.fallback + row.type, *extras], names)
+
+    headings = ["time", "share", "calls", *["FLOPs", "GFLOP/s", "bytes"] * has_work]
+    words = ["type" if has_work else "module"]
+    if has_work and is_named:
+        words += ["output", "threads"] if total.threads > 1 else ["output"]
+    ranked = sorted(rows, key=lambda row: -row.seconds)
+    shown, rest = (ranked[:most], ranked[most:]) if len(ranked) > most + 1 else (ranked, [])
+    table = [Line(headings, words, ["layers" if has_work else "function"] * is_named), *map(line, shown)]
+    if rest:
+        table.append(line(summed(f"({len(rest):,} more)", rest), rest))
+    return table if is_named else [*table, line(total._replace(type="(total)"), rows)]
+
+
+def _laid_out(table: Sequence[Line], width: int) -> Iterator[str]:
+    """Names are never cut to fit. They stand beside the figures if there is room, and otherwise below them."""
+    sizes = [max(map(len, column)) for column in zip(*[line.figures for line in table], strict=True)]
+    figures = [GAP.join(map(str.rjust, line.figures, sizes)) for line in table]
+    needs = [max([cell_len(name) + 2 * bool(k) for k, name in enumerate(line.names)], default=0) for line in table]
+    usual = sorted(needs)[len(needs) * 4 // 5]
+
+    def starts(columns: int) -> tuple[list[str], int]:
+        cells = [line.words[:columns] for line in table]
+        widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*cells, strict=True)]
+        texts = [GAP.join([left, *map(str.ljust, own, widths), ""]) for left, own in zip(figures, cells, strict=True)]
+        return texts, min(map(len, texts))
+
+    choices = [starts(columns) for columns in range(len(table[0].words), 0, -1)]
+    beside = next(((texts, used) for texts, used in choices if used + usual <= width), None)
+    texts, used = beside or next((each for each in choices if each[1] - len(GAP) <= width), choices[-1])
+    for start, need, line in zip(texts, needs, table, strict=True):
+        if beside and len(start) == used and used + need <= width:
+            first, *others = _joined(line.names, width - used) or [""]
+            yield from (start + first, *[" " * used + each for each in others])
+        else:
+            yield from (start, *[INDENT + each for each in _joined(line.names, width - len(INDENT))])
+
+
+def _joined(names: Sequence[str], width: int) -> list[str]:
+    """`a + b + c`, broken only between names."""
+    parts: list[str] = []
+    for name in names:
+        if parts and cell_len(f"{parts[-1]} + {name}") <= width:
+            parts[-1] += f" + {name}"
+        else:
+            parts.append(f"+ {name}" if parts else name)
+    return parts

@@ -1,0 +1,29 @@
+"""The ResNet-50 training graph that `net_construct` describes and `resnet_train` runs."""
+
+from typing import TYPE_CHECKING
+
+from tazza_bench.scenario import named
+
+if TYPE_CHECKING:
+    import tazza
+
+BATCH_SIZE, IMAGE_SIZE, CLASSES = 32, 224, 1000
+RATE, MOMENTUM, WEIGHT_DECAY = 0.1, 0.9, 1e-4
+
+
+def training_net(
+    replicas: int, batch_size: int = BATCH_SIZE, image_size: int = IMAGE_SIZE, rate: float = RATE
+) -> "tazza.Net":
+    """Each replica reads `data` and `label`, and gives `loss` and `accuracy`."""
+    import tazza
+    from tazza import nn, ops
+
+    model, labels = nn.Model(), tazza.input("label", (batch_size,), "int32")
+    logits = tazza.models.resnet50(model, tazza.input("data", (batch_size, 3, image_size, image_size)), CLASSES)
+    with named("loss"):
+        probabilities, loss = ops.softmax_with_loss(logits, labels)
+    with named("accuracy"):
+        accuracy = ops.accuracy(probabilities, labels)
+    schedule = nn.Schedule("step", stepsize=30, gamma=0.1)
+    optimizer = nn.SGD(rate, schedule=schedule, momentum=MOMENTUM, weight_decay=WEIGHT_DECAY)
+    return nn.data_parallel(model.net({"loss": loss, "accuracy": accuracy}), optimizer, replicas)
