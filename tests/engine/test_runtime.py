@@ -304,7 +304,7 @@ def test_numpy_gets_no_more_threads_than_the_workspace(backend):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_an_interrupt_that_a_fallback_swallows_still_fails_the_step():
     """A signal that arrives during a kernel is raised on entry to the next callback, as this hook's error is."""
-    arrays = [np.ones((1, 1, 2, 2), "f")]
+    arrays = [np.ones((1, 1, 2, 2))]
     _, program = run([ops.max_pool(*inputs_like(arrays))], arrays)
 
     def interrupt(frame, event, argument):
