@@ -65,7 +65,7 @@ def test_a_zoo_model_runs_in_the_asked_order_and_is_dumped(run, tmp_path):
 
 
 def test_the_layer_wise_benchmark_names_the_files_layers(run):
-    assert ["Dense" in run(flags)[1] for flags in ("", "--layer_wise_benchmark")] == [False, True]
+    assert ["fc_2" in run(flags)[1] for flags in ("", "--layer_wise_benchmark")] == [False, True]
 
 
 @pytest.mark.parametrize(
