@@ -42,35 +42,44 @@ def patch_stride(depth: int) -> int:
 
 
 @inline
+def move_run(patch: Floats, pixels: Floats, length: int, back: bool) -> None:
+    for k in range(0, length, LANES):
+        if back:
+            store_first(pixels + k, load_first(pixels + k, length - k) + load(patch + k), length - k)
+        else:
+            store(patch + k, load_first(pixels + k, length - k))
+
+
+@inline
 def move_patches(
     patches: Floats, image: Floats, g: Geometry, channels: int, first: int, count: int, back: bool
 ) -> None:
     """Gather the patches of `count` output pixels, `channels` deep. With `back`, add them onto the image instead."""
-    stride = patch_stride(g.kernel_height * g.kernel_width * channels)
-    n, row, column = first // g.out_width // g.out_height, first // g.out_width % g.out_height, first % g.out_width
-    for pixel in range(count):
+    length, step = g.kernel_width * channels, g.stride_x * g.channels
+    stride, is_joined = patch_stride(g.kernel_height * length), channels == g.channels and g.dilation_x == 1
+    done = 0
+    while done < count:
+        line, column = divmod(first + done, g.out_width)
+        n, row = divmod(line, g.out_height)
         top, left = row * g.stride_y - g.top, column * g.stride_x - g.left
-        is_one_run = channels == g.channels and g.dilation_x == 1 and 0 <= left <= g.width - g.kernel_width
-        runs, length = (1, g.kernel_width * channels) if is_one_run else (g.kernel_width, channels)
-        patch = patches + pixel * stride
+        # Neighbours whose windows stay within the image's width move together, a row of the kernel at a time.
+        spare = g.width - g.kernel_width - left if is_joined and left >= 0 else -1
+        together = min(spare // g.stride_x + 1, g.out_width - column, count - done) if spare >= 0 else 1
+        runs, run = (1, length) if spare >= 0 else (g.kernel_width, channels)
         for i in range(g.kernel_height):
-            y = top + i * g.dilation_y
             for j in range(runs):
-                x = left + j * g.dilation_x
-                pixels, is_inside = image + pixel_at(g, n, y, x), 0 <= y < g.height and 0 <= x < g.width
-                if back:
-                    for k in range(0, length if is_inside else 0, LANES):
-                        store_first(pixels + k, load_first(pixels + k, length - k) + load(patch + k), length - k)
-                elif is_inside:
-                    for k in range(0, length, LANES):
-                        store(patch + k, load_first(pixels + k, length - k))
+                y, x = top + i * g.dilation_y, left + j * g.dilation_x
+                patch, pixels = patches + (done * stride + i * length + j * run), image + pixel_at(g, n, y, x)
+                if not (0 <= y < g.height and 0 <= x < g.width):
+                    for pixel in range(0 if back else together):
+                        zero_bytes(patch + pixel * stride, 4 * run)
+                elif run <= LANES and not back:  # as in a model's first layer
+                    for pixel in range(together):
+                        store(patch + pixel * stride, load_first(pixels + pixel * step, run))
                 else:
-                    for k in range(0, length, LANES):
-                        store(patch + k, 0.0)
-                patch = patch + length
-        column += 1
-        if column == g.out_width:
-            n, row, column = (n + 1, 0, 0) if row + 1 == g.out_height else (n, row + 1, 0)
+                    for pixel in range(together):
+                        move_run(patch + pixel * stride, pixels + pixel * step, run, back)
+        done += together
 
 
 @inline
