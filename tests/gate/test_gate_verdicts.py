@@ -271,3 +271,11 @@ def test_unusual_benchmarks_get_their_true_verdicts(toy):
     assert list(found.verdicts.values()) == ["new", "skipped", "same", "failed", "skipped"], found
     assert found.benchmarks["test_raises"]["note"] == "the timed call raises an exception"
     assert "1 benchmark(s) that base runs are skipped on head" in found.remarks
+
+
+def test_parts_that_explain_next_to_nothing_are_not_offered_as_the_cause(toy):
+    suite = BENCHMARK.replace("    assert", "    benchmark.tazza_parts = lambda: {'idle': lib.IDLE}\n    assert")
+    toy.begin({"test_speed.py": suite, "lib.py": library() + "IDLE = 1e-6"})
+    toy.write({"lib.py": library(0.02) + "IDLE = 2e-6"})
+    found = toy.gate()
+    assert (found.verdicts, found.benchmarks["test_work"]["moved"]) == ({"test_work": "slower"}, []), found

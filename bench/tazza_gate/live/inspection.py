@@ -83,7 +83,10 @@ def explain(rig: Rig, cases: Sequence[Case], plans: Mapping[str, Plan], is_late:
     for benchmark in chosen:
         if couples := profiles[benchmark.name]:
             sign = -1 if benchmark.verdict == "faster" else 1
-            benchmark.moved = moved(couples, sign, by_mean="some calls" in benchmark.causes)
+            parts = moved(couples, sign, by_mean="some calls" in benchmark.causes)
+            measured = abs((benchmark.head_seconds or 0) - (benchmark.base_seconds or 0))
+            if sum(abs(each.head - each.base) for each in parts) >= LEAST_SHARE * measured:  # or the profiler hid it
+                benchmark.moved = parts
 
 
 def moved(couples: Sequence[Sequence[Parts]], sign: int, by_mean: bool) -> list[Change]:

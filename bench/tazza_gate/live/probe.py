@@ -116,7 +116,8 @@ class Subject:
             for _ in range(rounds):
                 self._round(calls, around=profiler)
             parts = [(*_located(entry.code), entry.inlinetime) for entry in profiler.getstats()]
-        shown = [part for part in parts if part[0] != __file__ and "_lsprof" not in part[1]]
+        own = __file__, getattr(sys.modules.get("cProfile"), "__file__", None)
+        shown = [part for part in parts if part[0] not in own and "_lsprof" not in part[1]]
         return {"parts": [(file, name, seconds / calls / rounds) for file, name, seconds in shown]}
 
     def result(self) -> Any:
