@@ -165,7 +165,7 @@ def test_the_check_notices_a_wrong_pass(monkeypatch):
 
     sound = CpuBackend.lower
     monkeypatch.setattr(CpuBackend, "lower", lower)
-    with pytest.raises(WrongResult, match="'prob' is off by"):
+    with pytest.raises(WrongResult, match="is off by"):
         stepped(Inference(MLP, 8)).verify()
 
 
@@ -186,6 +186,16 @@ def test_the_check_accepts_any_model_that_is_computed_rightly(predict, tmp_path)
     before = workload.programs[0].fetch("y")
     workload.verify()
     assert np.array_equal(workload.programs[0].fetch("y"), before, equal_nan=True)
+
+
+@pytest.mark.parametrize("batch", [2, 8])
+def test_the_check_accepts_a_softmax_that_rounding_decides(batch, tmp_path, monkeypatch):
+    predict = [op("FC", "x w b", "z"), op("Softmax", "z", "y")]
+    save(tmp_path, predict, [fill("w", np.full((20, 3), 1e9)), fill("b", np.zeros(20))], x=[1, 3])
+    workload = stepped(Inference(str(tmp_path), batch))
+    assert workload.programs[0].fetch("y") == pytest.approx(1 / 20)
+    monkeypatch.setattr(tazza.ops.linalg.MatMul, "reference", lambda op, a, b: a @ b.T * np.linspace(1, 1 + 1e-5, 20))
+    workload.verify()
 
 
 def test_an_output_without_a_finite_value_proves_nothing(tmp_path):

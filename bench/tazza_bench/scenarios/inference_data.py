@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 import tazza
+from tazza.ir import Node
 from tazza_bench.scenario import SEED, Target, WrongResult, require_close
 from tazza_gate.errors import BadInput
 
@@ -52,16 +53,36 @@ class Check:
     net: tazza.Net
     batch: Arrays
     batch_size: int
+    compile: Callable[[tazza.Net], tazza.Program]
     resized: Callable[[int], tazza.Net]
     is_familiar: bool  # its samples are known to be independent, and its weights to be tame
 
     def __call__(self) -> None:
-        timed = self._outputs(self.program)
-        if self.batch_size > SAMPLES:
-            excused = () if self.is_familiar else (WrongResult, tazza.TazzaError)
-            with contextlib.suppress(*excused):
-                return self._by_samples(timed)
-        return self._require(timed, self._reference(self.net, self.batch))
+        """The quickest way is enough for the zoo. A file's model may defeat it, and is right if any way agrees."""
+        timed, is_large = self._outputs(self.program), self.batch_size > SAMPLES
+        ways = [self._by_samples if is_large else self._whole]
+        if not self.is_familiar:
+            ways += [self._by_logits] * any(map(_final_softmax, self.net.outputs.values())) + [self._whole] * is_large
+        for way in ways[:-1]:
+            with contextlib.suppress(WrongResult, tazza.TazzaError):
+                return way(timed)
+        return ways[-1](timed)
+
+    def _whole(self, timed: Arrays) -> None:
+        self._require(timed, self._reference(self.net, self.batch))
+
+    def _by_logits(self, timed: Arrays) -> None:
+        """Where logits are huge, their last bits decide the softmax. So they are checked, and then it, from them."""
+        net = _without_softmax(self.net)
+        program = self.compile(net)
+        program.feed(**self.batch)
+        program.run()
+        expected = self._outputs(program)
+        for name, y in self.net.outputs.items():
+            for node in _final_softmax(y):
+                expected[name] = node.op.reference(expected[name])
+        self._require(timed, expected)
+        replace(self, program=program, net=net, resized=lambda size: _without_softmax(self.resized(size)))()
 
     def _by_samples(self, timed: Arrays) -> None:
         """A few of the timed samples must be right; and so must every place, in a batch made of those few."""
@@ -90,7 +111,7 @@ class Check:
         program.run()
         return self._outputs(program)
 
-    def _outputs(self, program: tazza.Program) -> Arrays:
+    def _outputs(self, program: tazza.Program) -> dict[str, Any]:
         return {name: program.fetch(name) for name in self.net.outputs}
 
     def _require(self, found: Arrays, expected: Arrays) -> None:
@@ -103,6 +124,18 @@ class Check:
             require_close(
                 what, found[name][finite], array[finite], ZOO_TOLERANCE if self.is_familiar else FILE_TOLERANCE
             )
+
+
+def _final_softmax(y: tazza.Value) -> list[Node]:
+    """The softmax that makes `y`, and the rearrangements after it; or nothing."""
+    nodes = [y.node]
+    while nodes[0].op.label in ("Reshape", "Transpose"):
+        nodes.insert(0, nodes[0].inputs[0].node)
+    return nodes if nodes[0].op.label == "Softmax" else []
+
+
+def _without_softmax(net: tazza.Net) -> tazza.Net:
+    return tazza.Net({name: last[0].inputs[0] if (last := _final_softmax(y)) else y for name, y in net.outputs.items()})
 
 
 def _picked(arrays: Arrays, samples: Any, like: Mapping[str, tazza.Value]) -> Arrays:
