@@ -181,7 +181,7 @@ def _cautions(repository: Repository, rig: Rig, result: Result, edited: Sequence
         yield f"{unfit} cannot run pytest-benchmark, so {head.python.program} and its packages were measured"
     if silenced := sum(each.note.startswith(roster.HEAD_ONLY) for each in result.benchmarks):
         yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
-    if used := [file for file in edited if file in head.loaded or file in base.loaded]:
+    if used := [file for file in edited if file in head.loaded or file in base.loaded or suite.is_data(file)]:
         shown = ", ".join(used[:3]) + (f" and {len(used) - 3} more" if len(used) > 3 else "")
         yield f"both sides ran the same benchmark code, so the changes in {shown} were not measured"
     if repository.ask("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:

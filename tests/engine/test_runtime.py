@@ -329,3 +329,14 @@ def test_a_workspace_takes_its_threads_with_it():
     for thread in started:
         thread.join(30)
         assert not thread.is_alive()
+
+
+def test_a_second_net_cannot_silently_run_on_the_weights_of_the_first():
+    def net(*values):
+        return tazza.Net({"y": ops.relu(tazza.parameter("w", (2,), tazza.nn.init.given(values)))})
+
+    workspace = tazza.Workspace()
+    for _ in range(2):
+        workspace.compile(net(1, np.nan))
+    with pytest.raises(tazza.UsageError, match="a workspace for each"):
+        workspace.compile(net(2, np.nan))

@@ -36,6 +36,11 @@ def benchmark_code(
     ]
 
 
+def is_data(file: str) -> bool:
+    """Which of such files a benchmark reads cannot be known."""
+    return Path(file).name not in PYTEST_FILES and Path(file).suffix not in (".py", ".md", ".rst")
+
+
 def set_aside(files: Collection[str], side: Side) -> Path:
     """A folder with this side's own version of the files."""
     for file in set(files).intersection(side.files):

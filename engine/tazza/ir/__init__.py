@@ -5,7 +5,19 @@ from tazza.ir.graph import Node, Op, Value, ancestors, as_tuple, layer
 from tazza.ir.naming import phase
 from tazza.ir.net import Net
 from tazza.ir.rewrite import Pass, Rule, Uses, rewrite, substitute
-from tazza.ir.sources import Constant, CopyOf, Initializer, Input, Parameter, Role, Source, constant, input, parameter
+from tazza.ir.sources import (
+    Constant,
+    CopyOf,
+    Given,
+    Initializer,
+    Input,
+    Parameter,
+    Role,
+    Source,
+    constant,
+    input,
+    parameter,
+)
 from tazza.ir.types import FLOAT32, INT32, INT64, Array, Shape, TensorType, tensor_type
 
 __all__ = [
@@ -16,6 +28,7 @@ __all__ = [
     "Constant",
     "CopyOf",
     "Function",
+    "Given",
     "Initializer",
     "Input",
     "Net",

@@ -25,6 +25,21 @@ class CopyOf:
     name: str
 
 
+@dataclass(frozen=True, eq=False)
+class Given:
+    """Start with these values."""
+
+    values: ArrayLike
+
+    def __call__(self, shape: Shape, rng: np.random.Generator) -> ArrayLike:
+        return self.values
+
+    def contradicts(self, other: object) -> bool:
+        if not isinstance(other, Given) or other is self:
+            return False
+        return not np.array_equal(*np.broadcast_arrays(self.values, other.values), equal_nan=True)
+
+
 @dataclass(frozen=True)
 class Source(Op):
     type: TensorType

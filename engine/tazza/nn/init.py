@@ -6,14 +6,14 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from tazza.ir import Array, Initializer, Shape
+from tazza.ir import Array, Given, Initializer, Shape
 
 __all__ = ["gaussian", "given", "msra", "uniform", "xavier"]
 
 
 def given(values: ArrayLike) -> Initializer:
     """These values: one for all the elements, or one each."""
-    return lambda shape, rng: values
+    return Given(values)
 
 
 def uniform(low: float = 0.0, high: float = 1.0) -> Initializer:

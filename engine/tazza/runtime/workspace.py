@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tazza.backends import Runner, load_backend
 from tazza.backends.memory import allocate, allocate_tensor, available_bytes
 from tazza.errors import LimitError, ShapeError, UsageError, require_choice
-from tazza.ir import Array, Constant, CopyOf, Net, Parameter
+from tazza.ir import Array, Constant, CopyOf, Given, Net, Parameter
 from tazza.passes.hoist import Derived, prelude
 from tazza.runtime.order import Destination
 from tazza.runtime.plan import Plan
@@ -150,8 +150,11 @@ class Workspace:
     def _reserve(self, parameters: Mapping[str, Parameter], private_bytes: int, arena_bytes: int) -> _Holdings:
         """Create the missing parameters and find an arena, if everything fits."""
         for name, op in parameters.items():
-            if name in self._parameters and (known := self._parameters[name][0].type) != op.type:
-                raise ShapeError(f"{name!r} is {known} in this workspace but {op.type} in the net; rename one")
+            known = self._parameters[name][0] if name in self._parameters else op
+            if known.type != op.type:
+                raise ShapeError(f"{name!r} is {known.type} in this workspace but {op.type} in the net; rename one")
+            if isinstance(known.init, Given) and known.init.contradicts(op.init):
+                raise UsageError(f"another net in this workspace gave {name!r} other values; use a workspace for each")
         holdings = list(self._programs.values())
         derived = {name: tensor for each in holdings for name, tensor in each.derived.items() if name in parameters}
         new = [op for name, op in parameters.items() if name not in self._parameters and name not in derived]

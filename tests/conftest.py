@@ -1,0 +1,5 @@
+from hypothesis import HealthCheck, settings
+
+# No test may depend on the clock.
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
