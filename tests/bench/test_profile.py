@@ -119,6 +119,7 @@ def test_a_shared_operator_counts_once_and_shows_on_each_worker_for_as_long_as_i
         each["tid"]: each["args"]["name"] for each in json.loads(trace)["traceEvents"] if each["name"] == "thread_name"
     }
     assert lanes == {1: "worker 0", 2: "worker 1", 3: "worker 2"}
+    assert [each["tid"] for each in json.loads(trace)["traceEvents"] if each["name"] == "idle throughout"] == [3]
 
 
 def test_the_batches_of_a_step_share_rows_and_follow_each_other_in_the_trace():

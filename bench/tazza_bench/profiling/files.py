@@ -38,15 +38,17 @@ def summary(profile: Profile) -> dict[str, Any]:
 
 
 def trace(profile: Profile, title: str, workers: int) -> str:
-    """One event to a line. Each lane starts with a mark, since a viewer hides a lane that is empty."""
+    """One event to a line. A worker that did nothing gets a mark, since a viewer hides a lane that is empty."""
     events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "pid": PROCESS, "args": {"name": title}}]
     for worker in range(workers):
         events += [
             {"ph": "M", "name": "thread_name", **_lane(worker), "args": {"name": f"worker {worker}"}},
             {"ph": "M", "name": "thread_sort_index", **_lane(worker), "args": {"sort_index": worker}},
-            {"ph": "i", "name": "step begins", **_lane(worker), "ts": 0, "s": "t"},
         ]
-    events += map(_complete, sorted(profile.slices(), key=lambda each: (each.start_seconds, -each.end_seconds)))
+    slices = sorted(profile.slices(), key=lambda each: (each.start_seconds, -each.end_seconds))
+    idle = sorted(set(range(workers)) - {each.worker for each in slices})
+    events += [{"ph": "i", "name": "idle throughout", **_lane(worker), "ts": 0, "s": "t"} for worker in idle]
+    events += map(_complete, slices)
     return '{"displayTimeUnit": "ns", "traceEvents": [\n' + ",\n".join(map(json.dumps, events)) + "\n]}\n"
 
 

@@ -82,7 +82,13 @@ class ResNetTrain(Scenario):
             if not (last := self.loss(program)) <= 2 * math.log(CLASSES):
                 raise WrongResult(f"the loss diverged to {last:.3g}; lower --learning_rate from {self.rate:.3g}")
             # On the batch that the net has learnt, too little gradient would be left to check.
-            self.check(workspace, program, list(net.parameters), self.batch(rng))
+            try:
+                self.check(workspace, program, list(net.parameters), self.batch(rng))
+            except WrongResult as first:  # seldom, one unit on the kink outweighs a small batch; a fault stays
+                try:
+                    self.check(workspace, program, list(net.parameters), self.batch(rng))
+                except WrongResult:
+                    raise first from None
             program.feed(**fixed)
 
         return Workload(

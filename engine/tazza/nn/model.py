@@ -33,9 +33,9 @@ class Model:
         return Net(outputs, self.updates)
 
     def dense(self, name: str, x: Value, outputs: int) -> Value:
-        w = self._parameter(f"{name}/w", (outputs, math.prod(x.shape[1:])), init.xavier, "weight", x.dtype)
-        b = self._parameter(f"{name}/b", (outputs,), None, "bias", x.dtype)
         with layer(name):
+            w = self._parameter(f"{name}/w", (outputs, math.prod(x.shape[1:])), init.xavier, "weight", x.dtype)
+            b = self._parameter(f"{name}/b", (outputs,), None, "bias", x.dtype)
             return ops.dense(x, w, b)
 
     def conv(
@@ -51,22 +51,22 @@ class Model:
         bias: bool = True,
     ) -> Value:
         read = self._channels(x) // max(groups, 1)
-        if self.order == "NCHW":
-            w = self._parameter(f"{name}/w", (outputs, read, kernel, kernel), init.msra, "weight", x.dtype)
-        else:
-            first = init.gaussian(0, math.sqrt(2 / max(outputs * kernel * kernel, 1)))  # as `msra` has it for NCHW
-            w = self._parameter(f"{name}/w", (outputs, kernel, kernel, read), first, "weight", x.dtype)
-        b = self._parameter(f"{name}/b", (outputs,), None, "bias", x.dtype) if bias else None
         with layer(name):
+            if self.order == "NCHW":
+                w = self._parameter(f"{name}/w", (outputs, read, kernel, kernel), init.msra, "weight", x.dtype)
+            else:
+                first = init.gaussian(0, math.sqrt(2 / max(outputs * kernel * kernel, 1)))  # as `msra` has it for NCHW
+                w = self._parameter(f"{name}/w", (outputs, kernel, kernel, read), first, "weight", x.dtype)
+            b = self._parameter(f"{name}/b", (outputs,), None, "bias", x.dtype) if bias else None
             return ops.conv(x, w, b, ops.Window.square(kernel, stride, pad), groups, self.order)
 
     def batch_norm(self, name: str, x: Value, epsilon: float = 1e-5, momentum: float = 0.9) -> Value:
         shape, dtype, ones = (self._channels(x),), x.dtype, init.given(1)
-        scale = self._parameter(f"{name}/scale", shape, ones, "weight", dtype)
-        bias = self._parameter(f"{name}/bias", shape, None, "bias", dtype)
-        mean = self._parameter(f"{name}/mean", shape, None, "statistic", dtype)
-        variance = self._parameter(f"{name}/variance", shape, ones, "statistic", dtype)
         with layer(name):
+            scale = self._parameter(f"{name}/scale", shape, ones, "weight", dtype)
+            bias = self._parameter(f"{name}/bias", shape, None, "bias", dtype)
+            mean = self._parameter(f"{name}/mean", shape, None, "statistic", dtype)
+            variance = self._parameter(f"{name}/variance", shape, ones, "statistic", dtype)
             if not self.training:
                 return fixed_batch_norm(x, scale, bias, mean, variance, epsilon, self.order)
             results = BatchNorm(channel_axis(x, self.order), epsilon, momentum).apply(x, scale, bias, mean, variance)
