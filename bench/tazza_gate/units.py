@@ -10,7 +10,7 @@ def scaled(value: float, unit: str = "") -> str:
     """Three significant digits and an SI prefix: `scaled(0.01234, "s")` is `12.3 ms`."""
     rounded = float(f"{value:.3g}")
     step = max(-3, min(4, math.floor(math.log10(rounded) / 3))) if rounded else 0
-    prefix, number = ["n", "u", "m", "", "k", "M", "G", "T"][step + 3], rounded / 1000.0**step
+    prefix, number = ["n", "u", "m", "", "k", "M", "G", "T"][step + 3], round(rounded / 1000.0**step, 9)
     return f"{number:.{0 if number >= 100 else 1 if number >= 10 else 2}f} {prefix}{unit}".rstrip()
 
 

@@ -167,11 +167,12 @@ def test_the_timing_loop_warms_up_and_groups_quick_steps(step_seconds, plan, mon
 
 
 def test_figures_round_before_they_choose_a_prefix():
-    assert [scaled(x, "s") for x in (0, 0.01234, 0.0009996, 1.5e-9, 2)] == [
+    assert [scaled(x, "s") for x in (0, 0.01234, 0.0009996, 1.5e-9, 1e-7, 2)] == [
         "0.00 s",
         "12.3 ms",
         "1.00 ms",
         "1.50 ns",
+        "100 ns",
         "2.00 s",
     ]
     assert [rate(x, "entries") for x in (12345, 12, 0.25)] == ["12.3 k entries/s", "12.0 entries/s", "0.25 entries/s"]

@@ -14,7 +14,7 @@ from tazza_gate.units import scaled
 
 SHOWN_ROWS = 20
 LONGEST_NAME = 200
-WIDEST_COLUMN = 32  # a longer cell pushes the rest of its own line aside
+WIDEST_COLUMN, NARROW_COLUMN = 32, 12  # a longer cell pushes the rest of its own line aside
 GAP, INDENT = "  ", "    "
 
 
@@ -91,14 +91,14 @@ def _laid_out(table: Sequence[Line], width: int) -> Iterator[str]:
     needs = [max([cell_len(name) + 2 * bool(k) for k, name in enumerate(line.names)], default=0) for line in table]
     usual = sorted(needs)[len(needs) * 4 // 5]
 
-    def starts(columns: int) -> tuple[list[str], int]:
+    def starts(columns: int, widest: int = WIDEST_COLUMN) -> tuple[list[str], int]:
         cells = [line.words[:columns] for line in table]
-        widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*cells, strict=True)]
+        widths = [min(max(map(len, column)), widest) for column in zip(*cells, strict=True)]
         texts = [GAP.join([left, *map(str.ljust, own, widths), ""]) for left, own in zip(figures, cells, strict=True)]
         return texts, min(map(len, texts))
 
     choices = [starts(columns) for columns in range(len(table[0].words), 0, -1)]
-    beside = next(((texts, used) for texts, used in choices if used + usual <= width), None)
+    beside = next((each for each in [*choices, starts(1, NARROW_COLUMN)] if each[1] + usual <= width), None)
     texts, used = beside or next((each for each in choices if each[1] - len(GAP) <= width), choices[-1])
     for start, need, line in zip(texts, needs, table, strict=True):
         if beside and len(start) == used and used + need <= width:
