@@ -37,7 +37,8 @@ class Given:
     def contradicts(self, other: object) -> bool:
         if not isinstance(other, Given) or other is self:
             return False
-        return not np.array_equal(*np.broadcast_arrays(self.values, other.values), equal_nan=True)
+        own, theirs = np.broadcast_arrays(self.values, other.values)
+        return not np.array_equal(own, theirs, equal_nan=True)
 
 
 @dataclass(frozen=True)
