@@ -41,8 +41,8 @@ def register(commands: Commands) -> None:
         metavar="PERCENT",
         help="peak memory may grow by this (5%%)",
     )
-    add("--budget", type=_seconds, metavar="SECONDS", help="stop timing after so long (600)")
-    add("--timeout", type=_seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
+    add("--budget", type=seconds, metavar="SECONDS", help="stop timing after so long (600)")
+    add("--timeout", type=seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
     add("--no-build", "--no_build", dest="build", action="store_false", default=None, help="run from the sources alone")
     add("--python", metavar="PATH", help="the measured interpreter (the active environment, or .venv, or tazza's own)")
     for side in ("base", "head"):
@@ -73,7 +73,7 @@ def command(options: argparse.Namespace) -> int:
 
     settings = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
     pythons = options.base_python or options.python, options.head_python or options.python
-    with _running() as tell:
+    with running() as tell:
         result = gate(Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, settings), tell)
     result.reproduce = _reproduction(options, result)
     return reporting.deliver(result, options)
@@ -95,7 +95,7 @@ def _calibrate(options: argparse.Namespace) -> int:
     if not percents:
         raise BadInput("there is nothing to run; raise --runs or --slowed-runs")
     random.shuffle(percents)  # the machine's noise drifts
-    with _running() as tell:
+    with running() as tell:
         found = summary.summarize(list(calibrate(percents, threshold, load, tell)), threshold, load)
     if options.json:
         write_json(options.json, found)
@@ -104,7 +104,7 @@ def _calibrate(options: argparse.Namespace) -> int:
 
 
 @contextlib.contextmanager
-def _running() -> Iterator[Progress]:
+def running() -> Iterator[Progress]:
     """Shows progress, and takes a request to terminate as an interrupt."""
     before = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGHUP)}
     with contextlib.ExitStack() as stack:
@@ -129,7 +129,7 @@ def _reproduction(options: argparse.Namespace, result: Result) -> list[str]:
 
 
 @checked
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     try:
         return policy.seconds(float(text.removesuffix("s")))
     except ValueError:

@@ -1,0 +1,94 @@
+"""`tazza bisect`: names the commit that slowed a benchmark, or says that none did."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tazza_bench.cli import gate
+from tazza_bench.cli.parsing import BROKEN, INCONCLUSIVE, REGRESSION, Commands, share
+from tazza_gate.output import require_writable, write_json
+from tazza_gate.report import figures, text
+
+if TYPE_CHECKING:
+    from tazza_gate.bisect import Bisection, Slowdown
+
+RANGES = {
+    "spread": "the slowdown is spread over them, and none is to blame alone",
+    "untestable": "all but the last do not build or run, so it may be any of them",
+    "unclear": "the timings could not tell them apart; raise --budget, or use a quieter machine",
+}
+HEADLINES = {
+    "pass": "Nothing got slower, so no commit is named.",
+    "inconclusive": "Inconclusive: no slowdown was confirmed, so no commit is named.",
+    "broken": "Broken: the good and the bad commit must both build and run.",
+    "regression": "Regression.",
+}
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "bisect",
+        help="name the commit that slowed a benchmark",
+        usage="tazza bisect GOOD BAD [OPTIONS] [-- PYTEST ARGS]",
+        description="Searches this git repository's history with the gate's paired test. The work tree is left alone. "
+        "Exit codes: 0 nothing got slower, 1 regression, 2 wrong usage, 3 broken, 4 inconclusive (with --strict).",
+    )
+    add = parser.add_argument
+    add("good", metavar="GOOD", help="a commit from before the slowdown")
+    add("bad", metavar="BAD", help="a later commit that has it")
+    add("--threshold", type=share, metavar="PERCENT", help="the slowdown to catch reliably (5%%)")
+    add("--memory-threshold", "--memory_threshold", type=share, metavar="PERCENT", help="the same for memory (5%%)")
+    add("--budget", type=gate.seconds, metavar="SECONDS", help="stop timing each step after so long (600)")
+    add("--timeout", type=gate.seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
+    add("--no-build", "--no_build", dest="build", action="store_false", default=None, help="run from the sources alone")
+    add("--python", metavar="PATH", help="the measured interpreter (the active environment, or .venv, or tazza's own)")
+    add("--json", type=Path, metavar="FILE", help="write the whole result")
+    add("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when the verdict is inconclusive")
+    parser.set_defaults(command=command)
+
+
+def command(options: argparse.Namespace) -> int:
+    from tazza_gate.bisect import bisect
+    from tazza_gate.gate import Request
+
+    if options.json:
+        require_writable(options.json)
+    settings = {name: value for name in gate.SETTINGS if (value := getattr(options, name, None)) is not None}
+    request = Request(Path.cwd(), options.good, options.bad, *[options.python] * 2, options.passed_on, settings)
+    with gate.running() as tell:
+        found = bisect(request, tell)
+    try:
+        if options.json:
+            write_json(options.json, found.to_json())
+    finally:
+        print(text.inert("\n".join(map(text.line, lines(found)))))
+    inconclusive = INCONCLUSIVE if options.strict else 0
+    return {"pass": 0, "regression": REGRESSION, "broken": BROKEN, "inconclusive": inconclusive}[found.verdict]
+
+
+def lines(found: "Bisection") -> Iterator[str]:
+    yield f"From {str(found.good.commit)[:10]} to {str(found.bad.commit)[:10]}, in {found.gates} gate(s):"
+    for each in found.benchmarks:
+        yield f"  {each.name}  {each.verdict}  {figures.change(each.ratio)}".rstrip()
+    groups: dict[str, list[Slowdown]] = {}
+    for slowdown in found.slowdowns:
+        groups.setdefault(_culprit(slowdown, found), []).append(slowdown)
+    for culprit, slowdowns in groups.items():
+        yield from ("", culprit)
+        for one in slowdowns:
+            interval = f" ({figures.change(one.low)} to {figures.change(one.high)})" if one.low else ""
+            yield f"  {one.benchmark}  {one.quantity} {figures.change(one.ratio)}{interval} against {one.base[:10]}"
+    yield ""
+    yield from (f"skipped {commit[:10]} {found.subjects[commit]}: {why}" for commit, why in found.skipped.items())
+    yield from (f"warning: {warning}" for warning in dict.fromkeys(found.warnings))
+    for error in found.errors:
+        yield from text.lines(f"error: {error}")
+    yield HEADLINES[found.verdict]
+
+
+def _culprit(slowdown: "Slowdown", found: "Bisection") -> str:
+    if slowdown.commit:
+        return f"Commit {slowdown.commit[:10]}: {found.subjects[slowdown.commit]}"
+    span = f"{slowdown.base[:10]}..{slowdown.commits[-1][:10]}"
+    return f"The {len(slowdown.commits)} commits {span}: {RANGES[slowdown.kind]}"
