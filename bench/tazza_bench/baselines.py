@@ -24,10 +24,18 @@ def objections(records: Sequence[Record], saved: Mapping[str, Any]) -> Iterator[
     if len(pairs) < len(records):
         yield f"{len(records) - len(pairs)} of {len(records)} cases are not in the saved run, and were not compared"
     differences = Counter(
-        f"{key} {before.get(key)}, not {now[key]}"
-        for now, before in pairs
-        for key in CONDITIONS
-        if before.get(key) != now[key]
+        f"{key} {before[key]}, not {now[key]}"
+        for now, before in (map(_conditions, pair) for pair in pairs)
+        for key in now
+        if before[key] != now[key] and (before[key] or key != "the CPU")
     )
     for difference, count in differences.items():
         yield f"{count} case(s) were saved with {difference}"
+
+
+def _conditions(record: Record) -> dict[str, object]:
+    return {
+        **{key: record.get(key) for key in CONDITIONS},
+        "the machine": "unshared" if record.get("sharing", {}).get("alone", True) else "shared",
+        "the CPU": record.get("machine", {}).get("cpu"),
+    }

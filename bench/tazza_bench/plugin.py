@@ -9,14 +9,14 @@ from typing import Any
 
 import pytest
 
-from tazza_bench import baselines, machine, table, timing, tracked
+from tazza_bench import baselines, machine, parallel, table, timing, tracked
+from tazza_bench.parallel import seats
 from tazza_bench.record import record
 from tazza_bench.scenario import SIZES, Scenario, Size, Target
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable
 
-RESULTS = pytest.StashKey[list[table.Result]]()
 SAVED_RUNS = pytest.StashKey[list[dict[str, Any]]]()  # those that --benchmark-compare names
 SMOKE_SECONDS = 0.02  # smoke cases are there to be checked
 
@@ -35,20 +35,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     import tazza
 
-    config.stash[RESULTS] = []
+    shows_progress, size = config.getoption("benchmark_only"), _size(config)
     try:
+        parallel.configure(config)
         _target(config).workspace()
         _check_options(config)
         project = tracked.project_file(config.invocation_params.dir)
-        if tracked.cases(project, _size(config)) and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
+        if tracked.cases(project, size) and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
             config.args.append(str(project))
     except (tazza.TazzaError, BadInput) as error:
         raise pytest.UsageError(str(error)) from None
-    if config.getoption("benchmark_only"):
+    if shows_progress:
         log, handler = logging.getLogger("tazza"), _Progress(config)
         log.setLevel(logging.INFO)
         log.addHandler(handler)
         config.add_cleanup(lambda: log.removeHandler(handler))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    """xdist would count cores that this process may not use."""
+    name = str if config.getoption("numprocesses") == "logical" else seats.physical
+    return len(set(map(name, seats.allowed_cores()))) if parallel.wants_timings(config) else None
 
 
 def pytest_report_header(config: pytest.Config) -> str:
@@ -60,7 +68,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A test named after a scenario gets that scenario's cases."""
     kind = SCENARIOS.get(metafunc.function.__name__.removeprefix("test_"))
     if kind and "scenario" in metafunc.fixturenames:
-        metafunc.parametrize("case", [case.case_name for case in kind.cases(_size(metafunc.config))])
+        cases = kind.cases(_size(metafunc.config))
+        metafunc.parametrize("case", [pytest.param(case.case_name, marks=_marks(case)) for case in cases])
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -111,9 +120,6 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
             info.update(record(scenario, target, workload, stats.median))
             benchmark.stats.fullname = baselines.full_name(info)
             benchmark.stats.options.update(warmup=True, max_time=budget.seconds, min_time=budget.round_seconds)
-            pytestconfig.stash[RESULTS].append(
-                table.Result(info, stats.iqr / stats.median if stats.rounds > 3 else None)
-            )
 
     return run
 
@@ -132,7 +138,7 @@ def pytest_benchmark_compare_machine_info(config: pytest.Config, compared_benchm
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
     """A limit that was checked against nothing has not been met."""
-    config, records = session.config, [result.record for result in session.config.stash[RESULTS]]
+    config, records = session.config, [result.record for result in _results(session.config)]
     saved_runs = config.stash.get(SAVED_RUNS, [])
     compared = any(baselines.counterparts(records, saved) for saved in saved_runs)
     if records and saved_runs and config.getoption("benchmark_compare_fail") and not compared:
@@ -141,7 +147,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 @pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
-    results = config.stash[RESULTS]
+    results = _results(config)
     if results and not config.getoption("benchmark_quiet"):
         terminalreporter.section(f"tazza: time per step, {_size(config)} size")
         for line, is_heading in table.lines(results):
@@ -149,6 +155,22 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: p
     for saved in config.stash.get(SAVED_RUNS, []):
         for objection in baselines.objections([result.record for result in results], saved):
             terminalreporter.line(f"tazza: warning: {objection}", yellow=True)
+
+
+def _results(config: pytest.Config) -> list[table.Result]:
+    """The scenarios' timings, whichever process took them."""
+    return [
+        table.Result(each.extra_info, each.stats.iqr / each.stats.median if each.stats.rounds > 3 else None)
+        for each in parallel.benchmark_session(config).benchmarks
+        if each.extra_info.keys() >= {"scenario", "case"} and each.fullname == baselines.full_name(each.extra_info)
+    ]
+
+
+def _marks(case: Scenario) -> list[pytest.MarkDecorator]:
+    """A pool's threads wait for each other, so a neighbour that delays one of them delays the step."""
+    executors = {getattr(case, name, None) for name in ("net_type", "proto_type")}
+    is_pooled = getattr(case, "workers", None) or not executors <= {None, "serial"}
+    return [getattr(pytest.mark, parallel.MARKER)] if is_pooled else []
 
 
 def _check_options(config: pytest.Config) -> None:
@@ -188,7 +210,10 @@ class _TrackedModels(pytest.File):
         except BadInput as error:
             raise self.CollectError(str(error)) from None
         for case in cases:
-            yield pytest.Function.from_parent(self, name=f"test_inference[{case.case_name}]", callobj=self._test(case))
+            item = pytest.Function.from_parent(self, name=f"test_inference[{case.case_name}]", callobj=self._test(case))
+            for mark in _marks(case):
+                item.add_marker(mark)
+            yield item
 
     def _test(self, case: Scenario) -> Callable[..., None]:
         import tazza

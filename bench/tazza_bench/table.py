@@ -19,9 +19,10 @@ class Result(NamedTuple):
 def lines(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it is a heading."""
     rows: list[list[str]] = []
+    headings = HEADINGS + ["worker"] * any("sharing" in result.record for result in results)
     for name in SCENARIOS:
         if own := [_row(result) for result in results if result.record["scenario"] == name]:
-            rows += [[], [name, *HEADINGS], *own]
+            rows += [[], [name, *headings], *own]
     first, *widths = [max(map(len, column)) for column in zip(*filter(None, rows), strict=True)]
     for previous, row in itertools.pairwise(rows):
         cells = [row[0].ljust(first), *map(str.rjust, row[1:], widths)] if row else []
@@ -38,4 +39,5 @@ def _row(result: Result) -> list[str]:
         f"{record['flops'] / seconds / 1e9:.1f}" if record["flops"] else "-",
         scaled(record["peak_bytes"], "B"),
         str(record["threads"]),
+        *([sharing["worker"] + " alone" * sharing["alone"]] if (sharing := record.get("sharing")) else []),
     ]

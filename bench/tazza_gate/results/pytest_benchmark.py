@@ -28,6 +28,10 @@ def parse(root: Node) -> Run:
 def _entry(benchmark: Node) -> Entry:
     stats, timer = benchmark["stats"], benchmark.remark("options", "timer")
     conditions = {key: value for key in CONDITIONS if (value := benchmark.remark("extra_info", key))}
+    alone = benchmark.remark("extra_info", "sharing", "alone")  # only pytest-xdist's workers say
+    conditions["machine"] = "shared" if alone == "False" else "unshared"
+    if alone and (cpu := benchmark.remark("extra_info", "machine", "cpu")):
+        conditions["runner"] = cpu
     if not benchmark.remark("extra_info", "scenario"):  # other suites may mean anything by those keys
         conditions.clear()
     if timer:

@@ -1,0 +1,76 @@
+"""A worker times its cases on its own cores, and sends the samples with each test's last report."""
+
+import json
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from tazza_bench import machine
+from tazza_bench.parallel import KEY, MARKER, benchmark_session, seats
+from tazza_gate.errors import BadInput
+
+SLOWEST = ("test_resnet_train[", "test_inference[", "test_net_construct[")
+CONTROLLERS_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_compare_fail"]),
+    **{"benchmark_compare": [], "benchmark_histogram": []},
+}
+
+
+class Worker:
+    runs = 0  # in this process, which a socket server keeps
+
+    def __init__(self, config: pytest.Config) -> None:
+        given = vars(config)["workerinput"]
+        self.config, self.name, self.seat = config, given["workerid"], seats.Seat(given[KEY]["run"])
+        self.places: dict[pytest.Item, int] = {}
+        self.sharing: dict[str, Any] = {}
+        self.machine = machine.describe()  # before pinning hides the other cores
+        config.add_cleanup(self.seat.leave)
+        vars(config.option).update(CONTROLLERS_OPTIONS)
+        if paths := given[KEY]["paths"]:
+            config.args, config.args_source = paths, pytest.Config.ArgsSource.ARGS
+        Worker.runs += 1
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        """Those that run alone come first, while nobody is busy. Quick ones come last, and even out the finish."""
+        if Worker.runs > 1:
+            raise pytest.UsageError(f"{self.name} would time the code that it loaded for an earlier run; restart it")
+        yield
+        self.places = {item: place for place, item in enumerate(items)}
+        items.sort(key=lambda item: (not item.get_closest_marker(MARKER), not item.name.startswith(SLOWEST)))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        try:
+            cores, workers = self.seat.share()
+        except BadInput as error:
+            raise pytest.UsageError(f"{self.name}: {error}") from None
+        threads, device = map(self.config.getoption, ("threads", "device"))
+        alone = bool(item.get_closest_marker(MARKER)) or threads > len(cores) or device.lower() != "cpu"
+        cores = seats.allowed_cores() if alone else cores
+        self.sharing = {
+            "worker": self.name,
+            "workers": workers,
+            "cores": cores if seats.CAN_PIN else None,
+            "alone": alone or workers == 1,
+        }
+        with self.seat.turn(alone), seats.pinned(cores):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "teardown":
+            timed = benchmark_session(self.config).benchmarks
+            sent = {"place": self.places[item], "benchmarks": [self._packed(each) for each in timed if each]}
+            setattr(report, KEY, json.dumps(sent, default=lambda value: f"UNSERIALIZABLE[{value!r}]"))
+            timed.clear()
+        return report
+
+    def _packed(self, timed: Any) -> dict[str, Any]:
+        timed.extra_info.setdefault("machine", self.machine)
+        timed.extra_info["sharing"] = self.sharing
+        samples = {"data": timed.stats.data, "iterations": timed.iterations, "has_error": timed.has_error}
+        return {**timed.as_dict(stats=False), **samples}
