@@ -205,7 +205,7 @@ class _Search:
         if not (reading := self.read(base, commit)):
             result = self.gates(base, commit, 0)
             own = self.within(result)
-            reasons = [*result.errors, own and own.note, f"it does not have {self.benchmark.name}"]
+            reasons = [*result.errors, own.note if own else "", f"it does not have {self.benchmark.name}"]
             self.found.skipped.setdefault(commit, next(filter(None, reasons)).partition("\n")[0])
             self.unusable.add(commit)
         return reading

@@ -55,7 +55,8 @@ def command(options: argparse.Namespace) -> int:
     if options.json:
         require_writable(options.json)
     settings = {name: value for name in gate.SETTINGS if (value := getattr(options, name, None)) is not None}
-    request = Request(Path.cwd(), options.good, options.bad, *[options.python] * 2, options.passed_on, settings)
+    pythons = options.python, options.python
+    request = Request(Path.cwd(), options.good, options.bad, *pythons, options.passed_on, settings)
     with gate.running() as tell:
         found = bisect(request, tell)
     try:
