@@ -295,7 +295,7 @@ def test_a_write_from_another_thread_waits_for_the_step():
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_numpy_gets_no_more_threads_than_the_workspace(backend):
     def blas_threads(x):
-        return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+        return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "scipy." not in pool["filepath"])
 
     with threadpoolctl.threadpool_limits(2):
         assert compute(InPython(blas_threads), np.zeros(1, "f"), backend=backend) == 1

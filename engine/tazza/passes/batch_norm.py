@@ -56,4 +56,5 @@ def _backward(x: Value, scale: Value, mu: Value, inverse: Value, dy: Value) -> l
     dbias, overlap = CentredSums().apply(flatten(dy, -1), zeros(mu.type), rows, mu)
     dscale = mul(overlap, inverse)
     slope = mul(mul(dscale, inverse), share)
-    return [mul(sub(sub(dy, mul(dbias, share)), mul(sub(x, mu), slope)), mul(scale, inverse)), dscale, dbias]
+    pull = mul(sub(mu, x), slope)  # not `x - mu`, which would be shared with the forward pass and so kept in memory
+    return [mul(add(sub(dy, mul(dbias, share)), pull), mul(scale, inverse)), dscale, dbias]

@@ -128,5 +128,6 @@ def _flipped(w: Value, groups: int) -> Value:
     """Each filter turned half round, with inputs and outputs swapped."""
     outputs, height, width, inputs = w.shape
     turned = flip(reshape(w, (groups, outputs // groups, height * width, inputs)), 2)
-    swapped = transpose(turned, (0, 3, 2, 1))
-    return reshape(swapped, (groups * inputs, height, width, outputs // groups))
+    by_tap = reshape(transpose(turned, (0, 2, 1, 3)), (groups, height * width * outputs // groups, inputs))
+    # Packing begins with the same transpose, so the two cancel.
+    return reshape(transpose(by_tap, (0, 2, 1)), (groups * inputs, height, width, outputs // groups))

@@ -85,13 +85,12 @@ def pack_filters(w: Value, groups: int, method: Method) -> Value:
     outputs, depth, inputs = w.shape[0] // groups, math.prod(w.shape[1:]), w.shape[3]
     panels = max(-(-outputs // TILE_COLUMNS), 1)
     columns = -(-outputs // (panels * LANES)) * LANES
-    rows = reshape(w, (groups, outputs, depth))
+    plain = transpose(reshape(w, (groups, outputs, depth)), (0, 2, 1))
     if spare := panels * columns - outputs:
-        rows = concat([rows, zeros(w.type.with_shape(groups, spare, depth))], axis=1)
-    packed = transpose(reshape(rows, (groups, panels, columns, depth)), (0, 1, 3, 2))
+        plain = concat([plain, zeros(w.type.with_shape(groups, depth, spare))], axis=2)
     if method == "direct":
-        return packed
-    by_tap = transpose(reshape(packed, (panels, 9, inputs * columns)), (1, 0, 2))
+        return transpose(reshape(plain, (groups, depth, panels, columns)), (0, 2, 1, 3))
+    by_tap = transpose(reshape(plain, (9, inputs, panels, columns)), (0, 2, 1, 3))
     matrix = winograd_matrix(int(method[-1]))
     return reshape(matmul(constant(matrix, w.dtype), flatten(by_tap)), (len(matrix), panels, inputs, columns))
 
