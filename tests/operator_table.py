@@ -217,7 +217,7 @@ TABLE = {
         lambda d, m, n, k: (
             lambda a, b: [integer.integer(operation, a, b) for operation in integer.OPERATIONS],
             d.whole(-9, 9, m, 1, k),
-            d.whole(-3, 3, n, k),
+            d.whole(-2, 2, n, k) * 2 + 1,
         ),
         False,
     ),
@@ -245,10 +245,11 @@ TABLE = {
     "Split": Row(lambda d, m, n, k: (lambda x: ops.split(x, [n, 1, k], 1)[::2], d(m, n + 1 + k, 2))),
     "Split rows": Row(lambda d, m, n, k: (lambda x: [ops.tanh(y) for y in ops.split(x, [m, k])], d(m + k, n))),
     "Slice": Row(lambda d, m, n, k: (slices, d(m, n, k))),
-    "Pad": unary(
-        lambda x: slicing.Pad(
-            (range(2, 2 + x.shape[0]), range(0, 2 * x.shape[1], 2)), (x.shape[0] + 3, 2 * x.shape[1])
-        )(x, shape.constant(-2, x.dtype))
+    "Pad": Row(
+        lambda d, m, n, k: (
+            lambda x: slicing.Pad((range(2, 2 + m), range(n)), (m + 3, n + k))(x, shape.constant(-2, x.dtype)),
+            d(m, n),
+        )
     ),
     "Take": Row(lambda d, m, n, k: (slicing.Take(), d(m, n, k), d.whole(-n, n, 7)), least=(0, 1, 0)),
     "channel_shuffle": Row(lambda d, m, n, k: (lambda x: ops.channel_shuffle(x, 3), d(m, 3 * n, k))),

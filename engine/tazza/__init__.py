@@ -7,6 +7,7 @@ from tazza import models, nn, ops
 from tazza.autodiff import gradients
 from tazza.errors import LimitError, ModelError, RangeError, ShapeError, TazzaError, UsageError
 from tazza.formats.loading import load_model
+from tazza.formats.onnx import save_model
 from tazza.ir import Net, Value, constant, input, layer, parameter
 from tazza.ops.embedding import SparseGradient
 from tazza.runtime.program import Program
@@ -36,4 +37,5 @@ __all__ = [
     "nn",
     "ops",
     "parameter",
+    "save_model",
 ]

@@ -1,11 +1,11 @@
 """Opens a model, whatever its format."""
 
-import importlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tazza.errors import ModelError, UsageError
+from tazza.formats import onnx
 from tazza.ir import Net, tensor_type
 
 
@@ -33,8 +33,7 @@ def load_model(
         if not file.exists():
             raise ModelError(f"{file} does not exist; give an .onnx file or the folder of a Caffe2 model")
         if file.suffix.lower() == ".onnx":
-            net: Net = importlib.import_module("tazza.formats.onnx").read(file, batch_size, outputs, shapes)
-            return net
+            return onnx.read(file, batch_size, outputs, shapes)
     except OSError as error:
         raise ModelError(f"{error.filename or file} cannot be read: {error.strerror or error}") from None
     raise ModelError(f"{file} is not an .onnx file; for a Caffe2 model, give the folder that holds both of its nets")

@@ -52,10 +52,9 @@ class Gelu(Elementwise):
     approximate: bool = False
 
     def formula(self, math: Any, x: Any) -> Any:
-        odd = (
-            math.tanh(x * (GELU_SLOPE + GELU_SLOPE * GELU_BEND * x * x)) if self.approximate else math.erf(x * 0.5**0.5)
-        )
-        return x * (0.5 + 0.5 * odd)
+        if self.approximate:  # as a sigmoid, since 1 + tanh cancels
+            return x * math.sigmoid(x * (2 * GELU_SLOPE + 2 * GELU_SLOPE * GELU_BEND * x * x))
+        return x * (0.5 + 0.5 * math.erf(x * 0.5**0.5))
 
     def partials(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         square = mul(x, x)

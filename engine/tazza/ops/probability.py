@@ -13,7 +13,9 @@ from tazza.ops.shape import flatten, reshape, sum_to
 
 def log_softmax_of(x: Array) -> Any:
     shifted = x - x.max(1, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    is_top = shifted == 0  # kept out of the sum, where it would swallow the small terms
+    others = np.where(is_top, 0, np.exp(shifted)).sum(1, keepdims=True)
+    return shifted - np.log1p(others + (is_top.sum(1, x.dtype, keepdims=True) - 1))
 
 
 @dataclass(frozen=True)

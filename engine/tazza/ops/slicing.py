@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tazza.ir import Array, Node, Op, Shape, TensorType, Value, constant, tensor_type
+from tazza.ir import Array, Node, Shape, TensorType, Value, constant, tensor_type
 from tazza.ops.checks import require_integers, require_type
 from tazza.ops.embedding import Indexed, SparseGradient
-from tazza.ops.shape import transpose
+from tazza.ops.shape import Rearranging, transpose
 
 
 @dataclass(frozen=True)
-class Ranged(Op):
+class Ranged(Rearranging):
     """An operator on the part of a tensor that has a range of indices along each axis."""
 
     ranges: tuple[range, ...]

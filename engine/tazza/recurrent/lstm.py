@@ -141,7 +141,7 @@ class _Stack:
     def fused_span(self, layer: LSTMWeights, bias: Value, times: Value, x: Value, h: Value, c: Value) -> LSTMOutputs:
         op = LSTMLayer(self.unit.forget_bias, self.unit.drop_states)
         h_all, c_all, _ = op.apply(x, times, self.lengths, h, c, layer.w_in, layer.w_rec, bias)
-        return LSTMOutputs(h_all, _last(h_all), c_all, _last(c_all))
+        return LSTMOutputs(h_all, last_state(h_all), c_all, last_state(c_all))
 
 
 def _own_name(*layers: LSTMWeights) -> named:
@@ -149,7 +149,7 @@ def _own_name(*layers: LSTMWeights) -> named:
     return named(*{name: None for layer in layers for name in layer.w_rec.node.layers})
 
 
-def _last(states: Value) -> Value:
+def last_state(states: Value) -> Value:
     return reshape(split(states, [states.shape[0] - 1, 1])[1], states.shape[1:])
 
 

@@ -13,6 +13,7 @@ from tazza.backends.cpu.primitives import (
     Floats,
     Ints,
     if_first,
+    if_zero,
     lane_max,
     lane_sum,
     load,
@@ -102,6 +103,11 @@ def softmax(task: Ints, x: Floats, y: Floats, rows: int, width: int, log: int) -
     for row in range(start, stop):
         scores, target = x + row * width, y + row * width
         top, log_total = softmax_row(scores, target, width)
+        if log and log_total < 0.5:  # one score leads, and has swallowed the last digits of the others' sum
+            for j in range(0, width, LANES):
+                gap = load_first(scores + j, width - j) - top
+                store_first(target + j, if_zero(gap, 0.0, exp(gap)), width - j)
+            log_total = math.log1p(row_sum(target, width))
         for j in range(0, width if log else 0, LANES):
             store_first(target + j, load_first(scores + j, width - j) - top - log_total, width - j)
 

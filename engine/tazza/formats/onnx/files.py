@@ -1,0 +1,127 @@
+"""A model's file, and the tensors in it or beside it."""
+
+import math
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, Message
+from onnx import TensorProto, external_data_helper, numpy_helper
+
+from tazza.errors import ModelError
+from tazza.formats.onnx import limits
+from tazza.formats.onnx.limits import Unsupported, check_size, shown
+from tazza.ir import Array
+
+MIN_EXTERNAL_BYTES = 1024  # runtimes want shapes and axes within the model
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    TensorProto.FLOAT: np.dtype("float32"),
+    TensorProto.DOUBLE: np.dtype("float64"),
+    TensorProto.INT32: np.dtype("int32"),
+    TensorProto.INT64: np.dtype("int64"),
+    TensorProto.BOOL: np.dtype("bool"),
+}
+
+
+def dtype_of(number: int) -> np.dtype[Any]:
+    if number not in TensorProto.DataType.values() or number == TensorProto.UNDEFINED:
+        raise ModelError(f"{number} is not one of ONNX's element types")
+    if number not in DTYPES:
+        raise Unsupported(f"of {TensorProto.DataType.Name(number).lower()}")
+    return DTYPES[number]
+
+
+def parse(path: Path) -> onnx.ModelProto:
+    if not path.is_file():
+        raise ModelError("this is not a file" if path.exists() else "there is no such file")
+    size = path.stat().st_size
+    if size > limits.MAX_FILE_BYTES:
+        raise ModelError("the file is past ONNX's limit of 2 GiB; save its weights as external data")
+    if not size:
+        raise ModelError("the file is empty; export or download the model again")
+    model, data = onnx.ModelProto(), path.read_bytes()
+    if data.startswith(b"version https://git-lfs"):
+        raise ModelError("this is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
+    try:
+        model.ParseFromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        model.Clear()
+    if not (model.graph.output and model.opset_import and _holds_only_text(model)):
+        raise ModelError("this is not an ONNX model, or it is truncated or damaged; export or download it again")
+    return model
+
+
+def write(model: onnx.ModelProto, path: Path) -> None:
+    """The model appears whole or not at all, after its weights if they need a file of their own."""
+    weights = f"{path.name}.data"
+    nbytes = sum(math.prod(tensor.dims) * DTYPES[tensor.data_type].itemsize for tensor in model.graph.initializer)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        if nbytes > 0.99 * limits.MAX_FILE_BYTES:  # the rest is left for the nodes
+            with Path(folder, weights).open("wb") as file:
+                for tensor in model.graph.initializer:
+                    if len(data := tensor.raw_data) >= MIN_EXTERNAL_BYTES:
+                        external_data_helper.set_external_data(tensor, weights, file.tell(), file.write(data))
+                        tensor.ClearField("raw_data")
+            Path(folder, weights).replace(path.with_name(weights))
+        draft.write_bytes(model.SerializeToString())
+        draft.replace(path)
+
+
+def _holds_only_text(message: Message) -> bool:
+    """protobuf gives bytes for a string that is not UTF-8."""
+    if isinstance(message, TensorProto):  # listing its fields would copy its data
+        return isinstance(message.name, str) and all(map(_holds_only_text, message.external_data))
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_STRING:
+            if not isinstance(value, str) and not all(isinstance(each, str) for each in value):
+                return False
+        elif field.type == field.TYPE_MESSAGE:
+            parts = [value] if isinstance(value, Message) else value
+            if not all(map(_holds_only_text, parts)):
+                return False
+    return True
+
+
+class Tensors:
+    """Reads the tensors of the model at `path`, checking each one's size before any memory is taken."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = path.parent
+        # A model hub's cache links a model and its data to files that lie side by side elsewhere.
+        self.homes = path.parent.resolve(), path.resolve().parent
+        self.total_bytes = 0
+
+    def read(self, tensor: TensorProto) -> Array:
+        what, dtype, shape = f"the tensor {shown(tensor.name)}", dtype_of(tensor.data_type), tuple(tensor.dims)
+        check_size(what, shape, dtype.itemsize)
+        self.total_bytes += math.prod(shape) * dtype.itemsize
+        if self.total_bytes > limits.MAX_WEIGHT_BYTES:
+            raise ModelError(f"the weights are past the limit of {limits.MAX_WEIGHT_BYTES // limits.GIB} GiB")
+        try:
+            is_external = tensor.data_location == TensorProto.EXTERNAL
+            array = self._external(what, tensor, dtype) if is_external else numpy_helper.to_array(tensor)
+            array = array.reshape(shape)
+        except (ValueError, OverflowError):
+            raise ModelError(f"{what} does not hold the data that its shape {list(shape)} needs") from None
+        return np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else array
+
+    def _external(self, what: str, tensor: TensorProto, dtype: np.dtype[Any]) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, count = entries.get("location", ""), math.prod(tensor.dims)
+        path = Path(os.path.realpath(self.folder / location))
+        climbs = os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir
+        if climbs or not any(map(path.is_relative_to, self.homes)):
+            raise ModelError(f"{what} is kept in {shown(location)}, outside the model's folder; move it inside")
+        if not path.is_file():
+            raise ModelError(f"the weight file {shown(location)} is missing; put it beside the model")
+        offset, nbytes = int(entries.get("offset", 0)), count * dtype.itemsize
+        if offset < 0 or int(entries.get("length", nbytes)) != nbytes:
+            raise ValueError
+        if offset + nbytes > path.stat().st_size:
+            raise ModelError(f"the weight file {shown(location)} ends before {what} does; download it again")
+        return np.fromfile(path, dtype, count, offset=offset)
