@@ -49,6 +49,7 @@ class Walk:
         self._node_count = 0
 
     def outputs(self, inputs: Mapping[str, Value], names: Sequence[str]) -> list[Value]:
+        self._counted(self._model.graph.node, 0, {})
         return self._graph(self._model.graph, names, _Scope(dict(inputs), _opset(self._model, 0)))
 
     @contextlib.contextmanager
@@ -72,9 +73,8 @@ class Walk:
             raise self._errors[0]
 
     def _graph(self, graph: GraphProto | FunctionProto, outputs: Sequence[str], scope: _Scope) -> list[Value]:
-        if scope.depth > limits.MAX_NESTING:
-            raise ModelError(f"functions or subgraphs form a cycle, or nest past the limit of {limits.MAX_NESTING}")
-        self._count(len(graph.node))
+        self._node_count += len(graph.node)  # the standard's own definitions add to what the file declares
+        _check_limits(self._node_count, scope.depth)
         values = scope.values
         stored = {tensor.name: tensor for tensor in getattr(graph, "initializer", ())}
         own = values.maps[0] if isinstance(values, ChainMap) else values
@@ -96,10 +96,16 @@ class Walk:
             raise ModelError(f"nothing in the file computes the output {shown(unknown[0])}")
         return [values[name] or FAILED for name in outputs]
 
-    def _count(self, nodes: int) -> None:
-        self._node_count += nodes
-        if self._node_count > limits.MAX_NODES:
-            raise ModelError(f"the model is past the limit of {limits.MAX_NODES:,} nodes")
+    def _counted(self, nodes: Sequence[NodeProto], depth: int, sizes: dict[tuple[str, str, str], int]) -> int:
+        """The number of nodes once every call is inlined. `sizes` keeps that number for each function."""
+        _check_limits(total := len(nodes), depth)
+        for node in nodes:
+            key = node.domain, node.op_type, node.overload
+            if key in self._functions and key not in sizes:
+                sizes[key] = self._counted(self._functions[key].node, depth + 1, sizes)
+            total += sizes.get(key, 0) + sum(self._counted(each.node, depth + 1, sizes) for each in subgraphs(node))
+        _check_limits(total, depth)
+        return total
 
     def _node(self, node: NodeProto, scope: _Scope, wanted: set[str]) -> Sequence[Value | None]:
         inputs = [scope.values[name] if name else None for name in node.input]
@@ -180,6 +186,13 @@ class Walk:
         inner = replace(scope, values=values, opset=_opset(function, scope.opset), depth=scope.depth + 1)
         results = iter(self._graph(function, outputs, inner))
         return [next(results) if actual else None for actual in node.output]
+
+
+def _check_limits(nodes: int, depth: int) -> None:
+    if nodes > limits.MAX_NODES:
+        raise ModelError(f"the model is past the limit of {limits.MAX_NODES:,} nodes")
+    if depth > limits.MAX_NESTING:
+        raise ModelError(f"functions or subgraphs form a cycle, or nest past the limit of {limits.MAX_NESTING}")
 
 
 def _opset(owner: ModelProto | FunctionProto, default: int) -> int:
