@@ -92,15 +92,15 @@ def conv_arrays(d, m, n, k, groups=1):
     return d(m, 5, 11, k * groups), d.small(n, 3, 3, k), d(n), d(m, 5, 11, n)
 
 
-def packed_conv(method, **options):
+def packed_conv(method, groups=1, **options):
     def build(d, m, n, k):
-        groups, k = (n, 1) if method == "depthwise" else (1, k)
-        fused = FusedConv(convolution.Conv(CONV.window, groups, order="NHWC"), elementwise.Clip(-1, 2))
+        count, n, k = (n, n, 1) if method == "depthwise" else (groups, n * groups, k)
+        fused = FusedConv(convolution.Conv(CONV.window, count, order="NHWC"), elementwise.Clip(-1, 2))
 
         def function(x, w, *terms):
-            return PackedConv(fused, w.shape, method)(x, pack_filters(w, groups, method), *terms)
+            return PackedConv(fused, w.shape, method)(x, pack_filters(w, count, method), *terms)
 
-        return function, *conv_arrays(d, m, n, k, groups)
+        return function, *conv_arrays(d, m, n, k, count)
 
     return Row(build, False, **options)
 
@@ -370,6 +370,7 @@ TABLE = {
         lambda d, m, n, k: (FusedConv(CONV, elementwise.Clip(-1, 2)), *conv_arrays(d, m, n, k)), False, False
     ),
     "PackedConv": packed_conv("direct"),
+    "PackedConv narrow groups": packed_conv("direct", groups=6),
     "PackedConv winograd2": packed_conv("winograd2"),
     "PackedConv winograd4": packed_conv("winograd4"),
     "PackedConv depthwise": packed_conv("depthwise", least=(0, 1, 0)),

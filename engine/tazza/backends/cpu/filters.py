@@ -14,6 +14,7 @@ from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.launch import SCRATCH_FLOATS
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, constant, rewrite
+from tazza.ops.elementwise import mul
 from tazza.ops.linalg import matmul
 from tazza.ops.shape import concat, flatten, reshape, transpose, zeros
 from tazza.passes.convolution import Fixed, FusedConv
@@ -55,7 +56,9 @@ class PackedConv(Op):
             packed = plain.swapaxes(0, 1).reshape(1, plain.shape[1], 9 * inputs, plain.shape[3])
         groups, panels, depth, columns = packed.shape
         w = packed.swapaxes(2, 3).reshape(groups, panels * columns, depth)[:, : outputs // groups]
-        return self.fused.reference(x, w.reshape(outputs, height, width, inputs), *terms)
+        merged = self.fused.conv.groups // groups
+        w = w.reshape(groups, merged, outputs // groups // merged * height * width, merged, inputs)
+        return self.fused.reference(x, np.einsum("gmomi->gmoi", w).reshape(self.filters), *terms)
 
     def flops(self, x: TensorType, packed: TensorType, *_: TensorType) -> int:
         """Those of the direct method, whichever is used."""
@@ -82,6 +85,7 @@ def pack_filters(w: Value, groups: int, method: Method) -> Value:
     """Direct: `[group, panel, tap and channel, column]`. Winograd: `[point, panel, channel, column]`."""
     if method == "depthwise":
         return transpose(flatten(w))
+    w, groups = _widened(w, groups)
     outputs, depth, inputs = w.shape[0] // groups, math.prod(w.shape[1:]), w.shape[3]
     panels = max(-(-outputs // TILE_COLUMNS), 1)
     columns = -(-outputs // (panels * LANES)) * LANES
@@ -93,6 +97,19 @@ def pack_filters(w: Value, groups: int, method: Method) -> Value:
     by_tap = transpose(reshape(plain, (9, inputs, panels, columns)), (0, 2, 1, 3))
     matrix = winograd_matrix(int(method[-1]))
     return reshape(matmul(constant(matrix, w.dtype), flatten(by_tap)), (len(matrix), panels, inputs, columns))
+
+
+def _widened(w: Value, groups: int) -> tuple[Value, int]:
+    """Groups too narrow to fill a vector are merged, with zeros between them."""
+    outputs, height, width, inputs = w.shape[0] // groups, *w.shape[1:]
+    merged = max(
+        (count for count in range(1, LANES + 1) if groups % count == 0 and count * outputs <= LANES), default=1
+    )
+    if merged == 1:
+        return w, groups
+    own = constant(np.eye(merged).reshape(merged, 1, merged, 1), w.dtype)
+    spread = mul(reshape(w, (groups // merged, merged, outputs * height * width, 1, inputs)), own)
+    return reshape(spread, (w.shape[0], height, width, merged * inputs)), groups // merged
 
 
 @functools.cache
