@@ -21,12 +21,13 @@ UNIT_BY_NAME = {
 }
 
 
-def parse(root: Node) -> Run:
+def parse(root: Node, catalogue: Node | None = None) -> Run:
+    """A reader of many files passes their benchmarks.json, so that it is loaded once."""
     version, results = root["version"], root["results"]
     if version.value not in (1, 2, None):
         raise version.fault("is not the number 1 or 2, the formats that tazza knows", "for a newer one, upgrade tazza")
     rows = _rows_1(root) if version.value != 2 and root["result_columns"].value is None else _rows_2(root)
-    catalogue = _catalogue(root.path)
+    catalogue = catalogue or _catalogue(root.path)
     entries: dict[str, Entry] = {}
     for benchmark, row in rows:
         for name, entry in _cases(benchmark, row, _unit(benchmark, row, catalogue)):

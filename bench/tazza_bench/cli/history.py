@@ -1,0 +1,60 @@
+"""`tazza history`: finds steps and creep in saved results."""
+
+import argparse
+import os
+from pathlib import Path
+
+from tazza_bench.cli.parsing import INCONCLUSIVE, REGRESSION, Commands, share
+from tazza_gate.errors import BadInput
+from tazza_gate.output import require_writable, write_json
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "history",
+        help="find steps and creep in saved results",
+        description="Find lasting steps and slow creep in saved results, and exit 1 while a regression is open.",
+    )
+    parser.add_argument(
+        "path", type=Path, metavar="PATH", help="asv's results folder, pytest-benchmark's storage folder, or a CSV file"
+    )
+    parser.add_argument("--threshold", type=share, default=0.05, metavar="N%", help="ignore smaller changes (5%%)")
+    parser.add_argument(
+        "--calibration",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="benchmarks with this in their name measure the machine; may be repeated (calibration)",
+    )
+    parser.add_argument(
+        "--repo", type=Path, metavar="DIR", help="the clone that orders the commits (the one around PATH)"
+    )
+    parser.add_argument("--all", action="store_true", help="list every change, however many share a commit")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the changes, the series and their trends")
+    parser.add_argument("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when there are too few results")
+    parser.set_defaults(command=report)
+
+
+def report(options: argparse.Namespace) -> int:
+    from tazza_gate.history import analyse, read, terminal
+
+    if options.json:
+        require_writable(options.json)
+        _protect_results(options.path, options.json)
+    history = read(options.path, options.repo)
+    analyse(history, options.threshold, options.calibration)
+    try:
+        if options.json:
+            write_json(options.json, history.to_json())
+    finally:
+        terminal.show(history, options.all)
+    return {"pass": 0, "regression": REGRESSION, "inconclusive": INCONCLUSIVE if options.strict else 0}[history.verdict]
+
+
+def _protect_results(path: Path, report: Path) -> None:
+    """Even a damaged result must stay as it is, so only an earlier report may be replaced."""
+    from tazza_gate.history.sources import is_report
+
+    inside = Path(os.path.realpath(report)).is_relative_to(os.path.realpath(path))
+    if inside and os.path.isfile(report) and not is_report(report):
+        raise BadInput(f"--json would overwrite {report}, which is among the results; name another file")

@@ -1,0 +1,222 @@
+"""Finds the lasting steps and the creep in one series of positive values. All sizes here are logarithms."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
+
+from tazza_gate.history import fitting
+from tazza_gate.history.fitting import Floats, Move
+
+LASTING = 3  # the fewest results that make a level
+FEWEST = 2 * LASTING
+SPIKE = 3.5  # in standard deviations
+ONE_DEVIATION = 0.68  # the share of normal noise within it
+PENALTY = 3  # for a step, in variances times log(results)
+FALSE_ALARM = 0.001  # for a series
+TURN = 30  # noise has about this many more ways to make a bump, with two ends to choose, than a step
+PLAUSIBLE = 7.35  # in variances: another place for a step that fits worse by less is within its 95% range
+
+
+@dataclass(frozen=True)
+class Shift:
+    gradual: bool
+    first: int  # the position of the first value affected
+    last: int  # ...and of the first at the new level
+    good: int  # noise leaves the place in doubt between these two
+    bad: int
+    before: float
+    after: float
+    error: float  # the standard error of the size
+    margin: float  # half the width of its 95% interval
+    chance: float  # that noise makes so clear a shift somewhere in the series
+
+    @property
+    def size(self) -> float:
+        return self.after - self.before
+
+
+@dataclass(frozen=True)
+class Fit:
+    shifts: list[Shift]
+    noise: float
+    corners: list[tuple[int, float]]
+    spikes: list[int]
+
+
+def detect(values: Sequence[float], threshold: float, false_alarm: float = FALSE_ALARM) -> Fit:
+    """`threshold` is the least size of a shift, such as 0.05. There must be `FEWEST` values or more."""
+    logs, least = np.log(np.asarray(values, float)), math.log1p(threshold)
+    floor = least / 20  # without one, every wrinkle in exact figures, such as bytes, would be a level of its own
+    noise = max(_noise(logs), floor)
+    spiky, model = _segmented(logs, noise, floor, false_alarm)
+    if model.moves and model.variance > (1.05 * noise) ** 2:  # neighbours were more alike than the rest
+        spiky, model = _segmented(logs, math.sqrt(model.variance), floor, false_alarm)
+    at = np.flatnonzero(~spiky).tolist()
+    shifts = [
+        replace(each, first=at[each.first], last=at[each.last], good=at[each.good], bad=at[each.bad])
+        for each in model.shifts(least)
+    ]
+    places = [0, *(at[end] for move in model.moves for end in move), len(logs) - 1]
+    corners = dict(zip(places, np.repeat(model.levels, 2).tolist(), strict=True))
+    return Fit(shifts, math.sqrt(model.variance), list(corners.items()), np.flatnonzero(spiky).tolist())
+
+
+def _segmented(logs: Floats, noise: float, floor: float, false_alarm: float) -> tuple[NDArray[np.bool_], "_Model"]:
+    """Which values are spikes, and a model of the others. Its moves are dropped, weakest first, until all are sure."""
+    spiky, lasting = _spikes(logs, noise)
+    penalty = PENALTY * math.log(len(logs)) * noise**2
+    for last_pass in (False, True):
+        y = logs[~spiky]
+        cuts = fitting.partition(y, penalty, lasting)
+        model = _Model(y, fitting.with_ramps(y, cuts, penalty), floor)
+        while model.moves and (doubts := model.doubts(lasting)).max() > false_alarm:
+            model = model.without(int(doubts.argmax()))
+        distances = np.abs(model.residuals)  # spikes that lie close together carry the running median with them
+        missed = distances > SPIKE * max(noise, float(np.quantile(distances, ONE_DEVIATION)))
+        missed[_detours(y, cuts, lasting + 1)] = True
+        if last_pass or not missed.any():
+            break
+        spiky[~spiky] = missed
+    return spiky, model
+
+
+def _noise(y: Floats) -> float:
+    """From the differences between neighbours, of which a step spoils one, a spike two, and a slope none."""
+    differences = np.abs(np.diff(y) - np.median(np.diff(y)))
+    spread = float(np.quantile(differences, ONE_DEVIATION, method="lower"))
+    for _ in range(2):
+        spread = math.sqrt(np.mean(differences[differences <= SPIKE * spread] ** 2))
+    return spread / math.sqrt(2)
+
+
+def _spikes(y: Floats, noise: float) -> tuple[NDArray[np.bool_], int]:
+    """The values far from the running median, and how many results make a level.
+
+    Where spikes are common, three in a row are no news, so a level must outlast any run that chance would give.
+    """
+    spiky = _outlying(y, noise, LASTING)
+    rate = min(float(spiky.mean()), 0.5)
+    lasting = math.ceil(math.log(0.1 / len(y)) / math.log(rate)) if spiky.sum() > 3 else LASTING
+    lasting = max(LASTING, min(lasting, len(y) // 4))
+    return spiky if lasting == LASTING else _outlying(y, noise, lasting), lasting
+
+
+def _outlying(y: Floats, noise: float, lasting: int) -> NDArray[np.bool_]:
+    width, side = 2 * lasting - 1, lasting - 1
+    medians = np.pad(np.sort(sliding_window_view(y, width))[:, side], side, "edge")
+    allowed = np.full(len(y), SPIKE * noise)
+    for end in (slice(None), slice(None, None, -1)):  # the last window's median lags behind a slope
+        allowed[end][:side] += abs(np.median(np.diff(y[end][: width + 1]))) * np.arange(side, 0, -1)
+    return np.asarray(np.abs(y - medians) > allowed)
+
+
+def _detours(y: Floats, cuts: list[int], longest: int) -> list[int]:
+    """The positions in short levels after which the series is back where it was: spikes of several nights."""
+    parts = np.split(y, cuts)
+    jumps = np.diff([part.mean() for part in parts])
+    return [
+        position
+        for k, (there, back) in enumerate(itertools.pairwise(jumps))
+        if len(parts[k + 1]) <= longest and abs(there + back) < min(abs(there), abs(back))
+        for position in range(cuts[k], cuts[k + 1])
+    ]
+
+
+class _Model:
+    """Levels fitted between given moves, and the evidence for each move."""
+
+    def __init__(self, y: Floats, moves: list[Move], floor: float) -> None:
+        self.y, self.moves, self.floor = y, moves, floor
+        self.levels, self.covariance, residuals = fitting.levels(y, moves)
+        self.residuals = residuals
+        self.starts = np.array([0, *(end for _, end in moves)])  # of the levels
+        self.stops = np.array([*(start + 1 for start, _ in moves), len(y)])
+        self.freedom = max(len(y) - 2 * len(moves) - 1, 1)
+        self.squares = np.concatenate(([0], np.cumsum(residuals**2)))
+        self.variance = max(float(self.squares[-1]) / self.freedom, floor**2)
+        # Results that resemble their neighbours, as in a busy week, tell less than independent ones.
+        likeness = float(residuals[1:] @ residuals[:-1]) / (self.variance * self.freedom) - 1 / math.sqrt(len(y))
+        self.inflation = 2 / (1 - min(max(likeness, 0), 0.8)) - 1
+
+    def evidence(self, i: NDArray[np.int_], j: NDArray[np.int_]) -> tuple[Floats, Floats]:
+        """The standard errors of the way from levels `i` to levels `j`, and the chances that noise made it."""
+        local = (self.squares[self.stops[j]] - self.squares[self.starts[i]]) / (self.stops[j] - self.starts[i])
+        spread = self.covariance[i, i] + self.covariance[j, j] - 2 * self.covariance[i, j]
+        error = np.sqrt(spread * np.maximum(local, self.variance) * self.inflation)
+        return error, 2 * len(self.y) * stdtr(self.freedom, -np.abs(self.levels[j] - self.levels[i]) / error)
+
+    def doubts(self, lasting: int) -> Floats:
+        each = np.arange(len(self.moves))
+        doubts, sizes = self.evidence(each, each + 1)[1], np.diff(self.levels)
+        turns = sizes[1:] * sizes[:-1] < 0
+        doubts[np.r_[turns, False] | np.r_[False, turns]] *= TURN
+        for k in np.flatnonzero(self.stops - self.starts < 4 * lasting).tolist():  # one value can carry a short level
+            for move, other in ((k - 1, k - 1), (k, k + 1)):
+                if 0 <= move < len(self.moves) and self._is_step(move) and self._support(k, other) < lasting:
+                    doubts[move] += 1
+        return doubts
+
+    def _is_step(self, k: int) -> bool:
+        return self.moves[k][1] - self.moves[k][0] == 1
+
+    def _support(self, k: int, other: int) -> int:
+        """How many values about level `k`, with its ramps, lie nearer to it than to the other."""
+        values = self.y[self.stops[k - 1] if k else 0 : self.starts[k + 1] if k < len(self.moves) else None]
+        return int((np.abs(values - self.levels[k]) < np.abs(values - self.levels[other])).sum())
+
+    def without(self, k: int) -> "_Model":
+        """The steps on either side then move to where they fit best."""
+        moves = self.moves[:k] + self.moves[k + 1 :]
+        for i in range(max(k - 1, 0), min(k + 1, len(moves))):
+            if moves[i][1] - moves[i][0] == 1:
+                low, high = moves[i - 1][1] if i else 0, moves[i + 1][0] + 1 if i + 1 < len(moves) else len(self.y)
+                start = low + int(fitting.step_gains(self.y[low:high]).argmax())
+                moves[i] = (start, start + 1)
+        return _Model(self.y, moves, self.floor)
+
+    def shifts(self, least: float) -> Iterator[Shift]:
+        """A step of the least size stands alone. Ramps and smaller steps add up to creep."""
+        sizes = np.diff(self.levels)
+        tall = [self._is_step(k) and abs(size) >= least for k, size in enumerate(sizes)]
+        for alone, group in itertools.groupby(range(len(sizes)), tall.__getitem__):
+            members = list(group)
+            spans = [(k, k + 1) for k in members] if alone else _legs(self.levels, members[0], members[-1] + 1, least)
+            yield from itertools.starmap(self._shift, spans)
+
+    def _shift(self, i: int, j: int) -> Shift:
+        """From level `i` to level `j`."""
+        (error,), (chance,) = (each.tolist() for each in self.evidence(np.array([i]), np.array([j])))
+        good, bad = self.moves[i][0], self.moves[j - 1][1]
+        first, last = good + 1, bad
+        if first == last:
+            gains = fitting.step_gains(self.y[self.starts[i] : self.stops[j]])
+            near = self.starts[i] + np.flatnonzero(gains >= gains.max() - PLAUSIBLE * self.variance)
+            good, bad = min(good, int(near[0])), max(bad, int(near[-1]) + 1)
+        before, after = float(self.levels[i]), float(self.levels[j])
+        margin = error * float(stdtrit(self.freedom, 0.975))
+        return Shift(first != last, first, last, good, bad, before, after, error, margin, min(chance, 1))
+
+
+def _legs(levels: Floats, first: int, last: int, least: float) -> list[tuple[int, int]]:
+    """The climbs and descents of the least size in `levels[first : last + 1]`; a smaller setback does not end one."""
+    legs: list[tuple[int, int]] = []
+    lowest = highest = first
+    for k in range(first + 1, last + 1):
+        if legs:
+            start, end = legs[-1]
+            onward = (levels[k] - levels[end]) * np.sign(levels[end] - levels[start])
+            if onward > 0:
+                legs[-1] = (start, k)
+            elif -onward >= least:
+                legs.append((end, k))
+        else:
+            lowest, highest = min(k, lowest, key=levels.__getitem__), max(k, highest, key=levels.__getitem__)
+            if levels[highest] - levels[lowest] >= least:
+                legs.append((min(lowest, highest), k))
+    return legs

@@ -1,0 +1,127 @@
+"""Penalised least squares: cuts a series into levels, joined by steps or ramps.
+
+A move `(start, end)` leaves one level after position `start` and reaches the next at `end`. A step has them adjacent.
+"""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Move = tuple[int, int]
+
+RAMP_COST = 1.25  # in penalties, of which a step costs one
+RAMP_LEAD = 0.9  # ...and by how many a ramp must beat the best single step
+SHORTEST_RAMP = 4
+GRID = 24
+BLOCK = 64
+
+
+def partition(y: Floats, penalty: float, shortest: int) -> list[int]:
+    """Where new levels begin, such that squared error plus `penalty` for each is least.
+
+    This is optimal partitioning (Jackson et al., 2005), whose answer PELT also gives.
+    """
+    n, sums = len(y), _sums(y - y.mean())
+    best, previous = np.full(n + 1, np.inf), [0] * (n + 1)
+    best[0] = 0
+    for first in range(shortest, n + 1, BLOCK):
+        ends = np.arange(first, min(first + BLOCK, n + 1))
+        starts = np.arange(ends[-1])
+        explained = (sums[ends, None] - sums[: ends[-1]]) ** 2 / np.maximum(ends[:, None] - starts, 1)
+        for end, row in enumerate(explained, first):
+            costs = best[: end - shortest + 1] - row[: end - shortest + 1]
+            previous[end] = start = int(costs.argmin())
+            best[end] = costs[start] + penalty
+    cuts = [n]
+    while cuts[-1]:
+        cuts.append(previous[cuts[-1]])
+    return cuts[-2:0:-1]
+
+
+def with_ramps(y: Floats, cuts: list[int], penalty: float) -> list[Move]:
+    """Puts a ramp in place of each flight of steps that it describes more cheaply."""
+    edges = [0, *cuts, len(y)]
+    jumps = np.diff([y[a:b].mean() for a, b in itertools.pairwise(edges)])
+
+    @functools.cache
+    def cheapest(first: int, last: int, low: int, high: int) -> tuple[float, list[Move]]:
+        """What can be saved on `cuts[first:last]` within `y[low:high]`, and by which moves."""
+        if first == last:
+            return 0, []
+        steps = [(cut - 1, cut) for cut in cuts[first:last]]
+        options = [(0.0, steps)]
+        window = y[low:high] - y[low:high].mean()
+        explained, (start, end) = _best_ramp(window)
+        if end - start >= SHORTEST_RAMP and explained - step_gains(window).max() > RAMP_LEAD * penalty:
+            by_steps = sum(part.sum() ** 2 / len(part) for part in np.split(window, [cut - low for _, cut in steps]))
+            options.append((explained - by_steps + (len(steps) - RAMP_COST) * penalty, [(low + start, low + end)]))
+        if len(steps) > 1:  # the tallest step may be a true one, and a long landing may part two flights
+            k = first + int(np.abs(jumps[first:last]).argmax())
+            left, right = cheapest(first, k, low, cuts[k]), cheapest(k + 1, last, cuts[k], high)
+            options.append((left[0] + right[0], [*left[1], steps[k - first], *right[1]]))
+            landings = np.diff(cuts[first:last])
+            if len(steps) <= 4 or landings.max() > 2 * np.median(landings):
+                k = first + 1 + int(landings.argmax())
+                middle = (cuts[k - 1] + cuts[k]) // 2
+                left, right = cheapest(first, k, low, middle), cheapest(k, last, middle, high)
+                options.append((left[0] + right[0], left[1] + right[1]))
+        return max(options, key=lambda option: option[0])
+
+    moves: list[Move] = []
+    for _, flight in itertools.groupby(range(len(cuts)), lambda k: jumps[k] > 0):
+        members = list(flight)
+        first, last = members[0], members[-1] + 1
+        moves += cheapest(first, last, moves[-1][1] if moves else 0, edges[last + 1])[1]
+    return moves
+
+
+def _best_ramp(y: Floats) -> tuple[float, Move]:
+    """The sum of squares that one move explains in a series of mean zero. Its ends are sought on ever finer grids."""
+    n = len(y)
+    sums, moments = _sums(y), _sums(y * np.arange(n))
+    start = end = reach = n // 2
+    while True:
+        stride = math.ceil(reach / GRID)
+        offsets = np.arange(-GRID, GRID + 1) * stride
+        a, b = np.clip(start + offsets, 0, n - 2)[:, None], np.clip(end + offsets, 1, n - 1)
+        width = np.maximum(b - a, 1)
+        # The move's shape is 0 up to a, and 1 from b on. These are its sum, its square's, and its product with y.
+        total = (width - 1) / 2 + n - b
+        square = (width - 1) * (2 * width - 1) / (6 * width) + n - b
+        product = (moments[b] - moments[a] - a * (sums[b] - sums[a])) / width - sums[b]
+        explained = np.where(b > a, product**2 / np.maximum(square - total**2 / n, 1e-9), -1)
+        i, j = divmod(int(explained.argmax()), len(b))
+        start, end, reach = int(a[i, 0]), int(b[j]), 2 * stride
+        if stride == 1:
+            return float(explained[i, j]), (start, end)
+
+
+def levels(y: Floats, moves: list[Move]) -> tuple[Floats, Floats, Floats]:
+    """The levels between the moves, their covariance under unit noise, and the residuals."""
+    size = len(moves) + 1
+    corners = [0, *itertools.chain.from_iterable(moves), len(y) - 1]
+    place = np.interp(np.arange(len(y)), corners, np.arange(2 * size) // 2)
+    lower, share = place.astype(int), place % 1
+    beside = np.bincount(lower, share * (1 - share), size)[:-1]
+
+    def gathered(on_lower: Floats, on_upper: Floats) -> Floats:
+        return np.asarray(np.bincount(lower, on_lower, size) + np.bincount(lower + 1, on_upper, size + 1)[:size])
+
+    normal = np.diag(gathered((1 - share) ** 2, share**2)) + np.diag(beside, 1) + np.diag(beside, -1)
+    covariance = np.linalg.inv(normal) if beside.any() else np.diag(1 / normal.diagonal())
+    fitted = covariance @ gathered((1 - share) * y, share * y)
+    return fitted, np.asarray(covariance, np.float64), y - np.interp(place, np.arange(size), fitted)
+
+
+def step_gains(y: Floats) -> Floats:
+    """The sum of squares that a step explains, after each position but the last."""
+    before = np.arange(1, len(y))
+    return np.asarray(_sums(y - y.mean())[1:-1] ** 2 * len(y) / (before * (len(y) - before)))
+
+
+def _sums(y: Floats) -> Floats:
+    return np.concatenate(([0.0], np.cumsum(y)))
