@@ -18,6 +18,7 @@ SETTINGS: dict[str, tuple[Any, str]] = {
     "path": (str, '"models/mine.onnx"'),
     "batch_size": (int | list, "1 or [1, 16]"),
     "shapes": (dict, f'{{ ids = ["{BATCH}", 128] }}'),
+    "inputs": (str, '"models/sample.npz"'),
     "net_type": (str, '"serial" or "pool"'),
     "num_workers": (int, "2"),
     "size": (str, '"smoke", "pr" or "nightly"'),

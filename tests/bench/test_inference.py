@@ -13,6 +13,7 @@ from tazza_bench.cli import main
 from tazza_bench.scenario import Target, WrongResult
 from tazza_bench.scenarios import Inference, inference
 from tazza_bench.scenarios.inference_data import seeded_inputs
+from tazza_gate.errors import BadInput
 
 MLP = str(MODELS / "tiny_mlp")
 CAFFE2_DEFAULTS = {
@@ -200,5 +201,5 @@ def test_the_check_accepts_a_softmax_that_rounding_decides(batch, tmp_path, monk
 
 def test_an_output_without_a_finite_value_proves_nothing(tmp_path):
     save(tmp_path, [op("Scale", "x", "y", scale=float("nan"))], x=[1, 5])
-    with pytest.raises(WrongResult, match="cannot be checked"):
+    with pytest.raises(BadInput, match="cannot be checked"):
         stepped(Inference(str(tmp_path), 1), "reference").verify()

@@ -148,6 +148,11 @@ def test_a_reshape_to_the_files_batch_follows_the_new_batch(reshape, tmp_path):
         assert_close(found[name], expected)
 
 
+def test_a_reshape_whose_leading_one_is_time_keeps_it(tmp_path):
+    folder = save(tmp_path, [op("Reshape", "x", "y old", shape=[1, -1, 4])], [], "y", x=[1, 4])
+    assert tazza.load_model(folder, 5).outputs["y"].shape == (1, 5, 4)
+
+
 X, V, M = normal(2, 3, 1, 4), normal(3), normal(12, 3)
 COLUMN = V.reshape(3, 1, 1)
 

@@ -172,3 +172,16 @@ def test_folded_statistics_follow_a_change_of_the_parameters():
     workspace.write("norm/variance", np.full(4, 4.0))
     program.run()
     assert_close(program.fetch("y"), before / 2)
+
+
+def test_batch_norm_survives_an_outlier_in_the_first_pixel():
+    x = np.random.default_rng(0).normal(size=(32, 2, 112, 112))
+    x[0, :, 0, 0] = 1e4
+    check(lambda *xs: ops.mul(BatchNorm(1, 1e-5, 0.9).apply(*xs)[4], 16), [x], [np.ones(2)] * 4, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("read", [lambda n: ops.cast(ops.cast(n, "bool")), lambda n: ops.div(n, ops.add(n, 1e-8))])
+def test_the_zeros_of_a_convolved_mask_stay_exact(read):
+    mask = np.ones((1, 32, 32, 32))
+    mask[:, :, 9:22, 10:23] = 0
+    check(lambda x, w: read(ops.conv(x, w, None, ops.Window.square(3, pad=1))), [mask], [np.ones((32, 32, 3, 3))])

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
     import tazza
+    from tazza.ir import Node
 
 ZOO = (
     "bvlc_alexnet", "zfnet512", "vgg19", "inception_v1", "inception_v2", "resnet50", "densenet121", "squeezenet",
@@ -46,6 +47,7 @@ class Inference(Scenario):
     order: Literal["NCHW", "NHWC"] = flag("NCHW", "of a zoo model's images", short="")
     net_type: NetType = flag("serial", "the executor", short="")
     num_workers: int = flag(2, "workers of the pool; 0 is one per core", short="workers", least=0, most=256)
+    inputs: str | None = flag(None, "an .npz file with arrays for some inputs, in place of random ones", short="")
     iterations: int = flag(10, "timed runs")
     warmup_iterations: int = flag(10, "runs before those", least=0)
     layer_wise_benchmark: bool = flag(False, "also print the time of each layer")
@@ -60,7 +62,7 @@ class Inference(Scenario):
         super().__post_init__()
         if not self.model:
             raise BadInput(f"--model is needed: {MODELS}")
-        if not (self.model + (self.shapes or "")).isprintable():
+        if not (self.model + (self.shapes or "") + (self.inputs or "")).isprintable():
             raise BadInput(f"the model's path and shapes must be printable, unlike {self.model!r:.80}")
         spelled = ",".join(f"{name}={'x'.join(sizes)}" for name, sizes in self._given_shapes().items())
         object.__setattr__(self, "shapes", spelled or None)
@@ -74,6 +76,7 @@ class Inference(Scenario):
         return [cls(model, batch_size) for model in ZOO for batch_size in (1, 16)]
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
+        import tazza
         from tazza_bench.scenarios import inference_data
 
         path = None if self.model in ZOO else self._path()
@@ -83,10 +86,16 @@ class Inference(Scenario):
         workspace = target.workspace(2 * sum(x.type.nbytes for x in tensors))
         compile = functools.partial(workspace.compile, executor=self.net_type, workers=pool_size(self.num_workers))
         program = compile(net)
-        batch = inference_data.seeded_inputs(net, rng)
+        batch = {**inference_data.seeded_inputs(net, rng), **inference_data.saved_inputs(net, self.inputs)}
         program.feed(**batch)
         if not all(x.type.is_float for x in net.inputs.values()):
-            program.run()  # an index that is out of range must be an error of the input, not of the timing
+            try:
+                program.run()  # an index that is out of range must be an error of the input, not of the timing
+            except tazza.RangeError as error:
+                raise BadInput(f"{error}. Give inputs that suit the model with --inputs FILE.npz") from None
+        if path:
+            shapes = ", ".join(f"{name!r} is {list(x.shape)}" for name, x in net.inputs.items())
+            logging.getLogger("tazza").info("%.200s; a run counts as %d sample(s)", shapes, self.batch_size)
         if self.dump_model:
             write_text(dump := Path(f"{path.stem if path else self.model}_batch_{self.batch_size}.txt"), f"{net}\n")
             logging.getLogger("tazza").info("wrote the net to %s", dump)
@@ -145,11 +154,23 @@ class Inference(Scenario):
             return tazza.models.zoo(str(self.model), batch_size, self.order)
         given = self._given_shapes().items()
         shapes = {name: [batch_size if size == BATCH else int(size) for size in sizes] for name, sizes in given}
-        return tazza.load_model(path, batch_size, shapes=shapes or None)
+        is_first = all(sizes[0] == BATCH for _, sizes in given)  # or the file's first size may be something else
+        try:
+            return tazza.load_model(path, batch_size if is_first else None, shapes=shapes or None)
+        except tazza.ModelError as error:
+            hint = ". If its first size is no batch, spell out --shapes" * ("batch size is fixed" in str(error))
+            raise tazza.ModelError(f"{error}{hint}") from None
 
     def _require_batch(self, net: "tazza.Net") -> None:
         """The rate counts `batch_size` samples in a run, so some input must really hold them."""
         given = self._given_shapes() if self.model not in ZOO else {}
+        if self.batch_size == 1 and given and not any(BATCH in sizes for sizes in given.values()):
+            return  # the caller has said that this is one sample
+        for node in net.nodes if not given else ():
+            steps, batch = _recurrence(node)
+            if steps == self.batch_size and batch % steps:
+                fix = f"give --shapes with {BATCH} for the batch, such as x=50x{BATCH}x8"
+                raise BadInput(f"the input's first size is time, not the batch: {fix}")
         if not any(
             BATCH in given[name] or x.shape[0] == self.batch_size if name in given else self.batch_size in x.shape
             for name, x in net.inputs.items()
@@ -159,3 +180,10 @@ class Inference(Scenario):
                 f"no input of the model holds a batch of {self.batch_size} ({inputs:.200}); "
                 f"write {BATCH} for the batch in --shapes, or change --batch_size"
             )
+
+
+def _recurrence(node: "Node") -> tuple[int, int]:
+    """A recurrent layer's timesteps and batch, or zeros."""
+    if node.op.label == "LSTMLayer":
+        return node.inputs[0].shape[0], node.inputs[0].shape[1]
+    return getattr(node.op, "length", 0), next(iter(node.inputs[0].shape), 0) if node.op.label == "Scan" else 0

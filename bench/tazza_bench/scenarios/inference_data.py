@@ -1,6 +1,10 @@
 """Inputs for any model, and the check of what it makes of them."""
 
 import contextlib
+import io
+import os
+import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,12 +12,15 @@ from typing import Any
 import numpy as np
 
 import tazza
+from tazza.errors import require_choice
 from tazza.ir import Node
 from tazza_bench.scenario import SEED, Target, WrongResult, require_close
 from tazza_gate.errors import BadInput
 
 Arrays = Mapping[str, Any]
 
+MAX_HEADER_BYTES = 10_000
+FLIPPED_SHARE = 1e-3  # of the classes or flags in an output, which rounding decides in a near tie
 SAMPLES = 3  # of a larger batch, the reference computes this many
 ZOO_TOLERANCE, FILE_TOLERANCE = 1e-4, 1e-3  # a user's weights may amplify rounding
 
@@ -28,6 +35,24 @@ def seeded_inputs(net: tazza.Net, rng: np.random.Generator) -> Arrays:
             inputs[name] = rng.integers(max(rows[x], 1), size=x.shape).astype(x.dtype)
         else:
             inputs[name] = rng.standard_normal(x.shape, x.dtype)
+    return inputs
+
+
+def saved_inputs(net: tazza.Net, file: str | None) -> Arrays:
+    """Each array is broadcast to its input's shape, so one sample can fill a batch."""
+    if file is None:
+        return {}
+    inputs = {}
+    try:
+        with zipfile.ZipFile(os.path.expanduser(file)) as archive:
+            for entry in archive.infolist():
+                require_choice("input", name := entry.filename.removesuffix(".npy"), net.inputs)
+                if entry.file_size > 8 * (x := net.inputs[name]).type.size + MAX_HEADER_BYTES:
+                    raise ValueError(f"{name!r} is larger than the input, which is {x.type}")
+                array = np.lib.format.read_array(io.BytesIO(archive.read(entry)))
+                inputs[name] = np.broadcast_to(array, x.shape).astype(x.dtype, casting="same_kind")
+    except (OSError, ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise BadInput(f"--inputs {file!r:.80}: {error!s:.200}. Save the arrays by name with numpy.savez") from None
     return inputs
 
 
@@ -118,7 +143,11 @@ class Check:
         for name, array in expected.items():
             what, finite = f"the output {name!r:.80}", np.isfinite(array)
             if array.size and not finite.any():
-                raise WrongResult(f"{what} has no finite value for random inputs, so it cannot be checked")
+                raise BadInput(f"{what} has no finite value to check; give inputs that suit it with --inputs FILE.npz")
+            if array.dtype.kind != "f":
+                if (flipped := np.count_nonzero(found[name] != array)) > FLIPPED_SHARE * array.size:
+                    raise WrongResult(f"{what} differs in {flipped:,} of {array.size:,} places")
+                continue
             if not np.array_equal(found[name][~finite], array[~finite], equal_nan=True):
                 raise WrongResult(f"{what} differs where it should be infinite or NaN")
             require_close(

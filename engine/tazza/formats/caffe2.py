@@ -79,7 +79,12 @@ class _Blobs:
             _require_within_limits("its result", arguments.get("shape", ()))
         if op.type == "Reshape" and inputs[0] in self._fed:
             shape = known_integers(inputs[1]) if inputs[1:] else arguments.get("shape", [])
-            if shape and inputs[0].shape and (shape[0], inputs[0].shape[0]) in self._batches:
+            if (
+                shape
+                and inputs[0].shape
+                and (shape[0], inputs[0].shape[0]) in self._batches
+                and not _frees_batch(shape, inputs[0])
+            ):
                 op, arguments = op._replace(inputs=op.inputs[:1]), {"shape": [inputs[0].shape[0], *shape[1:]]}
         results: dict[str, Value] = {}
         with layer(op.name or op.outputs[0]):
@@ -91,6 +96,11 @@ class _Blobs:
             self.values[name] = y
         if not self._fed.isdisjoint(inputs):
             self._fed.update(results.values())
+
+
+def _frees_batch(shape: Sequence[int], x: Value) -> bool:
+    """Whether the shape's -1 comes out as the batch, as in the time-first `[1, -1, features]`."""
+    return len(shape) > 2 and -1 in shape and -math.prod(shape) == math.prod(x.shape[1:])
 
 
 def _input_types(

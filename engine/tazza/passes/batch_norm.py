@@ -9,7 +9,10 @@ import numpy as np
 from tazza.ir import FLOAT32, Array, Net, Node, Op, TensorType, Uses, Value, rewrite
 from tazza.ops.elementwise import add, div, mul, relu, sqrt, sub
 from tazza.ops.norm import BatchNorm, BatchNormGrad
-from tazza.ops.shape import flatten, reshape, split, transpose, zeros
+from tazza.ops.shape import flatten, sum_to, transpose, zeros
+from tazza.ops.slicing import sliced
+
+SAMPLED_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ def expand_batch_norms(net: Net) -> Net:
 def _forward(op: BatchNorm, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> list[Value]:
     rows = flatten(x, -1)
     count = rows.shape[0]
-    sample = reshape(split(rows, [1, count - 1])[0], mean.shape)  # near the mean, so that little cancels
+    step = count // SAMPLED_ROWS | 1
+    few = sliced(rows, 0, range(step // 2, count, step))
+    sample = mul(sum_to(few, mean.shape), 1 / few.shape[0])  # near the mean, so that little cancels
     total, squares = CentredSums().apply(rows, sample, rows, sample)
     shift = mul(total, 1 / count)
     mu, spread = add(sample, shift), relu(sub(mul(squares, 1 / count), mul(shift, shift)))

@@ -77,8 +77,9 @@ class Workspace:
     ) -> Program:
         """`serial` runs one operator at a time on all the threads; `pool` runs one on each of `workers` threads.
 
-        Without `fuse`, every operator runs on its own. With `hoist`, work on parameters that this net never
-        updates, such as packing weights, leaves the step and is repeated only when one of them has changed.
+        Without `fuse`, every operator runs on its own, and no convolution by Winograd's method. With `hoist`, work on
+        parameters that this net never updates, such as packing weights, leaves the step and is repeated only when
+        one of them has changed.
         """
         require_choice("executor", executor, EXECUTORS)
         pooled = EXECUTORS[executor] == "pool"

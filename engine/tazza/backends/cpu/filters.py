@@ -14,9 +14,9 @@ from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.launch import SCRATCH_FLOATS
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, constant, rewrite
-from tazza.ops.elementwise import mul
+from tazza.ops.elementwise import Div, Elementwise, mul
 from tazza.ops.linalg import matmul
-from tazza.ops.shape import concat, flatten, reshape, transpose, zeros
+from tazza.ops.shape import Cast, concat, flatten, reshape, transpose, zeros
 from tazza.passes.convolution import Fixed, FusedConv
 
 Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
@@ -68,17 +68,32 @@ class PackedConv(Op):
         return (3,)
 
 
-def pack_convolutions(net: Net, fixed: Fixed) -> Net:
+def pack_convolutions(net: Net, fixed: Fixed, winograd: bool) -> Net:
+    sharp = _sharply_read(net)
+    may_round = (winograd and node not in sharp for node in net.nodes if isinstance(node.op, FusedConv))
+
     def rule(node: Node, uses: Uses) -> Value | None:
         if not isinstance(fused := node.op, FusedConv):
             return None
         x, w, *terms = node.inputs
+        method = _best_method(fused, node.output.shape, w.shape, w in fixed, next(may_round))
         if math.prod(w.shape[1:]) > MAX_PATCH_FLOATS:
             return None
-        method = _best_method(fused, node.output.shape, w.shape, w in fixed)
         return PackedConv(fused, w.shape, method)(x, pack_filters(w, fused.conv.groups, method), *terms)
 
     return rewrite(net, rule)
+
+
+def _sharply_read(net: Net) -> set[Node]:
+    """The nodes whose results are tested or divided by, as a mask's are. Winograd's zeros are not exactly zero."""
+    sharp: set[Node] = set()
+    for node in reversed(net.nodes):
+        if isinstance(node.op, Div):
+            sharp.add(node.inputs[1].node)
+        is_test = isinstance(node.op, Cast) and not node.output.type.is_float
+        if is_test or (node in sharp and (node.op.rearranges or isinstance(node.op, Elementwise))):
+            sharp.update(x.node for x in node.inputs)
+    return sharp
 
 
 def pack_filters(w: Value, groups: int, method: Method) -> Value:
@@ -121,22 +136,22 @@ def winograd_matrix(size: int) -> Array:
     return np.kron(along_one_axis, along_one_axis)
 
 
-def _best_method(fused: FusedConv, y: Shape, w: Shape, is_fixed: bool) -> Method:
+def _best_method(fused: FusedConv, y: Shape, w: Shape, is_fixed: bool, winograd: bool) -> Method:
     (batch, height, width, outputs), inputs, window = y, w[3], fused.conv.window
     if inputs == 1 and fused.conv.groups == outputs:
         return "depthwise"
     is_plain = (window.kernel, window.stride, window.dilation, fused.conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
-    if not is_plain or not 0 < inputs <= MAX_WINOGRAD_CHANNELS:
+    if not (winograd and is_plain and 0 < inputs <= MAX_WINOGRAD_CHANNELS):
         return "direct"
     vectors_in, vectors_out = -(-inputs // LANES), -(-outputs // LANES)
 
     def cost(products: int, rows: int, moved: float) -> float:
         return products * (rows * (inputs * vectors_out + moved) + inputs * outputs * FETCH * (1 if is_fixed else 4))
 
-    def winograd(size: int) -> float:
+    def tiled(size: int) -> float:
         tiles = batch * -(-height // size) * -(-width // size)
         return cost((size + 2) ** 2, tiles, TRANSFORM * (vectors_in + vectors_out))
 
     direct = cost(9, batch * height * width, 4 * inputs / LANES + 2)
-    costs: dict[Method, float] = {"direct": direct, "winograd2": winograd(2), "winograd4": winograd(4)}
+    costs: dict[Method, float] = {"direct": direct, "winograd2": tiled(2), "winograd4": tiled(4)}
     return min(costs, key=costs.__getitem__)

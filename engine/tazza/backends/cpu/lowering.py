@@ -43,7 +43,7 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
 
 def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:
     net = restate_convolutions(simplify(expand_batch_norms(channels_last(net))), fixed)
-    net = pack_convolutions(fuse_convolutions(net, fixed) if fuse else net, fixed)
+    net = pack_convolutions(fuse_convolutions(net, fixed) if fuse else net, fixed, winograd=fuse)
     return simplify(join_in_place(net, (PackedConv, MaxPool, AveragePool)) if fuse else net)
 
 
