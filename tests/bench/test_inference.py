@@ -201,5 +201,5 @@ def test_the_check_accepts_a_softmax_that_rounding_decides(batch, tmp_path, monk
 
 def test_an_output_without_a_finite_value_proves_nothing(tmp_path):
     save(tmp_path, [op("Scale", "x", "y", scale=float("nan"))], x=[1, 5])
-    with pytest.raises(BadInput, match="cannot be checked"):
+    with pytest.raises(BadInput, match="no finite value"):
         stepped(Inference(str(tmp_path), 1), "reference").verify()
