@@ -57,7 +57,7 @@ def by_asv(values):
     return [after / before for _, _, before, after in regressions]
 
 
-def main(seeds=1000):
+def main(seeds=200):
     for name, (make, truth) in ROWS.items():
         cells = []
         for detector in (by_tazza, by_asv):

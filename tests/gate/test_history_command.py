@@ -11,7 +11,7 @@ import pytest
 
 from support import ROOT
 from tazza_bench.cli import main
-from tazza_gate import history
+from tazza_gate import history, results
 from tazza_gate.errors import BadInput
 
 FLAT, STEP = [1.0] * 20, [1.0] * 12 + [1.25] * 8
@@ -297,3 +297,18 @@ for name, function in vars(calibration).items():
     assert printed.splitlines() == [
         f"track_{name} seconds True" for name in ("multiply_add", "memory_copy", "python_loop")
     ]
+
+
+def test_a_folder_gives_the_values_of_its_files_read_one_by_one(tmp_path):
+    rng, expected = np.random.default_rng(0), {}
+    for k in range(60):
+        path = save_asv(tmp_path, k, {})
+        sizes = [["1", "2"], ["2", "1"], ["3"]][k // 7 % 3]
+        values = [[float(rng.random()), None, float("nan"), 2][rng.choice(4, p=[0.7, 0.1, 0.1, 0.1])] for _ in sizes]
+        row = [values, [sizes], str(k // 25)]
+        path.write_text(json.dumps({**json.loads(path.read_text()), "results": {"time_a": row}}))
+        for name, entry in results.read(path).entries.items():
+            if not isinstance(entry.value, str):
+                expected.setdefault((name, entry.conditions["version"]), []).append(entry.value)
+    (runner,) = history.read(tmp_path).runners
+    assert {(each.benchmark, each.conditions["version"]): each.values for each in runner.series} == expected

@@ -3,14 +3,15 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from tazza_gate.errors import BadInput, Broken
 from tazza_gate.history import cells, series, sheet
+from tazza_gate.history.asv_folder import AsvReader, started
 from tazza_gate.history.data import History, Run
 from tazza_gate.history.series import Record
-from tazza_gate.results import asv, document, pytest_benchmark
+from tazza_gate.results import document, pytest_benchmark
 from tazza_gate.results.document import Node
 from tazza_gate.sides.git import Repository
 
@@ -54,13 +55,13 @@ def is_report(path: Path) -> bool:
 def _folder(path: Path, repository: Path | None, warnings: list[str]) -> dict[str, list[Record]]:
     folder = next((path / name for name in STORES if os.path.isdir(path / name)), path)
     files = sorted(_files(folder, DEPTH, warnings))
-    catalogues: dict[Path, Node] = {}
+    readers: dict[Path, AsvReader] = {}
     saved = []
     for file in files:
-        if file.parent not in catalogues:
-            catalogues[file.parent] = _catalogue(file.parent, warnings)
+        if file.parent not in readers:
+            readers[file.parent] = AsvReader(file.parent, warnings)
         try:
-            saved.append(_saved(document.load(file), catalogues[file.parent], folder))
+            saved.append(_saved(document.load(file), readers[file.parent], folder))
         except BadInput as error:
             if not is_report(file):
                 warnings.append(f"skipped: {error}")
@@ -89,18 +90,7 @@ def _files(folder: Path, depth: int, warnings: list[str]) -> Iterator[Path]:
             yield path
 
 
-def _catalogue(folder: Path, warnings: list[str]) -> Node:
-    """asv's list of benchmarks. Without it, their names give their units."""
-    for path in (folder / "benchmarks.json", folder.resolve().parent / "benchmarks.json"):
-        if os.path.isfile(path):
-            try:
-                return document.load(path)
-            except BadInput as error:
-                warnings.append(f"skipped: {error}")
-    return Node(None, folder)
-
-
-def _saved(root: Node, catalogue: Node, folder: Path) -> _Saved:
+def _saved(root: Node, reader: AsvReader, folder: Path) -> _Saved:
     keys = root.value.keys() if isinstance(root.value, dict) else set()
     if "benchmarks" in keys and "context" not in keys:
         run = pytest_benchmark.parse(root)
@@ -109,7 +99,7 @@ def _saved(root: Node, catalogue: Node, folder: Path) -> _Saved:
         commit = run.commit if run.commit not in (None, "unversioned", "unknown") else None
         extra = {"gpu": root.remark("machine_info", "gpu")}
     elif "results" in keys and "commit_hash" in keys:
-        run = asv.parse(_medians_only(root), catalogue)
+        run = reader.parse(root)
         machine = root.remark("params", "machine") or root.path.resolve().parent.name
         runner = f"{machine}/{root.remark('env_name') or root.path.stem.partition('-')[2]}".rstrip("/")
         date, commit = cells.moment(root.remark("date") or ""), run.commit
@@ -118,23 +108,7 @@ def _saved(root: Node, catalogue: Node, folder: Path) -> _Saved:
         raise BadInput(f"{root.path} is JSON, but not a saved run")
     hardware = {key: value for key, value in {**vars(run.machine), **extra}.items() if value}
     record = Record(Run(commit or root.path.stem, date, hardware), run.entries)
-    return _Saved(runner, (date or "", _started(root) or root.path.name), record)
-
-
-def _medians_only(root: Node) -> Node:
-    """Nothing here needs asv's statistics, and checking them would take most of the time."""
-    if not isinstance(columns := root["result_columns"].value, list):
-        return root
-    masked = ["unused" if column in asv.STATS else column for column in columns]
-    return replace(root, value={**root.value, "result_columns": masked})
-
-
-def _started(root: Node) -> str | None:
-    """When asv measured. It orders commits of the same date."""
-    columns, times = root["result_columns"].value, root["started_at"].value
-    if isinstance(columns, list) and "started_at" in columns and isinstance(rows := root["results"].value, dict):
-        times = {name: row[k] for name, row in rows.items() if len(row) > (k := columns.index("started_at"))}
-    return cells.moment(str(next(iter(times.values())))) if times and isinstance(times, dict) else None
+    return _Saved(runner, (date or "", started(root) or root.path.name), record)
 
 
 def _memory(text: str | None) -> str | None:
