@@ -197,7 +197,7 @@ def test_no_wrong_type_in_a_result_stops_the_others(tmp_path):
 def test_exit_codes_where_nothing_can_be_judged(run, tmp_path):
     assert run(tmp_path)[0] == run(tmp_path / "absent.csv")[0] == 2
     save_asv(tmp_path, 0, {"time_a": None})
-    assert run(tmp_path)[0] == 3
+    assert run(tmp_path)[0] == run(sheet(tmp_path, calibration=FLAT))[0] == 3
     short = sheet(tmp_path, a=[1, 1, 2, 2, 2])
     assert (run(short)[0], run(short, "--strict")[0], run(short, "--calibration", "typo")[0]) == (0, 4, 2)
     assert main(["history", str(short), "--json", str(short)]) == 2

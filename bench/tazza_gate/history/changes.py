@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tazza_gate.errors import BadInput
+from tazza_gate.errors import BadInput, Broken
 from tazza_gate.history import detector
 from tazza_gate.history.data import COSTS, Change, History, Run, Runner, Series
 from tazza_gate.history.detector import Shift
@@ -28,7 +28,7 @@ def analyse(history: History, threshold: float, calibration: Sequence[str] = ())
         for series in matches:
             series.calibration = True
     if all(series.calibration for series in everything):
-        raise BadInput("every benchmark counts as calibration, so none is judged; name fewer with --calibration")
+        raise Broken("nothing but calibration was measured; if that is not so, name it exactly with --calibration")
     history.threshold = threshold
     history.changes = [change for runner in history.runners for change in _changes(runner, threshold)]
     history.warnings += [warning for runner in history.runners for warning in _warnings(runner, threshold)]
