@@ -101,3 +101,10 @@ def test_any_series_gives_ordered_finite_shifts_whatever_its_unit():
         assert all(abs(each.size) >= np.log(1.05) and 0 < each.margin < np.inf for each in found)
         if seed % 5 == 0:
             assert [each.first for each in shifts(values * 1e-6)] == [each.first for each in found]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_series_with_no_level_is_not_all_spikes():
+    fit = detect(np.exp([-1, -2, -1.9, -1.6, -1.5, -2.5]), 0.05)
+    assert fit.shifts == []
+    assert len(fit.spikes) <= 3

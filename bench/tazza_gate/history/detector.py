@@ -80,7 +80,7 @@ def _segmented(logs: Floats, noise: float, floor: float, false_alarm: float) -> 
         distances = np.abs(model.residuals)  # spikes that lie close together carry the running median with them
         missed = distances > SPIKE * max(noise, float(np.quantile(distances, ONE_DEVIATION)))
         missed[_detours(y, cuts, lasting + 1)] = True
-        if last_pass or not missed.any():
+        if last_pass or not missed.any() or (~missed).sum() < lasting:
             break
         spiky[~spiky] = missed
     return spiky, model
@@ -113,7 +113,8 @@ def _outlying(y: Floats, noise: float, lasting: int) -> NDArray[np.bool_]:
     allowed = np.full(len(y), SPIKE * noise)
     for end in (slice(None), slice(None, None, -1)):  # the last window's median lags behind a slope
         allowed[end][:side] += abs(np.median(np.diff(y[end][: width + 1]))) * np.arange(side, 0, -1)
-    return np.asarray(np.abs(y - medians) > allowed)
+    far = np.asarray(np.abs(y - medians) > allowed)
+    return far if (~far).sum() >= lasting else np.zeros_like(far)  # spikes need a level to stand out from
 
 
 def _detours(y: Floats, cuts: list[int], longest: int) -> list[int]:
