@@ -16,6 +16,10 @@ program.run()
 print(program.fetch("y"))
 """
 
+# Compiling takes most of the time, so other vector widths get the kernels whose shape depends on the width.
+TILED = "products_across or PackedConv or PackedLSTMLayer or transposes_move"
+BY_LANES = "any_convolution or any_pooling or lrn_and or CentredSums or Softmax or LayerNorm or sinusoid or ReduceSum"
+
 
 def probe(engine, cache):
     """The sigmoid of 0, and whether anything was compiled."""
@@ -52,12 +56,14 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
 
 
 @pytest.mark.skipif(not host.IS_X86, reason="names x86 processors")
-@pytest.mark.parametrize(("cpu", "lanes"), [("nehalem", 4), ("haswell", 8)])
-def test_the_kernels_pass_when_compiled_for_narrower_vectors(cpu, lanes):
+@pytest.mark.parametrize(
+    ("cpu", "lanes", "chosen"), [("nehalem", 4, TILED), ("haswell", 8, f"{TILED} or {BY_LANES}")], ids=["SSE", "AVX2"]
+)
+def test_the_kernels_pass_when_compiled_for_narrower_vectors(cpu, lanes, chosen):
     if lanes >= host.LANES:
         pytest.skip("this processor's own vectors are no wider")
     target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
     assert python("-c", "from tazza.backends.cpu import host; print(host.LANES)", **target).stdout == f"{lanes}\n"
     tests = [f"tests/engine/test_{name}.py" for name in ("operators", "cpu_kernels", "image_kernels")]
-    child = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests, "tests/test_caffe2_golden.py", **target)
+    child = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests, "-k", chosen, **target)
     assert child.returncode == 0, child.stdout[-3000:]

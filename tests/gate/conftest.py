@@ -6,3 +6,9 @@ from toy import Toy
 @pytest.fixture
 def toy(tmp_path):
     return Toy(tmp_path.resolve())
+
+
+@pytest.fixture
+def thorough(toy):
+    """The gate with its own numbers of pairs."""
+    toy.is_hurried = False

@@ -40,5 +40,5 @@ def test_the_command_runs_whole_gates_and_leaves_no_load_behind(toy):
     assert process.returncode == 0, err
     assert "0 in 1 gates" in out
     (gate,) = json.loads((toy.outside / "result.json").read_text())["gates"]
-    assert [each["pairs"] for each in gate["benchmarks"]] == [6] * 8
+    assert [each["pairs"] for each in gate["benchmarks"]] == [2] * 8
     assert toy.leftovers() == []

@@ -10,7 +10,7 @@ from toy import BENCHMARK, library
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
 
-def test_unchanged_code_passes_after_the_first_look(toy):
+def test_unchanged_code_passes_after_the_first_look(toy, thorough):
     toy.begin()
     toy.write({"README.md": "words"})
     found = toy.gate()
@@ -21,7 +21,7 @@ def test_unchanged_code_passes_after_the_first_look(toy):
     assert "pair 1" in found.err
 
 
-def test_a_slowdown_in_the_first_of_two_commits_is_caught_though_main_has_moved_on(toy):
+def test_a_slowdown_in_the_first_of_two_commits_is_caught_though_main_has_moved_on(toy, thorough):
     toy.begin()
     fork = toy.git("rev-parse", "HEAD")
     toy.commit({"lib.py": library(0.0105)})
@@ -81,7 +81,7 @@ def test_calls_from_a_microsecond_to_seconds_and_every_style_of_benchmark(toy):
     assert seconds == pytest.approx([1e-6, 3, 0.004, 0.5, 0.002], rel=1e-2)
 
 
-def test_every_fifth_call_twice_as_slow_is_caught(toy):
+def test_every_fifth_call_twice_as_slow_is_caught(toy, thorough):
     toy.begin()
     toy.write(
         {"lib.py": "import itertools\ncalls = itertools.count()" + library("0.02 if next(calls) % 5 == 4 else 0.01")}
@@ -110,7 +110,7 @@ def test_a_leak_that_costs_no_time_is_caught(toy, at_import, in_call, seen_as):
     assert found.verdicts["test_later"] == ("same" if in_call else "slower")
 
 
-def test_a_benchmark_explains_its_change_with_the_data_that_it_hands_over(toy):
+def test_a_benchmark_explains_its_change_with_the_data_that_it_hands_over(toy, thorough):
     suite = """
         import lib
 
@@ -126,7 +126,7 @@ def test_a_benchmark_explains_its_change_with_the_data_that_it_hands_over(toy):
     assert work["moved"] == [{"name": "Gate", "base": pytest.approx(0.002), "head": pytest.approx(0.003)}]
 
 
-def test_other_suites_are_explained_by_function(toy):
+def test_other_suites_are_explained_by_function(toy, thorough):
     toy.begin()
     culprit = "\ndef culprit():\n    for _ in range(100_000): pass\n"
     toy.write({"lib.py": library(0.02).replace("return", "culprit()\n    return") + culprit})
@@ -149,7 +149,7 @@ def test_thresholds_come_from_base_and_a_trailer_needs_a_reason(toy):
     assert toy.gate().code == 0
 
 
-def test_new_removed_renamed_and_skipped_benchmarks_are_listed(toy):
+def test_new_removed_renamed_and_skipped_benchmarks_are_listed(toy, thorough):
     before = """
         import lib, pytest
         def test_old_name(benchmark): benchmark(lib.work)
@@ -219,7 +219,7 @@ def test_a_failed_check_is_broken_even_beside_a_regression(toy, side):
     assert found.benchmarks["test_work"]["ratio"] is None
 
 
-def test_a_budget_that_runs_out_is_inconclusive_and_strict_makes_it_fail(toy):
+def test_a_budget_that_runs_out_is_inconclusive_and_strict_makes_it_fail(toy, thorough):
     toy.begin({"conftest.py": "import time\ntime.sleep(0.1)"})
     found = toy.gate("--budget", "0.09")
     assert (found.code, found.result["verdict"]) == (0, "inconclusive"), found
@@ -227,7 +227,7 @@ def test_a_budget_that_runs_out_is_inconclusive_and_strict_makes_it_fail(toy):
     assert toy.gate("--budget", "0.09", "--strict").code == 4
 
 
-def test_selecting_a_file_that_base_lacks_keeps_bases_other_benchmarks(toy):
+def test_selecting_a_file_that_base_lacks_keeps_bases_other_benchmarks(toy, thorough):
     toy.begin({"test_speed.py": BENCHMARK + BENCHMARK.replace("test_work", "test_gone").replace("42", "6 * 7.0")})
     added = BENCHMARK.replace("test_work", "test_added").replace("== 42", "")
     toy.write(
@@ -273,7 +273,7 @@ def test_unusual_benchmarks_get_their_true_verdicts(toy):
     assert "1 benchmark(s) that base runs are skipped on head" in found.remarks
 
 
-def test_parts_that_explain_next_to_nothing_are_not_offered_as_the_cause(toy):
+def test_parts_that_explain_next_to_nothing_are_not_offered_as_the_cause(toy, thorough):
     suite = BENCHMARK.replace("    assert", "    benchmark.tazza_parts = lambda: {'idle': lib.IDLE}\n    assert")
     toy.begin({"test_speed.py": suite, "lib.py": library() + "IDLE = 1e-6"})
     toy.write({"lib.py": library(0.02) + "IDLE = 2e-6"})
