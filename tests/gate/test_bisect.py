@@ -16,7 +16,7 @@ from tazza_gate.bisect import search
 from tazza_gate.errors import BadInput
 from tazza_gate.result import Benchmark, Change, Origin, Result
 from tazza_gate.sides.git import Repository
-from toy import BENCHMARK, Toy, library
+from toy import BENCHMARK, HURRIED, Toy, library
 
 LENGTH = 32
 
@@ -193,7 +193,7 @@ def test_the_command_names_the_commit_and_leaves_the_work_tree_alone(toy):
     toy.commit({"notes": ""})
     toy.write({"lib.py": "uncommitted"})
     before, saved = toy.snapshot(), toy.outside / "result.json"
-    command = [sys.executable, "-P", "-m", "tazza_bench", "bisect", good, "HEAD", "--json", saved, "--", "-k", "work"]
+    command = [sys.executable, "-P", "-c", HURRIED, "bisect", good, "HEAD", "--json", saved, "--", "-k", "work"]
     variables = os.environ | toy.variables
     variables["PYTHONPATH"] += os.pathsep + str(ROOT / "bench")
     child = subprocess.run(command, cwd=toy.root, env=variables, capture_output=True, text=True)

@@ -149,7 +149,7 @@ def test_thresholds_come_from_base_and_a_trailer_needs_a_reason(toy):
     assert toy.gate().code == 0
 
 
-def test_new_removed_renamed_and_skipped_benchmarks_are_listed(toy, thorough):
+def test_new_removed_renamed_and_skipped_benchmarks_are_listed(toy):
     before = """
         import lib, pytest
         def test_old_name(benchmark): benchmark(lib.work)
@@ -227,7 +227,7 @@ def test_a_budget_that_runs_out_is_inconclusive_and_strict_makes_it_fail(toy, th
     assert toy.gate("--budget", "0.09", "--strict").code == 4
 
 
-def test_selecting_a_file_that_base_lacks_keeps_bases_other_benchmarks(toy, thorough):
+def test_selecting_a_file_that_base_lacks_keeps_bases_other_benchmarks(toy):
     toy.begin({"test_speed.py": BENCHMARK + BENCHMARK.replace("test_work", "test_gone").replace("42", "6 * 7.0")})
     added = BENCHMARK.replace("test_work", "test_added").replace("== 42", "")
     toy.write(
