@@ -103,6 +103,8 @@ def test_a_pipe_or_a_huge_file_is_not_read(tmp_path):
         ("y = Concat(x, x)", "attribute axis is missing"),
         ("y = Softmax<axis=1.5>(x)", "attribute axis has the wrong type"),
         ("y = Softmax<axis=4>(x)", "the Softmax node 'y': axis 4 does not exist"),
+        ("y = ReduceSum<keepdims=2>(x)", "ReduceSum with keepdims=2"),
+        ("y = Scan<num_scan_inputs=99, body = b (float a) => (float a) {}>(x)", "cannot scan 99 of its 1 inputs"),
         ("y = DepthToSpace<blocksize=2>(x)", "do not suit it"),
     ],
 )

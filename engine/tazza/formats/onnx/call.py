@@ -57,12 +57,20 @@ Convert = TypeVar("Convert", bound=Callable[..., Value | Sequence[Value | None]]
 Choices = Container[Any] | Callable[[Any], bool]
 
 
+# Runtimes disagree on what a number other than 0 or 1 means in these.
+FLAGS = frozenset(
+    ["allowzero", "antialias", "ceil_mode", "count_include_pad", "detect_negative", "detect_positive",
+     "exclude_outside", "exclusive", "fmod", "keepdims", "layout", "linear_before_reset", "noop_with_empty_axes",
+     "reverse", "select_last_index", "transA", "transB", "upper"]
+)  # fmt: skip
+
+
 class Converter(NamedTuple):
     convert: Callable[..., Value | Sequence[Value | None]]
     choices: Mapping[str, Choices]
 
     def accepts(self, attribute: str, value: Any) -> bool:
-        choices = self.choices.get(attribute)
+        choices = self.choices.get(attribute, (0, 1) if attribute in FLAGS else None)
         return choices is None or (choices(value) if callable(choices) else value in choices)
 
 

@@ -139,7 +139,7 @@ def _pow(call: Call, x: Value, exponent: Value) -> Value:
     return cast(Pow()(cast(x, "float64"), cast(exponent, "float64")), x.dtype)
 
 
-@converts("Mod", fmod=(0, 1))
+@converts("Mod")
 def _mod(call: Call, a: Value, b: Value) -> Value:
     if a.type.is_float:
         raise Unsupported("of floats")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tazza.errors import ModelError
 from tazza.formats.onnx.call import Call, converts
 from tazza.formats.onnx.limits import Unsupported
 from tazza.formats.onnx.operators.tools import move_axis
@@ -21,6 +22,8 @@ def _scan(call: Call, *inputs: Value) -> list[Value]:
     if call.opset < 9:
         raise Unsupported(f"of opset {call.opset}")
     count = call("num_scan_inputs")
+    if not 0 < count <= len(inputs):
+        raise ModelError(f"it cannot scan {count} of its {len(inputs)} inputs")
     carries, sequences = inputs[:-count], []
     axes, directions = call("scan_input_axes", [0] * count), call("scan_input_directions", [0] * count)
     reverse = all(directions)

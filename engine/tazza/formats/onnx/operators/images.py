@@ -94,6 +94,8 @@ def _conv_transpose(call: Call, x: Value, w: Value, b: Value | None = None) -> V
         size = full - axis.before - axis.after
         if call("output_shape") or call("auto_pad").startswith("SAME"):
             size = call("output_shape")[k - len(declared)] if call("output_shape") else axis.size * axis.stride
+            if size > full and call("auto_pad").startswith("SAME"):
+                raise Unsupported("with auto_pad and a stride longer than the kernel, which runtimes read differently")
             axis = axis.padded_by(max(full - size, 0), call("auto_pad") == "SAME_UPPER")
         axes.append(axis._replace(size=size))
     height, width = [Axis(), *axes][-2:]

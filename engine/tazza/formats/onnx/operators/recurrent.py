@@ -21,7 +21,6 @@ USUAL_LSTM = ["sigmoid", "tanh", "tanh"]
 CHOICES: dict[str, Choices] = {
     "direction": ("forward", "reverse", "bidirectional"),
     "activations": lambda names: all(name.lower() in ACTIVATIONS for name in names),
-    "layout": (0, 1),
     "input_forget": (0,),
 }
 
