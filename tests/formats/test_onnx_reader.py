@@ -95,6 +95,14 @@ def test_recurrent_layers_on_rows_of_different_lengths(kind, gates, more, is_fus
     assert [node.op.label for node in net.nodes].count("LSTMLayer" if is_fused else "Scan") == count
 
 
+def test_images_keep_their_channels_last_through_slices_and_pads(tmp_path):
+    nodes = (
+        "a = Conv(x, w) b = Slice<starts=[1], ends=[3], axes=[1]>(a) c = Pad<pads=[0,1,2,0,0,1,0,1]>(b) y = Conv(c, w)"
+    )
+    net = check(model_of(f"g (float[2,4,5,6] x) => (float[] y) {{ {nodes} }}", 9, w=(4, 4, 1, 1)), tmp_path, BACKENDS)
+    assert tazza.Workspace().compile(net).operators["Transpose"] == 2
+
+
 def test_functions_subgraphs_and_unsorted_nodes(tmp_path):
     model = model_of(
         """g (float[3,2] x) => (float[] y, float[] z) {
@@ -173,7 +181,8 @@ def shapes_of(inputs, folder, **options):
         ("float[1,T] a, float[1,T] b", {"shapes": {"a": (4, 9)}}, ((4, 9), (4, 9))),
         ("float[2,3] a, float[2] b", {}, ((2, 3), (2,))),
         ("float[2,3] a, float[2] b", {"batch_size": 3}, ((3, 3), (3,))),
-        ("float[] a, float[N] b", {"shapes": {"a": (2, 2)}, "batch_size": 3}, ((2, 2), (3,))),
+        ("float[] a, float[N] b", {"shapes": {"a": (2, 5)}}, ((2, 5), (2,))),
+        ("float[N,T] a, float[T] b", {"shapes": {"a": (2, 5)}}, ((2, 5), (5,))),
     ],
 )
 def test_sizes_of_inputs(inputs, options, expected, tmp_path):
@@ -188,6 +197,7 @@ def test_sizes_of_inputs(inputs, options, expected, tmp_path):
         ("float[N,3] a, float[N] b", {"shapes": {"a": (2, 4)}}, r"cannot have the shape \[2, 4\]"),
         ("float[N,3] a, float[N] b", {"shapes": {"a": (2,)}}, r"cannot have the shape \[2\]"),
         ("float[N,3] a, float[N] b", {"shapes": {"a": (2, 3)}, "batch_size": 4}, "a batch of 2, not 4"),
+        ("float[] a, float[N] b", {"shapes": {"a": (2, 3)}, "batch_size": 4}, "a batch of 2, not 4"),
         ("float[1,T] a, float[1,T] b", {"shapes": {"a": (1, 3), "b": (1, 4)}}, "'T' cannot be both 3 and 4"),
         ("float[N] a, float[N] b", {"shapes": {"c": (1,)}}, "unknown input 'c'"),
         ("float a, float b", {"batch_size": 2}, "no input has a batch"),
@@ -215,6 +225,7 @@ SAMPLE_BY_SAMPLE = {
     "attention": lambda n: "a = Transpose<perm=[0,2,1]>(x) b = MatMul(x, a) c = Softmax(b) y = MatMul(c, x)",
     "indexing": lambda n: f"{ints('p', 0, 1, 0, 0, 0, 2)} {ints('i', 3, 0)} a = Pad(x, p) y = Gather<axis=2>(a, i)",
     "integers": lambda n: "a = ArgMax<axis=1, keepdims=0>(x) b = Gather(w, a) y = ReduceMax<axes=[2]>(b)",
+    "masks": lambda n: f"{ints('s', 2)} a = ArgMin<axis=2>(x) b = Less(a, s) c = Neg(x) y = Where(b, x, c)",
     "transposed convolution": lambda n: "y = ConvTranspose<strides=[2]>(x, k)",
 }
 
@@ -239,6 +250,7 @@ def test_a_fixed_batch_is_resized(name, old, new, tmp_path):
         ("y = MatMul(x, x)", "'y' may not treat each sample on its own"),
         ("y = Add(x, w)", "'y' reads a tensor that differs from sample to sample"),
         ("y = Flatten<axis=0>(x)", "'y' has no axis for the batch"),
+        ("y = Scan<num_scan_inputs=1, body = b (float[2] a) => (float[2] c) { c = Neg(a) }>(x)", "the loop of 'y'"),
         ("y = Shape(x)", "no input has a batch"),
     ],
 )

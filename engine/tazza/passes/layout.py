@@ -12,6 +12,7 @@ from tazza.ir import Net, Node, Op, TensorType, Uses, Value, rewrite
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.norm import PerChannel
 from tazza.ops.shape import Concat, ReduceSum, Reshape, Split, Transpose, channel_shuffle, reshape
+from tazza.ops.slicing import Pad, Slice
 from tazza.ops.window import ImageOp
 
 TO_LAST, TO_FIRST = Transpose((0, 2, 3, 1)), Transpose((0, 3, 1, 2))
@@ -49,6 +50,10 @@ def _twin(node: Node) -> Op | None:
             return op if whole and all(whole) else None
         case Concat() | Split() | PerChannel():
             return dataclasses.replace(op, axis=TO_FIRST.axes[op.axis])
+        case Slice(ranges):
+            return Slice(tuple(ranges[axis] for axis in TO_LAST.axes))
+        case Pad(ranges):
+            return Pad(tuple(ranges[axis] for axis in TO_LAST.axes), TO_LAST.infer(node.types[0]).shape)
         case ReduceSum(start, stop) if (start, stop) in SUMS:
             return ReduceSum(*SUMS[start, stop])
     return None

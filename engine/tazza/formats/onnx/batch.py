@@ -17,7 +17,7 @@ from tazza.ops.accumulate import CumSum, Reduce
 from tazza.ops.convolution import Conv, ConvInputGrad
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.embedding import Gather
-from tazza.ops.integer import Integer
+from tazza.ops.integer import Integer, integer
 from tazza.ops.layer_norm import LayerNorm
 from tazza.ops.linalg import BatchedMatMul, MatMul
 from tazza.ops.norm import LRN, PerChannel
@@ -37,6 +37,7 @@ from tazza.ops.shape import (
 )
 from tazza.ops.slicing import Pad, Slice, Take, sliced
 from tazza.recurrent.cell import LSTMLayer
+from tazza.recurrent.scan import Scan
 
 
 class _Batched(NamedTuple):
@@ -59,8 +60,8 @@ class Resize:
         self.batched: dict[Value, _Batched] = {}
 
     def net(self, net: Net, inputs: Sequence[str]) -> Net:
-        if not inputs or not self.old:
-            raise self._refusal("no input has a batch")
+        if not (inputs and self.old and self.new):
+            raise self._refusal("no input has a batch" if self.new else "a batch needs a sample")
         for name in inputs:
             x = net.inputs[name]
             self.batched[x] = _Batched(input(name, self._scaled(x.shape, 0), x.dtype), 1)
@@ -75,12 +76,15 @@ class Resize:
             return [self.batched[node.inputs[0]]]
         shapes, since = _input_shapes(node), constant(0).node.serial
         name = node.layers[0] if node.layers else node.op.label
+        if isinstance(node.op, Scan):
+            raise self._refusal(f"the batch cannot be followed through the loop of {shown(name)}")
         free, within = self._choose(node, shapes, name)
         inputs = [
             x if axis is None else self._placed(x, shape, axis, within, name)
             for x, shape, axis in zip(node.inputs, shapes, free.inputs, strict=True)
         ]
-        outputs = _resized(node.op, free.axis, self._scaled(node.types[0].shape, free.axis)).apply(*inputs)
+        op = _resized(node.op, free.axis, self._scaled(node.types[0].shape, free.axis))
+        outputs = [integer(op.operation, *inputs)] if isinstance(op, Integer) else op.apply(*inputs)
         outers = [math.prod(type.shape[: free.axis]) * within for type in node.types]
         return list(map(_Batched, self.known.fold(name, outputs, since), outers))
 
@@ -154,13 +158,11 @@ def _free_axes(node: Node, batched: Container[Value]) -> Iterator[_Free]:
     axes, others = range(len(shape)), [None] * (len(shapes) - 1)
     match node.op:
         case Elementwise() | Integer() | BroadcastTo() | Cast():
-            for a in axes:
-                # An operand of size 1 that has no batch broadcasts as before, where its operator allows that.
-                stays = [
-                    each[a] != shape[a] or (x not in batched and each[a] == 1 and not isinstance(node.op, Integer))
-                    for x, each in zip(node.inputs, shapes, strict=True)
-                ]
-                yield _Free(a, [None if each else a for each in stays])
+            pairs = list(zip(node.inputs, shapes, strict=True))
+            for a in axes:  # an operand of size 1 that has no batch is broadcast along the new one
+                yield _Free(
+                    a, [a if own[a] == shape[a] and (x in batched or own[a] != 1) else None for x, own in pairs]
+                )
         case Transpose(order):
             yield from (_Free(a, [order[a]]) for a in axes)
         case Concat(axis) | Split(_, axis):

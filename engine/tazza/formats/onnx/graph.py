@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -44,7 +44,7 @@ class Walk:
     def __init__(self, model: ModelProto, tensors: Tensors) -> None:
         self.known, self._tensors, self._model = Known(), tensors, model
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-        self._unsupported: dict[str, list[str]] = {}
+        self._unsupported: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the names for each, in order
         self._errors: list[TazzaError] = []
         self._node_count = 0
 
@@ -58,15 +58,15 @@ class Walk:
         try:
             yield
         except Unsupported as reason:
-            self._unsupported.setdefault(f"{kind} {reason}".strip(), []).append(name)
+            self._unsupported[f"{kind} {reason}".strip()][name] = None
         except TazzaError as error:
             self._errors.append(error)
 
     def finish(self) -> None:
         if self._unsupported:
             listed = "; ".join(
-                f"{what} ({shown(names[0])}{f' and {len(names) - 1} more' if names[1:] else ''})"
-                for what, names in sorted(self._unsupported.items())
+                f"{what} ({shown(first)}{f' and {len(others)} more' if others else ''})"
+                for what, (first, *others) in sorted(self._unsupported.items())
             )
             raise ModelError(f"not supported: {listed}. Export the model without these, or choose earlier outputs")
         if self._errors:
@@ -86,7 +86,7 @@ class Walk:
         for name in [each.values.name for each in getattr(graph, "sparse_initializer", ())]:
             values[name] = FAILED
             if name in wanted:
-                self._unsupported.setdefault("sparse weights", []).append(name)
+                self._unsupported["sparse weights"][name] = None
         for node in nodes:
             if unknown := sorted(name for name in reads(node) if name not in values):
                 raise ModelError(f"the node {shown(name_of(node))} reads {shown(unknown[0])}, which the file lacks")
