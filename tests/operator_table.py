@@ -1,12 +1,31 @@
 """The table of operators. A row gives, for three sizes, a function and the arrays to call it with."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from operator_rows import (
+    CONV,
+    Row,
+    binary,
+    conv_arrays,
+    image,
+    joined,
+    labelled,
+    layer,
+    layer_arrays,
+    lstm,
+    matmul,
+    of_counter,
+    packed_conv,
+    packed_layer,
+    reductions,
+    rule,
+    running_sums,
+    slices,
+    unary,
+    unit_arrays,
+)
 from tazza import nn, ops
-from tazza.backends.cpu.filters import PackedConv, pack_filters
-from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
+from tazza.backends.cpu.packing import Pack, PackedDense
 from tazza.ops import (
     accumulate,
     activation,
@@ -31,154 +50,8 @@ from tazza.ops.window import Window
 from tazza.passes.batch_norm import CentredSums
 from tazza.passes.convolution import FusedConv
 from tazza.passes.fuse import Dense, Fused
-from tazza.passes.join import Into
 from tazza.recurrent import cell
 from tazza.recurrent.checkpoint import recompute
-from tazza.recurrent.scan import scan
-
-
-class Draw:
-    """Seeded arrays. Floats are exact in float32, and keep away from the kink at zero."""
-
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-
-    def __call__(self, *sizes):
-        return self.positive(*sizes) * self.rng.choice([-1, 1], sizes)
-
-    def positive(self, *sizes):
-        return self.rng.uniform(0.1, 1.5, sizes).astype("f").astype(float)
-
-    def small(self, *sizes):
-        return self(*sizes) / 8
-
-    def whole(self, low, stop, *sizes, dtype="int32"):
-        return self.rng.integers(low, max(stop, low + 1), sizes, dtype)
-
-
-class Row(NamedTuple):
-    """`build(draw, m, n, k)` gives the function, then its arrays."""
-
-    build: object
-    differentiable: bool = True
-    native: bool = True  # the cpu backend has a kernel
-    least: tuple = (0, 0, 0)  # the smallest sizes that mean something
-
-
-def unary(function, **options):
-    return Row(lambda d, m, n, k: (function, d(m, n)), **options)
-
-
-def binary(function):
-    return Row(lambda d, m, n, k: (function, d(m, 1, k), d(n, k)))
-
-
-def labelled(function, positive=False, dtype="int32", **options):
-    return Row(
-        lambda d, m, n, k: (function, (d.positive if positive else d)(m, n), d.whole(0, n, m, dtype=dtype)),
-        least=(0, 1, 0),
-        **options,
-    )
-
-
-def image(function, **options):
-    return Row(lambda d, m, n, k: (function, d(m, n, k + 3, 5)), **options)
-
-
-CONV = convolution.Conv(Window.square(3, pad=1), 1, order="NHWC")
-
-
-def conv_arrays(d, m, n, k, groups=1):
-    return d(m, 5, 11, k * groups), d.small(n, 3, 3, k), d(n), d(m, 5, 11, n)
-
-
-def packed_conv(method, groups=1, **options):
-    def build(d, m, n, k):
-        count, n, k = (n, n, 1) if method == "depthwise" else (groups, n * groups, k)
-        fused = FusedConv(convolution.Conv(CONV.window, count, order="NHWC"), elementwise.Clip(-1, 2))
-
-        def function(x, w, *terms):
-            return PackedConv(fused, w.shape, method)(x, pack_filters(w, count, method), *terms)
-
-        return function, *conv_arrays(d, m, n, k, count)
-
-    return Row(build, False, **options)
-
-
-def joined(a, b):
-    """The part so far is read again, so the second operator cannot work in place."""
-    first, width = a.shape[3], a.shape[3] + b.shape[3]
-    so_far = [Into(shape.Copy(), 0, width)(a)] if first else []
-    whole = Into(pool.MaxPool(CONV.window, order="NHWC"), first, width)(b, *so_far)
-    return [whole, *[ops.split(each, [first, width - first], 3)[0] for each in so_far]]
-
-
-def rule(op):
-    return Row(
-        lambda d, m, n, k: (op.apply, d(m, n), d(m, n), d.positive(), *[d.positive(m, n) for _ in op.state]), False
-    )
-
-
-def of_counter(op):
-    return Row(lambda d, m, n, k: (op, np.array([m * n + k])), False)
-
-
-def matmul(ta, tb):
-    return Row(lambda d, m, n, k: (MatMul(ta, tb), d(k, m) if ta else d(m, k), d(n, k) if tb else d(k, n)))
-
-
-def layer(activate):
-    def function(x, w, b, residual):
-        return activate(ops.add(ops.dense(x, w, b), residual))
-
-    return Row(lambda d, m, n, k: (function, d(m, k), d.small(n, k), d(n), d(m, n)))
-
-
-def lstm(form, **options):
-    def function(x, lengths, *flat):
-        return nn.lstm(x, lengths, [nn.LSTMWeights(*flat[:6]), nn.LSTMWeights(*flat[6:])], form=form, **options)
-
-    def weights(d, batch, hidden, below):
-        gates = 4 * hidden
-        return d(batch, hidden), d(batch, hidden), d.small(gates, below), d(gates), d.small(gates, hidden), d(gates)
-
-    return Row(lambda d, m, n, k: (function, d(5, m, k), d.whole(0, 7, m), *weights(d, m, n, k), *weights(d, m, 3, n)))
-
-
-def unit_arrays(d, m, n):
-    return d(m, n), d(m, 4 * n), d.whole(0, 4, m), np.array(1, "int32")
-
-
-def layer_arrays(d, m, n, k):
-    steps = d(3, m, k), np.arange(3, dtype="int32"), d.whole(0, 5, m)
-    return *steps, d(m, n), d(m, n), d.small(4 * n, k), d.small(4 * n, n), d(4 * n)
-
-
-def packed_layer(*values):
-    *first, w_in, w_rec, bias = values
-    return PackedLSTMLayer(cell.LSTMLayer(0.5, False), True).apply(*first, PACK_GATES(w_in), PACK_GATES(w_rec), bias)
-
-
-def running_sums(xs, first, w, reverse=False):
-    """Two carries, one of which only copies the other, and a stack."""
-
-    def step(state, now):
-        total = ops.tanh(ops.add(ops.matmul(state[0], w), now[0]))
-        return [total, state[0]], [ops.mul(total, state[1])]
-
-    last, stacks = scan(step, [first, first], [xs], reverse=reverse)
-    return [*last, *stacks]
-
-
-def reductions(x):
-    return [accumulate.Reduce(how)(x) for how in ("add", "multiply", "maximum", "minimum")]
-
-
-def slices(x):
-    """Parts that are views, and parts that are not."""
-    m, n, k = map(range, x.shape)
-    return [slicing.Slice(each)(x) for each in [(m[1:], n, k), (m[-1:], n[:2], k), (m[::-2], n[1::3], k[::-1])]]
-
 
 WINDOW = Window((3, 2), (2, 1), (1, 0, 2, 1))
 DILATED = Window((2, 2), (1, 2), (0, 1, 1, 0), (2, 1))

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tazza
-from operator_table import TABLE, Draw
+from operator_rows import Draw
+from operator_table import TABLE
 from support import assert_close, inputs_like, run
 from tazza.autodiff import backpropagate, dense
 from tazza.backends.cpu import launch

@@ -6,7 +6,8 @@ import pytest
 
 import tazza
 from onnx_support import assert_same, ours, random_feeds, theirs
-from operator_table import TABLE, Draw
+from operator_rows import Draw
+from operator_table import TABLE
 from support import inputs_like
 from tazza import nn, ops
 from tazza.autodiff import dense

@@ -117,9 +117,8 @@ def pack_filters(w: Value, groups: int, method: Method) -> Value:
 def _widened(w: Value, groups: int) -> tuple[Value, int]:
     """Groups too narrow to fill a vector are merged, with zeros between them."""
     outputs, height, width, inputs = w.shape[0] // groups, *w.shape[1:]
-    merged = max(
-        (count for count in range(1, LANES + 1) if groups % count == 0 and count * outputs <= LANES), default=1
-    )
+    most = min(LANES // max(outputs, 1), MAX_PATCH_FLOATS // max(height * width * inputs, 1))
+    merged = max((count for count in range(1, most + 1) if groups % count == 0), default=1)
     if merged == 1:
         return w, groups
     own = constant(np.eye(merged).reshape(merged, 1, merged, 1), w.dtype)
