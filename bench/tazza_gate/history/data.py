@@ -52,7 +52,7 @@ class Change:
     ratio: float  # after / before
     low: float  # the ratio's 95% interval
     high: float
-    confidence: float
+    confidence: float | None  # that the series moved; None if only a paired test saw the change
     before: float
     after: float
     unit: str | None
@@ -61,6 +61,7 @@ class Change:
     last_run: int
     reason: str | None = None  # what is known of the machine at that time
     open: bool = False  # a slowdown of the code that no later change has undone
+    paired: Literal["confirmed", "refuted", "undecided"] | None = None  # by the nightly, whose ratio then counts
 
 
 @dataclass

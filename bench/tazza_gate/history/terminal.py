@@ -71,7 +71,8 @@ def _commit(changes: list[Change], limit: int | None) -> Iterator[Line]:
 def _details(change: Change) -> Iterator[str]:
     yield f"{_amount(change.before, change.unit)} to {_amount(change.after, change.unit)}"
     yield f"95% interval {figures.change(change.low)} to {figures.change(change.high)}"
-    yield f"confidence {'>99.99%' if change.confidence > 0.9999 else f'{change.confidence:.2%}'}"
+    if change.confidence is not None:
+        yield f"confidence {'>99.99%' if change.confidence > 0.9999 else f'{change.confidence:.2%}'}"
     if change.last_run != change.run:
         yield f"until {_short(change.last_commit)}"
     else:
