@@ -2,11 +2,12 @@
 
 import argparse
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from tazza_bench.cli.parsing import INCONCLUSIVE, REGRESSION, Commands, share
 from tazza_gate.errors import BadInput
-from tazza_gate.output import require_writable, write_json
+from tazza_gate.output import require_writable, write_json, write_text
 
 
 def register(commands: Commands) -> None:
@@ -31,30 +32,46 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--all", action="store_true", help="list every change, however many share a commit")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the changes, the series and their trends")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write the dashboard, as one page that works offline")
     parser.add_argument("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when there are too few results")
     parser.set_defaults(command=report)
 
 
 def report(options: argparse.Namespace) -> int:
+    from tazza_bench.dashboard import comparisons
+    from tazza_gate import dashboard
     from tazza_gate.history import analyse, read, terminal
+    from tazza_gate.history.sources import is_report
 
-    if options.json:
-        require_writable(options.json)
-        _protect_results(options.path, options.json)
+    _check_output(options.path, "--json", options.json, is_report)
+    _check_output(options.path, "--html", options.html, dashboard.is_page)
+    if options.json and options.html and os.path.realpath(options.json) == os.path.realpath(options.html):
+        raise BadInput(f"--json and --html both name {options.html}; give each its own file")
     history = read(options.path, options.repo)
     analyse(history, options.threshold, options.calibration)
     try:
         if options.json:
             write_json(options.json, history.to_json())
+        if options.html:
+            path = options.path.resolve()
+            subjects = dashboard.subjects(history, options.repo or (path if path.is_dir() else path.parent))
+            page = dashboard.page(history, title=_title(path), subjects=subjects, comparisons=comparisons(history))
+            write_text(options.html, page)
     finally:
         terminal.show(history, options.all)
     return {"pass": 0, "regression": REGRESSION, "inconclusive": INCONCLUSIVE if options.strict else 0}[history.verdict]
 
 
-def _protect_results(path: Path, report: Path) -> None:
-    """Even a damaged result must stay as it is, so only an earlier report may be replaced."""
-    from tazza_gate.history.sources import is_report
+def _title(path: Path) -> str:
+    """The project's folder says more than its store's."""
+    return next((part for part in reversed(path.parts) if part not in ("results", ".asv", ".benchmarks")), "")
 
+
+def _check_output(path: Path, flag: str, report: Path | None, is_earlier: Callable[[Path], bool]) -> None:
+    """Even a damaged result must stay as it is, so only an earlier report may be replaced."""
+    if not report:
+        return
+    require_writable(report)
     inside = Path(os.path.realpath(report)).is_relative_to(os.path.realpath(path))
-    if inside and os.path.isfile(report) and not is_report(report):
-        raise BadInput(f"--json would overwrite {report}, which is among the results; name another file")
+    if inside and os.path.isfile(report) and not is_earlier(report):
+        raise BadInput(f"{flag} would overwrite {report}, which is among the results; name another file")

@@ -1,0 +1,47 @@
+"""What the page says of a commit."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tazza_gate.history import History
+from tazza_gate.report import text
+from tazza_gate.sides.git import Repository
+
+HASH = re.compile("[0-9a-f]{7,64}")
+
+
+@dataclass(frozen=True)
+class Commits:
+    subjects: Mapping[str, str]
+    url: str | None
+
+    def subject(self, commit: str) -> str:
+        return shown(self.subjects.get(commit, ""))
+
+    def link(self, commit: str) -> str | None:
+        """A CSV file may call its runs anything, and only a hash has a page."""
+        is_web = self.url and re.match("https?://", self.url, re.IGNORECASE)
+        return text.line(f"{self.url}{commit}") if is_web and HASH.fullmatch(commit) else None
+
+
+def short(commit: str) -> str:
+    return commit[:10] if len(commit) >= 40 and HASH.fullmatch(commit) else shown(commit)
+
+
+def shown(words: str) -> str:
+    return text.line(text.clipped(words, 400))
+
+
+def subjects(history: History, folder: Path) -> dict[str, str]:
+    """The subjects of the history's commits, as far as the repository around `folder` knows them."""
+    commits = {run.commit for runner in history.runners for run in runner.runs}
+    commits |= {change.commit for change in history.changes}
+    lengths = {len(commit) for commit in commits if HASH.fullmatch(commit)}
+    if not (lengths and os.path.isdir(folder)):
+        return {}
+    log = Repository(folder).ask("log", "--all", "--no-show-signature", "--format=%H %s") or ""
+    rows = (row.partition(" ") for row in log.split("\n"))
+    return {name[:length]: subject for name, _, subject in rows for length in lengths if name[:length] in commits}

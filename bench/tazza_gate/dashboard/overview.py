@@ -1,0 +1,28 @@
+"""The top of the page: changes by commit, and how far each runner has come."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tazza_gate.history import Change, History, Runner
+
+
+def by_commit(changes: Iterable[Change]) -> list[list[Change]]:
+    """The newest commit comes first, and under each, what was confirmed and then the largest."""
+    groups = defaultdict(list)
+    for change in sorted(changes, key=lambda each: (each.paired != "confirmed", -abs(math.log(each.ratio)))):
+        groups[change.commit].append(change)
+    return sorted(groups.values(), key=lambda group: (group[0].date or "", group[0].run), reverse=True)
+
+
+def behind(runner: Runner, history: History) -> int:
+    """How many later commits another runner has measured."""
+    last, own, most = runner.runs[-1], {run.commit for run in runner.runs}, 0
+    for other in history.runners:
+        commits = [run.commit for run in other.runs]
+        if last.commit in commits:
+            later = commits[commits.index(last.commit) :]
+        else:
+            later = [run.commit for run in other.runs if last.date and run.date and run.date > last.date]
+        most = max(most, len(set(later) - own))
+    return most
