@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from tazza_bench import baselines, machine, parallel, table, timing, tracked
+from tazza_bench import baselines, machine, options, parallel, table, timing, tracked
 from tazza_bench.parallel import seats
 from tazza_bench.record import record
 from tazza_bench.scenario import SIZES, Scenario, Size, Target
@@ -18,6 +18,7 @@ from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable
 
 SAVED_RUNS = pytest.StashKey[list[dict[str, Any]]]()  # those that --benchmark-compare names
+TARGET = pytest.StashKey[Target]()
 SMOKE_SECONDS = 0.02  # smoke cases are there to be checked
 
 # Whoever gives one of these options is asking for pytest-benchmark's own table.
@@ -26,26 +27,26 @@ STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprof
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("tazza")
-    group.addoption("--size", choices=SIZES, help="which cases to run (default: pr with --benchmark-only, else smoke)")
-    group.addoption("--backend", default=Target.backend, help="cpu (default) or reference")
-    group.addoption("--device", default=Target.device, help="where the backend runs (default: cpu)")
-    group.addoption("--threads", type=int, default=Target.threads, help="threads for the serial executor (default: 1)")
+    sizes = "which cases to run (TAZZA_SIZE, or pr with --benchmark-only, or smoke)"
+    group.addoption("--size", choices=SIZES, help=sizes)
+    options.add_target_flags(group.addoption, action="store_true")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     import tazza
 
-    shows_progress, size = config.getoption("benchmark_only"), _size(config)
     try:
+        config.stash[TARGET] = options.chosen_target(config.option)
+        config.option.size = config.option.size or options.size_from_environment()
         parallel.configure(config)
         _target(config).workspace()
         _check_options(config)
         project = tracked.project_file(config.invocation_params.dir)
-        if tracked.cases(project, size) and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
+        if tracked.cases(project, _size(config)) and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
             config.args.append(str(project))
     except (tazza.TazzaError, BadInput) as error:
         raise pytest.UsageError(str(error)) from None
-    if shows_progress:
+    if config.getoption("benchmark_only"):
         log, handler = logging.getLogger("tazza"), _Progress(config)
         log.setLevel(logging.INFO)
         log.addHandler(handler)
@@ -198,7 +199,7 @@ def _size(config: pytest.Config) -> Size:
 
 
 def _target(config: pytest.Config) -> Target:
-    return Target(*map(config.getoption, ("backend", "device", "threads")))
+    return config.stash[TARGET]
 
 
 class _TrackedModels(pytest.File):

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import math
+import os
+import re
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
 
 Size = Literal["smoke", "pr", "nightly"]
 SIZES: tuple[Size, ...] = typing.get_args(Size)
+BACKENDS = ("cpu", "reference", "pytorch")
+PRECISIONS = ("float32", "tf32", "bfloat16")
+DEVICE = re.compile("cpu|mkl|ideep|cuda(:(0|[1-9][0-9]{0,2}))?", re.IGNORECASE | re.ASCII)
+VARIABLES = ("backend", "device", "threads", "precision")  # each has one in the environment
 SEED = 2603
 VANISHED = 1e-20  # a deep net's gradients can underflow in float32
 
@@ -28,11 +34,57 @@ class WrongResult(Exception):
 
 @dataclass(frozen=True)
 class Target:
-    """Where a scenario runs."""
+    """Where and how a scenario runs. Unless it is given, the backend is the one that the device calls for."""
 
-    backend: str = "cpu"
+    backend: str = ""
     device: str = "cpu"
     threads: int = 1
+    precision: str = "float32"
+    cuda_graph: bool = True
+    nvtx: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "device", self.device.lower())
+        object.__setattr__(self, "backend", self.backend or ("cpu" if self.device == "cpu" else "pytorch"))
+        for what, given, choices in (("backend", self.backend, BACKENDS), ("precision", self.precision, PRECISIONS)):
+            if given not in choices:
+                raise BadInput(f"unknown {what} {given!r:.40}; choose from {', '.join(choices)}")
+        if self.backend != "pytorch" and self.device != "cpu":
+            raise BadInput(f"the {self.backend} backend cannot run on {self.device!r}; use --backend pytorch")
+        if self.backend != "pytorch" and self.precision != "float32":
+            raise BadInput(f"the {self.backend} backend has only float32; for {self.precision}, use --backend pytorch")
+
+    @classmethod
+    def from_environment(cls, *, gpu: bool = False, **flags: Any) -> Self:
+        """From TAZZA_BACKEND, TAZZA_DEVICE, TAZZA_THREADS and TAZZA_PRECISION. A flag that is not None comes first."""
+        given = {name: value for name, value in flags.items() if value is not None}
+        variables = {name: os.environ.get(f"TAZZA_{name.upper()}", "").strip() for name in VARIABLES}
+        if gpu and not variables["device"].lower().startswith("cuda"):
+            given.setdefault("device", "cuda")
+        used = {name: value for name, value in variables.items() if value and name not in given}
+        try:
+            if not re.fullmatch("[0-9]{1,9}", used.get("threads", "1")):
+                raise BadInput("threads must be a whole number")
+            chosen = {**used, "threads": int(used.get("threads", cls.threads)), **given}
+            if not DEVICE.fullmatch(device := chosen.get("device", cls.device)):
+                raise BadInput(f"unknown device {device!r:.40}; choose from cpu, MKL, IDEEP, cuda, cuda:N")
+            target = cls(**chosen)
+            if gpu and not target.is_gpu:
+                raise BadInput(f"--gpu contradicts --device {device}; leave one of them out")
+        except BadInput as error:
+            settings = ", ".join(f"TAZZA_{name.upper()}={value:.40}" for name, value in used.items())
+            raise BadInput(f"{error} (the environment sets {settings})" if used else str(error)) from None
+        return target
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.startswith("cuda")
+
+    def is_known(self) -> bool:
+        """False if the installed engine is older than this backend, as it can be under asv."""
+        from tazza import backends
+
+        return self.backend in backends.BACKENDS
 
     def workspace(self, kept_back_bytes: int = 0) -> "tazza.Workspace":
         """`kept_back_bytes` is what the scenario's data and its check will take besides the net."""
@@ -44,7 +96,11 @@ class Target:
         if kept_back_bytes > free:
             sizes = f"{kept_back_bytes / 1e9:,.1f} GB of memory, but only {free / 1e9:,.1f} GB is free"
             raise BadInput(f"the data and the check of the result need {sizes}; choose smaller sizes")
-        return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=free - kept_back_bytes)
+        limit = None if self.is_gpu else free - kept_back_bytes  # a GPU's memory is its own
+        # asv runs older engines too, which lack these options.
+        newer = ("precision", "cuda_graph", "nvtx") if self.backend == "pytorch" else ()
+        options = {name: getattr(self, name) for name in newer}
+        return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=limit, **options)
 
 
 @dataclass(frozen=True)

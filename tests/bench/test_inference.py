@@ -79,8 +79,6 @@ def test_the_layer_wise_benchmark_names_the_files_layers(run):
         "--htrace_span_log_path spans",
         "--num_workers 4",
         "--order NHWC",
-        "--device IDEEP",
-        "--device MKL",
     ],
 )
 def test_a_flag_without_effect_says_so(flags, run):

@@ -26,9 +26,7 @@ def add_flag(parser: argparse.ArgumentParser, flag: Flag) -> None:
     """Both `--batch_size` and `--batch-size`. A switch may also be given a value, as in `--profile False`."""
     spellings = dict.fromkeys([f"--{flag.name}", f"--{flag.name.replace('_', '-')}"])
     if flag.type is bool:
-        parser.add_argument(
-            *spellings, type=boolean, nargs="?", const=True, default=False, metavar="BOOL", help=flag.help
-        )
+        parser.add_argument(*spellings, default=False, help=flag.help, **SWITCH)
     else:
         parser.add_argument(
             *spellings, type=flag.type, default=flag.default, metavar=metavar(flag), help=described(flag)
@@ -64,3 +62,6 @@ def boolean(text: str) -> bool:
         return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}[text.lower()]
     except KeyError:
         raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}") from None
+
+
+SWITCH: dict[str, Any] = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}

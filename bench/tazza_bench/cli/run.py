@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tazza_bench import machine, timing
-from tazza_bench.cli.parsing import Commands, add_flag
+from tazza_bench.cli.parsing import SWITCH, Commands, add_flag
+from tazza_bench.options import add_target_flags, chosen_target
 from tazza_bench.record import rate, record
 from tazza_bench.scenario import RunLength, Scenario, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
@@ -19,7 +20,6 @@ from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable, write_json
 from tazza_gate.units import scaled
 
-ONEDNN_DEVICES = ("MKL", "IDEEP")  # Caffe2's names for the CPU with other kernels
 QUIET_SECONDS = 5  # a slow run reports at least this often
 
 
@@ -35,9 +35,7 @@ def scenario_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.Argum
         own = scenarios.add_parser(name, help=kind.__doc__, description=kind.__doc__)
         for flag in kind.flags():
             add_flag(own, flag)
-        own.add_argument("--backend", default=Target.backend, help="cpu or reference (cpu)")
-        own.add_argument("--device", default=Target.device, help="where the backend runs (cpu)")
-        own.add_argument("--threads", type=int, metavar="N", help="threads of the serial executor (1)")
+        add_target_flags(own.add_argument, **SWITCH)
         own.add_argument("--json", type=Path, metavar="FILE", help="also write the result there")
         own.set_defaults(kind=kind)
         yield own
@@ -46,14 +44,11 @@ def scenario_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.Argum
 def start(options: argparse.Namespace) -> tuple[Scenario, Target, Workload]:
     """Prepare the workload that the flags describe, and announce it."""
     scenario: Scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
-    if options.device.upper() in ONEDNN_DEVICES:
-        print(f"tazza: note: --device {options.device} has no effect: it runs on the cpu", file=sys.stderr)
-        options.device = Target.device
-    target = Target(options.backend, options.device, Target.threads if options.threads is None else options.threads)
+    target = chosen_target(options)
     if options.json:
         require_writable(options.json)
     workload = _prepare(scenario, target)
-    for note in _notes(scenario, workload, options.threads):
+    for note in _notes(scenario, target, workload, options.threads):
         print(f"tazza: note: {note}", file=sys.stderr)
     where = f"{target.backend}, {workload.threads} thread(s), {machine.summary()}"
     print(f"{scenario.name}[{scenario.case_name}] on {where}", flush=True)
@@ -103,8 +98,11 @@ def _prepare(scenario: Scenario, target: Target) -> Workload:
         log.removeHandler(handler)
 
 
-def _notes(scenario: Scenario, workload: Workload, asked_threads: int | None) -> Iterator[str]:
+def _notes(scenario: Scenario, target: Target, workload: Workload, asked_threads: int | None) -> Iterator[str]:
     yield from scenario.notes()
+    for name, is_given in {"--use_nvtx": target.nvtx, "--no_cuda_graph": not target.cuda_graph}.items():
+        if is_given and not target.is_gpu:
+            yield f"{name} has no effect without a GPU"
     if asked_threads not in (None, workload.threads):
         yield f"--threads has no effect here: this workload uses {workload.threads}"
     if workload.threads > machine.usable_cores():

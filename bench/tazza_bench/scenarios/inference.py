@@ -55,7 +55,6 @@ class Inference(Scenario):
     forward_only: bool = flag(False, "no effect")
     engine: str | None = flag(None, "no effect")
     cudnn_ws: int | None = flag(None, "no effect", least=0, most=2**63 - 1)
-    use_nvtx: bool = flag(False, "no effect")
     htrace_span_log_path: str | None = flag(None, "no effect")
 
     def __post_init__(self) -> None:
@@ -118,7 +117,7 @@ class Inference(Scenario):
         yield ("shapes", "on a zoo model") if self.model in ZOO else ("order", "on a file, which has its own")
         yield "forward_only", "in inference, which has no other pass"
         yield "engine", "here; --backend chooses the kernels"
-        yield from dict.fromkeys(("cudnn_ws", "use_nvtx"), "without a GPU").items()
+        yield "cudnn_ws", "here; PyTorch sizes cuDNN's workspace itself"
         yield "htrace_span_log_path", "here; `tazza profile --trace FILE` writes a trace"
 
     def notes(self) -> Iterator[str]:

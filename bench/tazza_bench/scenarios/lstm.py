@@ -64,14 +64,11 @@ class LSTM(Scenario):
     rnn_executor: bool = flag(False, "overlap layers and timesteps on a pool", short="pool")
     rnn_executor_num_threads: int | None = flag(None, "workers of that pool (one per core)", short="workers", most=256)
     rnn_executor_max_cuda_streams: int | None = flag(None, "streams of that pool, on a GPU")
-    gpu: bool = flag(False, "run on a GPU")
     data_size: int = flag(1_000_000, "entries in all, if every batch were full", most=2**63)
     iters_to_report: int = flag(20, "batches between progress lines")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.gpu:
-            raise BadInput("--gpu needs a GPU backend, and this version has none; leave it out to run on the CPU")
         if self.implementation.startswith("static") and not self.fixed_shape:
             raise BadInput(f"--implementation {self.implementation} is unrolled for one length; add --fixed_shape")
         limit = MAX_UNROLLED_CELLS if FORMS[self.implementation] == "unrolled" else MAX_CELLS
