@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from tazza_bench import machine
+from tazza_bench.options import chosen_target
 from tazza_bench.parallel import KEY, MARKER, benchmark_session, seats
 from tazza_gate.errors import BadInput
 
@@ -47,8 +48,8 @@ class Worker:
             cores, workers = self.seat.share()
         except BadInput as error:
             raise pytest.UsageError(f"{self.name}: {error}") from None
-        threads, device = map(self.config.getoption, ("threads", "device"))
-        alone = bool(item.get_closest_marker(MARKER)) or threads > len(cores) or device.lower() != "cpu"
+        target = chosen_target(self.config.option)
+        alone = bool(item.get_closest_marker(MARKER)) or target.threads > len(cores) or target.is_gpu
         cores = seats.allowed_cores() if alone else cores
         self.sharing = {
             "worker": self.name,
