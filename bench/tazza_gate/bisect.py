@@ -16,6 +16,7 @@ FORMAT = 1
 MOST = 0.75  # of a slowdown: a half with this much holds it, and a half with less than the rest has no part in it
 SLOWER = ("slower", "accepted")
 
+Quantity = Literal["time", "memory"]
 Kind = Literal["commit", "spread", "untestable", "unclear"]
 Compare = Callable[[str, str], Result]  # one run of the gate, from base to head
 
@@ -25,7 +26,7 @@ class Slowdown:
     """Confirmed by a gate of its own, from `base` to the last of `commits`."""
 
     benchmark: str
-    quantity: Literal["time", "memory"]
+    quantity: Quantity
     kind: Kind
     commit: str | None  # only if it is the one to blame
     base: str
@@ -81,7 +82,11 @@ def search(repository: Repository, good: str, bad: str, compare: Compare) -> Bis
 
     gates, slower = _Gates(compare, {(first, last, 0): ends}), [b for b in ends.benchmarks if b.verdict in SLOWER]
     for benchmark in slower:
-        found.warnings += _Search(repository, gates, benchmark, found).run(path)
+        for quantity in _quantities(benchmark):
+            found.warnings += _Search(repository, gates, benchmark, quantity, found).run(path)
+    if unjudged := [each for each in ends.benchmarks if each.verdict in ("inconclusive", "new", "skipped")]:
+        first_few = ", ".join(f"{each.name} ({each.verdict})" for each in unjudged[:3])
+        found.warnings.append(f"{len(unjudged)} benchmark(s) were not judged, and so not searched, such as {first_few}")
     found.gates += len(gates.results) - 1
     found.slowdowns.sort(key=lambda each: -each.ratio)
     shown = [*found.skipped, *(each.commits[-1] for each in found.slowdowns)]
@@ -91,6 +96,13 @@ def search(repository: Repository, good: str, bad: str, compare: Compare) -> Bis
     else:
         found.verdict = "regression" if found.slowdowns else "inconclusive" if slower else ends.verdict
     return found
+
+
+def _quantities(benchmark: Benchmark) -> Iterator[Quantity]:
+    if benchmark.causes != ["memory"]:
+        yield "time"
+    if "memory" in benchmark.causes:
+        yield "memory"
 
 
 @dataclass
@@ -122,9 +134,11 @@ class _Reading(NamedTuple):
 class _Search:
     """For one benchmark. A path is a list of commits, each a parent of the next, whose first one is the base."""
 
-    def __init__(self, repository: Repository, gates: _Gates, benchmark: Benchmark, found: Bisection) -> None:
+    def __init__(
+        self, repository: Repository, gates: _Gates, benchmark: Benchmark, quantity: Quantity, found: Bisection
+    ) -> None:
         self.repository, self.gates, self.benchmark, self.found = repository, gates, benchmark, found
-        self.quantity: Literal["time", "memory"] = "memory" if benchmark.causes == ["memory"] else "time"
+        self.quantity: Quantity = quantity
         self.floor = math.log1p(benchmark.threshold or 0) / 2  # the gate calls nothing smaller a slowdown
         self.unusable: set[str] = set()
 
@@ -133,10 +147,12 @@ class _Search:
         whole, name = self.read(path[0], path[-1]), self.benchmark.name
         assert whole
         slowdowns = self.explain(path, whole.size)
-        self.found.slowdowns += slowdowns
+        known = [each.commits for each in self.found.slowdowns if each.benchmark == name]  # for their time
+        self.found.slowdowns += [each for each in slowdowns if each.commits not in known]
+        name = name if self.quantity == "time" else f"the memory of {name}"
         rest = whole.size - sum(math.log(each.ratio) for each in slowdowns)
         if not slowdowns:
-            yield f"{name} was slower at first, but not when measured again, so no commit is named"
+            yield f"{name} was worse at first, but not when measured again, so no commit is named"
         elif rest > 2 * self.floor:
             yield f"{name} has a further {math.expm1(rest):.1%} that was not traced to any commit"
         elif rest < -2 * self.floor:

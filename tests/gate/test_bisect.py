@@ -157,6 +157,28 @@ def test_accepted_growth_of_memory_is_traced_too(history):
     assert (history.names[found.commit], found.quantity, found.ratio) == (13, "memory", pytest.approx(1.5))
 
 
+@pytest.mark.parametrize(("hungry", "expected"), [(25, [("memory", 25), ("time", 7)]), (7, [("time", 7)])])
+def test_time_and_memory_may_each_have_their_own_commit(history, hungry, expected):
+    def grow(found, base, head):
+        found.memory = [Change("peak", 1e8, 2e8 if base < hungry <= head else 1e8)]
+        if base < hungry <= head:
+            found.verdict, found.causes = "slower", [*found.causes, "memory"]
+
+    found = history.search({7: 1.1}, edit=grow)
+    assert [(each.quantity, history.names[each.commit]) for each in found.slowdowns] == expected
+    assert found.warnings == []
+
+
+def test_a_pass_names_the_benchmarks_that_good_could_not_run(history):
+    def newer(found, *_):
+        if found.name == "late":
+            found.verdict, found.ratio = "new", None
+
+    found = history.search({}, edit=newer, late={9: 2})
+    assert found.verdict == "pass"
+    assert found.warnings == ["1 benchmark(s) were not judged, and so not searched, such as late (new)"]
+
+
 @pytest.mark.parametrize("seed", range(15))
 def test_every_slow_commit_is_reported_and_no_other_is_named(history, seed):
     draw = random.Random(seed)
