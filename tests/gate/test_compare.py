@@ -237,6 +237,26 @@ def test_only_tazzas_scenarios_must_agree_in_their_extra_info(command, key):
     assert command(saved(1, **{key: 1}), saved(2, **{key: 2}))[0] == 1
 
 
+SHARED, ALONE, SERIAL = {"sharing": {"alone": False}}, {"sharing": {"alone": True}}, {}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "note"),
+    [
+        (SERIAL, SHARED, "not comparable: machine unshared became shared"),
+        (SHARED, ALONE, "not comparable: machine shared became unshared"),
+        (SHARED, SHARED, ""),
+        (SERIAL, ALONE, ""),
+    ],
+)
+def test_a_case_that_shared_its_machine_in_only_one_run_is_not_judged(command, old, new, note):
+    code, result = command(saved(1, scenario="fc", **old), saved(2, scenario="fc", **new))
+    (case,) = result["benchmarks"]
+    assert (code, case["verdict"], case["ratio"]) == ((3, "skipped", None) if note else (1, "slower", 2))
+    assert case["note"] == note
+    assert any("their machine differs" in warning for warning in result["warnings"]) == bool(note)
+
+
 def test_asv_parameters_are_matched_by_value(command):
     def asv(sizes):
         rows = {"m.time_a": [sizes, [[str(size) for size in sizes]]]}
