@@ -8,6 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 MISSING = frozenset({"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "na", "n/a", "#n/a", "nan", "null", "none"})
 SCALES = {"": 1, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
+BYTES = {"bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+RATE = re.compile(r"[a-z ]*(/| per )s(ec(ond)?)?|%|fps|qps|[kmgt]?(flops|ops|hz)")
+UNIT = re.compile(r"(?:\(| \[)([^()\[\]]{1,30})[)\]]$")  # a bracket without a space holds pytest's parameters
 NUMBER = re.compile(r"([+-]?[.,]?[0-9][0-9.,]*)(e[+-]?[0-9]{1,3})?([a-z\u03bc]*)")
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}(?:\1[0-9]{3})*")
 NUMERIC_DATE = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?:[ ,T].*)?")
@@ -17,7 +20,7 @@ WORDY_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %
 def tidy(cell: str) -> str:
     """Without padding, invisible marks, or the guards that keep a spreadsheet from reading text as a number."""
     if not cell.isascii():
-        cell = re.sub("[\ufeff\u200b-\u200f]", "", unicodedata.normalize("NFC", cell))
+        cell = re.sub("[\ufeff\u200b-\u200f]", "", unicodedata.normalize("NFC", cell)).replace("\xa0", " ")
     cell = cell.strip()
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell.removeprefix("'")
 
@@ -36,16 +39,24 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return None
 
 
-def seconds(cell: str, mark: str) -> float | None:
-    """`mark` settles only what is ambiguous, so a file may mix the two."""
+def unit(text: str) -> tuple[str, float] | None:
+    """The unit that a heading such as `matmul (ms)` gives its column, and what to multiply the numbers by."""
+    word = unicodedata.normalize("NFKC", match[1] if (match := UNIT.search(text)) else "").strip().lower()
+    if word and word in SCALES:
+        return "seconds", SCALES[word]
+    return ("bytes", BYTES[word]) if word in BYTES else (word, 1) if RATE.fullmatch(word) else None
+
+
+def number(cell: str, mark: str, scale: float) -> float | None:
+    """`mark` settles only what is ambiguous, so a file may mix the two. `scale` is for a number without a unit."""
     if not (parts := _parts(cell)) or parts[3] not in SCALES:
         return None
     digits = parts[1]
     if not GROUPED.fullmatch(digits):
         mark = "," if digits.rfind(",") > digits.rfind(".") else "."
     try:
-        number = digits.replace("." if mark == "," else ",", "").replace(",", ".")
-        return float(number + (parts[2] or "")) * SCALES[parts[3]]
+        plain = digits.replace("." if mark == "," else ",", "").replace(",", ".")
+        return float(plain + (parts[2] or "")) * (SCALES[parts[3]] if parts[3] else scale)
     except ValueError:
         return None
 
