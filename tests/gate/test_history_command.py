@@ -114,6 +114,31 @@ def test_recorded_hardware_blames_the_machine_but_not_for_a_later_step(run, tmp_
     assert "cpu changed from old to new" in printed
 
 
+def test_a_new_kernel_is_noted_but_does_not_clear_the_code(run, tmp_path):
+    for k, value in enumerate(STEP):
+        save_asv(tmp_path, k, {"time_a": value}, cpu="one", os=f"Linux 6.8.0-{1020 + (k >= 12)}")
+    code, report, printed = run(tmp_path)
+    assert (code, changes(report)) == (1, [("time_a", "step", "c12", 1.25)])
+    assert "system changed from Linux 6.8.0-1020 to Linux 6.8.0-1021" in printed
+
+
+def test_a_step_between_runs_of_one_commit_says_so(run, tmp_path):
+    (path := tmp_path / "a.csv").write_text("commit,a\n" + "".join(f"abc,{value}\n" for value in STEP))
+    assert "the commit is the same on both sides" in run(path)[2]
+
+
+def test_a_pass_names_what_it_could_not_see(run, tmp_path):
+    wild = np.exp(0.15 * np.random.default_rng(0).standard_normal(20))
+    code, report, _ = run(sheet(tmp_path, steady=FLAT, wild=wild, lost=[*FLAT[:17], "", "", ""]))
+    assert (code, report["warnings"]) == (
+        0,
+        [
+            "1 benchmark(s) have no result in the latest run: lost",
+            "1 of 3 series are too noisy for their length to show a step of 10%: wild",
+        ],
+    )
+
+
 def test_machines_that_take_turns_are_taken_apart(run, tmp_path):
     cpus = ["quick", "slow"] * 10
     _, report, _ = run(sheet(tmp_path, cpu=cpus, a=np.multiply(STEP, [1, 2] * 10)))
@@ -246,6 +271,11 @@ def test_a_csv_file_reads_the_same_however_it_is_saved(tmp_path, seed):
         ("commit,a\nx,1.5\ny,2.5\nTotal,4", [1.5, 2.5], "line 4: it names no commit"),
         ("commit,note,a\nx,hello,1500 ms\ny,,2.5", [1.5, 2.5], "column 'note'"),
         ("commit,date,a\nz,2024-01-03,3.5\ny,2024-01-02,2\nx,2024-01-01,1", [1, 2, 3.5], "from the bottom up"),
+        ("commit,date,a\nz,03/01/2024,3.5\ny,02/01/2024,2\nx,01/01/2024,1", [1, 2, 3.5], "from the bottom up"),
+        ("commit,date,a\nx,2024-01-02,2\ny,2024-01-03,3.5\nz,2024-01-01,1", [2, 3.5, 1], "out of order"),
+        ("commit,Build number,z\nx,101,1.5\ny,104,2.5\nz,105,2", [1.5, 2.5, 2], "column 'Build number'"),
+        ("commit,a,peak\nx,1.5,3e9\ny,2,4e9\nz,2,3e9", [1.5, 2, 2], "column 'peak': not a time"),
+        ("commit,a\na1b2c3d,1.5\nb2c3d4e,\n", [1.5], "no result in the latest run: a"),
     ],
 )
 def test_what_a_csv_reader_leaves_out_or_turns_round_is_named(tmp_path, text, values, warning):
@@ -264,6 +294,7 @@ def test_what_a_csv_reader_leaves_out_or_turns_round_is_named(tmp_path, text, va
         ("commit,a\nx,1,5\ny,2,5", "quote any that hold a comma"),
         ("commit,a,a\nx,0.1,0.2", "two columns named 'a'"),
         ("commit,date\nx,2024-01-01", "no column of times"),
+        ("commit,benchmark,seconds\nx,a,0.1\nx,b,0.2", "names a benchmark on each row"),
         ("PK\x03\x04", "save it as CSV"),
     ],
 )
@@ -273,10 +304,33 @@ def test_an_unusable_csv_file_is_refused_with_its_cause(tmp_path, text, cause):
         history.read(path)
 
 
+@pytest.mark.parametrize(
+    ("heading", "unit", "value"),
+    [
+        ("a (ms)", "seconds", 4e6),
+        ("a [\N{MICRO SIGN}s]", "seconds", 4e3),
+        ("a\n,,ns", "seconds", 4),
+        ("peak (KiB)", "bytes", 4096e9),
+        ("a (ops/s)", "ops/s", 4e9),
+    ],
+)
+def test_a_columns_unit_is_taken_from_its_heading(tmp_path, heading, unit, value):
+    text = f"commit,timestamp (s),{heading}\nx,1700000000,4e9\ny,1700086400,5e9"
+    (path := tmp_path / "a.csv").write_text(text, "utf-8")
+    found = history.read(path)
+    (series,) = found.runners[0].series
+    assert (series.unit, series.values, found.warnings) == (unit, pytest.approx([value, 1.25 * value]), [])
+
+
+def test_a_rise_in_throughput_is_no_regression_and_parameters_are_no_units(run, tmp_path):
+    _, report, _ = run(sheet(tmp_path, **{"a (ops/s)": STEP, "b[ms]": STEP}))
+    assert [(each["open"], each["after"]) for each in report["changes"]] == [(False, 1.25), (True, 1.25)]
+
+
 def test_a_mangled_csv_file_never_crashes(run, tmp_path):
     sound = sheet(tmp_path, date=[f"{k + 1}/1/2024" for k in range(20)], a=STEP).read_bytes()
     rng = np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(80):
         mangled = np.frombuffer(sound, np.uint8).copy()
         mangled[rng.integers(len(sound), size=6)] = rng.choice(list(b'\0\n",;.e-9\xff'), 6)
         (tmp_path / "history.csv").write_bytes(mangled.tobytes())

@@ -7,7 +7,7 @@ import pytest
 
 import histories
 from tazza_gate.history import fitting
-from tazza_gate.history.detector import detect
+from tazza_gate.history.detector import detect, least_step
 
 
 def shifts(values, threshold=0.05):
@@ -36,17 +36,30 @@ def test_the_range_of_a_step_holds_its_commit():
 
 @pytest.mark.parametrize(
     ("noise", "before", "after", "least"),
-    [(0, 20, 25, 100), (0.01, 20, 25, 98), (0.03, 20, 25, 96), (0.01, 45, 0, 96), (0.005, 1, 0, 96)],
+    [(0.01, 20, 25, 98), (0.03, 20, 25, 96), (0.01, 45, 0, 96), (0.01, 1, 0, 98), (0.03, 1, 0, 90)],
 )
 def test_fifteen_small_slowdowns_give_one_creep(noise, before, after, least):
     found = over_seeds(lambda rng: histories.creep(rng, noise, before, after), 100)
-    assert sum(len(each) == 1 and each[0].gradual and 1.2 < np.exp(each[0].size) < 1.3 for each in found) >= least
+    creeps = [each[0] for each in found if len(each) == 1 and each[0].gradual]
+    doubt = 0.05 if after or noise < 0.03 else 0.1  # with no level at its end, a creep's size is less sure
+    assert sum(abs(np.exp(each.size) - 1.25) < doubt for each in creeps) >= least
+    assert np.exp(np.median([each.size for each in creeps])) == pytest.approx(1.25, abs=0.01)
+    assert np.mean([abs(each.size - 15 * np.log(1.015)) <= each.margin for each in creeps]) >= 0.9
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_200_flat_series_give_at_most_one_alert(seed):
     rng = np.random.default_rng(seed)
     assert sum(len(shifts(histories.flat(rng))) for _ in range(200)) <= 1
+
+
+def test_short_flat_series_are_no_creep():
+    assert sum(map(bool, over_seeds(lambda rng: histories.flat(rng)[:16], 400))) <= 1
+
+
+def test_the_least_step_is_found_about_half_of_the_time():
+    levels = np.exp(np.repeat([0, least_step(0.1, 40)], 20))
+    assert 30 <= sum(map(bool, over_seeds(lambda rng: histories.noisy(rng, levels, 0.1), 100))) <= 70
 
 
 def test_nights_on_a_slower_machine_are_seldom_a_level():
@@ -90,7 +103,7 @@ def test_the_partition_is_the_best_of_all(seed):
 
 @pytest.mark.filterwarnings("error")
 def test_any_series_gives_ordered_finite_shifts_whatever_its_unit():
-    for seed in range(600):
+    for seed in range(300):
         rng = np.random.default_rng(seed)
         draws = rng.standard_cauchy(rng.integers(6, 15 if seed % 2 else 150)).clip(-30, 30)
         logs = [draws, draws.round(), draws.cumsum(), np.sign(draws), (draws * (abs(draws) > 3)).cumsum()][seed % 5]

@@ -16,6 +16,7 @@ CALIBRATION = "calibration"
 CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where another series has one
 SENSITIVITY = 1.5  # a benchmark may feel the machine this much more than any calibration workload does
 NEARBY = 10  # runs
+SOFTWARE = "system"  # among the recorded hardware; hosted runners get a new kernel every few weeks
 
 
 def analyse(history: History, threshold: float, calibration: Sequence[str] = ()) -> None:
@@ -48,6 +49,8 @@ def _changes(runner: Runner, threshold: float) -> list[Change]:
             machine, change.reason = _blame(shift, runner.runs, [] if series.unit == "bytes" else witnesses, threshold)
             if machine:
                 change.kind = "machine"
+            elif not change.reason:
+                change.reason = _doubt(shift, runner.runs)
         if series.current and series.unit in COSTS:
             _mark_open([change for change in own if change.kind != "machine"], threshold)
         changes += own
@@ -92,8 +95,8 @@ def _blame(
     shift: Shift, runs: list[Run], witnesses: list[tuple[Series, list[Shift]]], threshold: float
 ) -> tuple[bool, str | None]:
     """Whether the machine accounts for the shift, and what it did."""
-    if not shift.gradual and (swap := _swap(runs, shift)):
-        return True, swap
+    if not shift.gradual and (swaps := _swaps(runs, shift)).keys() - {SOFTWARE}:
+        return True, "; ".join(swaps.values())
     sign = math.copysign(1, shift.size)
     moved = {series.benchmark: sum(_part(each, shift) for each in shifts) for series, shifts in witnesses}
     if not (along := {name: size for name, size in moved.items() if size * sign > 0}):
@@ -103,6 +106,13 @@ def _blame(
     if abs(shift.size) - shift.error <= max(SENSITIVITY * most, most + math.log1p(threshold)):
         return True, reason
     return False, f"the machine accounts for only a part: {reason}"
+
+
+def _doubt(shift: Shift, runs: list[Run]) -> str | None:
+    """A reason to suspect the machine that is too weak to clear the code."""
+    if runs[shift.good].commit == runs[shift.bad].commit:
+        return "the commit is the same on both sides, so look at the machine, the packages or uncommitted changes"
+    return None if shift.gradual else _swaps(runs, shift).get(SOFTWARE)
 
 
 def _part(witness: Shift, shift: Shift) -> float:
@@ -115,16 +125,16 @@ def _part(witness: Shift, shift: Shift) -> float:
     return witness.size * overlap / (witness.bad - witness.good)
 
 
-def _swap(runs: list[Run], shift: Shift) -> str | None:
+def _swaps(runs: list[Run], shift: Shift) -> dict[str, str]:
     """The recorded hardware that changed with a step, for longer than a stand-in's single night."""
     before = runs[max(shift.good + 1 - detector.LASTING, 0) : shift.good + 1]
     after = runs[shift.bad : shift.bad + detector.LASTING]
-    swaps = []
+    swaps = {}
     for key, new in runs[shift.bad].hardware.items():
         old = runs[shift.good].hardware.get(key)
         if old not in (None, new) and _usual(before, key) != _usual(after, key):
-            swaps.append(f"{key} changed from {old} to {new}")
-    return "; ".join(swaps) or None
+            swaps[key] = f"{key} changed from {old} to {new}"
+    return swaps
 
 
 def _usual(runs: list[Run], key: str) -> str | None:
@@ -160,6 +170,11 @@ def _warnings(runner: Runner, threshold: float) -> list[str]:
             each
             for each in current
             if each.spikes[-1:] == each.runs[-1:] and each.values[-1] > each.trend[-1][1] * (1 + threshold)
+        ],
+        f"are too noisy for their length to show a step of {figures.share(2 * threshold)}": [
+            each
+            for each in current
+            if each.noise and detector.least_step(each.noise, len(each.values)) > math.log1p(2 * threshold)
         ],
         "are neither times nor bytes, so a rise is no regression": [each for each in current if each.unit not in COSTS],
     }

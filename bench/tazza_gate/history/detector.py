@@ -67,6 +67,11 @@ def detect(values: Sequence[float], threshold: float, false_alarm: float = FALSE
     return Fit(shifts, math.sqrt(model.variance), list(corners.items()), np.flatnonzero(spiky).tolist())
 
 
+def least_step(noise: float, results: int) -> float:
+    """The size that is found about half of the time in the middle of a series, where it is easiest to see."""
+    return -float(stdtrit(results - 3, FALSE_ALARM / (2 * results))) * 2 * noise / math.sqrt(results)
+
+
 def _segmented(logs: Floats, noise: float, floor: float, false_alarm: float) -> tuple[NDArray[np.bool_], "_Model"]:
     """Which values are spikes, and a model of the others. Its moves are dropped, weakest first, until all are sure."""
     spiky, lasting = _spikes(logs, noise)
@@ -200,8 +205,14 @@ class _Model:
             near = self.starts[i] + np.flatnonzero(gains >= gains.max() - PLAUSIBLE * self.variance)
             good, bad = min(good, int(near[0])), max(bad, int(near[-1]) + 1)
         before, after = float(self.levels[i]), float(self.levels[j])
+        error = math.sqrt(error**2 + sum(self._ramp_doubt(k) for k in {i, j - 1} if not self._is_step(k)))
         margin = error * float(stdtrit(self.freedom, 0.975))
         return Shift(first != last, first, last, good, bad, before, after, error, margin, min(chance, 1))
+
+    def _ramp_doubt(self, k: int) -> float:
+        (start, end), low, size = self.moves[k], int(self.starts[k]), self.levels[k + 1] - self.levels[k]
+        window = self.y[low : self.stops[k + 1]]
+        return fitting.ramp_doubt(window, (start - low, end - low), size, self.variance * self.inflation)
 
 
 def _legs(levels: Floats, first: int, last: int, least: float) -> list[tuple[int, int]]:

@@ -15,6 +15,7 @@ Move = tuple[int, int]
 
 RAMP_COST = 1.25  # in penalties, of which a step costs one
 RAMP_LEAD = 0.9  # ...and by how many a ramp must beat the best single step
+OPEN_END = 0.4  # ...and how many it saves at an end of the series, where it has no corner to place
 SHORTEST_RAMP = 4
 GRID = 24
 BLOCK = 64
@@ -55,7 +56,8 @@ def with_ramps(y: Floats, cuts: list[int], penalty: float) -> list[Move]:
         steps = [(cut - 1, cut) for cut in cuts[first:last]]
         options = [(0.0, steps)]
         window = y[low:high] - y[low:high].mean()
-        explained, (start, end) = _best_ramp(window)
+        saving = OPEN_END * penalty
+        explained, (start, end) = _best_ramp(window, saving * (low == 0), saving * (high == len(y)))
         if end - start >= SHORTEST_RAMP and explained - step_gains(window).max() > RAMP_LEAD * penalty:
             by_steps = sum(part.sum() ** 2 / len(part) for part in np.split(window, [cut - low for _, cut in steps]))
             options.append((explained - by_steps + (len(steps) - RAMP_COST) * penalty, [(low + start, low + end)]))
@@ -79,25 +81,42 @@ def with_ramps(y: Floats, cuts: list[int], penalty: float) -> list[Move]:
     return moves
 
 
-def _best_ramp(y: Floats) -> tuple[float, Move]:
-    """The sum of squares that one move explains in a series of mean zero. Its ends are sought on ever finer grids."""
-    n = len(y)
-    sums, moments = _sums(y), _sums(y * np.arange(n))
-    start = end = reach = n // 2
+def _best_ramp(y: Floats, at_start: float, at_end: float) -> tuple[float, Move]:
+    """The sum of squares that one move explains in a series of mean zero, plus what it saves by reaching either end.
+
+    Its ends are sought on ever finer grids.
+    """
+    start = end = reach = len(y) // 2
     while True:
         stride = math.ceil(reach / GRID)
-        offsets = np.arange(-GRID, GRID + 1) * stride
-        a, b = np.clip(start + offsets, 0, n - 2)[:, None], np.clip(end + offsets, 1, n - 1)
-        width = np.maximum(b - a, 1)
-        # The move's shape is 0 up to a, and 1 from b on. These are its sum, its square's, and its product with y.
-        total = (width - 1) / 2 + n - b
-        square = (width - 1) * (2 * width - 1) / (6 * width) + n - b
-        product = (moments[b] - moments[a] - a * (sums[b] - sums[a])) / width - sums[b]
-        explained = np.where(b > a, product**2 / np.maximum(square - total**2 / n, 1e-9), -1)
-        i, j = divmod(int(explained.argmax()), len(b))
-        start, end, reach = int(a[i, 0]), int(b[j]), 2 * stride
+        starts, ends, _, explained = _moves_near(y, (start, end), stride)
+        explained += at_start * (starts == 0) + at_end * (ends == len(y) - 1)
+        best = int(explained.argmax())
+        start, end, reach = int(starts[best]), int(ends[best]), 2 * stride
         if stride == 1:
-            return float(explained[i, j]), (start, end)
+            return float(explained[best]), (start, end)
+
+
+def ramp_doubt(y: Floats, ramp: Move, size: float, variance: float) -> float:
+    """What the unknown ends of a ramp add to the variance of its size. Other ends count as far as they are likely."""
+    _, _, sizes, explained = _moves_near(y - y.mean(), ramp, math.ceil((ramp[1] - ramp[0]) / GRID))
+    return float(np.average((sizes - size) ** 2, weights=np.exp((explained - explained.max()) / (2 * variance))))
+
+
+def _moves_near(y: Floats, move: Move, stride: int) -> tuple[NDArray[np.int_], NDArray[np.int_], Floats, Floats]:
+    """For a grid of moves in a series of mean zero: the starts, the ends, the sizes, and the squares explained."""
+    n, offsets = len(y), np.arange(-GRID, GRID + 1) * stride
+    sums, moments = _sums(y), _sums(y * np.arange(n))
+    starts, ends = np.unique((move[0] + offsets).clip(0, n - 2)), np.unique((move[1] + offsets).clip(1, n - 1))
+    rows, columns = np.nonzero(starts[:, None] < ends)
+    a, b = starts[rows], ends[columns]
+    width = b - a
+    # The move's shape is 0 up to a, and 1 from b on. These are its sum, its square's, and its product with y.
+    total = (width - 1) / 2 + n - b
+    square = (width - 1) * (2 * width - 1) / (6 * width) + n - b
+    product = (moments[b] - moments[a] - a * (sums[b] - sums[a])) / width - sums[b]
+    sizes = product / (square - total**2 / n)
+    return a, b, sizes, sizes * product
 
 
 def levels(y: Floats, moves: list[Move]) -> tuple[Floats, Floats, Floats]:

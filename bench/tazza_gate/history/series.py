@@ -52,8 +52,14 @@ def _runner(name: str, records: list[Record], warnings: list[str]) -> Runner:
     latest = {_subject(each): each for each in sorted(series, key=lambda each: each.runs[-1])}
     for each in series:
         each.current = latest[_subject(each)] is each and len(records) - each.runs[-1] <= GIVEN_UP
+    prefix = f"{name}: " if name else ""
     if failed := [benchmark for benchmark, entry in records[-1].entries.items() if entry.value == "failed"]:
-        warnings.append(f"{name}: {len(failed):,} benchmark(s) failed in the latest run: {some(failed)}")
+        warnings.append(f"{prefix}{len(failed):,} benchmark(s) failed in the latest run: {some(failed)}")
+    measured = {each.benchmark for each in series if each.runs[-1] == len(records) - 1}.union(failed)
+    if missing := [
+        *dict.fromkeys(each.benchmark for each in series if each.current and each.benchmark not in measured)
+    ]:
+        warnings.append(f"{prefix}{len(missing):,} benchmark(s) have no result in the latest run: {some(missing)}")
     return Runner(name, [record.run for record in records], series)
 
 
