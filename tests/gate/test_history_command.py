@@ -309,6 +309,7 @@ def test_an_unusable_csv_file_is_refused_with_its_cause(tmp_path, text, cause):
     [
         ("a (ms)", "seconds", 4e6),
         ("a [\N{MICRO SIGN}s]", "seconds", 4e3),
+        ("a\N{FULLWIDTH LEFT PARENTHESIS}ms\N{FULLWIDTH RIGHT PARENTHESIS}", "seconds", 4e6),
         ("a\n,,ns", "seconds", 4),
         ("peak (KiB)", "bytes", 4096e9),
         ("a (ops/s)", "ops/s", 4e9),

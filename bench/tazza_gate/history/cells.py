@@ -41,7 +41,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def unit(text: str) -> tuple[str, float] | None:
     """The unit that a heading such as `matmul (ms)` gives its column, and what to multiply the numbers by."""
-    word = unicodedata.normalize("NFKC", match[1] if (match := UNIT.search(text)) else "").strip().lower()
+    word = match[1].strip().lower() if (match := UNIT.search(unicodedata.normalize("NFKC", text))) else ""
     if word and word in SCALES:
         return "seconds", SCALES[word]
     return ("bytes", BYTES[word]) if word in BYTES else (word, 1) if RATE.fullmatch(word) else None
