@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from tazza_gate.results.pytest_benchmark import CONDITIONS
+from tazza_gate.results.document import Node
+from tazza_gate.results.pytest_benchmark import settings
 
 Record = Mapping[str, Any]
 
@@ -14,28 +16,42 @@ def full_name(record: Record) -> str:
     return f"bench/tazza_bench/test_scenarios.py::test_{record['scenario']}[{record['case']}]"
 
 
-def counterparts(records: Sequence[Record], saved: Mapping[str, Any]) -> list[tuple[Record, Record]]:
+def comparable(records: Sequence[Record], saved: Mapping[str, Any]) -> set[str]:
+    """The names of the cases that the saved run measured with the same settings."""
+    pairs = _counterparts(records, saved)
+    return {full_name(now) for now, before in pairs if not _differences(_settings(now), _settings(before))}
+
+
+def objections(records: Sequence[Record], saved: Mapping[str, Any]) -> Iterator[str]:
+    pairs = _counterparts(records, saved)
+    if len(pairs) < len(records):
+        yield f"{len(records) - len(pairs)} of {len(records)} cases are not in the saved run, and were not compared"
+    for describe, outcome in ((_settings, ", and were not compared"), (_surroundings, "")):
+        differences = Counter(each for pair in pairs for each in _differences(*map(describe, pair)))
+        for difference, count in differences.items():
+            yield f"{count} case(s) were saved with {difference}{outcome}"
+
+
+def _counterparts(records: Sequence[Record], saved: Mapping[str, Any]) -> list[tuple[Record, Record]]:
     known = {each["fullname"]: each.get("extra_info", {}) for each in saved["benchmarks"]}
     return [(record, known[full_name(record)]) for record in records if full_name(record) in known]
 
 
-def objections(records: Sequence[Record], saved: Mapping[str, Any]) -> Iterator[str]:
-    pairs = counterparts(records, saved)
-    if len(pairs) < len(records):
-        yield f"{len(records) - len(pairs)} of {len(records)} cases are not in the saved run, and were not compared"
-    differences = Counter(
-        f"{key} {before[key]}, not {now[key]}"
-        for now, before in (map(_conditions, pair) for pair in pairs)
-        for key in now
-        if before[key] != now[key] and (before[key] or key != "the CPU")
-    )
-    for difference, count in differences.items():
-        yield f"{count} case(s) were saved with {difference}"
+def _differences(now: Record, before: Record) -> list[str]:
+    return [
+        f"{key} {before[key]}, not {now[key]}" for key in now if now[key] and before.get(key) not in (None, now[key])
+    ]
 
 
-def _conditions(record: Record) -> dict[str, object]:
+def _settings(record: Record) -> Record:
+    return settings(Node(dict(record), Path()))
+
+
+def _surroundings(record: Record) -> Record:
+    """What may explain a change. To compare across a new library may be the very purpose."""
+    machine = record.get("machine", {})
     return {
-        **{key: record.get(key) for key in CONDITIONS},
         "the machine": "unshared" if record.get("sharing", {}).get("alone", True) else "shared",
-        "the CPU": record.get("machine", {}).get("cpu"),
+        "the CPU": machine.get("cpu"),
+        **{library: machine.get(library) for library in ("torch", "cuda", "cudnn")},
     }

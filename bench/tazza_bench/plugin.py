@@ -137,12 +137,18 @@ def pytest_benchmark_compare_machine_info(config: pytest.Config, compared_benchm
     config.stash.setdefault(SAVED_RUNS, []).append(compared_benchmark)
 
 
-def pytest_sessionfinish(session: pytest.Session) -> None:
-    """A limit that was checked against nothing has not been met."""
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # pytest-benchmark compares at the start of its own wrapper
+def pytest_sessionfinish(session: pytest.Session) -> Generator[None]:
+    """A case saved with other settings is not compared. A limit that was checked against nothing is not met."""
     config, records = session.config, [result.record for result in _results(session.config)]
-    saved_runs = config.stash.get(SAVED_RUNS, [])
-    compared = any(baselines.counterparts(records, saved) for saved in saved_runs)
-    if records and saved_runs and config.getoption("benchmark_compare_fail") and not compared:
+    stock, is_met = parallel.benchmark_session(config), False
+    for saved, cases in zip(config.stash.get(SAVED_RUNS, []), stock.compared_mapping.values(), strict=True):
+        comparable = baselines.comparable(records, saved)
+        is_met |= bool(comparable)
+        for name in set(map(baselines.full_name, records)) - comparable:
+            cases.pop(name, None)
+    yield
+    if records and stock.compared_mapping and stock.compare_fail and not is_met:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 

@@ -54,14 +54,18 @@ def test_a_run_saved_by_either_command_gates_the_other(tmp_path):
     assert suite(*storage, "--benchmark-save=before").returncode == 0
     (path,) = tmp_path.rglob("*.json")
     saved = json.loads(path.read_text())
-    saved["benchmarks"][0]["stats"]["median"] = 1e-12
-    saved["benchmarks"][0]["extra_info"]["revision"] = 0
+    for each in saved["benchmarks"]:
+        each["stats"]["median"] = 1e-12
+    older, coarser = (each["extra_info"] for each in saved["benchmarks"])
+    del older["precision"]
+    coarser["precision"] = "bfloat16"
     path.write_text(json.dumps(saved))
     child = python("-m", "tazza_bench", "suite", "--size=smoke", *gate, cwd=tmp_path)
     assert child.returncode == 1
     assert "Performance has regressed" in child.stderr
+    assert [each["case"] in child.stderr for each in (older, coarser)] == [True, False]
     assert "Traceback" not in child.stderr
-    assert "1 case(s) were saved with revision 0, not 1" in child.stdout
+    assert "1 case(s) were saved with precision bfloat16, not float32, and were not compared" in child.stdout
 
     child = suite(*gate, "-k", "table")
     assert child.returncode == 1

@@ -257,6 +257,25 @@ def test_a_case_that_shared_its_machine_in_only_one_run_is_not_judged(command, o
     assert any("their machine differs" in warning for warning in result["warnings"]) == bool(note)
 
 
+GPU = {"scenario": "fc", "device": "cuda", "cuda_graph": True, "nvtx": False, "machine": {"gpu": "A", "torch": "2.11"}}
+
+
+@pytest.mark.parametrize(
+    ("change", "is_compared"),
+    [
+        ({"precision": "float32"}, True),
+        ({"device": "cuda:1"}, True),
+        ({"machine": {"gpu": "A", "torch": "2.13"}}, True),
+        ({"precision": "tf32"}, False),
+        ({"cuda_graph": False}, False),
+        ({"nvtx": True}, False),
+        ({"machine": {"gpu": "B"}}, False),
+    ],
+)
+def test_a_gpu_case_is_compared_only_with_its_like(command, change, is_compared):
+    assert command(saved(1, **GPU), saved(2, **GPU | change))[0] == (1 if is_compared else 3)
+
+
 def test_asv_parameters_are_matched_by_value(command):
     def asv(sizes):
         rows = {"m.time_a": [sizes, [[str(size) for size in sizes]]]}

@@ -3,7 +3,15 @@
 from tazza_gate.results.document import Node
 from tazza_gate.results.run import Entry, Machine, Run
 
-CONDITIONS = ("revision", "backend", "device", "threads")  # in the `extra_info` of tazza's scenarios
+
+def settings(info: Node) -> dict[str, str]:
+    """What must be equal for two timings of one of tazza's cases to be comparable, from its `extra_info`."""
+    found = {key: info.remark(key) for key in ("revision", "backend", "device", "threads")}
+    found["precision"] = info.remark("precision") or "float32"
+    if (found["device"] or "").startswith("cuda"):  # the model of a GPU counts, and its number does not
+        found |= {"device": "cuda", "gpu": info.remark("machine", "gpu")}
+        found |= {key: info.remark(key) for key in ("cuda_graph", "nvtx")}
+    return {key: value for key, value in found.items() if value}
 
 
 def parse(root: Node) -> Run:
@@ -27,7 +35,7 @@ def parse(root: Node) -> Run:
 
 def _entry(benchmark: Node) -> Entry:
     stats, timer = benchmark["stats"], benchmark.remark("options", "timer")
-    conditions = {key: value for key in CONDITIONS if (value := benchmark.remark("extra_info", key))}
+    conditions = settings(benchmark["extra_info"])
     alone = benchmark.remark("extra_info", "sharing", "alone")  # only pytest-xdist's workers say
     conditions["machine"] = "shared" if alone == "False" else "unshared"
     if alone and (cpu := benchmark.remark("extra_info", "machine", "cpu")):
