@@ -15,6 +15,8 @@ inputs:
     description: The slowdown to catch reliably, such as 5%.
   budget:
     description: The gate's time budget, in seconds.
+  device:
+    description: Passed to pytest as --device, such as cuda. The suite must have that option.
   strict:
     description: Whether an inconclusive verdict fails the step, true or false.
     default: "false"
@@ -63,6 +65,7 @@ runs:
         INPUT_BASE: ${{ inputs.base }}
         INPUT_THRESHOLD: ${{ inputs.threshold }}
         INPUT_BUDGET: ${{ inputs.budget }}
+        INPUT_DEVICE: ${{ inputs.device }}
         INPUT_STRICT: ${{ inputs.strict }}
         INPUT_PYTEST_ARGS: ${{ inputs.pytest-args }}
       run: exec "$TAZZA_BIN/python" -I "$GITHUB_ACTION_PATH/.github/scripts/gate.py"

@@ -38,7 +38,7 @@ def base(env: Mapping[str, str]) -> str:
 
 def arguments(env: Mapping[str, str], reports: Path) -> list[str]:
     words = [base(env), *(f"--{kind}={reports / name}" for kind, name in REPORTS.items())]
-    for flag in ("python", "base-python", "head-python", "threshold", "budget"):
+    for flag in ("python", "base-python", "head-python", "threshold", "budget", "device"):
         if value := env.get(f"INPUT_{flag.upper().replace('-', '_')}"):
             words.append(f"--{flag}={(shutil.which(value) or value) if flag.endswith('python') else value}")
     strict = env.get("INPUT_STRICT", "").lower()

@@ -35,6 +35,7 @@ class Request:
     head_python: str | None = None
     pytest_args: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # fields of Policy, which override the project's
+    device: str | None = None  # for the suite's own --device, so that a suite without one refuses it
 
 
 def gate(request: Request, tell: Tell = lambda _: None) -> Result:
@@ -83,7 +84,8 @@ def _run(request: Request, repository: Repository, room: Scratch, result: Result
         builders.shutdown(wait=False)  # an interrupt must not wait for a compiler
 
     tell("collecting benchmarks")
-    rig = Rig((base, head), request.pytest_args or rules.pytest_args, rules.timeout)
+    device = [f"--device={request.device}"] if request.device else []
+    rig = Rig((base, head), [*(request.pytest_args or rules.pytest_args), *device], rules.timeout)
     with rig.processes(None) as (both, collected):
         for process in both:
             process.await_exit()

@@ -139,6 +139,7 @@ def test_inputs_reach_the_gate_unexpanded(fake_gate):
     assert step.argv[:2] == ["gate", "v1"]
     assert {"--threshold=3%", "--strict", f"--head-python={shutil.which('sh')}"} <= set(step.argv)
     assert step.argv[-5:] == ["--", "-k", "a or b", "$(id)", "*"]
+    assert "--device=cuda:1" in fake_gate(base="v1", device="cuda:1").argv
 
 
 @pytest.mark.parametrize(("checkout", "base"), [("HEAD", "main"), ("topic", "main~1")])

@@ -42,6 +42,7 @@ def register(commands: Commands) -> None:
     add("--budget", type=gate.seconds, metavar="SECONDS", help="stop timing each step after so long (600)")
     add("--timeout", type=gate.seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
     add("--no-build", "--no_build", dest="build", action="store_false", default=None, help="run from the sources alone")
+    add("--device", metavar="NAME", help=gate.DEVICE_HELP)
     add("--python", metavar="PATH", help="the measured interpreter (the active environment, or .venv, or tazza's own)")
     add("--json", type=Path, metavar="FILE", help="write the whole result")
     add("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when the verdict is inconclusive")
@@ -56,7 +57,7 @@ def command(options: argparse.Namespace) -> int:
         require_writable(options.json)
     settings = {name: value for name in gate.SETTINGS if (value := getattr(options, name, None)) is not None}
     pythons = options.python, options.python
-    request = Request(Path.cwd(), options.good, options.bad, *pythons, options.passed_on, settings)
+    request = Request(Path.cwd(), options.good, options.bad, *pythons, options.passed_on, settings, options.device)
     with gate.running() as tell:
         found = bisect(request, tell)
     try:

@@ -20,6 +20,7 @@ from tazza_gate.result import Result
 SETTINGS = ("threshold", "memory_threshold", "budget", "timeout", "build")
 CALIBRATION: dict[str, Any] = {"runs": 20, "slowed_runs": 8, "slowdowns": [2, 3, 5, 10], "load": False}
 MOST_RUNS = 10_000
+DEVICE_HELP = "such as cuda; it is passed to pytest as --device, so the suite must have that option"
 
 
 def register(commands: Commands) -> None:
@@ -44,6 +45,7 @@ def register(commands: Commands) -> None:
     add("--budget", type=seconds, metavar="SECONDS", help="stop timing after so long (600)")
     add("--timeout", type=seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
     add("--no-build", "--no_build", dest="build", action="store_false", default=None, help="run from the sources alone")
+    add("--device", metavar="NAME", help=DEVICE_HELP)
     add("--python", metavar="PATH", help="the measured interpreter (the active environment, or .venv, or tazza's own)")
     for side in ("base", "head"):
         add(
@@ -73,15 +75,16 @@ def command(options: argparse.Namespace) -> int:
 
     settings = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
     pythons = options.base_python or options.python, options.head_python or options.python
+    request = Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, settings, options.device)
     with running() as tell:
-        result = gate(Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, settings), tell)
+        result = gate(request, tell)
     result.reproduce = _reproduction(options, result)
     return reporting.deliver(result, options)
 
 
 def _calibrate(options: argparse.Namespace) -> int:
-    unused = ("base", "python", "base_python", "head_python", "passed_on", "markdown", "junit", "html", "strict")
-    if any(getattr(options, name) for name in unused) or any(
+    unused = ("base", "python", "base_python", "head_python", "device", "passed_on")
+    if any(getattr(options, name) for name in (*unused, "markdown", "junit", "html", "strict")) or any(
         getattr(options, name) is not None for name in SETTINGS[1:]
     ):
         raise BadInput("--calibrate gates a suite of its own; it takes only --threshold, --json and its own options")
@@ -119,7 +122,7 @@ def _reproduction(options: argparse.Namespace, result: Result) -> list[str]:
     """Commits, not refs, which move. The interpreter is named only where it is what was compared."""
     commits = [side.commit for side in (result.base, result.head) if side.subject is not None]  # not the work tree
     words = ["tazza", "gate", *(str(each)[:12] for each in commits)]
-    for name in ("threshold", "memory_threshold", "budget", "timeout", "base_python", "head_python"):
+    for name in ("threshold", "memory_threshold", "budget", "timeout", "device", "base_python", "head_python"):
         if (value := getattr(options, name)) is not None:
             text = f"{value * 100:g}%" if "threshold" in name else value if isinstance(value, str) else f"{value:g}"
             words += [f"--{name.replace('_', '-')}", text]

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from tazza_gate import rule
-from tazza_gate.live.pair import BASE, HEAD, Rig, Turns
+from tazza_gate.live.pair import Rig, Turns
 from tazza_gate.live.slices import USUAL_SLICES, Plan, warm_up
 from tazza_gate.result import Change
 from tazza_gate.sides.side import INSTALLED, Side
 from tazza_gate.trial import Case
 
-ALLOCATED = "allocated in calls"
+PEAKS = {"peak_bytes": "allocated in calls", "gpu_bytes": "on the GPU"}
 TRACED_CALLS = 5
 MAX_TRACED_SECONDS = 1.0  # tracing can make a call ten times slower
 CONFIRMATIONS = 6  # pairs that must all show a rise in allocations
@@ -26,32 +26,36 @@ Parts = Mapping[str, float]
 def trace(rig: Rig, cases: Sequence[Case], plans: Mapping[str, Plan], is_late: Callable[[], bool]) -> None:
     """Gate the peak of what the first calls allocate. The machine adds no noise to it, so one pair can clear it."""
     suspects = {each.benchmark.name: each for each in cases if (each.benchmark.head_seconds or 0) < MAX_TRACED_SECONDS}
+    risen = {name: set(PEAKS.values()) for name in suspects}  # in every pair so far
 
-    def work(name: str, turns: Turns) -> list[int]:
+    def work(name: str, turns: Turns) -> list[Change]:
         plan = plans[name]
         turns.place(core=plan.hold, hold=False)
         calls = min(plan.calls * plan.rounds, TRACED_CALLS)
-        return [each["peak_bytes"] for each in turns.alternate(1, "trace", calls=calls)[0]]
+        base, head = turns.alternate(1, "trace", calls=calls)[0]
+        found = [Change(label, base[key], head[key]) for key, label in PEAKS.items()]
+        return found if base["gpu_bytes"] or head["gpu_bytes"] else found[:1]
 
     for _ in range(CONFIRMATIONS):
         for name, peaks, _ in rig.visit(list(suspects), work):
             case = suspects.pop(name)
             if peaks:
                 memory = case.benchmark.memory
-                memory[:] = [*(each for each in memory if each.name != ALLOCATED), Change(ALLOCATED, *peaks)]
-                rise = math.log(max(peaks[HEAD], 1) / max(peaks[BASE], 1))
-                if (
-                    rise > rule.memory_limit(peaks[BASE], case.memory_threshold)
-                    and "memory" not in case.benchmark.causes
-                ):
+                memory[:] = [*(each for each in memory if each.name not in PEAKS.values()), *peaks]
+                risen[name] &= {each.name for each in peaks if _has_risen(each, case.memory_threshold)}
+                if risen[name] and "memory" not in case.benchmark.causes:
                     suspects[name] = case
             if is_late():
                 rig.shortcomings.add("the time budget ran out before all allocations were traced")
                 return
-    for case in suspects.values():
+    for name, case in suspects.items():
         case.benchmark.verdict, case.benchmark.note = "slower", ""
         case.benchmark.causes.append("memory")
-        case.benchmark.memory.reverse()
+        case.benchmark.memory.sort(key=lambda each: each.name not in risen[name])
+
+
+def _has_risen(peak: Change, threshold: float) -> bool:
+    return math.log(max(peak.head, 1) / max(peak.base, 1)) > rule.memory_limit(peak.base, threshold)
 
 
 def explain(rig: Rig, cases: Sequence[Case], plans: Mapping[str, Plan], is_late: Callable[[], bool]) -> None:

@@ -26,6 +26,7 @@ class Rig:
     timeout: float
     random: Random = field(default_factory=Random)
     shortcomings: set[str] = field(default_factory=set)
+    uses_gpu: bool = False  # as far as the processes have told
 
     @contextlib.contextmanager
     def processes(self, names: Sequence[str] | None) -> Iterator[tuple[list[Process], list[Message]]]:
@@ -74,7 +75,10 @@ class Ended(Exception):
 
 
 class Turns:
-    """One benchmark, ready on both sides. Setting up and finishing are not timed, so they overlap."""
+    """One benchmark, ready on both sides.
+
+    Setting up and finishing are not timed, so they overlap; but not on a GPU, where libraries choose kernels by trial.
+    """
 
     def __init__(self, rig: Rig, both: list[Process], core: int) -> None:
         self.rig, self.both, self.core = rig, both, core
@@ -112,12 +116,16 @@ class Turns:
 
     def _ask_both(self, order: Message) -> list[Message]:
         running = [which for which in self.rig.random.sample([BASE, HEAD], 2) if which not in self.ended]
-        for which in running:
-            self.both[which].send(order)
-        return [self._hear(which) for which in sorted(running)]
+        answers: dict[int, Message] = {}
+        for together in [[which] for which in running] if self.rig.uses_gpu else [running]:
+            for which in together:
+                self.both[which].send(order)
+            answers |= {which: self._hear(which) for which in together}
+        return [answers[which] for which in sorted(running)]
 
     def _hear(self, which: int) -> Message:
         answer = self.both[which].receive()
+        self.rig.uses_gpu |= answer.get("gpu", False)
         if answer["event"] == "finished":
             self.ended[which] = answer
         return answer

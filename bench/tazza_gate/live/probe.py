@@ -51,6 +51,28 @@ class Channel:
         return json.loads(self.stream.readline() or os._exit(1))  # the gate is gone
 
 
+class Gpus:
+    """The GPUs on which the test's own PyTorch holds memory. To touch another would make a context there."""
+
+    def __init__(self) -> None:
+        self.used: list[int] = []
+        with contextlib.suppress(Exception):  # there may be no PyTorch, or a stand-in for it
+            self.cuda = sys.modules["torch.cuda"]
+            if self.cuda.is_initialized():
+                self.used = [each for each in range(self.cuda.device_count()) if self.cuda.memory_reserved(each)]
+
+    def wait(self) -> None:
+        for each in self.used:
+            self.cuda.synchronize(each)
+
+    def restart_peak(self) -> None:
+        for each in self.used:
+            self.cuda.reset_peak_memory_stats(each)
+
+    def peak_bytes(self) -> int:
+        return sum(self.cuda.max_memory_allocated(each) for each in self.used)
+
+
 class Subject:
     """What a test passed to `benchmark`, and the ways to call it. Each public method is one of the gate's orders."""
 
@@ -59,6 +81,7 @@ class Subject:
         self.arguments = args, kwargs or {}
         self.kept: list[Any] = []
         self.cores: set[int] = set()
+        self.gpus = Gpus()
 
     def place(self, core: int | None, hold: bool) -> dict[str, Any]:
         """Move this thread to `core`, and keep the others off it. Without a core, free them all."""
@@ -87,22 +110,27 @@ class Subject:
     def time(self, calls: int, rounds: int, keep: bool) -> dict[str, Any]:
         with _stopwatch() as answer:
             seconds = [self._round(calls, keep) for _ in range(rounds)]
+        if not self.gpus.used:  # a first call may be the first to use one
+            self.gpus = Gpus()
         stats = self.fixture.stats or self.fixture._make_stats(calls)  # for tests that read them afterwards
         for each in seconds:
             stats.stats.update(each / calls)
-        return {"seconds": seconds, **answer}
+        return {"seconds": seconds, "gpu": bool(self.gpus.used), **answer}
 
     def trace(self, calls: int) -> dict[str, Any]:
         """Unlike resident memory, this sees pages that were allocated and have not been touched yet."""
         import tracemalloc
 
+        self.gpus.restart_peak()
         tracemalloc.start()
         try:
             for _ in range(calls):
                 self._round(1)
-            return {"peak_bytes": tracemalloc.get_traced_memory()[1]}
+            peak_bytes = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+        gpu_bytes = getattr(self.fixture, "tazza_gpu_bytes", None) or Gpus().peak_bytes()
+        return {"peak_bytes": peak_bytes, "gpu_bytes": int(gpu_bytes)}
 
     def profile(self, calls: int, rounds: int) -> dict[str, Any]:
         """Seconds per call in each part, as `[file, name, seconds]`."""
@@ -135,6 +163,9 @@ class Subject:
         args, kwargs = (self.setup and self.setup()) or self.arguments
         target, loop, pause = self.target, range(calls - keep), self.fixture._disable_gc and gc.isenabled()
         self.kept.clear()
+        wait = self.gpus.used and self.gpus.wait
+        if wait:  # for what the setup has queued
+            wait()
         if pause:
             gc.disable()
         try:
@@ -144,6 +175,8 @@ class Subject:
                     target(*args, **kwargs)
                 if keep:
                     self.kept.append(target(*args, **kwargs))
+                if wait:  # or the work would go untimed, and run on during the other side's turn
+                    wait()
                 seconds = clock() - start
         finally:
             if pause:
@@ -236,7 +269,8 @@ class Plugin:
             return subject.result()
         self.served = True
         gc.collect()  # both sides then meet their collections at the same calls
-        self.channel.send("ready", declared=declared, single=bool(subject.setup or subject.teardown))
+        single = bool(subject.setup or subject.teardown)
+        self.channel.send("ready", declared=declared, single=single, gpu=bool(subject.gpus.used))
         self.outcome = {"outcome": "skipped", "message": "the timed call raises an exception"}  # if the test expects it
         try:
             while (order := self.channel.receive())["do"] != "finish":

@@ -105,7 +105,10 @@ def _reading(couples: list[tuple[Message, Message]], plan: Plan) -> Reading:
 
 
 def _per_call(answer: Message, plan: Plan) -> tuple[float, float]:
-    """A slice's best and mean seconds. A held thread loses time only to strangers, so that time is taken off."""
-    kept = max(1 - answer["lost"] / answer["elapsed"], LEAST_KEPT) if plan.hold else 1
+    """A slice's best and mean seconds.
+
+    A held thread loses time only to strangers, so that time is taken off; but a GPU works on while the thread is away.
+    """
+    kept = max(1 - answer["lost"] / answer["elapsed"], LEAST_KEPT) if plan.hold and not answer["gpu"] else 1
     mean = max(kept * statistics.fmean(answer["seconds"]), TICK)
     return max(min(mean, *answer["seconds"]), TICK) / plan.calls, mean / plan.calls
