@@ -18,6 +18,7 @@ from tazza_bench.parallel import seats
 from tazza_bench.parallel.controller import without_paths
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
+from toy import Toy
 
 CORES = seats.allowed_cores()
 two_cores = pytest.mark.skipif(len(CORES) < 2 or not seats.CAN_PIN, reason="needs two cores to pin workers to")
@@ -30,6 +31,7 @@ def test_nap(benchmark, number):
     start = time.monotonic()
     benchmark.pedantic(time.sleep, [0.03], rounds=2)
     benchmark.extra_info.update(start=start, end=time.monotonic(), cores=sorted(os.sched_getaffinity(0)))
+    benchmark.extra_info.update(precision=os.environ.get("TAZZA_PRECISION"))
 """
 FATAL = """
 import os, pytest
@@ -51,7 +53,7 @@ socketserver.startserver(listener, loop=True)
 """
 
 
-def run(folder, *arguments, files=None):
+def run(folder, *arguments, files=None, **variables):
     """A project in `folder` that uses the plugin. Gives the finished child and what it saved."""
     for name, text in (files or {}).items():
         (folder / name).write_text(text)
@@ -59,7 +61,7 @@ def run(folder, *arguments, files=None):
     (folder / "conftest.py").write_text("def pytest_benchmark_generate_machine_info():\n    return {}\n")  # for speed
     plugins = "-p", "xdist.plugin", "-p", "pytest_benchmark.plugin", "-p", "tazza_bench.plugin"
     options = "--benchmark-only", "--size=smoke", "--backend=reference", "--benchmark-json", saved.name
-    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "TMPDIR": folder}
+    variables |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "TMPDIR": folder}
     child = python("-m", "pytest", *plugins, *options, *arguments, cwd=folder, timeout=300, **variables)
     assert "INTERNALERROR" not in child.stdout + child.stderr, child.stdout + child.stderr
     return child, json.loads(saved.read_text())
@@ -105,28 +107,40 @@ def test_tazza_suite_merges_one_table_and_compares_it_with_a_saved_run(tmp_path)
     quick = dict.fromkeys(["min", "max", "mean", "stddev", "median", "iqr", "ops", "rounds", "iterations"], 1e-12)
     old = {"fullname": f"bench/tazza_bench/test_scenarios.py::test_{names[0]}", "stats": {**quick, "outliers": "0;0"}}
     (storage / "before.json").write_text(json.dumps({"machine_info": {}, "benchmarks": [old]}))
-    options = "--size=smoke", "--backend=reference", "-k", "dispatch", "--benchmark-save=after"
+    options = "--size=smoke", "--backend=cpu", "-k", "dispatch", "--benchmark-save=after"
     limit = f"--benchmark-compare={storage / 'before.json'}", "--benchmark-compare-fail=median:50%"
     child = python("-m", "tazza_bench", "suite", "-n", "2", *options, *limit, cwd=tmp_path)
     assert (child.returncode, "Performance has regressed" in child.stderr) == (1, True), child.stdout + child.stderr
     assert re.findall(r"operators/s .* gw\d( alone)?$", child.stdout, re.MULTILINE) == ["", " alone"]
     assert "saved with the machine unshared, not shared" in child.stdout
     (path,) = storage.rglob("*_after.json")
-    assert [each["name"] for each in json.loads(path.read_text())["benchmarks"]] == [f"test_{name}" for name in names]
+    saved = json.loads(path.read_text())["benchmarks"]
+    assert [(each["name"], each["extra_info"]["backend"]) for each in saved] == [(f"test_{n}", "cpu") for n in names]
 
 
 def test_each_runners_results_keep_its_machine_and_a_used_runner_is_refused(tmp_path):
     with runners(tmp_path, "one", "two") as workers:
-        child, saved = run(tmp_path, *workers, "test_witness.py", files={"test_witness.py": WITNESS, "test_x.py": "!"})
+        files = {"test_witness.py": WITNESS, "test_x.py": "!"}
+        child, saved = run(tmp_path, *workers, "test_witness.py", files=files, TAZZA_PRECISION="float32")
         again, nothing = run(tmp_path, *workers[:2], "test_witness.py")
     assert (child.returncode, len(saved["benchmarks"])) == (0, 9), child.stdout + child.stderr
     infos = [each["extra_info"] for each in saved["benchmarks"]]
     found = {(info["sharing"]["worker"], info["machine"]["cpu"], info["sharing"]["workers"]) for info in infos}
     assert found == {("gw0", "one", 1), ("gw1", "two", 1)}
+    assert {info["precision"] for info in infos} == {"float32"}
     assert saved["machine_info"]["cpu"]["brand_raw"] == "one + two"
     assert not (tmp_path / "_pytest").exists()
     assert (again.returncode, nothing) == (pytest.ExitCode.USAGE_ERROR, {})
     assert "restart it" in again.stderr
+
+
+def test_a_runner_at_another_commit_is_refused(tmp_path):
+    toy = Toy(tmp_path)
+    old, new = toy.commit({"test_witness.py": WITNESS}), toy.commit({"notes": ""})
+    toy.git("worktree", "add", "--detach", str(tmp_path / "stale"), old)
+    child, saved = run(toy.root, "--tx", f"popen//chdir={tmp_path / 'stale'}")
+    assert (child.returncode, saved) == (pytest.ExitCode.USAGE_ERROR, {}), child.stdout
+    assert f"gw0 is at commit {old[:10]}; check out {new[:10]} there" in child.stderr
 
 
 def test_a_lost_runner_fails_the_run_which_keeps_what_was_measured(tmp_path):

@@ -1,8 +1,11 @@
 """Timing under pytest-xdist, which pytest-benchmark refuses by itself. docs/parallel.md says what users see."""
 
+from pathlib import Path
 from typing import Any
 
 import pytest
+
+from tazza_gate.errors import BadInput
 
 MARKER = "whole_machine"
 KEY = "tazza"  # in xdist's `workerinput`, and on the reports that workers send
@@ -36,6 +39,16 @@ def wants_timings(config: pytest.Config) -> bool:
 
 def benchmark_session(config: pytest.Config) -> Any:
     return config.pluginmanager.get_plugin("pytest-benchmark")
+
+
+def checked_out() -> str | None:
+    """The commit that pytest-benchmark would save with results from this folder."""
+    from tazza_gate.sides.git import Repository
+
+    try:
+        return Repository(Path.cwd()).find("HEAD")
+    except BadInput:
+        return None
 
 
 class _Permit:

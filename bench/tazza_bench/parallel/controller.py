@@ -13,10 +13,12 @@ from typing import Any
 import pytest
 
 from tazza_bench import machine
-from tazza_bench.parallel import KEY, benchmark_session, seats
+from tazza_bench.parallel import KEY, benchmark_session, checked_out, seats
+from tazza_bench.scenario import VARIABLES
 from tazza_gate.errors import BadInput
 
 MOST_LISTED = 10
+SETTINGS = [f"TAZZA_{name.upper()}" for name in (*VARIABLES, "size")]
 
 
 class Controller:
@@ -27,6 +29,7 @@ class Controller:
         self.unreported: dict[str, None] = {}
         self.lost: list[str] = []
         self.connecting: list[Any] = []
+        self.commit = None if option.numprocesses else checked_out()  # local workers share this folder
         if option.dist == "each":
             raise BadInput("--dist each would save every case several times under one name; use --dist load")
         if option.benchmark_cprofile:
@@ -53,13 +56,15 @@ class Controller:
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
         """Runners have their own copy. xdist would write pytest into it, and refuse any argument that is a path."""
         config, self.connecting = self.config, list(specs)
+        for spec in specs:  # or a runner would time another size or backend than this run reports
+            spec.env = {name: os.environ[name] for name in SETTINGS if name in os.environ} | spec.env
         manager = vars(config.pluginmanager.get_plugin("dsession"))["nodemanager"]
         if manager.roots and not config.option.rsyncdir and not config.getini("rsyncdirs"):
             manager.roots, self.paths, given = [], config.option.file_or_dir, config.invocation_params
             config.invocation_params = dataclasses.replace(given, args=without_paths(given.args, self.paths))
 
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[KEY] = {"run": self.run, "paths": self.paths}
+        node.workerinput[KEY] = {"run": self.run, "paths": self.paths, "commit": self.commit}
         del self.connecting[:1]
 
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:

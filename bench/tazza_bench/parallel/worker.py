@@ -8,7 +8,7 @@ import pytest
 
 from tazza_bench import machine
 from tazza_bench.options import chosen_target
-from tazza_bench.parallel import KEY, MARKER, benchmark_session, seats
+from tazza_bench.parallel import KEY, MARKER, benchmark_session, checked_out, seats
 from tazza_gate.errors import BadInput
 
 SLOWEST = ("test_resnet_train[", "test_inference[", "test_net_construct[")
@@ -26,6 +26,7 @@ class Worker:
         self.config, self.name, self.seat = config, given["workerid"], seats.Seat(given[KEY]["run"])
         self.places: dict[pytest.Item, int] = {}
         self.sharing: dict[str, Any] = {}
+        self.commit = given[KEY]["commit"]
         self.machine = machine.describe()  # before pinning hides the other cores
         config.add_cleanup(self.seat.leave)
         vars(config.option).update(CONTROLLERS_OPTIONS)
@@ -38,6 +39,8 @@ class Worker:
         """Those that run alone come first, while nobody is busy. Quick ones come last, and even out the finish."""
         if Worker.runs > 1:
             raise pytest.UsageError(f"{self.name} would time the code that it loaded for an earlier run; restart it")
+        if self.commit and (own := checked_out()) not in (None, self.commit):
+            raise pytest.UsageError(f"{self.name} is at commit {own!s:.10}; check out {self.commit:.10} there")
         yield
         self.places = {item: place for place, item in enumerate(items)}
         items.sort(key=lambda item: (not item.get_closest_marker(MARKER), not item.name.startswith(SLOWEST)))
