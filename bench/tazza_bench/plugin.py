@@ -103,6 +103,8 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
         benchmark.pedantic(step, rounds=rounds, iterations=calls)
 
     def run(scenario: Scenario) -> None:
+        if obstacle := scenario.obstacle(target):
+            pytest.skip(obstacle)
         workload = scenario.workload(target)
         benchmark.group = scenario.name
         benchmark.tazza_counts = workload.counts()  # `tazza gate` explains a change with these two

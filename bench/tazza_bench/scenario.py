@@ -237,6 +237,10 @@ class Scenario:
                 parts.append(each.short if each.type is bool else f"{each.short}{value}")
         return "-".join(parts)
 
+    def obstacle(self, target: Target) -> str | None:
+        """Why one process cannot run this case there. pytest and asv then skip it."""
+        return None
+
     def prepare(self, target: Target, rng: "Generator") -> Workload:
         raise NotImplementedError
 

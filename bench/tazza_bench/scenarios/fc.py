@@ -1,12 +1,14 @@
 """A stack of fully connected layers on one fixed batch."""
 
 import itertools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag, named, require_close
+from tazza_bench.scenario import RunLength, Size, Target, Workload, WrongResult, flag, named, require_close
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
+from tazza_bench.scenarios.replicas import Alone, Replicas, Replicated
 from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:
@@ -18,10 +20,24 @@ Optimizer = Literal["sgd", "rmsprop", "adam", "adagrad", "rms"]
 Schedule = Literal["fixed", "step", "inv"]
 Loss = Literal["cross_entropy", "euclidean"]
 Activation = Literal["none", "relu", "sigmoid", "tanh"]
+Batch = dict[str, Any]
+
+
+class Tolerances(NamedTuple):
+    forward: float
+    update: float
+    kinked_update: float  # in a large net, some unit lies within rounding of ReLU's kink, and may have either slope
+
+
+TOLERANCES = {
+    "float32": Tolerances(1e-4, 0.02, 0.25),
+    "tf32": Tolerances(1e-4, 0.02, 0.25),
+    "bfloat16": Tolerances(1e-4, 0.02, 0.25),
+}
 
 
 @dataclass(frozen=True)
-class FullyConnected(Scenario):
+class FullyConnected(Replicated):
     """Fully connected layers, in training or inference."""
 
     name = "fc"
@@ -32,7 +48,7 @@ class FullyConnected(Scenario):
     mode: Literal["train", "inference"] = flag("train", "with or without gradients and updates", short="")
     layer: int = flag(8, "hidden layers; the net has one product more", short="l", most=5000)
     node: int = flag(128, "width of the input and of each hidden layer", short="w")
-    batch_size: int = flag(1, "samples in the batch", short="n")
+    batch_size: int = flag(1, "samples in each replica's batch", short="n")
     output_dim: int | None = flag(None, "width of the output (that of --node)", short="out")
     activation: Activation = flag("none", "after each hidden layer", short="")
     loss: Loss = flag("cross_entropy", "what training lowers", short="")
@@ -42,6 +58,7 @@ class FullyConnected(Scenario):
     gamma: float = flag(0.999, "the drop of step, or the slope of inv", least=1e-12, most=1)
     power: float = flag(0.75, "the exponent of inv", least=1e-12, most=100)
     learning_rate: float | None = flag(None, "the base rate (0.1 / (node * (layer + 1)))", least=1e-12, most=1000)
+    num_gpus: int = flag(1, "replicas of the model; on pytorch, a process each", short="devices", most=256)
     proto_type: NetType = flag("serial", "the executor", short="")
     intra_threads: int = flag(0, "workers of the pool; 0 defers to --async_threads", short="workers", least=0, most=256)
     async_threads: int = flag(0, "workers of the pool; 0 is one per core", least=0, most=256)
@@ -118,7 +135,11 @@ class FullyConnected(Scenario):
     def policy(self) -> tuple[Schedule, int]:
         return self.schedule or ("step" if self.optimizer == "sgd" else "fixed"), self.stepsize or 1
 
-    def net(self) -> "tazza.Net":
+    @property
+    def trains(self) -> bool:
+        return self.mode == "train"
+
+    def net(self, replicas: Replicas) -> "tazza.Net":
         import tazza
         from tazza import nn, ops
 
@@ -140,58 +161,92 @@ class FullyConnected(Scenario):
                 loss = ops.mean(ops.label_cross_entropy(y, tazza.input("labels", (self.batch_size,), "int32")))
         kind = {"sgd": nn.SGD, "rmsprop": nn.RMSProp, "adam": nn.Adam, "adagrad": nn.Adagrad}[self.optimizer]
         optimizer = kind(self.rate, schedule=nn.Schedule(*self.policy, self.gamma, self.power))
-        return nn.train(model.net({"loss": loss}), optimizer)
+        return replicas.train(model.net({"loss": loss}), optimizer)
 
-    def prepare(self, target: Target, rng: "Generator") -> Workload:
+    def in_one_process(self) -> Replicas:
+        return Replicas(self.replica_count) if self.replica_count > 1 else Alone()
+
+    def prepare_replicas(self, target: Target, rng: "Generator", replicas: Replicas) -> Workload:
         tensors = [(self.node + self.batch_size) * width for width in self.widths]  # weights and activations
-        workspace = target.workspace(12 * sum(tensors) + 48 * max(tensors) + 16 * self.batch_size * self.node)
+        batch_bytes = 16 * self.batch_size * self.node * len(replicas.prefixes)
+        sums_bytes = 16 * sum(tensors) * (replicas.count > 1)
+        workspace = replicas.workspace(target, 12 * sum(tensors) + 48 * max(tensors) + batch_bytes + sums_bytes)
         workers = pool_size(self.intra_threads or self.async_threads)
-        program = workspace.compile(self.net(), self.proto_type, workers=workers)
-        batch: dict[str, Any] = {"x": rng.random((self.batch_size, self.node), "float32")}
+        program = workspace.compile(self.net(replicas), self.proto_type, workers=workers)
+        batches = {prefix: self.batch(rng) for prefix in replicas.prefixes}
+        program.feed(**{prefix + name: array for prefix, batch in batches.items() for name, array in batch.items()})
+
+        def check() -> None:
+            if self.mode == "train":
+                self.check_training(workspace, program, batches, replicas, TOLERANCES[target.precision])
+            else:
+                self.check_inference(workspace, program, batches[""], TOLERANCES[target.precision])
+
+        items, flops = self.batch_size * replicas.count, program.flops * replicas.processes
+        return Workload(
+            program.run, check, items, "samples", program.peak_bytes, flops, program.threads, programs=[program]
+        )
+
+    def batch(self, rng: "Generator") -> Batch:
+        batch: Batch = {"x": rng.random((self.batch_size, self.node), "float32")}
         if self.mode == "train" and self.loss == "euclidean":
             batch["labels"] = rng.random((self.batch_size, self.widths[-1]), "float32")
         elif self.mode == "train":
             batch["labels"] = rng.integers(self.widths[-1], size=self.batch_size)
-        program.feed(**batch)
+        return batch
 
-        def check() -> None:
-            self.check(workspace, program, batch)
+    def layers(self, workspace: "tazza.Workspace", prefix: str = "") -> list[tuple[Any, Any]]:
+        names = [f"{prefix}fc{k}" for k in range(self.layer + 1)]
+        return [(workspace.read(f"{name}/w"), workspace.read(f"{name}/b")) for name in names]
 
-        size, flops = program.peak_bytes, program.flops
-        return Workload(
-            program.run, check, self.batch_size, "samples", size, flops, program.threads, programs=[program]
-        )
+    def check_inference(
+        self, workspace: "tazza.Workspace", program: "tazza.Program", batch: Batch, tolerances: Tolerances
+    ) -> None:
+        from tazza_bench.scenarios import oracles
 
-    def check(self, workspace: "tazza.Workspace", program: "tazza.Program", batch: dict[str, Any]) -> None:
+        logits = oracles.mlp_forward(self.layers(workspace), batch["x"], self.activation)[-1]
+        require_close("the output", program.fetch("probabilities"), oracles.softmax(logits), tolerances.forward)
+
+    def check_training(
+        self,
+        workspace: "tazza.Workspace",
+        program: "tazza.Program",
+        batches: dict[str, Batch],
+        replicas: Replicas,
+        tolerances: Tolerances,
+    ) -> None:
         """The timed steps must not have diverged, and a step from the first weights must be the right one."""
         from tazza_bench.scenarios import oracles
 
-        last = program.fetch("loss" if self.mode == "train" else "probabilities")
+        names, first = [f"fc{k}/{each}" for k in range(self.layer + 1) for each in "wb"], replicas.prefixes[0]
+        lasts = [program.fetch(f"{prefix}loss") for prefix in batches]
+        replicas.require_identical(workspace, names)
         workspace.reset()
-        names = [(f"fc{k}/w", f"fc{k}/b") for k in range(self.layer + 1)]
-        layers = [(workspace.read(w), workspace.read(b)) for w, b in names]
-        if self.mode == "inference":
-            require_close(
-                "the output", last, oracles.softmax(oracles.mlp_forward(layers, batch["x"], self.activation)[-1])
-            )
-            return
-        loss, gradients = oracles.mlp_gradients(layers, batch["x"], self.activation, batch["labels"])
-        if not last <= 2 * loss + 1:
-            raise WrongResult(
-                f"the loss diverged from {loss:.3g} to {last:.3g}; lower --learning_rate from {self.rate:.3g}"
-            )
+        layers, losses, sums = self.layers(workspace, first), [], list[Any]()
+        for batch in batches.values():
+            loss, gradients = oracles.mlp_gradients(layers, batch["x"], self.activation, batch["labels"])
+            losses.append(loss)
+            own = list(itertools.chain(*gradients))
+            sums = list(map(operator.add, sums, own)) if sums else own
+        totals = replicas.total(sums)
         program.run()
-        require_close("the loss", program.fetch("loss"), loss)
-        rate = self.rate * oracles.first_rate_factor(*self.policy, self.gamma, self.power)
-        tensors = zip(itertools.chain(*names), itertools.chain(*layers), itertools.chain(*gradients), strict=True)
-        # In a large net, some unit lies within rounding of ReLU's kink, and its slope may rightly be either 0 or 1.
-        tolerance = 0.25 if self.activation == "relu" else 0.02
-        for name, before, gradient in tensors:
-            after = (before - rate * oracles.first_step(self.optimizer, gradient)).astype("float32")
-            last_places = 2**-22 * float(abs(before).max())
-            require_close(
-                f"the update of {name}", workspace.read(name) - before, after - before, tolerance, last_places
-            )
+
+        def compare() -> None:
+            for prefix, last, loss in zip(batches, lasts, losses, strict=True):
+                if not last <= 2 * loss + 1:
+                    raise WrongResult(
+                        f"the loss diverged from {loss:.3g} to {last:.3g}; lower --learning_rate from {self.rate:.3g}"
+                    )
+                require_close("the loss", program.fetch(f"{prefix}loss"), loss, tolerances.forward)
+            rate = self.rate * oracles.first_rate_factor(*self.policy, self.gamma, self.power)
+            tolerance = tolerances.kinked_update if self.activation == "relu" else tolerances.update
+            for name, before, total in zip(names, itertools.chain(*layers), totals, strict=True):
+                after = (before - rate * oracles.first_step(self.optimizer, total / replicas.count)).astype("float32")
+                last_places = 2**-22 * float(abs(before).max())
+                found = workspace.read(first + name) - before
+                require_close(f"the update of {name}", found, after - before, tolerance, last_places)
+
+        replicas.agree(compare)
 
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(self.warmup_steps, self.train_steps, max(self.train_steps // 5, 1))
@@ -209,7 +264,7 @@ class FullyConnected(Scenario):
             if policy not in policies:
                 yield name, f"on the {policy} schedule"
         if self.mode == "inference":
-            for name in ("loss", "optimizer", "schedule", "stepsize", "gamma", "power", "learning_rate"):
+            for name in ("loss", "optimizer", "schedule", "stepsize", "gamma", "power", "learning_rate", "num_gpus"):
                 yield name, "in inference"
 
     def wants_profile(self) -> bool:

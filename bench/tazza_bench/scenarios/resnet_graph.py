@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tazza_bench.scenario import named
+from tazza_bench.scenarios.replicas import Replicas
 
 if TYPE_CHECKING:
     import tazza
@@ -12,7 +13,7 @@ RATE, MOMENTUM, WEIGHT_DECAY = 0.1, 0.9, 1e-4
 
 
 def training_net(
-    replicas: int, batch_size: int = BATCH_SIZE, image_size: int = IMAGE_SIZE, rate: float = RATE
+    replicas: int | Replicas, batch_size: int = BATCH_SIZE, image_size: int = IMAGE_SIZE, rate: float = RATE
 ) -> "tazza.Net":
     """Each replica reads `data` and `label`, and gives `loss` and `accuracy`."""
     import tazza
@@ -26,4 +27,5 @@ def training_net(
         accuracy = ops.accuracy(probabilities, labels)
     schedule = nn.Schedule("step", stepsize=30, gamma=0.1)
     optimizer = nn.SGD(rate, schedule=schedule, momentum=MOMENTUM, weight_decay=WEIGHT_DECAY)
-    return nn.data_parallel(model.net({"loss": loss, "accuracy": accuracy}), optimizer, replicas)
+    placed = Replicas(replicas) if isinstance(replicas, int) else replicas
+    return placed.train(model.net({"loss": loss, "accuracy": accuracy}), optimizer)

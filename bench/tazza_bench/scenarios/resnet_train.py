@@ -4,10 +4,11 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag, require_close
+from tazza_bench.scenario import RunLength, Size, Target, Workload, WrongResult, flag, require_close
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
+from tazza_bench.scenarios.replicas import Replicas, Replicated
 from tazza_bench.scenarios.resnet_graph import BATCH_SIZE, CLASSES, IMAGE_SIZE, MOMENTUM, WEIGHT_DECAY, training_net
 from tazza_gate.errors import BadInput
 
@@ -22,13 +23,21 @@ RATE_PER_IMAGE = 0.1 / 1024
 FEWEST_VALUES = 8  # of a channel in the last stage; over fewer, batch normalisation magnifies rounding beyond any check
 CHECK_BYTES, CHECK_BYTES_PER_PIXEL = 600_000_000, 2500
 
-# Rounding puts some of the millions of units on the other side of ReLU's kink, which moves each gradient by a few
-# percent. The classifier has no kink above it.
-TOLERANCE, SMOOTH_TOLERANCE = 0.2, 0.01
+UPDATE_TOLERANCE = 0.01
+
+
+class Tolerances(NamedTuple):
+    """Rounding puts some of the millions of units on the other side of ReLU's kink, which moves each gradient."""
+
+    forward: float  # also for the classifier's gradient, which has no kink above it
+    gradient: float
+
+
+TOLERANCES = {"float32": Tolerances(0.01, 0.2), "tf32": Tolerances(0.01, 0.2), "bfloat16": Tolerances(0.01, 0.2)}
 
 
 @dataclass(frozen=True)
-class ResNetTrain(Scenario):
+class ResNetTrain(Replicated):
     """Train the ResNet-50 graph of net_construct, on one or several replicas."""
 
     name = "resnet_train"
@@ -39,7 +48,7 @@ class ResNetTrain(Scenario):
 
     batch_size: int = flag(BATCH_SIZE, "images in each replica's batch", short="n")
     image_size: int = flag(IMAGE_SIZE, "pixels along each side", short="px")
-    num_gpus: int = flag(1, "replicas of the model, all on the CPU", short="devices", most=256)
+    num_gpus: int = flag(1, "replicas of the model; on pytorch, a process each", short="devices", most=256)
     net_type: NetType = flag("serial", "the executor", short="")
     num_workers: int = flag(0, "workers of the pool; 0 is one per core", short="workers", least=0, most=256)
     learning_rate: float | None = flag(None, "the base rate (0.1 for 1024 images a step)", least=1e-6, most=1000)
@@ -66,29 +75,33 @@ class ResNetTrain(Scenario):
         """Caffe2's rate of 0.1 makes the loss of a small batch soar. The rate does not change the work."""
         return self.learning_rate or RATE_PER_IMAGE * self.batch_size * self.num_gpus
 
-    @property
-    def prefixes(self) -> list[str]:
-        return [f"replica_{number}/" for number in range(self.num_gpus)]
-
-    def prepare(self, target: Target, rng: "Generator") -> Workload:
-        pixels = self.batch_size * self.image_size**2
-        workspace = target.workspace(CHECK_BYTES + pixels * (CHECK_BYTES_PER_PIXEL + 24 * self.num_gpus))
-        net = training_net(self.num_gpus, self.batch_size, self.image_size, self.rate)
+    def prepare_replicas(self, target: Target, rng: "Generator", replicas: Replicas) -> Workload:
+        pixels, prefixes = self.batch_size * self.image_size**2, replicas.prefixes
+        workspace = replicas.workspace(target, CHECK_BYTES + pixels * (CHECK_BYTES_PER_PIXEL + 24 * len(prefixes)))
+        net = training_net(replicas, self.batch_size, self.image_size, self.rate)
         program = workspace.compile(net, self.net_type, workers=pool_size(self.num_workers))
-        fixed = self.batch(rng)
+        fixed = self.batch(rng, prefixes)
         program.feed(**fixed)
+        names = [name.removeprefix(prefixes[0]) for name in net.parameters if name.startswith(prefixes[0])]
+
+        def loss() -> float:
+            return statistics.fmean(program.fetch(f"{prefix}loss").item() for prefix in prefixes)
+
+        def check_a_step() -> None:
+            """On the batch that the net has learnt, too little gradient would be left to check."""
+            self.check(workspace, program, names, self.batch(rng, prefixes), replicas, TOLERANCES[target.precision])
 
         def check() -> None:
-            if not (last := self.loss(program)) <= 2 * math.log(CLASSES):
+            if not (last := statistics.fmean(replicas.gather([loss()]))) <= 2 * math.log(CLASSES):
                 raise WrongResult(f"the loss diverged to {last:.3g}; lower --learning_rate from {self.rate:.3g}")
-            # On the batch that the net has learnt, too little gradient would be left to check.
             try:
-                self.check(workspace, program, list(net.parameters), self.batch(rng))
+                check_a_step()
             except WrongResult as first:  # seldom, one unit on the kink outweighs a small batch; a fault stays
                 try:
-                    self.check(workspace, program, list(net.parameters), self.batch(rng))
+                    check_a_step()
                 except WrongResult:
                     raise first from None
+            replicas.require_identical(workspace, names)
             program.feed(**fixed)
 
         return Workload(
@@ -97,74 +110,79 @@ class ResNetTrain(Scenario):
             items=self.batch_size * self.num_gpus,
             unit="images",
             peak_bytes=program.peak_bytes,
-            flops=program.flops,
+            flops=program.flops * replicas.processes,
             threads=program.threads,
             programs=[program],
-            loss=lambda: self.loss(program),
+            loss=loss,
         )
 
-    def batch(self, rng: "Generator") -> Batch:
+    def batch(self, rng: "Generator", prefixes: Sequence[str]) -> Batch:
         arrays: dict[str, Any] = {}
-        for prefix in self.prefixes:
+        for prefix in prefixes:
             arrays[f"{prefix}data"] = rng.standard_normal((self.batch_size, 3, *[self.image_size] * 2), "float32")
             arrays[f"{prefix}label"] = rng.integers(CLASSES, size=self.batch_size)
         return arrays
 
-    def loss(self, program: "tazza.Program") -> float:
-        return statistics.fmean(program.fetch(f"{prefix}loss").item() for prefix in self.prefixes)
-
-    def check(self, workspace: "tazza.Workspace", program: "tazza.Program", names: Sequence[str], batch: Batch) -> None:
+    def check(
+        self,
+        workspace: "tazza.Workspace",
+        program: "tazza.Program",
+        names: Sequence[str],
+        batch: Batch,
+        replicas: Replicas,
+        tolerances: Tolerances,
+    ) -> None:
         """One more step, from the present weights and at the first rate, must be the right one for every tensor."""
-        first, *others = self.prefixes
-        own = [name.removeprefix(first) for name in names if name.startswith(first)]
-        for prefix in self.prefixes:
+        first = replicas.prefixes[0]
+        for prefix in replicas.prefixes:
             workspace.write(f"{prefix}iteration", [0])
-        before = {name: workspace.read(first + name) for name in own if not name.endswith("/momentum")}
-        momenta = {name: _sample(workspace.read(first + name)) for name in own if name not in before}
+        before = {name: workspace.read(first + name) for name in names if not name.endswith("/momentum")}
+        momenta = {name: _sample(workspace.read(first + name)) for name in names if name not in before}
         program.feed(**batch)
         program.run()
+        losses, gradients, batch_statistics = self.expected(before, batch, replicas)
 
-        losses, gradients, batch_statistics = self.expected(before, batch)
-        for prefix, loss in zip(self.prefixes, losses, strict=True):
-            require_close(f"{prefix}loss", program.fetch(f"{prefix}loss"), loss, SMOOTH_TOLERANCE)
-        for name, gradient in gradients.items():
-            # Batch normalisation cancels a convolution's bias, so that gradient is rounding alone.
-            cancelled = name.startswith(("stem", "stage")) and name.endswith("/b")
-            slack = SMOOTH_TOLERANCE * float(abs(gradients[name[:-1] + "w"]).max()) if cancelled else 0.0
-            old = _sample(before[name]), momenta[f"{name}/momentum"]
-            new = _sample(workspace.read(first + name)), _sample(workspace.read(f"{first}{name}/momentum"))
-            self.check_update(name, _sample(gradient), old, new, slack)
-        for name, value in batch_statistics.items():
-            expected = 0.9 * before[name] + 0.1 * value
-            require_close(f"the next {name}", workspace.read(first + name), expected, SMOOTH_TOLERANCE)
-        for prefix in others:
-            for name in [*gradients, *batch_statistics]:
-                if (workspace.read(prefix + name) != workspace.read(first + name)).any():
-                    raise WrongResult(f"{prefix}{name} has drifted from {first}{name}")
+        def compare() -> None:
+            for prefix, loss in zip(replicas.prefixes, losses, strict=True):
+                require_close(f"{prefix}loss", program.fetch(f"{prefix}loss"), loss, tolerances.forward)
+            for name, gradient in gradients.items():
+                # Batch normalisation cancels a convolution's bias, so that gradient is rounding alone.
+                cancelled = name.startswith(("stem", "stage")) and name.endswith("/b")
+                slack = tolerances.forward * float(abs(gradients[name[:-1] + "w"]).max()) if cancelled else 0.0
+                old = _sample(before[name]), momenta[f"{name}/momentum"]
+                new = _sample(workspace.read(first + name)), _sample(workspace.read(f"{first}{name}/momentum"))
+                tolerance = tolerances.forward if name.startswith("classifier") else tolerances.gradient
+                self.check_update(name, gradient, old, new, tolerance, slack)
+            for name, value in batch_statistics.items():
+                expected = 0.9 * before[name] + 0.1 * value
+                require_close(f"the next {name}", workspace.read(first + name), expected, tolerances.forward)
 
-    def expected(self, weights: Batch, batch: Batch) -> tuple[list[float], Batch, Batch]:
-        """Each replica's loss, the sum of their gradients, and the first one's statistics."""
+        replicas.agree(compare)
+
+    def expected(self, weights: Batch, batch: Batch, replicas: Replicas) -> tuple[list[float], Batch, Batch]:
+        """The losses of the replicas here, a sample of the sum of all the gradients, and replica 0's statistics."""
         from tazza_bench.scenarios.resnet_oracle import Pass
 
-        passes = (Pass(weights, batch[f"{prefix}data"], batch[f"{prefix}label"]) for prefix in self.prefixes)
-        first = next(passes)
-        losses = [first.loss]
-        for other in passes:
-            losses.append(other.loss)
-            for name, gradient in other.gradients.items():
-                first.gradients[name] += gradient
-        return losses, first.gradients, first.statistics
+        losses, batch_statistics, sums = [], [], dict[str, Any]()
+        for prefix in replicas.prefixes:
+            own = Pass(weights, batch[f"{prefix}data"], batch[f"{prefix}label"])
+            losses.append(own.loss)
+            batch_statistics.append(own.statistics)
+            sums = {name: sums.get(name, 0) + _sample(gradient) for name, gradient in own.gradients.items()}
+        totals = replicas.total(list(sums.values()))
+        return losses, dict(zip(sums, totals, strict=True)), replicas.gather(batch_statistics)[0]
 
-    def check_update(self, name: str, summed: Any, before: Sequence[Any], after: Sequence[Any], slack: float) -> None:
+    def check_update(
+        self, name: str, summed: Any, before: Sequence[Any], after: Sequence[Any], tolerance: float, slack: float
+    ) -> None:
         """The momentum tells which gradient the engine used. The weights must then have moved by Nesterov's rule."""
         (p, momentum), (next_p, next_momentum) = before, after
         step = next_momentum - MOMENTUM * momentum
         decay = WEIGHT_DECAY * p if name.endswith(("/w", "/scale")) else 0
-        tolerance = SMOOTH_TOLERANCE if name.startswith("classifier") else TOLERANCE
         require_close(f"the gradient of {name}", step / self.rate - decay, summed / self.num_gpus, tolerance, slack)
         expected = p - (MOMENTUM * next_momentum + step)
         last_places = 2**-22 * float(abs(p).max()) * p.size**0.5
-        require_close(f"the update of {name}", next_p - p, expected - p, SMOOTH_TOLERANCE, last_places)
+        require_close(f"the update of {name}", next_p - p, expected - p, UPDATE_TOLERANCE, last_places)
 
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(self.warmup_iterations, self.iterations, max(self.iterations // 10, 1))
