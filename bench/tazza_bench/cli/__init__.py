@@ -32,23 +32,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.passed_on = passed_on
         code: int = options.command(options) or 0
         sys.stdout.flush()
-    except BadInput as error:
-        return _fail(USAGE, f"error: {error}")
-    except MemoryError:
-        return _fail(USAGE, "error: the machine ran out of memory; choose smaller sizes")
-    except WrongResult as error:
-        return _fail(BROKEN, f"wrong result, so no figure is reported: {error}")
-    except Broken as error:
-        return _fail(BROKEN, f"broken: {error}")
-    except KeyboardInterrupt:
-        return _fail(INTERRUPTED, "interrupted")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
-        return PIPE_CLOSED
-    except Exception:  # Python would exit with 1, which here means a regression
-        traceback.print_exc()
-        return _fail(BROKEN, "broken: this is a bug in tazza; please report it with the lines above")
+    except (Exception, KeyboardInterrupt) as error:
+        return failed(error)
     return code
+
+
+def failed(error: BaseException) -> int:
+    """Report what ended a command, and give the exit code."""
+    match error:
+        case BadInput():
+            return _fail(USAGE, f"error: {error}")
+        case MemoryError():
+            return _fail(USAGE, "error: the machine ran out of memory; choose smaller sizes")
+        case WrongResult():
+            return _fail(BROKEN, f"wrong result, so no figure is reported: {error}")
+        case Broken():
+            return _fail(BROKEN, f"broken: {error}")
+        case KeyboardInterrupt():
+            return _fail(INTERRUPTED, "interrupted")
+        case BrokenPipeError():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
+            return PIPE_CLOSED
+    traceback.print_exception(error)  # Python would exit with 1, which here means a regression
+    return _fail(BROKEN, "broken: this is a bug in tazza; please report it with the lines above")
 
 
 def _fail(code: int, message: str) -> int:

@@ -48,7 +48,7 @@ def start(options: argparse.Namespace) -> tuple[Scenario, Target, Workload]:
     if options.json:
         require_writable(options.json)
     workload = _prepare(scenario, target)
-    for note in _notes(scenario, target, workload, options.threads):
+    for note in notes(scenario, target, workload, options.threads):
         print(f"tazza: note: {note}", file=sys.stderr)
     where = f"{target.backend}, {workload.threads} thread(s), {machine.summary()}"
     print(f"{scenario.name}[{scenario.case_name}] on {where}", flush=True)
@@ -63,7 +63,18 @@ def run(options: argparse.Namespace) -> None:
         _check_and_profile(workload, length)
     else:
         workload.verify()
+    report(scenario, target, workload, samples, losses, options.json)
 
+
+def report(
+    scenario: Scenario,
+    target: Target,
+    workload: Workload,
+    samples: list[float],
+    losses: list[float],
+    json: Path | None,
+    **more: object,
+) -> None:
     median, (value, unit) = statistics.median(samples), scenario.metric(workload, statistics.fmean(samples))
     result = record(scenario, target, workload, median)
     batches = f" of {workload.batches} batches" if workload.batches > 1 else ""
@@ -76,8 +87,8 @@ def run(options: argparse.Namespace) -> None:
     print(
         f"Over all {len(samples):,} step(s): {f'{value:,.0f}' if value >= 1000 else f'{value:.4g}'} {unit}", flush=True
     )
-    if options.json:
-        write_json(options.json, {**result, "steps": len(samples), "metric": {"value": value, "unit": unit}})
+    if json:
+        write_json(json, {**result, **more, "steps": len(samples), "metric": {"value": value, "unit": unit}})
 
 
 def _prepare(scenario: Scenario, target: Target) -> Workload:
@@ -98,7 +109,7 @@ def _prepare(scenario: Scenario, target: Target) -> Workload:
         log.removeHandler(handler)
 
 
-def _notes(scenario: Scenario, target: Target, workload: Workload, asked_threads: int | None) -> Iterator[str]:
+def notes(scenario: Scenario, target: Target, workload: Workload, asked_threads: int | None) -> Iterator[str]:
     yield from scenario.notes()
     for name, is_given in {"--use_nvtx": target.nvtx, "--no_cuda_graph": not target.cuda_graph}.items():
         if is_given and not target.is_gpu:
