@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tazza
+from support import workspace_on
 from tazza import nn, ops
 from tazza.autodiff import dense
 from tazza.formats.caffe2_operators import Call, apply_operator
@@ -47,7 +48,7 @@ class Case:
             return self._replay_queue()
         spec, (net, kept) = self.spec, self._net(lstm_options)
         prefixes = [f"replica_{r}/" for r in range(spec["replicas"])] if spec["replicas"] > 1 else [""]
-        workspace = tazza.Workspace(backend, threads=1 if executor == "serial" else 3)
+        workspace = workspace_on(backend, threads=1 if executor == "serial" else 3)
         program = workspace.compile(net, executor)
         program.feed(**{name: array for name, array in self.role("in").items() if name in net.inputs})
         steps = []

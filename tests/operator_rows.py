@@ -49,6 +49,7 @@ class Row(NamedTuple):
     differentiable: bool = True
     native: bool = True  # the cpu backend has a kernel
     least: tuple = (0, 0, 0)  # the smallest sizes that mean something
+    portable: bool = True  # false for what only the cpu backend's own passes make
 
 
 def unary(function, **options):
@@ -88,7 +89,7 @@ def packed_conv(method, groups=1, **options):
 
         return function, *conv_arrays(d, m, n, k, count)
 
-    return Row(build, False, **options)
+    return Row(build, False, portable=False, **options)
 
 
 def joined(a, b):
@@ -143,6 +144,11 @@ def layer_arrays(d, m, n, k):
 def packed_layer(*values):
     *first, w_in, w_rec, bias = values
     return PackedLSTMLayer(cell.LSTMLayer(0.5, False), True).apply(*first, PACK_GATES(w_in), PACK_GATES(w_rec), bias)
+
+
+def layer_gradient(*values):
+    forward = cell.LSTMLayer(0.5, False).apply(*values)
+    return cell.LSTMLayerGrad(0.5, False).apply(*values[:-1], *forward, ops.tanh(forward[1]))
 
 
 def running_sums(xs, first, w, reverse=False):

@@ -12,6 +12,7 @@ from operator_rows import (
     labelled,
     layer,
     layer_arrays,
+    layer_gradient,
     lstm,
     matmul,
     of_counter,
@@ -153,10 +154,11 @@ TABLE = {
     "Dense": Row(
         lambda d, m, n, k: (Dense(MatMul(), True, True, elementwise.Relu()), d(m, k), d(k, n), d(n), d(m, n)), False
     ),
-    "Pack": unary(lambda x: [Pack(False)(x), Pack(True)(x)], differentiable=False),
+    "Pack": unary(lambda x: [Pack(False)(x), Pack(True)(x)], differentiable=False, portable=False),
     "PackedDense": Row(
         lambda d, m, n, k: (lambda a, b: PackedDense(Dense(MatMul(True, True)), n)(a, Pack(True)(b)), d(k, m), d(n, k)),
         False,
+        portable=False,
     ),
     "Softmax": unary(ops.softmax),
     "Softmax log": unary(probability.Softmax(log=True)),
@@ -247,8 +249,10 @@ TABLE = {
     "PackedConv winograd2": packed_conv("winograd2"),
     "PackedConv winograd4": packed_conv("winograd4"),
     "PackedConv depthwise": packed_conv("depthwise", least=(0, 1, 0)),
-    "Into": Row(lambda d, m, n, k: (joined, d(m, 4, 3, n), d(m, 4, 3, k)), False),
-    "CentredSums": Row(lambda d, m, n, k: (CentredSums().apply, d(m * k, n), d(n), d(m * k, n), d(n)), False),
+    "Into": Row(lambda d, m, n, k: (joined, d(m, 4, 3, n), d(m, 4, 3, k)), False, portable=False),
+    "CentredSums": Row(
+        lambda d, m, n, k: (CentredSums().apply, d(m * k, n), d(n), d(m * k, n), d(n)), False, portable=False
+    ),
     "MaxPool": image(lambda x: [ops.max_pool(x, WINDOW), ops.max_pool(x)]),
     "MaxPool NHWC": image(lambda x: ops.max_pool(ops.transpose(x, (0, 2, 3, 1)), WINDOW, "NHWC")),
     "MaxPoolGrad": image(lambda x: pool.MaxPoolGrad(WINDOW)(x, ops.max_pool(x, WINDOW)), differentiable=False),
@@ -276,7 +280,8 @@ TABLE = {
     "LSTMLayer": Row(
         lambda d, m, n, k: (lambda *xs: cell.LSTMLayer(0.5, True).apply(*xs)[:2], *layer_arrays(d, m, n, k))
     ),
-    "PackedLSTMLayer": Row(lambda d, m, n, k: (packed_layer, *layer_arrays(d, m, n, k)), False),
+    "LSTMLayerGrad": Row(lambda d, m, n, k: (layer_gradient, *layer_arrays(d, m, n, k)), False),
+    "PackedLSTMLayer": Row(lambda d, m, n, k: (packed_layer, *layer_arrays(d, m, n, k)), False, portable=False),
     **{f"lstm {form}": lstm(form, forget_bias=1) for form in ("stepped", "unrolled", "fused")},
     **{f"lstm {form} again": lstm(form, drop_states=True, recompute=True) for form in ("stepped", "unrolled", "fused")},
     "Scan": Row(lambda d, m, n, k: (running_sums, d(k, m, n), d(m, n), d.small(n, n) / 2)),

@@ -11,8 +11,14 @@ import tazza
 from tazza.autodiff import dense
 
 ROOT = Path(__file__).parents[1]
-BACKENDS = ["reference", "cpu"]
+BACKENDS = ["reference", "cpu", "pytorch"]
+TARGETS = [*BACKENDS, "pytorch/ideep"]
 EXECUTORS = ["serial", "pool"]
+
+
+def workspace_on(target, **options):
+    """`target` is a backend, or `backend/device`."""
+    return tazza.Workspace(*target.split("/"), **options)
 
 
 def inputs_like(arrays):
@@ -22,7 +28,7 @@ def inputs_like(arrays):
 def run(outputs, arrays=(), backend="cpu", executor="serial", threads=1, **options):
     """The values of `outputs`, whose inputs come from `inputs_like(arrays)`, and the program."""
     net = tazza.Net({str(k): dense(y) for k, y in enumerate(outputs)})
-    program = tazza.Workspace(backend, threads=threads).compile(net, executor, **options)
+    program = workspace_on(backend, threads=threads).compile(net, executor, **options)
     program.feed(**{name: arrays[int(name)] for name in net.inputs})
     program.run()
     return [program.fetch(name) for name in net.outputs], program

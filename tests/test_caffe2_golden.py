@@ -1,4 +1,4 @@
-"""Each case recorded from Caffe2, on both backends and both executors. TAZZA_GOLDEN_DIR names another folder of them.
+"""Each case recorded from Caffe2, on every backend and both executors. TAZZA_GOLDEN_DIR names another folder of them.
 
 Where a case records a defect of Caffe2, the test checks the mathematically right result instead.
 """
@@ -10,7 +10,7 @@ import pytest
 
 import tazza
 from golden import FOLDER, Case
-from support import BACKENDS, EXECUTORS
+from support import EXECUTORS, TARGETS
 
 NAMES = sorted(path.stem for path in FOLDER.glob("*.npz"))
 if not NAMES:
@@ -21,7 +21,7 @@ LSTM_OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", TARGETS)
 @pytest.mark.parametrize("name", NAMES)
 def test_golden(name, backend):
     case = Case(name)

@@ -5,7 +5,7 @@ The public API is what `__all__` lists here and in `tazza.ops`, `tazza.nn`, `taz
 
 from tazza import models, nn, ops
 from tazza.autodiff import gradients
-from tazza.errors import LimitError, ModelError, RangeError, ShapeError, TazzaError, UsageError
+from tazza.errors import LimitError, ModelError, RangeError, ShapeError, TazzaError, Unavailable, UsageError
 from tazza.formats.loading import load_model
 from tazza.formats.onnx import save_model
 from tazza.ir import Net, Value, constant, input, layer, parameter
@@ -25,6 +25,7 @@ __all__ = [
     "ShapeError",
     "SparseGradient",
     "TazzaError",
+    "Unavailable",
     "UsageError",
     "Value",
     "Workspace",

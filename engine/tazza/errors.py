@@ -19,6 +19,10 @@ class UsageError(TazzaError, ValueError):
     """An option or a name is wrong."""
 
 
+class Unavailable(UsageError):
+    """This machine or installation lacks a backend or a device."""
+
+
 class LimitError(TazzaError):
     """A net is too large for this machine's memory or for a stated limit."""
 

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 import tazza
+from capture import assert_capturable
 from operator_rows import Draw
 from operator_table import TABLE
 from support import assert_close, inputs_like, run
 from tazza.autodiff import backpropagate, dense
+from tazza.backends import memory
 from tazza.backends.cpu import launch
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Function, Op, Source, as_tuple
-from tazza.runtime import workspace
 
 SIZES = {
     "ones": (1, 1, 1),
@@ -69,7 +70,7 @@ def guarded(monkeypatch):
         block[:end] = 0xFF  # NaN, so that an element left unwritten shows
         return np.ndarray(type.shape, type.dtype, block, end - type.nbytes)
 
-    monkeypatch.setattr(workspace, "allocate_tensor", allocate_tensor)
+    monkeypatch.setattr(memory, "allocate_tensor", allocate_tensor)
     monkeypatch.setattr(launch, "CYCLES_PER_PART", 0.01)
 
 
@@ -103,6 +104,33 @@ def test_operator(row, sizes, guarded):
         for found, wanted in zip(outputs, expected, strict=True):
             assert_close(found, wanted, 0 if found.dtype.kind == "i" else 2e-5)
         assert not (row.native and program.fallbacks)
+
+
+@pytest.mark.parametrize(
+    ("row", "sizes"), [case for case in CASES if "tile" not in case.id and case.values[0].portable]
+)
+def test_operator_on_pytorch(row, sizes, guarded):
+    xs, arrays, ys, gradients = graph(row, sizes, "float64")
+    results = [*ys, *gradients.values()]
+    expected = evaluate(xs, results, arrays)
+    if sizes == SIZES["primes"]:
+        for found, wanted in zip(run(results, arrays, "pytorch")[0], expected, strict=True):
+            assert_close(found, wanted, 1e-12)
+
+    _, arrays, ys, gradients = graph(row, sizes, "float32")
+    for target, executor in [("pytorch", "serial"), ("pytorch/ideep", "pool")]:
+        outputs, _ = run([*ys, *gradients.values()], arrays, target, executor, workers=2)
+        for found, wanted in zip(outputs, expected, strict=True):
+            assert_close(found, wanted, 0 if found.dtype.kind == "i" else 2e-5)
+
+
+@pytest.mark.parametrize("name", [name for name, row in TABLE.items() if row.portable])
+def test_operator_could_be_captured_on_a_gpu(name):
+    _, arrays, ys, gradients = graph(TABLE[name], (3, 4, 2), "float32")
+    net = tazza.Net(dict(enumerate([*ys, *gradients.values()])))
+    program = tazza.Workspace("pytorch", "meta").compile(net)
+    program.feed(**{name: arrays[int(name)] for name in net.inputs})
+    assert_capturable(program.run)
 
 
 def leaves(kind):

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 import threadpoolctl
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +16,7 @@ import tazza
 from support import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
 from tazza.backends.cpu import tape, team
+from tazza.backends.pytorch import calls
 from tazza.ir import Function, Op
 from tazza.recurrent.scan import scan
 from tazza.runtime import plan
@@ -27,6 +29,11 @@ class InPython(Op):
 
     def infer(self, x):
         return x
+
+
+@calls.kernel(InPython)
+def in_python(call, x):
+    return torch.tensor(call.op.reference(x.numpy()))
 
 
 def looped(a, b):
@@ -292,7 +299,7 @@ def test_a_write_from_another_thread_waits_for_the_step():
     assert order == ["step", "write"]
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_numpy_gets_no_more_threads_than_the_workspace(backend):
     def blas_threads(x):
         return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "scipy." not in pool["filepath"])

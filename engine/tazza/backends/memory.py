@@ -1,16 +1,102 @@
-"""Raw memory: aligned blocks, typed windows on them, and how much is to be had."""
+"""Where tensors live: what the runtime asks of any memory, and the host's own, as aligned NumPy arrays."""
 
 import contextlib
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import psutil
+from numpy.typing import ArrayLike
 
+from tazza.errors import RangeError, ShapeError
 from tazza.ir import Array, TensorType
 
 CACHE_LINE = 64
 HUGE_PAGE = 2 << 20
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+Storage = Any  # a tensor as its memory keeps it, with an array's `shape`, `dtype`, `size` and `nbytes`
+
+
+class Memory(Protocol):
+    def available_bytes(self) -> int: ...
+
+    def tensor(self, type: TensorType) -> Storage:
+        """Zeros that stay where they are from step to step."""
+
+    def constant(self, array: Array) -> Storage: ...
+
+    def resident(self, array: Array) -> Storage:
+        """A copy that `store` takes without a transfer."""
+
+    def arena(self, nbytes: int) -> Storage:
+        """Room for a step's temporaries."""
+
+    def temporary(self, arena: Storage, offset: int, nbytes: int) -> Storage:
+        """The block that the plan puts at this offset."""
+
+    def window(self, base: Storage, offset: int, type: TensorType) -> Storage: ...
+
+    def store(self, name: str, given: ArrayLike, target: Storage) -> None:
+        """Copy the caller's data into a tensor."""
+
+    def load(self, source: Storage) -> Array:
+        """A copy for the caller."""
+
+    def rehearse(self, prelude: Any, step: Any, arena: Storage) -> int | None:
+        """Make a program's two runners ready. Gives the bytes that its temporaries took, if that was measured."""
+
+
+class HostMemory:
+    def available_bytes(self) -> int:
+        return available_bytes()
+
+    def tensor(self, type: TensorType) -> Array:
+        return allocate_tensor(type)
+
+    def constant(self, array: Array) -> Array:
+        return array
+
+    def resident(self, array: Array) -> Array:
+        return array.copy()
+
+    def arena(self, nbytes: int) -> Array:
+        return allocate(nbytes)
+
+    def temporary(self, arena: Array, offset: int, nbytes: int) -> Array:
+        return arena[offset : offset + nbytes]
+
+    def window(self, base: Array, offset: int, type: TensorType) -> Array:
+        return window(base, offset, type)
+
+    def store(self, name: str, given: ArrayLike, target: Array) -> None:
+        array = np.asarray(given)
+        require_fit(name, array.shape, array, target)
+        target[...] = array
+
+    def load(self, source: Array) -> Array:
+        return source.copy()
+
+    def rehearse(self, prelude: Any, step: Any, arena: Array) -> None:
+        return None
+
+
+def require_fit(name: str, shape: tuple[int, ...], values: Array, target: Storage) -> None:
+    """Only a float's precision may be lost on the way in. `values` are the data, or just their extremes."""
+    if shape != target.shape:
+        raise ShapeError(f"{name!r} has shape {list(target.shape)}, but the array has {list(shape)}")
+    if values.dtype != target.dtype and values.size:
+        if not np.can_cast(values.dtype, target.dtype, "same_kind"):
+            raise ShapeError(f"{name!r} holds {target.dtype}, but the array holds {values.dtype}; convert it first")
+        if target.dtype.kind == "i" and (values.astype(target.dtype) != values).any():
+            raise RangeError(f"{name!r} holds {target.dtype}, and the array has a number that does not fit in it")
+
+
+def extent(tensor: Storage) -> tuple[int, int]:
+    """Its range of addresses."""
+    start = tensor.ctypes.data if isinstance(tensor, np.ndarray) else tensor.address
+    return start, start + tensor.nbytes
 
 
 def aligned(nbytes: int) -> int:

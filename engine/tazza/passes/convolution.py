@@ -25,6 +25,10 @@ class FusedConv(Op):
     clamp: Clip | None = None
     role: str = "Conv"  # of the operator that it stands for
 
+    @property
+    def label(self) -> str:
+        return self.role
+
     def infer(self, x: TensorType, w: TensorType, bias: TensorType, *addend: TensorType) -> TensorType:
         return self.conv.infer(x, w, bias)
 
@@ -71,14 +75,14 @@ def restate_convolutions(net: Net, fixed: Fixed) -> Net:
             case Conv(), (x, w, *bias) if is_product and w not in fixed:
                 return dense(x, flatten(w), bias[0] if bias else None, axis=3)
             case Conv() as conv, (x, w, *bias):
-                return FusedConv(conv)(x, w, *bias or [_no_bias(y)])
+                return FusedConv(conv)(x, w, *bias or [no_bias(y)])
             case ConvFilterGrad(), (x, dy) if is_product:
                 return reshape(matmul(flatten(dy, 3), flatten(x, 3), transpose_a=True), y.shape)
             case ConvInputGrad(), (w, dy) if is_product:
                 return reshape(matmul(flatten(dy, 3), flatten(w)), y.shape)
             case ConvInputGrad(), (w, dy) if window := _reversed(op.window):
                 return FusedConv(Conv(window, op.groups, order="NHWC"), role=op.label)(
-                    dy, _flipped(w, op.groups), _no_bias(y)
+                    dy, _flipped(w, op.groups), no_bias(y)
                 )
         return None
 
@@ -113,7 +117,7 @@ def _absorb(y: Value, reader: Node, fixed: Fixed) -> Value | None:
     return fused(x, w, bias, term) if isinstance(op, Add) and not addend and term.type == y.type else None
 
 
-def _no_bias(y: Value) -> Value:
+def no_bias(y: Value) -> Value:
     return constant(np.zeros(y.shape[3]))
 
 

@@ -5,18 +5,18 @@ from tazza.ops.elementwise import Mul
 from tazza.ops.shape import BroadcastTo, ReduceSum, Reshape, Split, Transpose, reshape
 
 
-def expand(net: Net) -> Net:
-    """Replace composite operators by their parts, until none is left."""
+def expand(net: Net, keep: tuple[type[Op], ...] = ()) -> Net:
+    """Replace composite operators by their parts, until none is left but those to `keep`."""
     expanded = False
 
     def rule(node: Node, uses: Uses) -> Value | None:
         nonlocal expanded
-        parts: Value | None = node.op.expand(*node.inputs)
+        parts: Value | None = None if isinstance(node.op, keep) else node.op.expand(*node.inputs)
         expanded |= parts is not None
         return parts
 
     result = rewrite(net, rule)
-    return expand(result) if expanded else result
+    return expand(result, keep) if expanded else result
 
 
 def simplify(net: Net) -> Net:

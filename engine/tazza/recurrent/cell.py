@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tazza.errors import UsageError
-from tazza.ir import INT32, Array, Node, Op, TensorType, Value
+from tazza.ir import INT32, Array, Function, Node, Op, TensorType, Value, phase, placeholder
 from tazza.ops.checks import require_floats, require_rank, require_type
 from tazza.ops.elementwise import add, sigmoid_of
 from tazza.ops.linalg import matmul
@@ -81,7 +81,10 @@ class LSTMUnitGrad(Gated):
 
 @dataclass(frozen=True)
 class LSTMLayer(Gated):
-    """All the steps of one layer: `(x, times, lengths, h0, c0, w_in, w_rec, bias)` to every h, c and gate input."""
+    """All the steps of one layer: `(x, times, lengths, h0, c0, w_in, w_rec, bias)` to every h, c and gate input.
+
+    The times ascend.
+    """
 
     def infer(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> Any:
         steps, (batch, hidden) = x.shape[0], h0.shape
@@ -102,11 +105,33 @@ class LSTMLayer(Gated):
         return [np.stack(each) for each in zip(*steps, strict=True)]
 
     def gradient(self, node: Node, dh_all: Value | None, dc_all: Value | None, dgates: Value | None) -> Any:
-        """Only the recurrence is a loop. Each weight's gradient is one product over all the steps."""
         if dgates:
             raise UsageError("LSTMLayer's gates have no gradient; wrap them in stop_gradient")
-        x, times, lengths, h0, c0, w_in, w_rec, bias = node.inputs
-        h_all, c_all, gates = node.outputs
+        op, seeds = LSTMLayerGrad(self.forget_bias, self.drop_states), [dh_all or zeros(node.types[0])]
+        dx, *others = op.apply(*node.inputs[:-1], *node.outputs, *seeds, *([dc_all] if dc_all else []))
+        return dx, None, None, *others
+
+    def flops(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> int:
+        return layer_flops(x, h0)
+
+
+@dataclass(frozen=True)
+class LSTMLayerGrad(Gated):
+    """From a layer's inputs but the bias, its outputs, and the gradients of all h and perhaps all c: the gradients of
+    `(x, h0, c0, w_in, w_rec, bias)`. It is one operator so that a library's own backward pass can take its place.
+    """
+
+    def infer(self, x: TensorType, times: TensorType, lengths: TensorType, *rest: TensorType) -> Any:
+        h0, c0, w_in, w_rec = rest[:4]
+        return x, h0, c0, w_in, w_rec, w_rec.with_shape(w_rec.shape[0])
+
+    def reference(self, *arrays: Array) -> list[Array]:
+        arguments = tuple(placeholder(TensorType(array.shape, array.dtype)) for array in arrays)
+        return Function(arguments, self.expand(*arguments)).evaluate(*arrays)
+
+    def expand(self, *inputs: Value) -> tuple[Value, ...]:
+        """Only the recurrence is a loop. Each weight's gradient is one product over all the steps."""
+        x, times, lengths, h0, c0, w_in, w_rec, h_all, c_all, gates, *seeds = inputs
         unit = LSTMUnitGrad(self.forget_bias, self.drop_states)
 
         def step(state: Sequence[Value], now: Sequence[Value]) -> tuple[list[Value], list[Value]]:
@@ -115,16 +140,21 @@ class LSTMLayer(Gated):
             dh = matmul(dgates_t, w_rec)
             return [dh if self.drop_states else add(dh, passed), dc], [dgates_t]
 
-        sequences = [_before(c0, c_all), gates, times, dh_all or zeros(h_all.type), *([dc_all] if dc_all else [])]
-        (dh0, dc0), (dgates,) = scan(step, [zeros(h0.type), zeros(c0.type)], sequences, reverse=True)
-        rows = flatten(dgates, 2)
-        dw_in = matmul(rows, flatten(x, 2), transpose_a=True)
-        dw_rec = matmul(rows, flatten(_before(h0, h_all), 2), transpose_a=True)
-        return reshape(matmul(rows, w_in), x.shape), None, None, dh0, dc0, dw_in, dw_rec, sum_to(rows, bias.shape)
+        with phase("backward", gates.node.layers):
+            sequences = [_before(c0, c_all), gates, times, *seeds]
+            (dh0, dc0), (dgates,) = scan(step, [zeros(h0.type), zeros(c0.type)], sequences, reverse=True)
+            rows = flatten(dgates, 2)
+            dw_in = matmul(rows, flatten(x, 2), transpose_a=True)
+            dw_rec = matmul(rows, flatten(_before(h0, h_all), 2), transpose_a=True)
+            return reshape(matmul(rows, w_in), x.shape), dh0, dc0, dw_in, dw_rec, sum_to(rows, rows.shape[1:])
 
     def flops(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> int:
-        steps, batch, features = x.shape
-        return 2 * steps * batch * 4 * h0.shape[1] * (features + h0.shape[1])
+        return 2 * layer_flops(x, h0)
+
+
+def layer_flops(x: TensorType, h0: TensorType) -> int:
+    steps, batch, features = x.shape
+    return 2 * steps * batch * 4 * h0.shape[1] * (features + h0.shape[1])
 
 
 def _before(first: Value, states: Value) -> Value:

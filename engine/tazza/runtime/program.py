@@ -6,11 +6,11 @@ import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from tazza.backends import Runner
-from tazza.errors import RangeError, ShapeError, UsageError, require_choice
+from tazza.backends.memory import Memory, Storage
+from tazza.errors import UsageError, require_choice
 from tazza.ir import Array, Node
 from tazza.runtime.events import Chronicle, Event
 from tazza.runtime.steps import Step
@@ -28,8 +28,8 @@ class Program:
     """A net bound to a workspace's memory. `Workspace.compile` makes one.
 
     `flops` counts the matrix products and convolutions that one step really does, and `operators` its operators by
-    kind. `peak_bytes` is all the tensor memory that a step needs. `fallbacks` names the operators for which the
-    backend has no kernel, and which therefore run in NumPy.
+    kind. `peak_bytes` is all the tensor memory that a step needs; on a GPU, its temporaries are measured.
+    `fallbacks` names the operators for which the backend has no kernel, and which therefore run in NumPy.
     """
 
     def __init__(
@@ -37,8 +37,9 @@ class Program:
         runner: Runner,
         steps: Sequence[Step],
         *,
-        inputs: Mapping[str, Array],
-        outputs: Mapping[str, Array],
+        memory: Memory,
+        inputs: Mapping[str, Storage],
+        outputs: Mapping[str, Storage],
         prelude: Prelude,
         writes: frozenset[str],
         lock: threading.Lock,
@@ -51,22 +52,22 @@ class Program:
         self.flops = sum(step.node.flops for step in steps)
         self.operators: Mapping[str, int] = Counter(step.node.op.label for step in steps)
         self._runner, self._steps, self._inputs, self._outputs = runner, steps, inputs, outputs
-        self._prelude, self._writes, self._lock = prelude, writes, lock
+        self._memory, self._prelude, self._writes, self._lock = memory, prelude, writes, lock
         self._outdates: list[weakref.ref[Prelude]] = []
         self._unfed = set(inputs)
         self._has_run = False
 
     def feed(self, /, **arrays: ArrayLike) -> None:
-        """Copy arrays into the inputs, where they stay until fed again."""
+        """Copy arrays, or what `Workspace.resident` gave, into the inputs, where they stay until fed again."""
         for name, array in arrays.items():
             if name not in self._inputs:
                 require_choice("input", name, self._inputs)
             with self._lock:
-                store(name, array, self._inputs[name])
+                self._memory.store(name, array, self._inputs[name])
             self._unfed.discard(name)
 
     def run(self) -> None:
-        """One step. If it fails, some parameters may already have been updated."""
+        """One step, finished on the device. If it fails, some parameters may already have been updated."""
         with self._lock:
             self._prepare()
             self._runner.run()
@@ -78,7 +79,7 @@ class Program:
         with self._lock:
             if not self._has_run:
                 raise UsageError(f"{name!r} has no value; run the program first")
-            return self._outputs[name].copy()
+            return self._memory.load(self._outputs[name])
 
     def profile(self, runs: int = 1) -> list[list[Event]]:
         """Run `runs` steps, and give the events of each."""
@@ -113,16 +114,3 @@ class Program:
     def _notice(self, changed: str) -> None:
         if changed in self._prelude.reads:
             self._prelude.stale = True
-
-
-def store(name: str, given: ArrayLike, target: Array) -> None:
-    """Copy the caller's data into a tensor. Only a float's precision may be lost on the way."""
-    array = np.asarray(given)
-    if array.shape != target.shape:
-        raise ShapeError(f"{name!r} has shape {list(target.shape)}, but the array has {list(array.shape)}")
-    if array.dtype != target.dtype and array.size:
-        if not np.can_cast(array.dtype, target.dtype, "same_kind"):
-            raise ShapeError(f"{name!r} holds {target.dtype}, but the array holds {array.dtype}; convert it first")
-        if target.dtype.kind == "i" and (array.astype(target.dtype) != array).any():
-            raise RangeError(f"{name!r} holds {target.dtype}, and the array has a number that does not fit in it")
-    target[...] = array

@@ -4,8 +4,8 @@ import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
-from tazza.backends.memory import window
-from tazza.ir import Array, Node, Value
+from tazza.backends.memory import Memory, Storage, extent
+from tazza.ir import Node, TensorType, Value
 from tazza.ops.shape import Copy
 from tazza.recurrent.scan import Scan
 from tazza.runtime.order import Destination
@@ -14,42 +14,48 @@ from tazza.runtime.plan import Loop, Plan
 
 class Step(NamedTuple):
     node: Node
-    inputs: Sequence[Array]
-    outputs: Sequence[Array]
+    inputs: Sequence[Storage]
+    outputs: Sequence[Storage]
     iteration: int | None = None  # the time index, inside a loop
     loop: Node | None = None
 
 
-def lay_out(plan: Plan, arena: Array, outside: Mapping[Destination, Array]) -> Iterator[Step]:
+def lay_out(plan: Plan, memory: Memory, arena: Storage, outside: Mapping[Destination, Storage]) -> Iterator[Step]:
     """`outside` holds the memory of each source, and of each output by its name."""
+    blocks = {block: memory.temporary(arena, block.offset, block.nbytes) for block in set(plan.blocks.values())}
 
-    def memory(value: Value) -> Array:
+    def tensor(value: Value) -> Storage:
         root, offset = plan.order.places[value]
-        if root in plan.blocks:
-            return window(arena, plan.blocks[root].offset + offset, value.type)
-        return window(outside[plan.order.destinations.get(root, root)], offset, value.type)
+        base = blocks[plan.blocks[root]] if root in plan.blocks else outside[plan.order.destinations.get(root, root)]
+        return memory.window(base, offset, value.type)
 
     for node in plan.nodes:
-        step = Step(node, list(map(memory, node.inputs)), list(map(memory, node.outputs)))
+        step = Step(node, list(map(tensor, node.inputs)), list(map(tensor, node.outputs)))
         if node in plan.loops:
-            yield from _loop(step, plan.loops[node], arena)
+            yield from _loop(step, plan.loops[node], memory, arena)
         elif any(y.size for y in step.outputs):
             yield step
 
 
-def _loop(whole: Step, loop: Loop, arena: Array) -> Iterator[Step]:
+def _loop(whole: Step, loop: Loop, memory: Memory, arena: Storage) -> Iterator[Step]:
     """The body, planned once, on each time's slices in turn. The carries stay in the loop's outputs."""
-    op = cast(Scan, whole.node.op)
+    op, nbytes = cast(Scan, whole.node.op), loop.plan.arena_bytes
     carries, stacks = whole.outputs[: op.carries], whole.outputs[op.carries :]
     sequences, shared = whole.inputs[op.carries : op.carries + op.sequences], whole.inputs[op.carries + op.sequences :]
+
+    def at(t: int, sequence: Storage) -> Storage:
+        type = TensorType(sequence.shape[1:], sequence.dtype)
+        return memory.window(sequence, t * type.nbytes, type)
+
     for first, source, carry in zip(whole.node.inputs, whole.inputs, carries, strict=False):
-        if carry.size and _extent(source) != _extent(carry):
+        if carry.size and extent(source) != extent(carry):
             yield Step(Copy()(first).node, [source], [carry], loop=whole.node)
     for t in op.times:
-        arguments = [*carries, *[sequence[t, ...] for sequence in sequences], *shared]
-        outside: dict[Destination, Array] = dict(zip(op.body.arguments, arguments, strict=True))
-        outside |= {str(k): stack[t, ...] for k, stack in enumerate(stacks)}
-        for step in lay_out(loop.plan, arena[loop.block.offset + t % loop.copies * loop.plan.arena_bytes :], outside):
+        arguments = [*carries, *[at(t, sequence) for sequence in sequences], *shared]
+        outside: dict[Destination, Storage] = dict(zip(op.body.arguments, arguments, strict=True))
+        outside |= {str(k): at(t, stack) for k, stack in enumerate(stacks)}
+        own = memory.temporary(arena, loop.block.offset + t % loop.copies * nbytes, nbytes)
+        for step in lay_out(loop.plan, memory, own, outside):
             yield step._replace(iteration=t, loop=whole.node)
 
 
@@ -73,18 +79,13 @@ def dependencies(steps: Iterable[Step]) -> list[list[int]]:
     found = []
     for number, step in enumerate(steps):
         earlier: set[int] = set()
-        for start, stop in [_extent(x) for x in step.inputs if x.size]:
+        for start, stop in [extent(x) for x in step.inputs if x.size]:
             for at in range(cut(start), cut(stop)):
                 earlier.update(writers[at])
                 readers[at].append(number)
-        for start, stop in [_extent(y) for y in step.outputs if y.size]:
+        for start, stop in [extent(y) for y in step.outputs if y.size]:
             covered = slice(cut(start), cut(stop))
             earlier.update(*writers[covered], *readers[covered])
             starts[covered], writers[covered], readers[covered] = [start], [[number]], [[]]
         found.append(sorted(earlier - {number}))
     return found
-
-
-def _extent(array: Array) -> tuple[int, int]:
-    start = array.ctypes.data
-    return start, start + array.nbytes

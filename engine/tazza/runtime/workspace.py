@@ -4,19 +4,19 @@ import threading
 import weakref
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tazza.backends import Runner, load_backend
-from tazza.backends.memory import allocate, allocate_tensor, available_bytes
+from tazza.backends import Options, Runner, load_backend
+from tazza.backends.memory import Storage
 from tazza.errors import LimitError, ShapeError, UsageError, require_choice
 from tazza.ir import Array, Constant, CopyOf, Given, Net, Parameter
 from tazza.passes.hoist import Derived, prelude
 from tazza.runtime.order import Destination
 from tazza.runtime.plan import Plan
-from tazza.runtime.program import Prelude, Program, store
+from tazza.runtime.program import Prelude, Program
 from tazza.runtime.steps import Step, dependencies, lay_out
 
 MAX_THREADS = 256
@@ -32,15 +32,18 @@ class _Holdings(NamedTuple):
     """The memory that lives as long as some program holds it."""
 
     private_bytes: int  # inputs, outputs and constants
-    arena: Array
-    derived: Mapping[str, Array]
+    arena: Storage
+    derived: Mapping[str, Storage]
 
 
 class Workspace:
     """Programs compiled here share their parameters, by name, and their temporary memory. They run one at a time.
 
     A parameter's first value depends only on `seed` and its name. Compiling refuses a net that would take the
-    workspace past `memory_limit` bytes, which by default is what the machine has free.
+    workspace past `memory_limit` bytes, which by default is what the device has free.
+
+    The pytorch backend alone has other devices and precisions. On a GPU, it replays each step as one CUDA graph unless
+    `cuda_graph` is false, and with `nvtx` it names its work for NVIDIA's profilers.
     """
 
     def __init__(
@@ -50,16 +53,18 @@ class Workspace:
         threads: int | None = None,
         seed: int = 0,
         memory_limit: int | None = None,
+        *,
+        precision: str = "float32",
+        cuda_graph: bool = True,
+        nvtx: bool = False,
     ) -> None:
-        if device.lower() != "cpu":
-            raise UsageError(f"the {backend} backend cannot run on {device!r}; use the device 'cpu'")
         if seed < 0:
             raise UsageError(f"the seed must not be negative, as {seed} is")
         self.threads = _thread_count("threads", 1 if threads is None else threads)
-        self._backend = load_backend(backend)
+        self._backend, self._memory = load_backend(backend, Options(device, precision, cuda_graph, nvtx))
         self._seed = seed
-        self._memory_limit = available_bytes() if memory_limit is None else memory_limit
-        self._parameters: dict[str, tuple[Parameter, Array]] = {}
+        self._memory_limit = self._memory.available_bytes() if memory_limit is None else memory_limit
+        self._parameters: dict[str, tuple[Parameter, Storage]] = {}
         self._programs: weakref.WeakKeyDictionary[Program, _Holdings] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
 
@@ -76,6 +81,8 @@ class Workspace:
         self, net: Net, executor: str = "serial", *, workers: int | None = None, fuse: bool = True, hoist: bool = True
     ) -> Program:
         """`serial` runs one operator at a time on all the threads; `pool` runs one on each of `workers` threads.
+
+        On a GPU, the workers are streams.
 
         Without `fuse`, every operator runs on its own, and no convolution by Winograd's method. With `hoist`, work on
         parameters that this net never updates, such as packing weights, leaves the step and is repeated only when
@@ -95,24 +102,30 @@ class Workspace:
         holdings = self._reserve(parameters, private_bytes, arena_bytes)
         tensors = {name: tensor for name, (_, tensor) in self._parameters.items()} | dict(holdings.derived)
 
-        inputs = {name: allocate_tensor(x.type) for name, x in net.inputs.items()}
-        outputs = {name: allocate_tensor(y.type) for name, y in net.outputs.items()}
-        outside: dict[Destination, Array] = {x: inputs[name] for name, x in lowered.inputs.items()}
+        memory = self._memory
+        inputs = {name: memory.tensor(x.type) for name, x in net.inputs.items()}
+        outputs = {name: memory.tensor(y.type) for name, y in net.outputs.items()}
+        outside: dict[Destination, Storage] = {x: inputs[name] for name, x in lowered.inputs.items()}
         outside |= {x: tensors[name] for each in (lowered, before) for name, x in each.parameters.items()}
-        outside |= {x: x.node.op.reference() for x in constants}
+        outside |= {x: memory.constant(x.node.op.reference()) for x in constants}
         outside |= outputs.items()
-        steps, prelude_steps = (list(lay_out(each, holdings.arena, outside)) for each in (plan, prelude_plan))
+        steps, prelude_steps = (list(lay_out(each, memory, holdings.arena, outside)) for each in (plan, prelude_plan))
         nodes = {step.node for step in prelude_steps + steps}
+        runner, prelude_runner = self._runner(steps, threads, pooled), self._runner(prelude_steps, 1, pooled=False)
+        with self._lock:
+            measured = memory.rehearse(prelude_runner, runner, holdings.arena)
+        lasting_bytes = sum(op.type.nbytes for op in parameters.values()) + private_bytes
         program = Program(
-            self._runner(steps, threads, pooled),
+            runner,
             steps,
+            memory=memory,
             inputs=inputs,
             outputs=outputs,
-            prelude=Prelude(self._runner(prelude_steps, 1, pooled=False), frozenset(before.parameters)),
+            prelude=Prelude(prelude_runner, frozenset(before.parameters)),
             writes=frozenset(name for name, x in net.parameters.items() if x in net.updates),
             lock=self._lock,
             threads=threads,
-            peak_bytes=sum(op.type.nbytes for op in parameters.values()) + private_bytes + arena_bytes,
+            peak_bytes=lasting_bytes + (arena_bytes if measured is None else measured),
             fallbacks=frozenset(node for node in nodes if not self._backend.supports(node)),
         )
         for other in self._programs:
@@ -121,14 +134,18 @@ class Workspace:
         self._programs[program] = holdings
         return program
 
+    def resident(self, array: ArrayLike) -> Any:
+        """A copy on the device, which `feed` and `write` take without touching the host."""
+        return self._memory.resident(np.asarray(array))
+
     def read(self, name: str) -> Array:
         """A copy of a parameter."""
         with self._lock:
-            return self._tensor(name).copy()
+            return self._memory.load(self._tensor(name))
 
     def write(self, name: str, array: ArrayLike) -> None:
         with self._lock:
-            store(name, array, self._tensor(name))
+            self._memory.store(name, array, self._tensor(name))
             for program in self._programs:
                 program._notice(name)
 
@@ -137,11 +154,11 @@ class Workspace:
         for name, (op, _) in self._parameters.items():
             self.write(name, self._first_value(op))
 
-    def _tensor(self, name: str) -> Array:
+    def _tensor(self, name: str) -> Storage:
         require_choice("parameter", name, self._parameters)
         return self._parameters[name][1]
 
-    def _first_value(self, op: Parameter) -> Array:
+    def _first_value(self, op: Parameter) -> Storage:
         if isinstance(op.init, CopyOf):
             return self._tensor(op.init.name)
         rng = np.random.default_rng([self._seed, zlib.crc32(op.name.encode())])
@@ -165,13 +182,13 @@ class Workspace:
             sizes = f"{needed / 1e9:,.2f} GB of memory, but only {self._memory_limit / 1e9:,.2f} GB can be used"
             raise LimitError(f"the net needs {sizes}; choose smaller sizes")
         for op in new:
-            tensor = allocate_tensor(op.type)
+            tensor = self._memory.tensor(op.type)
             if isinstance(op, Derived):
                 derived[op.name] = tensor
             else:
-                store(op.name, self._first_value(op), tensor)
+                self._memory.store(op.name, self._first_value(op), tensor)
                 self._parameters[op.name] = op, tensor
-        return _Holdings(private_bytes, allocate(arena_bytes) if arena is None else arena, derived)
+        return _Holdings(private_bytes, self._memory.arena(arena_bytes) if arena is None else arena, derived)
 
     def _runner(self, steps: Sequence[Step], threads: int, pooled: bool) -> Runner:
         backend = self._backend

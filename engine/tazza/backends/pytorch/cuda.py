@@ -1,0 +1,185 @@
+"""All that only a GPU can run: streams, events, graphs, NVTX, memory statistics, and cuDNN's LSTM."""
+
+import functools
+import gc
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, cuda
+
+from tazza.backends import Dependencies, Options, Span
+from tazza.backends.pytorch.calls import Call
+from tazza.backends.pytorch.device import Device, enough_memory
+from tazza.backends.pytorch.runners import Calls
+from tazza.backends.pytorch.slots import Opaque
+from tazza.backends.pytorch.streams import deal
+from tazza.errors import UsageError
+
+MAX_STREAMS = 32  # torch has no more for a device, and would hand out the same ones again
+CUDNN_LSTM = 2
+
+_issuing = threading.Lock()  # the precision settings are the whole process's, and so is a capture
+
+
+class Gpu:
+    """What the programs of one workspace share."""
+
+    def __init__(self, device: Device, options: Options) -> None:
+        self.device, self.options = device, options
+        self.stream = functools.cache(lambda number: cuda.Stream(device.place))
+        self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def available_bytes(self) -> int:
+        """What the driver has free, and what torch holds without using it."""
+        place = self.device.place
+        with enough_memory():
+            return int(cuda.mem_get_info(place)[0] + cuda.memory_reserved(place) - cuda.memory_allocated(place))
+
+    def range(self, *names: str) -> AbstractContextManager[object]:
+        # The text is a template for `str.format`, so the user's names go in as an argument.
+        return cuda.nvtx.range("{}", " ".join(names)) if self.options.nvtx else nullcontext()
+
+
+class OnStreams(Calls):
+    """Both executors: `serial` has one stream. After `rehearse`, a step is the replay of one graph."""
+
+    def __init__(self, calls: Sequence[Call], dependencies: Dependencies, gpu: Gpu, streams: int) -> None:
+        if streams > MAX_STREAMS:
+            raise UsageError(f"a pool on a GPU has at most {MAX_STREAMS} streams, not {streams}; use fewer workers")
+        super().__init__(calls, gpu.device)
+        self.gpu, self.turns = gpu, deal(dependencies, streams)
+        self.streams = list(map(gpu.stream, range(streams)))
+        self._signals = {k: cuda.Event() for turn in self.turns for k in turn.waits}
+        self._graph: Any = None
+        self._captured: tuple[Tensor | None, list[Any]] = None, []
+
+    def run(self) -> None:
+        with cuda.device(self.device.place), self.gpu.range("step"):
+            if self._graph is None:
+                verdict = self.launch()
+            else:
+                self._graph.replay()
+                cuda.synchronize()
+                verdict = self._captured[0]
+        self.conclude(verdict)
+
+    def run_timed(self) -> list[list[Span]]:
+        """Without the graph, which has no place for the events."""
+        zero, *marks = [cuda.Event(enable_timing=True) for _ in range(1 + 2 * len(self.calls))]
+        try:
+            self.conclude(self.launch([zero, *marks]))
+        finally:  # a replay fills the tensors that were captured
+            for call, check in zip(self.calls, self._captured[1], strict=False):
+                call.check = check
+        seconds = [zero.elapsed_time(mark) / 1000 for mark in marks]
+        return [[Span(seconds[2 * k], seconds[2 * k + 1], turn.stream)] for k, turn in enumerate(self.turns)]
+
+    def launch(self, marks: Sequence[Any] = ()) -> Tensor | None:
+        """One step without the graph, finished."""
+        with _issuing, cuda.device(self.device.place), self.issuing():
+            self.streams[0].wait_stream(cuda.current_stream())  # which has the copies into the inputs
+            try:
+                with cuda.stream(self.streams[0]):
+                    return self._issue_all(marks)
+            finally:
+                cuda.synchronize()
+
+    def rehearse(self) -> int:
+        """Let cuDNN search its algorithms, capture the step, and give the most memory that its temporaries took.
+
+        A capture runs nothing, but the warm-up does, so whatever that changes is put back.
+        """
+        place = self.device.place
+        changed = {y.cell: None for call in self.calls for y in call.outputs if y.cell.lasting}
+        saved = [(cell.content, cell.content.to("cpu", copy=True)) for cell in changed]
+        try:
+            self.launch()
+            before = cuda.memory_allocated(place)
+            cuda.reset_peak_memory_stats(place)  # the search tried algorithms with far larger workspaces
+            self._capture() if self.gpu.options.cuda_graph and self.calls else self.launch()
+            return int(cuda.max_memory_allocated(place) - before)
+        finally:
+            for tensor, values in saved:
+                tensor.copy_(values)
+
+    def _capture(self) -> None:
+        # Programs run one at a time and leave nothing in their temporaries, so their graphs can share a pool.
+        sibling = next(iter(self.gpu.graphs), None)
+        with _issuing, cuda.device(self.device.place), self.issuing(), _no_collection():
+            graph, pool = cuda.CUDAGraph(), None if sibling is None else sibling.pool()
+            # Other threads, such as NCCL's watchdog, may go on calling CUDA.
+            with cuda.graph(graph, pool=pool, stream=self.streams[0], capture_error_mode="thread_local"):
+                verdict = self._issue_all(())
+        self._graph, self._captured = graph, (verdict, [call.check for call in self.calls])
+        self.gpu.graphs.add(graph)
+
+    def _issue_all(self, marks: Sequence[Any]) -> Tensor | None:
+        """The first stream is the current one. The others branch from it and join it again, as a capture demands."""
+        main, *others = self.streams
+        if marks:
+            marks[0].record(main)
+        for stream in others:
+            stream.wait_stream(main)
+        try:
+            for k, (call, turn) in enumerate(zip(self.calls, self.turns, strict=True)):
+                stream = self.streams[turn.stream]
+                for other in turn.waits:
+                    stream.wait_event(self._signals[other])
+                for cell in call.temporaries if others else ():
+                    for tensor in cell.tensors:
+                        tensor.record_stream(stream)  # or its own stream could reuse the memory too early
+                with cuda.stream(stream if others else None), self.gpu.range(call.op.label, *call.node.layers):
+                    if marks:
+                        marks[1 + 2 * k].record(stream)
+                    self.issue(k)
+                    if marks:
+                        marks[2 + 2 * k].record(stream)
+                if k in self._signals:
+                    self._signals[k].record(stream)
+        finally:
+            for stream in others:
+                main.wait_stream(stream)
+        return self.verdict()
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Destroying an old graph during a capture would end it."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+class CudnnLSTM:
+    """One layer in one direction, time first, without projection or dropout."""
+
+    def pack(self, weights: list[Tensor], shape: Sequence[int] | None) -> Opaque:
+        """The call makes the four weights into views of the flat buffer that it gives."""
+        features, hidden = weights[0].shape[1], weights[1].shape[1]
+        flat = torch._cudnn_rnn_flatten_weight(weights, 4, features, CUDNN_LSTM, hidden, 0, 1, False, False)
+        return Opaque([*weights, flat])
+
+    def forward(self, x: Tensor, h: Tensor, c: Tensor, packed: Opaque, train: bool) -> Sequence[Tensor]:
+        y, hy, cy, reserve, _ = torch._cudnn_rnn(x, packed[:4], 4, packed[4], h, c, *self._settings(h, train))
+        return y, hy, cy, reserve
+
+    def backward(
+        self, x: Tensor, h: Tensor, c: Tensor, packed: Opaque, memo: Opaque, dy: Tensor, dc: Tensor | None
+    ) -> Sequence[Tensor]:
+        y, _, _, reserve = memo
+        dx, dh, dc, (dw_in, dw_rec, dbias, _) = torch.ops.aten._cudnn_rnn_backward(
+            x, packed[:4], 4, packed[4], h, c, y, dy, None, dc, *self._settings(h, True), reserve, [True] * 4
+        )
+        return dx, dh, dc, dw_in, dw_rec, dbias
+
+    def _settings(self, h: Tensor, train: bool) -> tuple[object, ...]:
+        """mode, hidden_size, proj_size, num_layers, batch_first, dropout, train, bidirectional, batch_sizes, state."""
+        return CUDNN_LSTM, h.shape[2], 0, 1, False, 0.0, train, False, [], None

@@ -1,0 +1,13 @@
+"""Importing a module registers its kernels."""
+
+from tazza.backends.pytorch.kernels import (  # noqa: F401
+    counters,
+    elementwise,
+    indexing,
+    lstm,
+    movement,
+    optimizers,
+    pooling,
+    products,
+    reductions,
+)

@@ -1,0 +1,107 @@
+"""Arithmetic on each element: one ATen operator where there is one, and otherwise the operator's own formula."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tazza.backends.pytorch.calls import Call, kernel
+from tazza.ir import Op
+from tazza.ops import activation, elementary, elementwise
+from tazza.ops.integer import Integer
+
+aten = torch.ops.aten
+
+
+def _where(condition: Tensor, then: Tensor | float, otherwise: Tensor) -> Tensor:
+    return torch.where(condition, then if isinstance(then, Tensor) else otherwise.new_full((), then), otherwise)
+
+
+TORCH = SimpleNamespace(
+    sqrt=torch.sqrt,
+    tanh=torch.tanh,
+    sigmoid=torch.sigmoid,
+    exponential=torch.exp,
+    logarithm=torch.log,
+    erf=torch.erf,
+    sin=torch.sin,
+    cos=torch.cos,
+    floor=torch.floor,
+    power=torch.pow,
+    maximum=torch.clamp_min,
+    minimum=torch.clamp_max,
+    if_less=lambda a, b, then, otherwise: _where(a < b, then, otherwise),
+    if_equal=lambda a, b, then, otherwise: _where(a == b, then, otherwise),
+    if_zero=lambda a, then, otherwise: _where(a == 0, then, otherwise),
+)
+
+DIRECT: dict[type[Op], Callable[..., Tensor]] = {
+    elementwise.Add: torch.add,
+    elementwise.Sub: torch.sub,
+    elementwise.Mul: torch.mul,
+    elementwise.Sqrt: torch.sqrt,
+    elementwise.Sigmoid: torch.sigmoid,
+    elementwise.Tanh: torch.tanh,
+    elementary.Exp: torch.exp,
+    elementary.Maximum: torch.maximum,
+    elementary.Minimum: torch.minimum,
+}
+
+
+@kernel(elementwise.Elementwise)
+def formula(call: Call, *xs: Tensor) -> Any:
+    return call.op.formula(TORCH, *(torch.broadcast_tensors(*xs) if call.op.output_count > 1 else xs))
+
+
+@kernel(*DIRECT)
+def direct(call: Call, *xs: Tensor) -> Tensor:
+    return DIRECT[type(call.op)](*xs, out=call.out)
+
+
+@kernel(elementwise.Div)
+def divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    return formula(call, a, b) if call.op.or_zero else torch.div(a, b, out=call.out)
+
+
+@kernel(elementwise.Relu)
+def relu(call: Call, x: Tensor) -> Tensor:
+    return torch.clamp_min(x, 0, out=call.out)
+
+
+@kernel(elementwise.ReluGrad)
+def relu_gradient(call: Call, y: Tensor, dy: Tensor) -> Tensor:
+    return aten.threshold_backward.grad_input(dy, y, 0, grad_input=call.empty())
+
+
+@kernel(elementwise.Clip)
+def clip(call: Call, x: Tensor) -> Tensor:
+    return torch.clamp(x, call.op.low, call.op.high, out=call.out)
+
+
+@kernel(activation.LeakyRelu)
+def leaky_relu(call: Call, x: Tensor) -> Tensor:
+    return aten.leaky_relu(x, call.op.slope)
+
+
+@kernel(activation.HardSwish)
+def hard_swish(call: Call, x: Tensor) -> Tensor:
+    return aten.hardswish(x)
+
+
+@kernel(activation.Gelu)
+def gelu(call: Call, x: Tensor) -> Tensor:
+    return aten.gelu(x, approximate="tanh" if call.op.approximate else "none")
+
+
+@kernel(Integer)
+def integer(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    operation = call.op.operation
+    if operation not in ("div", "mod"):
+        return getattr(torch, "eq" if operation == "equal" else operation)(a, b)
+    traps = (b == 0) | (b == -1)  # the least number over -1 overflows
+    divisor = b.masked_fill(traps, 1)
+    if operation == "mod":
+        return a.remainder(divisor)
+    return torch.where(traps, a * b, a.div(divisor, rounding_mode="trunc"))

@@ -1,0 +1,128 @@
+"""The LSTM: one step from elementwise kernels, and a whole layer from cuDNN or oneDNN."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tazza.backends.pytorch.calls import Call, kernel
+from tazza.backends.pytorch.cuda import CudnnLSTM
+from tazza.backends.pytorch.lstm import LibraryLSTM, LibraryLSTMGrad, PackLSTM
+from tazza.backends.pytorch.slots import Opaque
+from tazza.recurrent.cell import Gated, LSTMUnit, LSTMUnitGrad
+
+aten = torch.ops.aten
+
+ONEDNN_LSTM = 2
+
+
+def _activate(op: Gated, c: Tensor, gates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The input, forget and output gates side by side, the candidate, and the next c."""
+    hidden = c.shape[1]
+    first, g = gates[:, : 3 * hidden], gates[:, 3 * hidden :].tanh()
+    if op.forget_bias:
+        first = first.clone()
+        first[:, hidden : 2 * hidden].add_(op.forget_bias)
+    squashed = first.sigmoid()
+    return squashed, g, (squashed[:, hidden : 2 * hidden] * c).addcmul_(squashed[:, :hidden], g)
+
+
+@kernel(LSTMUnit)
+def unit(call: Call, h: Tensor, c: Tensor, gates: Tensor, lengths: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+    squashed, _, c_after = _activate(call.op, c, gates)
+    h_after, idle = c_after.tanh().mul_(squashed[:, 2 * c.shape[1] :]), (lengths <= t)[:, None]
+    if call.op.drop_states:
+        return h_after.masked_fill_(idle, 0), c_after.masked_fill_(idle, 0)
+    return torch.where(idle, h, h_after), torch.where(idle, c, c_after)
+
+
+@kernel(LSTMUnitGrad)
+def unit_gradient(
+    call: Call, c: Tensor, gates: Tensor, lengths: Tensor, t: Tensor, dh: Tensor, dc: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    squashed, g, c_after = _activate(call.op, c, gates)
+    (i, f, o), bent, idle = squashed.chunk(3, 1), c_after.tanh_(), (lengths <= t)[:, None]
+    total = aten.tanh_backward(dh * o, bent).add_(dc)
+    first = aten.sigmoid_backward(torch.cat([total * g, total * c, dh * bent], 1), squashed)
+    dgates = torch.cat([first, aten.tanh_backward(total * i, g)], 1).masked_fill_(idle, 0)
+    if call.op.drop_states:
+        return torch.zeros_like(dh), total.mul_(f).masked_fill_(idle, 0), dgates
+    return dh.masked_fill(~idle, 0), torch.where(idle, dc, total.mul_(f)), dgates
+
+
+class OnednnLSTM:
+    def pack(self, weights: list[Tensor], shape: Sequence[int] | None) -> Opaque:
+        if shape:
+            reorder, hidden = torch.ops.mkldnn._reorder_mkldnn_rnn_layer_weight, weights[1].shape[1]
+            weights[:2] = reorder(*weights[:2], hidden, False, True, False, shape)
+        return Opaque(weights)
+
+    def forward(self, x: Tensor, h: Tensor, c: Tensor, packed: Opaque, train: bool) -> Sequence[Tensor]:
+        # This mode, and not the argument, tells the kernel to keep a workspace. No tensor asks for a gradient.
+        with torch.set_grad_enabled(train):
+            settings = False, [], ONEDNN_LSTM, h.shape[2], 1, True, False, False, train
+            results: Sequence[Tensor] = aten.mkldnn_rnn_layer(x, *packed, h, c, *settings)
+        return results
+
+    def backward(
+        self, x: Tensor, h: Tensor, c: Tensor, packed: Opaque, memo: Opaque, dy: Tensor, dc: Tensor | None
+    ) -> Sequence[Tensor]:
+        settings = False, ONEDNN_LSTM, h.shape[2], 1, True, True, False, [], False
+        dx, dw_in, dw_rec, dbias, _, dh, dc = aten.mkldnn_rnn_layer_backward(
+            x, *packed, h, c, *memo[:3], dy, None, dc, *settings, memo[3]
+        )
+        return dx, dh, dc, dw_in, dw_rec, dbias
+
+
+def _library(call: Call) -> CudnnLSTM | OnednnLSTM:
+    return CudnnLSTM() if call.device.library == "cudnn" else OnednnLSTM()
+
+
+def _swap_gates(w: Tensor, out: Tensor | None = None) -> Tensor:
+    """The libraries have the candidate before the output gate."""
+    i, f, third, fourth = w.chunk(4)
+    return torch.cat([i, f, fourth, third], out=out)
+
+
+def _idle(times: Tensor, lengths: Tensor) -> Tensor:
+    return (lengths <= times[:, None])[..., None]
+
+
+def _latest(idle: Tensor, hidden: int) -> Tensor:
+    """For each step, which state a row shows: 0 for its first, and t + 1 for the result of step t."""
+    return (~idle).cumsum(0).expand(-1, -1, hidden)
+
+
+@kernel(PackLSTM)
+def pack(call: Call, w_in: Tensor, w_rec: Tensor, bias: Tensor) -> Opaque:
+    second_bias = torch.zeros_like(bias)
+    if call.op.forget_bias:
+        second_bias.chunk(4)[1].fill_(call.op.forget_bias)
+    return _library(call).pack([*map(_swap_gates, (w_in, w_rec, bias)), second_bias], call.op.shape)
+
+
+@kernel(LibraryLSTM)
+def layer(
+    call: Call, x: Tensor, times: Tensor, lengths: Tensor, h0: Tensor, c0: Tensor, packed: Opaque
+) -> tuple[Tensor, Tensor, Opaque]:
+    y, _, c_last, _ = memo = Opaque(_library(call).forward(x, h0[None], c0[None], packed, call.op.train))
+    idle = _idle(times, lengths)
+    if not call.op.drop_states:
+        h_all = torch.cat([h0[None], y]).gather(0, _latest(idle, y.shape[2]))
+    else:
+        h_all = y.masked_fill(idle, 0) if call.op.train else y.masked_fill_(idle, 0)
+    return h_all, c_last.masked_fill(idle[-1], 0), memo
+
+
+@kernel(LibraryLSTMGrad)
+def layer_gradient(call: Call, x: Tensor, times: Tensor, lengths: Tensor, *rest: Tensor) -> list[Tensor]:
+    (h0, c0, packed, memo, dh_all, *dc_last), idle = rest, _idle(times, lengths)
+    dc = dc_last[0].masked_fill(idle[-1], 0) if dc_last else None
+    if call.op.drop_states:
+        dy = dh_all.masked_fill(idle, 0)
+    else:
+        shown = dh_all.new_zeros(len(x) + 1, *h0.shape).scatter_add_(0, _latest(idle, h0.shape[1]), dh_all)
+        dy = shown[1:]
+    dx, dh0, dc0, *weights = _library(call).backward(x, h0[None], c0[None], packed, memo, dy, dc)
+    dh0 = dh0 if call.op.drop_states else dh0.add_(shown[:1])
+    return [dx, dh0, dc0, *map(_swap_gates, weights, call.outs[3:])]

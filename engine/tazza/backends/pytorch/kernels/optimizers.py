@@ -1,0 +1,70 @@
+"""Optimizer updates in place, on lists of tensors. The rate is a tensor, so that a CUDA graph can follow a schedule."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tazza.backends.pytorch.calls import Call, Kernel, binds
+from tazza.backends.pytorch.device import Device
+from tazza.backends.pytorch.updates import Updates
+from tazza.ir import Node
+from tazza.ops import update
+
+Tensors = list[Tensor]
+
+LATE_STEP = 1e30  # at which torch's correction of Adam's bias is 1; ours is part of the rate
+
+
+@binds(Updates)
+def updates(op: Updates, node: Node, device: Device) -> Kernel:
+    rule, count = op.rule, op.count
+    steps = [device.upload(np.array(LATE_STEP, "float32"))] * count if isinstance(rule, update.AdamUpdate) else []
+
+    def run(call: Call, *inputs: Tensor) -> Tensors:
+        results = [call.starting_as(x, k) for k, x in enumerate(inputs[: -count - 1])]
+        p, *state = [results[start : start + count] for start in range(0, len(results), count)]
+        g, rate = list(inputs[-count - 1 : -1]), inputs[-1]
+        match rule:
+            case update.SgdUpdate():
+                _sgd(p, g, [], lr=rate, weight_decay=op.decay, momentum=0.0, nesterov=False)
+            case update.AdamUpdate(beta1, beta2, epsilon):
+                settings = {"beta1": beta1, "beta2": beta2, "eps": epsilon, "amsgrad": False, "maximize": False}
+                torch._fused_adam_(p, g, *state, [], steps, lr=rate, weight_decay=op.decay, **settings)
+            case _:
+                _by_lists(rule, p, torch._foreach_add(g, p, alpha=op.decay) if op.decay else g, rate, *state)
+        return results
+
+    return run
+
+
+def _sgd(p: Tensors, g: Tensors, momenta: Tensors, **settings: object) -> None:
+    torch._fused_sgd_(p, g, momenta, dampening=0.0, maximize=False, is_first_step=False, **settings)
+
+
+def _with_momentum(p: Tensors, steps: Tensors, momenta: Tensors, momentum: float, nesterov: bool) -> None:
+    """Our momentum holds steps, where torch's holds gradients, so the rate is applied beforehand."""
+    if not momentum:  # the fused kernel would not touch the momenta
+        torch._foreach_copy_(momenta, steps)
+    _sgd(p, steps, momenta if momentum else [], lr=1.0, weight_decay=0.0, momentum=momentum, nesterov=nesterov)
+
+
+def _by_lists(rule: update.UpdateRule, p: Tensors, g: Tensors, rate: Tensor, v: Tensors, *momenta: Tensors) -> None:
+    if isinstance(rule, update.MomentumUpdate):
+        _with_momentum(p, torch._foreach_mul(g, rate), v, rule.momentum, rule.nesterov)
+        return
+    assert isinstance(rule, update.AdagradUpdate | update.RmsPropUpdate)
+    if rule.decay != 1:
+        torch._foreach_mul_(v, rule.decay)
+    if isinstance(rule, update.AdagradUpdate):
+        torch._foreach_addcmul_(v, g, g)
+        divisors = torch._foreach_sqrt(v)
+        torch._foreach_add_(divisors, rule.epsilon)
+    else:
+        torch._foreach_addcmul_(v, g, g, value=1 - rule.decay)
+        divisors = torch._foreach_add(v, rule.epsilon)
+        torch._foreach_sqrt_(divisors)
+    torch._foreach_div_(divisors, rate)
+    if isinstance(rule, update.RmsPropMomentumUpdate):
+        _with_momentum(p, torch._foreach_div(g, divisors), momenta[0], rule.momentum, False)
+    else:
+        torch._foreach_addcdiv_(p, g, divisors, value=-1)

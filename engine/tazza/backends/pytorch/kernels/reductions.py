@@ -1,0 +1,89 @@
+"""Sums and extremes, softmax, and the normalisations."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tazza.backends.pytorch.calls import Call, kernel
+from tazza.ops.accumulate import CumSum, Reduce
+from tazza.ops.layer_norm import LayerNorm
+from tazza.ops.norm import LRN, AcrossChannels, BatchNorm, BatchNormGrad, LRNGrad
+from tazza.ops.probability import Softmax, SoftmaxGrad
+from tazza.ops.shape import ReduceSum
+from tazza.ops.slicing import around
+
+COMBINATIONS = {"add": torch.sum, "multiply": torch.prod, "maximum": torch.amax, "minimum": torch.amin}
+
+
+@kernel(ReduceSum)
+def reduce_sum(call: Call, x: Tensor) -> Tensor:
+    return x.view(around(x.shape, call.op.start, call.op.stop)).sum(1)
+
+
+@kernel(Reduce)
+def reduce(call: Call, x: Tensor) -> Tensor:
+    return COMBINATIONS[call.op.combination](x, 1)
+
+
+@kernel(CumSum)
+def running_sum(call: Call, x: Tensor) -> Tensor:
+    return x.cumsum(1)
+
+
+@kernel(Softmax)
+def softmax(call: Call, x: Tensor) -> Tensor:
+    return x.log_softmax(1) if call.op.log else x.softmax(1)
+
+
+@kernel(SoftmaxGrad)
+def softmax_gradient(call: Call, y: Tensor, dy: Tensor) -> Tensor:
+    return torch._softmax_backward_data(dy, y, 1, y.dtype)
+
+
+@kernel(LayerNorm)
+def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    return torch.native_layer_norm(x, scale.shape, scale, bias, call.op.epsilon)[0]
+
+
+def _channels_second(x: Tensor, axis: int) -> Tensor:
+    """With the channels last, a matrix, for which torch has kernels of their own."""
+    return x.view(around(x.shape, axis, axis + 1)).squeeze(2)
+
+
+@kernel(BatchNorm)
+def batch_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor) -> Any:
+    op, next_mean, next_variance = call.op, call.starting_as(mean, 1), call.starting_as(variance, 2)
+    y, mu, inverse = torch.native_batch_norm(
+        _channels_second(x, op.axis), scale, bias, next_mean, next_variance, True, 1 - op.momentum, op.epsilon
+    )
+    is_single = x.numel() == len(scale)  # torch then divides the variance by zero
+    return y, next_mean, variance * op.momentum if is_single else next_variance, mu, inverse
+
+
+@kernel(BatchNormGrad)
+def batch_norm_gradient(call: Call, x: Tensor, scale: Tensor, mu: Tensor, inverse: Tensor, dy: Tensor) -> Any:
+    x, dy = _channels_second(x, call.op.axis), _channels_second(dy, call.op.axis)
+    return torch.ops.aten.native_batch_norm_backward(dy, x, scale, None, None, mu, inverse, True, 0.0, [True] * 3)
+
+
+def _neighbourhood(op: AcrossChannels, x: Tensor) -> Tensor:
+    axis, total = 1 if op.order == "NCHW" else 3, x.clone()
+    for shift in range(1, min(op.size // 2 + 1, x.shape[axis])):
+        count = x.shape[axis] - shift
+        total.narrow(axis, 0, count).add_(x.narrow(axis, shift, count))
+        total.narrow(axis, shift, count).add_(x.narrow(axis, 0, count))
+    return total.mul_(op.alpha / op.size)
+
+
+@kernel(LRN)
+def lrn(call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = _neighbourhood(call.op, x * x).add_(call.op.bias)
+    return scale.pow(-call.op.beta).mul_(x), scale
+
+
+@kernel(LRNGrad)
+def lrn_gradient(call: Call, x: Tensor, scale: Tensor, dy: Tensor, dscale: Tensor) -> Tensor:
+    direct = scale.pow(-call.op.beta).mul_(dy)
+    through_scale = torch.addcdiv(dscale, direct * x, scale, value=-call.op.beta)
+    return direct.addcmul_(x, _neighbourhood(call.op, through_scale), value=2)

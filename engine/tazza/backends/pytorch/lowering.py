@@ -1,0 +1,68 @@
+"""The pytorch backend's passes, in order."""
+
+from tazza.backends.pytorch.device import Device
+from tazza.backends.pytorch.kernels.products import Reorder
+from tazza.backends.pytorch.lstm import lower_lstm
+from tazza.backends.pytorch.updates import group_updates, restate_updates
+from tazza.ir import FLOAT32, Net, Node, Uses, Value, rewrite
+from tazza.ops.convolution import Conv, ConvFilterGrad
+from tazza.ops.linalg import MatMul
+from tazza.ops.window import ImageOp
+from tazza.passes import hoist as hoisting
+from tazza.passes.convolution import Fixed, FusedConv, fuse_convolutions, no_bias
+from tazza.passes.fuse import Dense, fuse_products
+from tazza.passes.layout import channels_last
+from tazza.passes.loops import inside_loops, prune_loops
+from tazza.passes.simplify import expand, simplify
+from tazza.recurrent.cell import LSTMLayerGrad
+
+
+def lower(net: Net, device: Device, *, fuse: bool, hoist: bool) -> Net:
+    def select_kernels(net: Net) -> Net:
+        net = simplify(prune_loops(expand(lower_lstm(expand(net, keep=(LSTMLayerGrad,)), device))))
+        fixed = Fixed(net, hoist)
+        if _wants_channels_last(net, device):
+            net = simplify(channels_last(net))
+            net = fuse_convolutions(_restate_convolutions(net, fixed), fixed) if fuse else net
+        net = fuse_products(net) if fuse else net
+        if device.library == "onednn" or device.precision == "bfloat16":
+            net = _reorder_weights(net, fixed)
+        return simplify(inside_loops(restate_updates(net, fuse), select_kernels))
+
+    net = select_kernels(net)
+    # On a GPU, launches cost most. On a CPU, a gradient is best used at once, while it is in the cache.
+    net = group_updates(net) if fuse and device.library == "cudnn" else net
+    return hoisting.hoist(net) if hoist else net
+
+
+def _wants_channels_last(net: Net, device: Device) -> bool:
+    """cuDNN prefers it only for tensor cores, so training in float32 keeps the net's own order there."""
+    trains = any(isinstance(node.op, ConvFilterGrad) for node in net.nodes)
+    if trains and device.library == "cudnn" and device.precision == "float32":
+        return False
+    return any(isinstance(node.op, ImageOp) for node in net.nodes)
+
+
+def _restate_convolutions(net: Net, fixed: Fixed) -> Net:
+    """One without a bias is left alone in training, where it would gain nothing but zeros to add."""
+
+    def rule(node: Node, uses: Uses) -> Value | None:
+        match node:
+            case Node(Conv() as conv, (x, w, *bias)) if x.dtype == FLOAT32 and (bias or w in fixed):
+                return FusedConv(conv)(x, w, *bias or [no_bias(node.output)])
+        return None
+
+    return rewrite(net, rule)
+
+
+def _reorder_weights(net: Net, fixed: Fixed) -> Net:
+    def rule(node: Node, uses: Uses) -> Value | None:
+        op = node.op.conv if isinstance(node.op, FusedConv) else node.op
+        op = op.product if isinstance(op, Dense) else op
+        if not isinstance(op, Conv | MatMul):
+            return None
+        x, w, *terms = node.inputs
+        is_weight = w in fixed and w.dtype == FLOAT32 and x.type.size and w.type.size
+        return node.op(x, Reorder(op, x.shape)(w), *terms) if is_weight else None
+
+    return rewrite(net, rule)

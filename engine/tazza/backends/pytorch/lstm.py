@@ -1,0 +1,152 @@
+"""A whole LSTM layer as a call of cuDNN or oneDNN, or else as a loop.
+
+The libraries run every row through all the steps, and give only the last c. A row's early steps do not depend on
+its later ones, so its h can be put right afterwards. Its last c can be too, if an idle row's state is dropped.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from tazza.backends.pytorch.device import Device
+from tazza.ir import FLOAT32, Constant, Net, Node, Op, Shape, TensorType, Uses, Value, layer, rewrite
+from tazza.ops.elementwise import add
+from tazza.ops.linalg import dense
+from tazza.ops.shape import BroadcastTo, Concat, Split, zeros
+from tazza.passes.convolution import Fixed
+from tazza.passes.simplify import simplify
+from tazza.recurrent.cell import LSTMLayer, LSTMLayerGrad, LSTMUnit, layer_flops
+from tazza.recurrent.scan import scan
+
+GRADIENT_SEEDS = 10  # where they start among the inputs of LSTMLayerGrad
+MEMO_WIDTHS = 16  # what a library keeps for the gradient, in hidden states for each step; oneDNN needs the most
+
+
+@dataclass(frozen=True)
+class PackLSTM(Op):
+    """`(w_in, w_rec, bias)` as the library wants them. oneDNN reorders them for inference on inputs of `shape`."""
+
+    forget_bias: float
+    shape: Shape | None
+
+    def infer(self, w_in: TensorType, w_rec: TensorType, bias: TensorType) -> TensorType:
+        return bias.with_shape(w_in.size + w_rec.size + 2 * bias.size)
+
+
+@dataclass(frozen=True)
+class LibraryLSTM(Op):
+    """`(x, times, lengths, h0, c0, packed)` to every h, the last c, and with `train`, what the gradient needs."""
+
+    drop_states: bool
+    train: bool
+
+    @property
+    def label(self) -> str:
+        return "LSTMLayer"
+
+    def infer(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> object:
+        every = h0.with_shape(x.shape[0], *h0.shape)
+        return every, h0.with_shape(1, *h0.shape), h0.with_shape(every.size * MEMO_WIDTHS * self.train)
+
+    def flops(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> int:
+        return layer_flops(x, h0)
+
+
+@dataclass(frozen=True)
+class LibraryLSTMGrad(Op):
+    """Takes the inputs of `LibraryLSTM`, its last output, and the gradients of every h and perhaps of the last c."""
+
+    drop_states: bool
+
+    @property
+    def label(self) -> str:
+        return "LSTMLayerGrad"
+
+    def infer(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> object:
+        gates = 4 * h0.shape[1]
+        return x, h0, h0, x.with_shape(gates, x.shape[2]), x.with_shape(gates, h0.shape[1]), x.with_shape(gates)
+
+    def flops(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> int:
+        return 2 * layer_flops(x, h0)
+
+
+def lower_lstm(net: Net, device: Device) -> Net:
+    if not any(isinstance(node.op, LSTMLayer) for node in net.nodes):
+        return net
+    net = simplify(net)
+    has_library = device.precision != "bfloat16" and (device.library == "cudnn" or torch.backends.mkldnn.is_available())
+    readers = _Readers(net)
+    originals = iter(net.nodes)
+    last_c: dict[Value, Value] = {}
+
+    def rule(node: Node, uses: Uses) -> Sequence[Value | None] | None:
+        original = next(originals)
+        match node:
+            case Node(LSTMLayer() as op, (*first, w_in, w_rec, bias)) if has_library and readers.allow(original):
+                train = bool(readers[original.outputs[2]])
+                shape = None if train or device.library == "cudnn" else first[0].shape
+                packed = PackLSTM(op.forget_bias, shape)(w_in, w_rec, bias)
+                h_all, c_last, _ = LibraryLSTM(op.drop_states, train).apply(*first, packed)
+                c_all, gates = map(zeros, node.types[1:])  # their readers are replaced below, and they drop out
+                last_c[c_all] = c_last
+                return h_all, c_all, gates
+            case Node(LSTMLayer() as op):
+                with layer(*node.layers):
+                    return _as_loop(op, *node.inputs)
+            case Node(Split(), (c_all,)) if c_all in last_c:
+                return None, last_c[c_all]
+            case Node(LSTMLayerGrad() as op, (_, _, _, _, _, _, _, h_all, c_all, _, dh, *dc)) if c_all in last_c:
+                forward, seeds = h_all.node, [dh, *[each.node.inputs[1] for each in dc]]
+                return LibraryLSTMGrad(op.drop_states).apply(*forward.inputs, forward.outputs[2], *seeds)
+        return None
+
+    return rewrite(net, rule)
+
+
+class _Readers(defaultdict[Value, list[Node | None]]):
+    """The nodes that read each value. None stands for an output or an update."""
+
+    def __init__(self, net: Net) -> None:
+        super().__init__(list)
+        self._fixed = Fixed(net, hoist=True)
+        for node in net.nodes:
+            for x in node.inputs:
+                self[x].append(node)
+        for y in (*net.outputs.values(), *net.updates.values()):
+            self[y].append(None)
+
+    def allow(self, node: Node) -> bool:
+        """Whether a library gives all that is read of this layer."""
+        assert isinstance(node.op, LSTMLayer)
+        _, c_all, gates = node.outputs
+        gradients = [each for each in self[gates] if each and isinstance(each.op, LSTMLayerGrad)]
+        if gates.dtype != FLOAT32 or not node.inputs[0].type.size * gates.type.size or self[gates] != gradients:
+            return False
+        # The backward pass spoils what the forward one kept, so that can be neither shared nor hoisted.
+        if len(gradients) > 1 or (gradients and gates in self._fixed):
+            return False
+        last = Split((c_all.shape[0] - 1, 1), 0)
+        reads = [each and each.op == last and not self[each.output] for each in self[c_all] if each not in gradients]
+        seeds = [_is_last_only(dc) for each in gradients for dc in each.inputs[GRADIENT_SEEDS + 1 :]]
+        return all([*reads, *seeds]) and (node.op.drop_states or not (reads or seeds))
+
+
+def _is_last_only(dc: Value) -> bool:
+    match dc.node:
+        case Node(Concat(0), (Value(Node(BroadcastTo(), (Value(Node(Constant() as fill)),))), last)):
+            return last.shape[0] == 1 and not fill.reference().any()
+    return False
+
+
+def _as_loop(op: LSTMLayer, x: Value, times: Value, lengths: Value, *rest: Value) -> Sequence[Value]:
+    h0, c0, w_in, w_rec, bias = rest
+    unit = LSTMUnit(op.forget_bias, op.drop_states)
+
+    def step(state: Sequence[Value], now: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+        gates = add(dense(state[0], w_rec), now[0])
+        following = unit.apply(*state, gates, lengths, now[1])
+        return following, [*following, gates]
+
+    return scan(step, [h0, c0], [dense(x, w_in, bias, axis=2), times])[1]
