@@ -60,14 +60,14 @@ class OnednnLSTM:
     def forward(self, x: Tensor, h: Tensor, c: Tensor, packed: Opaque, train: bool) -> Sequence[Tensor]:
         # This mode, and not the argument, tells the kernel to keep a workspace. No tensor asks for a gradient.
         with torch.set_grad_enabled(train):
-            settings = False, [], ONEDNN_LSTM, h.shape[2], 1, True, False, False, train
+            settings = False, (), ONEDNN_LSTM, h.shape[2], 1, True, False, False, train
             results: Sequence[Tensor] = aten.mkldnn_rnn_layer(x, *packed, h, c, *settings)
         return results
 
     def backward(
         self, x: Tensor, h: Tensor, c: Tensor, packed: Opaque, memo: Opaque, dy: Tensor, dc: Tensor | None
     ) -> Sequence[Tensor]:
-        settings = False, ONEDNN_LSTM, h.shape[2], 1, True, True, False, [], False
+        settings = False, ONEDNN_LSTM, h.shape[2], 1, True, True, False, (), False
         dx, dw_in, dw_rec, dbias, _, dh, dc = aten.mkldnn_rnn_layer_backward(
             x, *packed, h, c, *memo[:3], dy, None, dc, *settings, memo[3]
         )

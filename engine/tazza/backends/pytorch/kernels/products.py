@@ -76,7 +76,7 @@ def dense(op: MatMul | Dense, node: Node, device: Device) -> Kernel:
             return finish(onednn._linear_pointwise(a, b, None, "none", [], ""), terms)
         return onednn._linear_pointwise(a, b, terms[0].view(-1) if terms else None, activation, [], "")
 
-    def by_aten(call: Call, a: Tensor, b: Tensor | Opaque, *terms: Tensor) -> Tensor:
+    def by_aten(call: Call, a: Tensor, b: Tensor, *terms: Tensor) -> Tensor:
         a, b = _operands(device, a, b) if is_narrow else (a, b)
         a, b = a.t() if product.transpose_a else a, b.t() if product.transpose_b else b
         if is_narrow:
