@@ -47,11 +47,12 @@ class Chart {
     Chart.nearby.observe(this.node);
   }
 
-  static redraw() {
-    for (const drawing of document.querySelectorAll(".plot > svg")) Chart.byNode.get(drawing.parentNode).show(true);
+  static redraw(which = ".plot:not(:empty)") {
+    for (const node of document.querySelectorAll(which)) Chart.byNode.get(node).show(true, true);
   }
 
-  show(visible) {
+  show(visible, afresh = false) {
+    if (visible === this.node.hasChildNodes() && !afresh) return;
     this.select(null);
     this.node.replaceChildren(...(visible ? [this.draw()] : []));
   }
@@ -77,7 +78,8 @@ class Chart {
       svg("text", { class: "tick", x: left - 5, y: y(tick), dy: 4, "text-anchor": "end" }, labels[k]),
     ]);
     const lines = this.lines.map((line, k) => this.line(line, points[k]));
-    return svg("svg", { "aria-hidden": true }, axis, this.dates(), this.changes(), lines);
+    const frame = { "aria-hidden": true, viewBox: `0 0 ${width} ${height}` };
+    return svg("svg", frame, axis, this.dates(), this.changes(), lines);
   }
 
   // The axis holds all but far spikes, which would flatten the rest.
@@ -98,9 +100,13 @@ class Chart {
     const { left, right, bottom, from, to } = this.box;
     const [first, last] = [this.runner.runs[from], this.runner.runs[to]];
     const dated = first[1] && last[1] && first[1].slice(0, 10) !== last[1].slice(0, 10);
-    const text = ([commit, date], x, anchor) =>
-      svg("text", { x, y: bottom + 15, "text-anchor": anchor }, dated ? date.slice(0, 10) : commit.slice(0, 14));
-    return from === to ? [text(last, this.x(to), "middle")] : [text(first, left, "start"), text(last, right, "end")];
+    return [...new Set([from, to])].map((run) => {
+      const [commit, date] = this.runner.runs[run];
+      const label = dated ? date.slice(0, 10) : commit.slice(0, 14);
+      const half = (label.length * LETTER) / 2;
+      const x = Math.max(left + half, Math.min(this.x(run), right - half));
+      return svg("text", { x, y: bottom + 15, "text-anchor": "middle" }, label);
+    });
   }
 
   // A step lies between two runs. Labels go to open and large changes first, and never over each other.
@@ -109,27 +115,31 @@ class Chart {
     const rank = (mark) => (mark.tone === "regression") * 1000 + mark.weight;
     const taken = [];
     const draw = (mark) => {
-      const [start, end] = [this.x(Math.max(mark.first, from) - 0.5), this.x(mark.last)];
-      const width = mark.label.length * LETTER + 8;
-      const middle = mark.last > mark.first ? (start + end) / 2 : start;
+      const gradual = mark.last > mark.first;
+      const [start, end] = [this.x(Math.max(mark.first, from) - 0.5), this.x(Math.max(mark.last, from - 0.5))];
+      const label = mark.last < from ? `\u25c4 ${mark.label}` : mark.label;
+      const width = label.length * LETTER + 12;
+      const middle = gradual ? (start + end) / 2 : start;
       const at = Math.max(left, Math.min(middle - width / 2, right + 4 - width));
       const fits = taken.every(([a, b]) => at >= b || at + width <= a);
       if (fits) taken.push([at, at + width]);
       return svg(
         "g",
         { class: mark.tone },
-        mark.last > mark.first && svg("path", { class: "slope", d: `M${start} ${top - 4}H${end}V${bottom}H${start}z` }),
+        gradual && svg("path", { class: "slope", d: `M${start} ${top - 4}H${end}V${bottom}H${start}z` }),
         mark.first >= from && svg("path", { class: "mark", d: `M${start} ${top - 4}V${bottom}` }),
-        fits && svg("text", { class: "label", x: at + width / 2, y: top - 8, "text-anchor": "middle" }, mark.label),
+        fits && svg("text", { class: "label", x: at + width / 2, y: top - 8, "text-anchor": "middle" }, label),
       );
     };
-    return this.marks.filter((mark) => mark.last >= from).sort((a, b) => rank(b) - rank(a)).map(draw);
+    const shown = this.marks.filter((mark) => mark.last >= from || mark.tone === "regression");
+    return shown.sort((a, b) => rank(b) - rank(a)).map(draw);
   }
 
   line({ series, style }, points) {
     const { x, y, box } = this;
     const [trend, reach, odd] = [trendOf(series, box.from, box.to), Math.exp(2 * series.noise), new Set(series.spikes)];
     const along = (factor) => trend.map(([run, value]) => `${x(run)} ${y(value * factor)}`);
+    const band = [...along(reach), ...along(1 / reach).reverse()];
     const dots = points.filter(([run]) => !odd.has(run)).map(([run, value]) => `M${x(run)} ${y(value)}h0`);
     const size = Math.max(1.5, Math.min(trend.length ? 4.5 : 6, (box.right - box.left) / (box.to - box.from + 1)));
     const spike = ([run, value]) => {
@@ -140,7 +150,7 @@ class Chart {
     return svg(
       "g",
       { class: `series ${style}` },
-      trend.length && svg("path", { class: "band", d: `M${[...along(reach), ...along(1 / reach).reverse()].join("L")}z` }),
+      trend.length && svg("path", { class: "band", d: `M${band.join("L")}z` }),
       svg("path", { class: trend.length ? "dots" : "dots alone", d: dots.join(""), "stroke-width": size }),
       trend.length && svg("path", { class: "trend", d: `M${along(1).join("L")}` }),
       points.filter(([run]) => odd.has(run)).map(spike),
@@ -149,7 +159,8 @@ class Chart {
 
   point(x) {
     const distance = (run) => Math.abs(this.x(run) - x);
-    if (this.node.firstChild && this.runs.length) this.select(this.runs.reduce((a, b) => (distance(b) < distance(a) ? b : a)));
+    this.show(true);
+    if (this.runs.length) this.select(this.runs.reduce((a, b) => (distance(b) < distance(a) ? b : a)));
   }
 
   press(event) {
@@ -157,7 +168,7 @@ class Chart {
     if (event.key === "Escape") this.select(null);
     if (!move || event.altKey || event.metaKey) return;
     event.preventDefault();
-    if (!this.node.firstChild) this.show(true);
+    this.show(true);
     const now = Chart.active === this ? this.runs.indexOf(this.selected) : this.runs.length;
     this.select(this.runs[Math.max(0, Math.min(now + move, this.runs.length - 1))] ?? null);
   }
@@ -169,7 +180,8 @@ class Chart {
     tip.replaceChildren(...(run === null ? [] : this.readout(run)));
     tip.style.left = tip.style.top = 0;
     if (run === null) return;
-    this.node.firstChild.append(svg("path", { class: "cursor", d: `M${this.x(run)} ${this.box.top}V${this.box.bottom}` }));
+    const { top, bottom } = this.box;
+    this.node.firstChild.append(svg("path", { class: "cursor", d: `M${this.x(run)} ${top}V${bottom}` }));
     const plot = this.node.getBoundingClientRect();
     const most = document.documentElement.clientWidth - tip.offsetWidth - 8;
     const above = plot.top > tip.offsetHeight + 8; // where a finger does not hide it

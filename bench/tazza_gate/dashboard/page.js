@@ -1,6 +1,7 @@
 // Lays the charts out under their headings, and follows the controls and the links.
 
 const SPANS = [30, 100, 300]; // runs
+const LEAD = 10; // runs to show before a change
 const CARDS = 60; // shown at first, over all the headings; a heading shows 6 at least
 const MORE = 300; // that a button adds
 const STALE = 48 * 3.6e6; // milliseconds after which a nightly page has missed a night
@@ -8,8 +9,9 @@ const form = document.getElementById("controls");
 const controls = form?.elements;
 
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const breakable = (name) => name.split(/(?=[.:(]\b)/).flatMap((part) => [html("wbr", {}), part]);
 const chosenRunner = () => data.runners[controls.runner.value];
-const measureOf = (runner, index) => runner.series[index].measure;
+const where = (runner) => (data.runners.length > 1 ? ` on ${runner.name}` : "");
 const latest = (runner, chart) => runner.series[chart.series.at(-1)];
 const isOpen = (chart) => chart.marks.some((mark) => mark.tone === "regression");
 
@@ -36,7 +38,7 @@ function trendParts(runner, chart, view, label = chart.label) {
     html(
       "figcaption",
       {},
-      html("code", { title: chart.name }, label),
+      html("code", { title: chart.name }, breakable(label)),
       html("span", { title: "The latest result" }, note && html("small", {}, note), value),
     ),
     new Chart(runner, chart.name, styled, [...chart.marks, ...restarts], view).node,
@@ -44,7 +46,8 @@ function trendParts(runner, chart, view, label = chart.label) {
 }
 
 function trendCard(runner, chart) {
-  return html("figure", { id: chart.id, class: isOpen(chart) ? "regression" : "" }, trendParts(runner, chart, chosenView));
+  const attributes = { id: chart.id, class: isOpen(chart) ? "regression" : "" };
+  return html("figure", attributes, trendParts(runner, chart, chosenView));
 }
 
 function comparisonCard(runner, { heading, label, run, variants }) {
@@ -63,11 +66,12 @@ function comparisonCard(runner, { heading, label, run, variants }) {
       html("span", {}, amount(valuesOf(lines[k].series).get(run), lines[k].series.unit)),
       html("span", { class: "faint" }, `${close ? "\u2248" : ""}${ratio.toFixed(ratio < 10 ? 2 : 0)}\u00d7`),
     );
-  const remark = lines.some(({ series }) => series.noise === null) ? ", noise unknown" : "";
+  const isShort = lines.some(({ series }) => series.noise === null);
+  const remark = `at ${runner.runs[run][0]}${isShort ? ", noise unknown" : ""}`;
   return html(
     "figure",
     {},
-    html("figcaption", {}, html("code", {}, label), html("span", {}, html("small", {}, `at ${runner.runs[run][0]}${remark}`))),
+    html("figcaption", {}, html("code", {}, label), html("span", {}, html("small", {}, remark))),
     html("div", { class: "bars" }, variants.map(bar)),
     new Chart(runner, `${heading} ${label}`, lines, [], chosenView).node,
   );
@@ -100,20 +104,21 @@ function showCharts(wanted) {
   const runner = chosenRunner();
   const words = controls.filter.value.toLowerCase().split(/\s+/);
   const matches = (index, ...texts) =>
-    measureOf(runner, index) === controls.measure.value &&
+    runner.series[index].measure === controls.measure.value &&
     words.every((word) => texts.some((text) => text.toLowerCase().includes(word)));
-  const rank = (chart) => (chart.calibration ? 4 : isOpen(chart) ? 0 : !latest(runner, chart).current ? 3 : chart.marks.length ? 1 : 2);
+  const rank = (chart) =>
+    [isOpen(chart), latest(runner, chart).current && chart.marks.length > 0, latest(runner, chart).current, true]
+      .indexOf(true) + 4 * chart.calibration;
   const charts = runner.charts.filter((chart) => matches(chart.series[0], chart.name, chart.label));
   const [trends, variants] = ["trends", "variants"].map((id) => document.getElementById(id));
-  const where = data.runners.length > 1 ? ` on ${runner.name}` : "";
   Chart.active?.select(null);
-  trends.querySelector("h2 small").textContent = plural(charts.length, "chart") + where;
+  trends.querySelector("h2 small").textContent = plural(charts.length, "chart") + where(runner);
   layOut(trends, charts.sort((a, b) => rank(a) - rank(b)), (chart) => trendCard(runner, chart), wanted);
   if (!variants) return;
   const comparisons = runner.comparisons.filter((each) =>
     matches(each.variants[0].series, each.heading, each.label, ...each.variants.map((v) => runner.names[v.series])),
   );
-  variants.querySelector("h2 small").textContent = plural(comparisons.length, "comparison") + where;
+  variants.querySelector("h2 small").textContent = plural(comparisons.length, "comparison") + where(runner);
   layOut(variants, comparisons, (comparison) => comparisonCard(runner, comparison));
 }
 
@@ -127,11 +132,14 @@ function offer(select, options, fallback) {
 }
 
 function offerChoices() {
-  const { series, runs } = chosenRunner();
+  const { series, runs, changes } = chosenRunner();
+  const open = changes.filter((mark) => mark.tone === "regression");
+  const oldest = open.reduce((run, mark) => Math.min(run, mark.first), runs.length);
   const measures = ["Time", "Memory", "Other"].filter((name) => series.some((each) => each.measure === name));
   const spans = SPANS.filter((span) => span * 1.25 < runs.length).map((span) => [span, `Last ${span} runs`]);
+  const enough = SPANS.find((span) => span >= Math.max(runs.length - oldest + LEAD, 100));
   offer(controls.measure, measures.map((name) => [name, name]));
-  offer(controls.span, [[Infinity, `All ${plural(runs.length, "run")}`], ...spans.reverse()], "100");
+  offer(controls.span, [[Infinity, `All ${plural(runs.length, "run")}`], ...spans.reverse()], String(enough));
 }
 
 // A link names a chart, and after an @ the run that must be in view.
@@ -148,9 +156,8 @@ function follow(hash) {
   offerChoices();
   controls.filter.value = "";
   controls.measure.value = latest(runner, chart).measure;
-  if (controls.span.value < since + 10) {
-    controls.span.value = Math.min(...[...controls.span].map((each) => each.value).filter((span) => span >= since + 10));
-  }
+  const wide = [...controls.span].map((each) => each.value).filter((span) => span >= since + LEAD);
+  controls.span.value = Math.max(controls.span.value, Math.min(...wide));
   showCharts(chart);
   const card = document.getElementById(chart.id);
   card.classList.add("target");
@@ -171,7 +178,7 @@ function start() {
   for (const figure of document.querySelectorAll("[data-chart]")) {
     const { runner, chart, since } = find(figure.dataset.chart);
     const from = Math.max(runner.runs.length - Math.max(2 * since, since + 40), 0);
-    const label = chart.label + (data.runners.length > 1 ? ` on ${runner.name}` : "");
+    const label = (chart.label === chart.name ? chart.name : `${chart.heading} ${chart.label}`) + where(runner);
     figure.append(...trendParts(runner, chart, () => ({ from, fromZero: controls.zero.checked }), label));
   }
   const troubled = data.runners.findIndex((runner) => runner.charts.some(isOpen));
@@ -189,7 +196,8 @@ function start() {
     const trends = document.getElementById("trends");
     if (trends.getBoundingClientRect().top < 0) trends.scrollIntoView();
   });
-  addEventListener("resize", Chart.redraw);
+  addEventListener("resize", () => Chart.redraw());
+  addEventListener("beforeprint", () => Chart.redraw(".plot"));
   addEventListener("hashchange", () => follow(location.hash));
   addEventListener("pointerdown", ({ target }) => target.closest(".plot") || Chart.active?.select(null));
   addEventListener("click", (event) => {
