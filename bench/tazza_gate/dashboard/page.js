@@ -31,7 +31,11 @@ function trendParts(runner, chart, view, label = chart.label) {
     first: run, last: run, tone: "restart", weight: 0, label: "restart", detail: "Earlier values are not comparable",
   }));
   const series = lines.at(-1);
-  const note = !series.current ? "ended at " : lastRun(series) < runner.runs.length - 1 ? "last seen at " : "";
+  const [, note] = [
+    [!series.current, "ended at "],
+    [lastRun(series) < runner.runs.length - 1, "last seen at "],
+    [series.spikes.includes(lastRun(series)), "spike to "],
+  ].find(([holds]) => holds) ?? [];
   const value = amount(valuesOf(series).get(lastRun(series)), series.unit);
   const styled = lines.map((each) => ({ series: each, style: each.current ? "" : "former" }));
   return [

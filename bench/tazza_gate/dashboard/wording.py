@@ -72,14 +72,14 @@ def evidence(change: Change) -> Iterator[str]:
         yield "not seen in the series itself"
     else:
         yield f"confidence {'>99.99%' if change.confidence > 0.9999 else f'{change.confidence:.2%}'}"
-    if change.last_run != change.run:
+    if change.last_commit != change.commit:
         yield f"from {short(change.commit)} until {short(change.last_commit)}"
-    elif change.paired != "confirmed":
+    else:
         yield f"within {short(change.good)}..{short(change.bad)}"
     if change.reason:
         yield shown(change.reason)
     if tone(change) == "past" and change.unit in COSTS:
-        yield "since undone, or its series has ended"
+        yield "no longer open"
 
 
 def machine(runner: Runner) -> str:
