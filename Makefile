@@ -7,7 +7,7 @@ bench: .venv/installed-base
 	$(BIN)/pytest --benchmark-only $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --benchmark-disable $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --benchmark-disable -ra $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

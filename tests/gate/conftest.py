@@ -1,5 +1,6 @@
 import pytest
 
+from browsing import browser  # noqa: F401
 from toy import Toy
 
 
