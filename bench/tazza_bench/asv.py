@@ -3,13 +3,16 @@
 import contextlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tazza_bench import timing, tracked
-from tazza_bench.scenario import Scenario, Size, Target
+from tazza_bench.scenario import VARIABLES, Scenario, Size, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
+from tazza_gate.errors import BadInput
+
+Measured = dict[str, Any] | float
 
 
 def models(module: str) -> dict[str, type]:
@@ -32,8 +35,9 @@ def scenarios(size: Size, module: str, project: Path) -> dict[str, type]:
     """The size is part of a benchmark's name. As a setting, it would make one size's run erase the other's results."""
 
     def cases(size: Size) -> dict[str, list[Any]]:
-        own = tracked.cases(project / tracked.FILE, size)
-        return {**{name: kind.cases(size) for name, kind in SCENARIOS.items()}, "models": own}
+        found = {name: kind.cases(size) for name, kind in SCENARIOS.items()}
+        found["inference"] += tracked.cases(project / tracked.FILE, size)
+        return found
 
     earlier = [case for each in cases("pr").values() for case in each if size != "pr"]
     chosen = {name: [case for case in each if case not in earlier] for name, each in cases(size).items()}
@@ -53,22 +57,49 @@ def _classes(
 def _members(cases: Sequence[Scenario], folder: Path, absent: Sequence[Scenario]) -> dict[str, Any]:
     by_name = {case.case_name: case for case in cases}
 
-    # With a `setup`, asv would time every call cold. A `track_` method that returns samples owns the loop instead.
-    def track_seconds(self: object, case: str) -> dict[str, Any] | float:
-        import tazza
+    def tracker(unit: str, measure: Callable[[Workload], Measured]) -> Callable[[object, str], Measured]:
+        def track(self: object, case: str) -> Measured:
+            import tazza
 
-        scenario = by_name[case]
-        if scenario in absent or not hasattr(tazza, scenario.needs):
-            return math.nan  # asv's mark of a skipped case: the commit is older than it
-        with contextlib.chdir(folder):
-            workload = scenario.workload(Target())
-        result = timing.measure(workload.step, timing.Budget(), _sample)
-        workload.verify()
-        return result
+            scenario, target = by_name[case], _target()
+            if scenario in absent or not hasattr(tazza, scenario.needs) or not target.is_known():
+                return math.nan  # asv's mark of a skipped case: the commit is older than it
+            with contextlib.chdir(folder):
+                workload = scenario.workload(target)
+            return measure(workload)
 
-    # asv's default version is a digest of the text above, which all scenarios share.
-    vars(track_seconds).update(unit="seconds", version=str(cases[0].revision), timeout=1800)
-    return {"track_seconds": track_seconds, "params": [list(by_name)], "param_names": ["case"]}
+        # asv's default version is a digest of the text above, which all scenarios share.
+        vars(track).update(unit=unit, version=str(cases[0].revision), timeout=1800)
+        return track
+
+    return {
+        "track_seconds": tracker("seconds", _seconds),
+        "track_peak_bytes": tracker("bytes", _peak_bytes),
+        "params": [list(by_name)],
+        "param_names": ["case"],
+    }
+
+
+def _target() -> Target:
+    """asv names a series after the variables of its matrix. One from the shell would mix two kinds of timing in it."""
+    environment = os.environ.get("ASV_ENV_NAME")
+    for name in (f"TAZZA_{each.upper()}" for each in VARIABLES):
+        if environment and os.environ.get(name) and name not in environment:
+            raise BadInput(f"{name} is set, but asv would not record it; unset it, or put it in env_nobuild")
+    return Target.from_environment()
+
+
+def _seconds(workload: Workload) -> Measured:
+    """With a `setup`, asv would time every call cold. A `track_` method that returns samples owns the loop instead."""
+    result = timing.measure(workload.step, timing.Budget(), _sample)
+    workload.verify()
+    return result
+
+
+def _peak_bytes(workload: Workload) -> Measured:
+    """asv's own `peakmem_` would count the interpreter, the compiler and the check."""
+    workload.refuse_fallbacks()
+    return workload.peak_bytes
 
 
 def _sample(step: timing.Step, rounds: int, calls: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,12 +36,14 @@ class Request:
     pytest_args: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # fields of Policy, which override the project's
     device: str | None = None  # for the suite's own --device, so that a suite without one refuses it
+    only: Collection[str] = ()  # patterns; the other benchmarks that pytest selects are left out
+    variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, on both sides
 
 
 def gate(request: Request, tell: Tell = lambda _: None) -> Result:
     started, repository = time.monotonic(), Repository.around(request.folder)
     result = Result("paired", *_origins(repository, request))
-    with scratch() as room:
+    with scratch(request.variables) as room:
         try:
             _run(request, repository, room, result, tell)
         except Broken as error:
@@ -89,7 +91,7 @@ def _run(request: Request, repository: Repository, room: Scratch, result: Result
     with rig.processes(None) as (both, collected):
         for process in both:
             process.await_exit()
-    listed = roster.call(*collected)
+    listed = roster.call(*collected).narrowed(request.only)
     result.benchmarks = [*listed.benchmarks, *listed.skipped_files, *listed.removed]
     if collected[0].get("lost"):
         result.warnings.append("base's own suite could not be collected, so removed benchmarks are not listed")

@@ -1,11 +1,12 @@
 """Which benchmarks each side's own suite has, and what it means when one does not run on both."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tazza_gate.errors import BadInput, Broken
 from tazza_gate.live.process import Message
+from tazza_gate.policy import matches
 from tazza_gate.result import Benchmark
 
 HEAD_ONLY = "on head only"
@@ -18,6 +19,12 @@ class Roster(NamedTuple):
     removed: list[Benchmark]
     skipped_files: list[Benchmark]
     files: set[str]  # that hold benchmarks, on either side
+
+    def narrowed(self, patterns: Collection[str]) -> "Roster":
+        def chosen(group: list[Benchmark]) -> list[Benchmark]:
+            return [each for each in group if not patterns or any(matches(one, each.name) for one in patterns)]
+
+        return Roster(chosen(self.benchmarks), chosen(self.removed), chosen(self.skipped_files), self.files)
 
 
 def call(base: Message, head: Message) -> Roster:

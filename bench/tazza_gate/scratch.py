@@ -28,8 +28,8 @@ def inherited() -> dict[str, str]:
 
 
 class Scratch:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, variables: Mapping[str, str] = {}) -> None:
+        self.folder, self.variables = folder, variables
 
     def start(
         self, command: Sequence[str | Path], log: Path, variables: Mapping[str, str] = {}, **options: Any
@@ -38,7 +38,7 @@ class Scratch:
         with log.open("wb") as output:
             return subprocess.Popen(
                 command,
-                env={**inherited(), **variables, MARK: str(self.folder)},
+                env={**inherited(), **self.variables, **variables, MARK: str(self.folder)},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -46,7 +46,7 @@ class Scratch:
                 **options,
             )
 
-    def run(self, command: Sequence[str | Path], seconds: float, **options: Any) -> tuple[bool, str]:
+    def run(self, command: Sequence[str | Path], seconds: float | None, **options: Any) -> tuple[bool, str]:
         """Whether the command succeeded in time, and the end of its output."""
         with tempfile.NamedTemporaryFile(dir=self.folder) as log:
             process = self.start(command, Path(log.name), **options)
@@ -59,7 +59,7 @@ class Scratch:
 
 
 @contextlib.contextmanager
-def scratch() -> Iterator[Scratch]:
+def scratch(variables: Mapping[str, str] = {}) -> Iterator[Scratch]:
     folder = Path(tempfile.mkdtemp(prefix="tazza-gate-")).resolve()
     with subprocess.Popen(
         [sys.executable, "-P", __file__, folder],
@@ -67,7 +67,7 @@ def scratch() -> Iterator[Scratch]:
         stdout=subprocess.DEVNULL,
         start_new_session=True,
     ):
-        yield Scratch(folder)
+        yield Scratch(folder, variables)
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:

@@ -130,10 +130,14 @@ def test_asv_runs_each_commits_own_engine_with_the_shipped_configuration(tmp_pat
     for path in repository.glob(".asv/results/*/*-virtualenv-*.json"):
         stored = json.loads(path.read_text())
         for name, row in stored["results"].items():
-            rows[stored["commit_hash"], name.split(".")[1]] = dict(zip(stored["result_columns"], row, strict=False))
+            rows[stored["commit_hash"], name] = dict(zip(stored["result_columns"], row, strict=False))
     before, after = git("rev-parse", "HEAD~"), git("rev-parse", "HEAD")
-    assert rows[after, "dispatch"]["result"] is None
-    for row in (rows[before, "dispatch"], rows[before, "embedding"], rows[after, "embedding"]):
+    assert rows[after, "pr.dispatch.track_seconds"]["result"] is None
+    for commit, scenario in ((before, "dispatch"), (before, "embedding"), (after, "embedding")):
+        row = rows[commit, f"pr.{scenario}.track_seconds"]
         assert row["version"] == "1"
         assert all(seconds > 0 for seconds in row["result"])
         assert all(len(samples) >= 5 for samples in row["samples"])
+    peaks = [rows[commit, "pr.embedding.track_peak_bytes"]["result"] for commit in (before, after)]
+    assert peaks[0] == peaks[1]
+    assert min(peaks[0]) >= 128 * 16 * 512 * 4  # the embeddings themselves

@@ -108,5 +108,5 @@ def test_asv_times_the_measured_commits_file_and_skips_a_commit_without_it(proje
 
 
 def test_asvs_own_folder_lists_them_once(project):
-    assert asv.scenarios("pr", "pr", project)["models"].params == [["models/ranker-n1", "models/ranker-n4"]]
-    assert "models" not in asv.scenarios("nightly", "nightly", project)
+    assert asv.scenarios("pr", "pr", project)["inference"].params[0][-2:] == ["models/ranker-n1", "models/ranker-n4"]
+    assert "models/ranker-n1" not in asv.scenarios("nightly", "nightly", project)["inference"].params[0]

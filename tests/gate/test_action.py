@@ -22,6 +22,7 @@ from tazza_gate.result import Benchmark, Change, Origin, Result
 SCRIPTS = ROOT / ".github/scripts"
 ACTIONS = [ROOT / "action.yml", ROOT / ".github/actions/comment/action.yml"]
 WORKFLOWS = [ROOT / ".github/workflows/performance.yml", ROOT / ".github/workflows/performance-comment.yml"]
+NIGHTLY = ROOT / ".github/workflows/nightly-runner.yml"
 ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
 
 FAKE_TAZZA = """\
@@ -174,7 +175,7 @@ def test_a_pull_request_is_judged_by_the_bases_gate(project, base_has_gate, judg
     assert (project.parent / "judge/action.yml").read_text() == judge
 
 
-@pytest.mark.parametrize("path", ACTIONS + WORKFLOWS, ids=lambda path: str(path.relative_to(ROOT)))
+@pytest.mark.parametrize("path", [*ACTIONS, *WORKFLOWS, NIGHTLY], ids=lambda path: str(path.relative_to(ROOT)))
 def test_no_expression_is_pasted_into_a_script(path):
     assert [step for step in steps(path) if "${{" in step.get("run", "")] == []
 

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from tazza_bench.cli import bisect, compare, gate, history, listing, profile, run, suite
+from tazza_bench.cli import bisect, compare, gate, history, listing, nightly, profile, run, suite
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
 from tazza_bench.scenario import WrongResult
 from tazza_gate.errors import BadInput, Broken
@@ -20,13 +20,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="tazza", description="A performance-regression suite for deep-learning workloads.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (listing, run, profile, suite, gate, bisect, compare, history):
+    for command in (listing, run, profile, suite, gate, bisect, compare, history, nightly):
         command.register(commands)
     try:
         if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
             return suite.run_suite(arguments[1:])
         passed_on: Sequence[str] = ()
-        if "--" in arguments and arguments[0] in ("gate", "bisect"):
+        if "--" in arguments and arguments[0] in ("gate", "bisect", "nightly"):
             arguments, passed_on = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]
         options = parser.parse_args(arguments)
         options.passed_on = passed_on

@@ -41,7 +41,9 @@ def report(options: argparse.Namespace) -> int:
     from tazza_bench.dashboard import comparisons
     from tazza_gate import dashboard
     from tazza_gate.history import analyse, read, terminal
-    from tazza_gate.history.sources import is_report
+    from tazza_gate.history.sources import is_report, store
+    from tazza_gate.nightly.alerts import annotate
+    from tazza_gate.sides.git import Repository
 
     _check_output(options.path, "--json", options.json, is_report)
     _check_output(options.path, "--html", options.html, dashboard.is_page)
@@ -49,6 +51,7 @@ def report(options: argparse.Namespace) -> int:
         raise BadInput(f"--json and --html both name {options.html}; give each its own file")
     history = read(options.path, options.repo)
     analyse(history, options.threshold, options.calibration)
+    annotate(history, store(options.path), Repository(options.repo or options.path))
     try:
         if options.json:
             write_json(options.json, history.to_json())

@@ -71,7 +71,7 @@ def evidence(change: Change) -> Iterator[str]:
     if change.confidence is None:
         yield "not seen in the series itself"
     else:
-        yield f"confidence {'>99.99%' if change.confidence > 0.9999 else f'{change.confidence:.2%}'}"
+        yield f"confidence {figures.confidence(change.confidence)}"
     if change.last_commit != change.commit:
         yield f"from {short(change.commit)} until {short(change.last_commit)}"
     else:

@@ -52,7 +52,7 @@ def _changes(runner: Runner, threshold: float) -> list[Change]:
             elif not change.reason:
                 change.reason = _doubt(shift, runner.runs)
         if series.current and series.unit in COSTS:
-            _mark_open([change for change in own if change.kind != "machine"], threshold)
+            mark_open([change for change in own if change.kind != "machine"], threshold)
         changes += own
     return sorted(changes, key=lambda change: change.run)
 
@@ -141,7 +141,7 @@ def _usual(runs: list[Run], key: str) -> str | None:
     return Counter(run.hardware.get(key) for run in runs).most_common(1)[0][0]
 
 
-def _mark_open(changes: list[Change], threshold: float) -> None:
+def mark_open(changes: list[Change], threshold: float) -> None:
     """A speedup undoes the slowdown nearest to it in size if one matches, and otherwise the latest ones first."""
     least = math.log1p(threshold)
     owed: list[tuple[Change, float]] = []

@@ -44,6 +44,11 @@ def read(path: Path, repository: Path | None = None) -> History:
     return History(runners, warnings)
 
 
+def store(path: Path) -> Path:
+    """The folder of the results, if `path` is that of their project."""
+    return next((path / name for name in STORES if os.path.isdir(path / name)), path)
+
+
 def is_report(path: Path) -> bool:
     """Whether `tazza history --json` wrote the file."""
     try:
@@ -53,7 +58,7 @@ def is_report(path: Path) -> bool:
 
 
 def _folder(path: Path, repository: Path | None, warnings: list[str]) -> dict[str, list[Record]]:
-    folder = next((path / name for name in STORES if os.path.isdir(path / name)), path)
+    folder = store(path)
     files = sorted(_files(folder, DEPTH, warnings))
     readers: dict[Path, AsvReader] = {}
     saved = []

@@ -72,14 +72,16 @@ def _details(change: Change) -> Iterator[str]:
     yield f"{_amount(change.before, change.unit)} to {_amount(change.after, change.unit)}"
     yield f"95% interval {figures.change(change.low)} to {figures.change(change.high)}"
     if change.confidence is not None:
-        yield f"confidence {'>99.99%' if change.confidence > 0.9999 else f'{change.confidence:.2%}'}"
+        yield f"confidence {figures.confidence(change.confidence)}"
+    if change.paired:
+        yield f"{change.paired} in the paired test"
     if change.last_run != change.run:
         yield f"until {_short(change.last_commit)}"
     else:
         yield f"within {_short(change.good)}..{_short(change.bad)}"
     if change.reason:
         yield change.reason
-    if change.ratio > 1 and change.kind != "machine" and not change.open and change.unit in COSTS:
+    if change.ratio > 1 and change.kind != "machine" and not (change.open or change.paired) and change.unit in COSTS:
         yield "since undone, or its series has ended"
 
 

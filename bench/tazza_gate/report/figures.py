@@ -46,3 +46,7 @@ def measured(quantity: Change, unit: str) -> str:
 def counted(quantity: Change) -> str:
     base, head = int(quantity.base), int(quantity.head)
     return f"{base:,} to {head:,} ({head - base:+,})"
+
+
+def confidence(value: float) -> str:
+    return ">99.99%" if value > 0.9999 else f"{value:.2%}"

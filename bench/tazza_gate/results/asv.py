@@ -17,7 +17,7 @@ Row = dict[str, Node]  # by the names of format 2's columns
 STATS = ("stats_q_25", "stats_q_75", "stats_repeat")
 UNIT_BY_NAME = {
     "seconds": re.compile(r"time(raw)?_|Time(raw)?[A-Z_]|track_seconds$"),
-    "bytes": re.compile(r"(peak)?mem_|(Peak)?Mem[A-Z_]"),
+    "bytes": re.compile(r"(peak)?mem_|(Peak)?Mem[A-Z_]|track_peak_bytes$"),
 }
 
 

@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Keeps the nightly's results on a branch of `origin`.
+#   results.sh fetch FOLDER BRANCH   checks the branch out in FOLDER, or starts it
+#   results.sh push FOLDER BRANCH    commits FOLDER, takes in what other runners have pushed, and pushes
+set -euo pipefail
+
+if [ $# -ne 3 ] || { [ "$1" != fetch ] && [ "$1" != push ]; }; then
+  echo "usage: results.sh fetch|push FOLDER BRANCH" >&2
+  exit 2
+fi
+folder=$2 branch=refs/heads/$3
+
+export GIT_AUTHOR_NAME="tazza nightly" GIT_AUTHOR_EMAIL=nightly@tazza.invalid
+export GIT_COMMITTER_NAME=$GIT_AUTHOR_NAME GIT_COMMITTER_EMAIL=$GIT_AUTHOR_EMAIL
+
+# A remote that cannot be reached stops the script here, and is not taken for one without the branch.
+listed=$(git ls-remote origin "$branch")
+
+if [ "$1" = fetch ]; then
+  if [ -n "$listed" ]; then
+    git fetch --quiet origin "$branch"
+    start=$(git rev-parse FETCH_HEAD)
+  else
+    start=$(git commit-tree -m "Start the results" "$(git mktree </dev/null)")
+  fi
+  git worktree prune
+  git worktree add --quiet --detach "$folder" "$start"
+  exit
+fi
+
+if [ ! -f "$folder/.git" ]; then
+  echo "$folder is not a checkout of the results; run 'results.sh fetch' before the nightly" >&2
+  exit 2
+fi
+cd "$folder"
+git add --all -- . ':(exclude,glob)**/.*' ':(exclude,glob)**/.*/**'
+git diff --cached --quiet || git commit --quiet --no-verify -m "Add the results of $(date -u +%F)"
+for _ in 1 2 3 4 5; do
+  if git push --quiet origin "HEAD:$branch"; then exit; fi
+  # Runners write files of their own, except for the list of benchmarks, which the next run completes.
+  git fetch --quiet origin "$branch"
+  git merge --quiet --no-edit --allow-unrelated-histories -X ours FETCH_HEAD
+done
+echo "could not push to $3; check that the token may write to it" >&2
+exit 3

@@ -1,0 +1,23 @@
+# Runs only once the repository variable GPU_RUNNER names the machine. No pull request's code reaches it.
+name: Nightly on a GPU
+
+on:
+  schedule:
+    - cron: "47 1 * * *"
+  workflow_dispatch:
+
+permissions: {}
+
+jobs:
+  gpu:
+    if: vars.GPU_RUNNER != ''
+    permissions:
+      contents: write
+      pages: write
+      id-token: write
+    uses: ./.github/workflows/nightly-runner.yml
+    with:
+      machine: ${{ vars.GPU_RUNNER }}
+      labels: '["self-hosted", "linux", "gpu"]'
+      config: asv.gpu.conf.json
+      gpu: true

@@ -1,0 +1,99 @@
+# One runner's night: results go to the branch `results`, and the dashboard to Pages.
+name: Nightly runner
+
+on:
+  workflow_call:
+    inputs:
+      machine:
+        description: The runner's name in the results
+        type: string
+        required: true
+      labels:
+        description: The labels that choose the runner, as a JSON list
+        type: string
+        required: true
+      config:
+        description: asv's configuration
+        type: string
+        default: asv.conf.json
+      gpu:
+        description: Verify the GPU first, and fail without one
+        type: boolean
+        default: false
+
+jobs:
+  measure:
+    # The results follow one branch.
+    if: github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch
+    runs-on: ${{ fromJSON(inputs.labels) }}
+    timeout-minutes: 355
+    concurrency:
+      group: nightly-${{ inputs.machine }}
+    permissions:
+      contents: write
+    outputs:
+      site: ${{ steps.upload.outcome }}
+    env:
+      MACHINE: ${{ inputs.machine }}
+      CONFIG: ${{ inputs.config }}
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0
+
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+
+      - name: Install tazza
+        run: |
+          make .venv/installed-base
+          .venv/bin/pip install --quiet --editable '.[asv]'
+
+      - name: Verify the GPU
+        if: inputs.gpu
+        run: |
+          make .venv/installed-dev
+          .venv/bin/pytest -m gpu --require-gpu
+
+      - name: Fetch the results
+        id: fetch
+        run: .github/scripts/results.sh fetch .asv/results results
+
+      # If time runs out, what was measured is still pushed, and the next night goes on from there.
+      - name: Measure and judge
+        timeout-minutes: 310
+        run: .venv/bin/tazza nightly --config "$CONFIG" --machine "$MACHINE"
+
+      - name: Push the results
+        id: push
+        if: always() && steps.fetch.outcome == 'success'
+        run: .github/scripts/results.sh push .asv/results results
+
+      - name: Draw the dashboard with every runner's latest results
+        id: draw
+        if: always() && steps.push.outcome == 'success'
+        run: .venv/bin/tazza nightly --config "$CONFIG" --machine "$MACHINE" --publish-only
+
+      - uses: actions/upload-pages-artifact@v5
+        id: upload
+        if: always() && steps.draw.outcome == 'success'
+        with:
+          path: .asv/html
+
+  publish:
+    needs: measure
+    if: always() && needs.measure.outputs.site == 'success'
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    concurrency:
+      group: pages
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - uses: actions/deploy-pages@v5
+        id: deployment

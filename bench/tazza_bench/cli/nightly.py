@@ -1,0 +1,127 @@
+"""`tazza nightly`: measures new commits through asv, reports new regressions, and publishes the dashboard."""
+
+import argparse
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tazza_bench.cli import gate
+from tazza_bench.cli.parsing import BROKEN, REGRESSION, Commands, checked, share
+from tazza_bench.scenario import VARIABLES
+from tazza_gate.errors import BadInput
+from tazza_gate.output import require_writable, write_json
+from tazza_gate.report import figures, text
+
+if TYPE_CHECKING:
+    from tazza_gate.nightly.ledger import Finding
+    from tazza_gate.nightly.night import Report
+
+MOST_COMMITS = 1000
+EVIDENCE = {
+    "confirmed": "confirmed by the paired test",
+    "undecided": "seen in the history; the paired test was undecided",
+    None: "seen in the history alone",
+}
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "nightly",
+        help="measure new commits through asv, and publish the dashboard",
+        usage="tazza nightly [OPTIONS] [-- PYTEST ARGS]",
+        description="Measures the commits since its last run with asv, confirms slowdowns with the gate's paired test, "
+        "and publishes the dashboard. Exit codes: 0 nothing new, 1 a new regression, 2 wrong usage, 3 broken.",
+    )
+    add = parser.add_argument
+    add("--config", type=Path, metavar="FILE", help="asv's configuration (asv.conf.json, here or above)")
+    add("--machine", metavar="NAME", help="this runner's name in the results (the one that asv would use)")
+    add("--commits", type=_commits, default=20, metavar="N", help="measure at most so many commits (20)")
+    add("--bench", type=_pattern, action="append", default=[], metavar="REGEX", help="only these of asv's benchmarks")
+    add("--threshold", type=share, metavar="PERCENT", help="ignore smaller changes (the gate's setting, or 5%%)")
+    add("--budget", type=gate.seconds, metavar="SECONDS", help="stop timing each paired test after so long (600)")
+    add("--no-confirm", "--no_confirm", dest="confirm", action="store_false", help="run no paired test")
+    add("--publish-only", "--publish_only", action="store_true", help="only draw the dashboard again")
+    add("--json", type=Path, metavar="FILE", help="write the report")
+    parser.set_defaults(command=command)
+
+
+def command(options: argparse.Namespace) -> int:
+    from tazza_bench.dashboard import comparisons
+    from tazza_gate.nightly.night import Request, night
+    from tazza_gate.nightly.project import load
+
+    project = load(Path.cwd(), options.config)
+    if options.json:
+        require_writable(options.json)
+        if options.json.resolve().is_relative_to(project.results):
+            raise BadInput(f"--json would put {options.json} among the results; name another file")
+
+    settings = {name: value for name in ("threshold", "budget") if (value := getattr(options, name)) is not None}
+    # Only asv's configuration chooses the target, and pytest needs a test for each of asv's cases.
+    variables = {f"TAZZA_{name.upper()}": "" for name in VARIABLES} | {"TAZZA_SIZE": "nightly"}
+    request = Request(
+        project,
+        comparisons,
+        options.machine,
+        options.commits,
+        options.bench,
+        options.confirm,
+        options.passed_on,
+        variables,
+        settings,
+        options.publish_only,
+    )
+    with gate.running() as tell, night(request, tell) as report:
+        tell.close()
+        if options.json:
+            write_json(options.json, report.to_json())
+        shown = text.inert("\n".join(map(text.line, lines(report))))
+        print(shown.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
+    return {"pass": 0, "regression": REGRESSION, "broken": BROKEN}[report.verdict]
+
+
+def lines(report: "Report") -> Iterator[str]:
+    yield f"Measured {len(report.measured):,} commit(s)." if report.measured else "No commit was measured."
+    for runner, findings in report.new.items():
+        yield from ("", f"New on {runner}")
+        ordered = sorted(findings, key=lambda each: (_culprit(each, report), -each.ratio))
+        for culprit, group in itertools.groupby(ordered, lambda each: _culprit(each, report)):
+            yield f"  {culprit}"
+            for each in group:
+                interval = f"{figures.change(each.low)} to {figures.change(each.high)}"
+                yield f"    {figures.change(each.ratio):>7}  {each.benchmark}"
+                yield f"{'':13}{'; '.join(filter(None, [interval, EVIDENCE[each.paired], each.note]))}"
+    yield ""
+    yield from (f"warning: {warning}" for warning in dict.fromkeys(report.warnings))
+    for error in report.errors:
+        yield from text.lines(f"error: {error}")
+    yield f"Dashboard: {report.site}"
+    count = sum(map(len, report.new.values()))
+    headline = {"pass": "Nothing new", "regression": f"{count:,} new regression(s)", "broken": "Broken"}[report.verdict]
+    yield f"{headline}; {len(report.open):,} open in all."
+
+
+def _culprit(finding: "Finding", report: "Report") -> str:
+    if finding.named:
+        return f"Commit {finding.bad[:10]}: {report.subjects.get(finding.bad, '')}"
+    return f"Within {finding.good[:10]}..{finding.bad[:10]}"
+
+
+@checked
+def _commits(given: str) -> int:
+    if not (given.isascii() and given.isdigit() and len(given) < 9 and 1 <= int(given) <= MOST_COMMITS):
+        raise BadInput(f"expected a whole number from 1 to {MOST_COMMITS:,}, not {given!r:.40}")
+    return int(given)
+
+
+@checked
+def _pattern(given: str) -> str:
+    try:
+        re.compile(given)
+        re.compile(f"(?:{given})")  # it becomes a part of a longer one
+    except (re.error, RecursionError, OverflowError) as error:
+        raise BadInput(f"{given!r:.60} is not a regular expression that can be used ({error})") from None
+    return given

@@ -1,0 +1,71 @@
+"""This machine, as asv records it with each result."""
+
+import contextlib
+import os
+import platform
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from tazza_gate.errors import BadInput
+from tazza_gate.output import write_json
+from tazza_gate.results import document
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+ANSWER_SECONDS = 60
+
+
+def describe(name: str | None) -> dict[str, str]:
+    """asv starts a new graph when any of these changes, so details that change from boot to boot are left out."""
+    import psutil
+    from asv.util import get_cpu_info
+
+    name = _usual_name() if name is None else name
+    if not NAME.fullmatch(name) or name == "version" or name.endswith(".json"):
+        raise BadInput(f"{name!r:.80} cannot name a machine; give --machine up to 64 letters, digits and `-_.`")
+    return {
+        "machine": name,
+        "os": f"{platform.system()} {'.'.join(platform.release().split('.')[:2])}",
+        "arch": platform.machine(),
+        "cpu": get_cpu_info() or platform.machine(),
+        "num_cpu": str(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()),
+        "ram": f"{float(f'{psutil.virtual_memory().total / 1e9:.2g}'):g}GB",
+        "gpu": _gpus(),
+    }
+
+
+def register(machine: dict[str, str]) -> None:
+    """Tells asv's own commands of it, so that they record the same when run by hand."""
+    known = _registered()
+    if known.get(machine["machine"]) != machine:
+        write_json(_file(), {**known, "version": 1, machine["machine"]: machine})
+
+
+def _file() -> Path:
+    return Path(os.path.expanduser("~/.asv-machine.json"))
+
+
+def _registered() -> dict[str, Any]:
+    if not os.path.exists(_file()):
+        return {}
+    return {name: node.value for name, node in document.load(_file()).members().items() if name != "version"}
+
+
+def _usual_name() -> str:
+    """The one that asv would take: the only registered machine, or else the host's name."""
+    with contextlib.suppress(BadInput):
+        if len(known := _registered()) == 1:
+            return next(iter(known))
+    return platform.node()
+
+
+def _gpus() -> str:
+    try:
+        command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=ANSWER_SECONDS, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        answer = ""
+    models = Counter(filter(None, map(str.strip, answer.splitlines())))
+    return ", ".join(f"{count} x {model}" if count > 1 else model for model, count in sorted(models.items())) or "none"

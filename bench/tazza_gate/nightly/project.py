@@ -1,0 +1,113 @@
+"""A project as its asv configuration describes it, and asv's commands on it."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tazza_gate.errors import BadInput
+from tazza_gate.output import write_json
+from tazza_gate.scratch import Scratch
+from tazza_gate.sides.git import UNSHALLOW, Repository
+
+FILES = ("asv.conf.json", "asv.conf.jsonc")
+MAX_FILE_BYTES = 100_000
+LAUNCHER = Path(__file__).with_name("launcher.py")
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    folder: Path
+    variables: Mapping[str, str]
+
+    @property
+    def python(self) -> str | None:
+        """Its interpreter, if that can run the paired test, which then sees the libraries that asv measured."""
+        return str(self.folder) if any(self.folder.glob("lib/*/site-packages/pytest_benchmark")) else None
+
+
+@dataclass(frozen=True)
+class Project:
+    config: Path
+    name: str
+    repository: Repository
+    branch: str
+    results: Path
+    site: Path
+    workshop: Path  # holds the environments
+    commit_url: str
+    environments: list[Environment]
+
+    def asv(self, room: Scratch, machine: Mapping[str, str], *words: str, **folders: Path) -> tuple[bool, str]:
+        """Whether the command succeeded, and the end of its output. `folders` replace those of the configuration."""
+        settings = {"repo": str(self.repository.root), **{key: str(path) for key, path in folders.items()}}
+        write_json(machines := room.folder / "machines.json", {"version": 1, machine["machine"]: machine})
+        command = [sys.executable, "-P", str(LAUNCHER), json.dumps(settings | {"branches": [self.branch]})]
+        command += [str(machines), *words, "--no-pull", f"--config={self.config}"]
+        return room.run(command, None, variables={"TMPDIR": str(room.folder)})  # a killed asv leaves files there
+
+
+def load(folder: Path, config: Path | None) -> Project:
+    if not importlib.util.find_spec("asv"):
+        raise BadInput("the nightly needs asv; run: pip install asv virtualenv")
+    config = Path(os.path.abspath(config or _find(folder.resolve())))
+    if not os.path.isfile(config):
+        raise BadInput(f"there is no file {config}; give --config the path of asv's configuration")
+    if config.stat().st_size > MAX_FILE_BYTES:
+        raise BadInput(f"{config} is past the limit of {MAX_FILE_BYTES:,} bytes")
+    repository = Repository.around(config.parent)
+    if repository.is_shallow:
+        raise BadInput(f"the nightly needs the whole history, but {UNSHALLOW}")
+    try:
+        with contextlib.chdir(config.parent):
+            project = _described(config, repository)
+    except BadInput:
+        raise
+    except Exception as error:  # asv checks no types, so a wrong one can raise anything
+        raise BadInput(f"asv cannot use {config}: {error!s:.300}; see asv's reference for asv.conf.json") from None
+    if not project.environments:
+        raise BadInput(f"asv finds no environment for {config}; check `pythons`, or run: pip install virtualenv")
+    kept = (repository.root, config, project.results, project.workshop)
+    if any(each.is_relative_to(project.site) for each in kept) or project.site.is_relative_to(project.results):
+        raise BadInput(f"html_dir is replaced each night, so give it a folder of its own in {config}")
+    if repository.ask("ls-files", "--", f":(literal){project.site}"):
+        raise BadInput(f"html_dir is replaced each night, but git tracks files in {project.site}; choose another")
+    return project
+
+
+def _find(folder: Path) -> Path:
+    for each in (folder, *folder.parents):
+        if found := next((each / name for name in FILES if os.path.isfile(each / name)), None):
+            return found
+    raise BadInput(f"there is no {FILES[0]} in this folder or above it; run the nightly in a clone, or give --config")
+
+
+def _described(config: Path, repository: Repository) -> Project:
+    from asv import environment
+    from asv.config import Config
+    from asv.plugin_manager import plugin_manager
+
+    conf: Any = Config.load(str(config))
+    for plugin in conf.plugins:
+        plugin_manager.import_plugin(plugin)
+    environments = list(environment.get_environments(conf, None, verbose=False))
+    if not all(each.can_install_project() for each in environments):
+        raise BadInput(f'an existing environment cannot change commits; set environment_type "virtualenv" in {config}')
+    results, site, workshop = (Path(each).resolve() for each in (conf.results_dir, conf.html_dir, conf.env_dir))
+    return Project(
+        config,
+        str(conf.project),
+        repository,
+        conf.branches[0] or "HEAD",
+        results,
+        site,
+        workshop,
+        str(conf.show_commit_url),
+        [Environment(each.name, workshop / each.dir_name, dict(each.env_vars)) for each in environments],
+    )

@@ -1,0 +1,245 @@
+"""`tazza nightly` with real asv, real git and the real gate, on a library whose calls cost what it says."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from support import ROOT
+from tazza_bench.cli import main
+from tazza_gate.nightly import hardware
+from toy import BENCHMARK, HURRIED, Toy, library
+
+# asv's own kinds of environment install packages. This one is the running interpreter, with asv's own checkouts.
+PLUGIN = """
+import os, sys
+from asv.environment import Environment
+
+
+class Borrowed(Environment):
+    tool_name = "borrowed"
+    matches = classmethod(lambda cls, python: True)
+
+    def __init__(self, conf, python, requirements, variables):
+        self._python, self._requirements = python, requirements
+        super().__init__(conf, python, requirements, variables)
+
+    def _setup(self):
+        os.makedirs(folder := os.path.join(self._path, "bin"))
+        for name in ("python", "pip"):
+            with open(os.path.join(folder, name), "w") as file:
+                file.write(f'#!/bin/sh\\nexec "{sys.executable}" "$@"\\n')
+            os.chmod(file.name, 0o755)
+
+    def run(self, arguments, **options):
+        return self.run_executable("python", arguments, **options)
+"""
+TRACKED = """
+import os, pathlib, re, time
+
+
+def track_work():
+    source = pathlib.Path(os.environ["ASV_ENV_DIR"], "project/lib.py").read_text()
+    with open(os.environ["CALLS"], "a") as calls:
+        print(os.environ["ASV_COMMIT"], file=calls)
+    while "wait" in source and os.path.exists(os.environ["CALLS"] + ".hold"):
+        time.sleep(0.05)
+    return float(re.search(r"spend\\((.*)\\)", source)[1])
+
+
+track_work.unit, track_work.version = "seconds", "1"
+"""
+CONFIG = {
+    "version": 1,
+    "project": "toy",
+    "repo": ".",
+    "branches": ["main"],
+    "plugins": [".borrowed"],
+    "environment_type": "borrowed",
+    **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
+    **{f"{name}_command": [] for name in ("build", "install", "uninstall")},
+}
+
+
+class Project(Toy):
+    def __init__(self, folder):
+        super().__init__(folder)
+        (folder / "home").mkdir()
+        self.calls, self.store = folder / "calls", self.root / ".asv/results"
+        self.variables |= {"HOME": str(folder / "home"), "CALLS": str(self.calls)}
+        self.variables["PYTHONPATH"] += os.pathsep + str(ROOT / "bench")
+        self.first = self.commit(
+            {
+                "lib.py": library(),
+                "borrowed.py": PLUGIN,
+                "test_speed.py": BENCHMARK,
+                "benchmarks/__init__.py": "",
+                "benchmarks/speed.py": TRACKED,
+                "asv.conf.json": json.dumps(CONFIG),
+                ".gitignore": ".asv/\n__pycache__/\n",
+            }
+        )
+
+    def start(self, *arguments, command=("-c", HURRIED, "nightly")):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        environment = {**os.environ, **self.variables}
+        return subprocess.Popen([sys.executable, *command, *arguments], cwd=self.root, env=environment, **streams)
+
+    def nightly(self, *arguments, machine="box"):
+        saved = self.outside / "report.json"
+        process = self.start("--machine", machine, "--json", saved, *arguments)
+        out, err = process.communicate(timeout=600)
+        assert "Traceback" not in err, err
+        assert (self.git("status", "--porcelain"), self.leftovers()) == ("", [])
+        return process.returncode, out + err, json.loads(saved.read_text()) if saved.exists() else None
+
+    def result(self, commit, machine="box"):
+        [path] = self.store.glob(f"{machine}/{commit[:8]}-*.json")
+        return path
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path.resolve())
+
+
+def test_a_slow_commit_is_named_once_and_the_store_is_plain_asv(project):
+    slow = project.commit({"lib.py": library(0.011)}, "<b>Slow</b>")
+    tip = project.commit({"notes": "Nothing"})
+    code, shown, report = project.nightly()
+    assert code == 1, shown
+    assert f"Commit {slow[:10]}: <b>Slow</b>" in shown
+    assert report["measured"] == [project.first, slow, tip]
+    assert [(each["benchmark"], each["bad"], each["named"]) for each in report["new"]] == [
+        ("speed.track_work", slow, True)
+    ]
+    assert report["new"][0]["ratio"] == pytest.approx(1.1, abs=0.001)
+
+    code, shown, report = project.nightly()
+    assert (code, report["measured"], report["new"]) == (0, [], [])
+    assert "Nothing new; 1 open in all." in shown
+    assert len(project.calls.read_text().split()) == 3
+    page = (project.root / ".asv/html/index.html").read_text()
+    assert "&lt;b&gt;Slow" in page
+    assert "asv/index.html" in page
+
+    stored = json.loads(project.result(slow).read_text())["params"]
+    assert stored.items() >= hardware.describe("box").items()
+    compared = project.start(project.first, slow, command=("-m", "asv", "compare")).communicate()[0]
+    assert re.search(r"10.0ms.*11.0ms.*speed.track_work", compared)
+    history = project.start(".asv/results", command=("-m", "tazza_bench", "history"))
+    assert (f"{slow[:10]}" in history.communicate()[0], history.returncode) == (True, 1)
+
+
+def test_a_killed_run_is_resumed_by_the_one_that_waited_for_it(project):
+    held = project.commit({"lib.py": library() + "# wait\n"})
+    tip = project.commit({"lib.py": library()})
+    (hold := project.outside / "calls.hold").touch()
+    options = "--machine=box", "--no-confirm", "--commits=2"
+    first = project.start(*options)
+    while not (project.calls.exists() and held in project.calls.read_text()):
+        assert first.poll() is None
+        time.sleep(0.05)
+    kept, second = project.result(tip).read_bytes(), project.start(*options)
+    assert "waiting for another nightly" in second.stderr.readline()
+    first.send_signal(signal.SIGKILL)
+    first.communicate()
+    hold.unlink()
+    out, err = second.communicate(timeout=300)
+    assert (second.returncode, out.splitlines()[0]) == (0, "Measured 1 commit(s)."), err
+    assert project.calls.read_text().split() == [tip, held, held]
+    assert project.result(tip).read_bytes() == kept
+    assert project.result(held).exists()
+    assert project.leftovers() == []
+
+
+def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path):
+    project.write({"benchmarks/other.py": "def track_other():\n    return 1\n"})
+    project.commit({})
+    gpus = tmp_path / "bin/nvidia-smi"
+    gpus.parent.mkdir()
+    gpus.write_text("#!/bin/sh\necho 'Big One'\necho 'Big One'\n")
+    gpus.chmod(0o755)
+    project.variables["PATH"] = f"{gpus.parent}{os.pathsep}{os.environ['PATH']}"
+    assert project.nightly("--commits=1", machine="gpu")[0] == 0
+    del project.variables["PATH"]
+
+    torn = project.commit({"benchmarks/other.py": None})
+    tip = project.commit({"notes": "Nothing"})
+    (project.store / "box").mkdir()
+    [sound] = project.store.glob("gpu/*-*.json")
+    damaged = {project.store / "box" / (torn[:8] + sound.name[8:]): b"[]", sound.with_name("0-x.json"): b'{"\xff'}
+    for path, content in damaged.items():
+        path.write_bytes(content)
+    (project.store / "gpu/machine.json").write_text("{")
+    code, shown, report = project.nightly("--commits=2", "--no-confirm")
+    assert (code, report["measured"]) == (0, [tip]), shown
+    assert all(path.name in shown and path.read_bytes() == content for path, content in damaged.items())
+    index = json.loads((project.root / ".asv/html/asv/index.json").read_text())
+    assert sorted(index["machines"]) == ["box", "gpu"]
+    assert sorted(index["benchmarks"]) == ["other.track_other", "speed.track_work"]
+    assert "2 x Big One" in index["params"]["gpu"]
+
+    broken = project.commit({"lib.py": "nonsense"})
+    code, shown, report = project.nightly("--no-confirm")
+    assert (code, report["measured"]) == (3, [])
+    assert f"{broken[:10]} does not build or run" in shown
+    assert "TypeError" in shown
+
+
+@pytest.mark.parametrize(
+    ("edit", "arguments", "message"),
+    [
+        (None, [], "there is no asv.conf.json"),
+        ("{", [], "asv cannot use"),
+        ("[" * 50_000, [], "asv cannot use"),
+        ("x" * 200_000, [], "past the limit"),
+        ({"results_dir": 3}, [], "asv cannot use"),
+        ({"html_dir": "."}, [], "a folder of its own"),
+        ({"html_dir": "benchmarks"}, [], "git tracks files in"),
+        ({"environment_type": "existing"}, [], "cannot change commits"),
+        ({"branches": ["trunk"]}, [], "no commit is called 'trunk'"),
+        ({}, ["--machine", "../up"], "cannot name a machine"),
+        ({}, ["--json", ".asv/results/benchmarks.json"], "among the results"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_input_is_refused_before_anything_is_measured(project, monkeypatch, capsys, edit, arguments, message):
+    plain = CONFIG | {"plugins": [], "environment_type": "virtualenv"}
+    project.write({"asv.conf.json": json.dumps(plain | edit) if isinstance(edit, dict) else edit})
+    project.store.mkdir(parents=True)
+    monkeypatch.chdir(project.root)
+    monkeypatch.setenv("HOME", project.variables["HOME"])
+    assert main(["nightly", *arguments]) == 2
+    assert message in capsys.readouterr().err
+    assert list(project.store.rglob("*.json")) == []
+
+
+def test_two_runners_keep_their_results_on_one_branch(project, tmp_path):
+    project.git("clone", "--bare", ".", origin := tmp_path / "origin")
+
+    def results(clone, action):
+        command = [ROOT / ".github/scripts/results.sh", action, ".asv/results", "results"]
+        done = subprocess.run(command, cwd=tmp_path / clone, env={**os.environ, **project.variables}, text=True)
+        return done.returncode
+
+    for name in ("cpu", "gpu"):  # both start before the branch exists
+        project.git("clone", origin, tmp_path / name)
+        assert results(name, "push") == 2
+        assert results(name, "fetch") == 0
+        for file in (f"{name}/result.json", f"{name}/.lock", f"{name}/.tazza-1/draft", "benchmarks.json"):
+            (path := tmp_path / name / ".asv/results" / file).parent.mkdir(exist_ok=True)
+            path.write_text(name)
+    assert (results("cpu", "push"), results("gpu", "push")) == (0, 0)
+    shutil.rmtree(tmp_path / "cpu/.asv")  # as a self-hosted runner does between jobs
+    assert (results("cpu", "fetch"), results("cpu", "push")) == (0, 0)
+    kept = project.git("-C", origin, "ls-tree", "-r", "--name-only", "results").split()
+    assert kept == ["benchmarks.json", "cpu/result.json", "gpu/result.json"]
+    assert (tmp_path / "cpu/.asv/results/gpu/result.json").read_text() == "gpu"
+    assert project.git("-C", tmp_path / "cpu", "status", "--porcelain") == ""
