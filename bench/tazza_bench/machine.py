@@ -4,15 +4,36 @@ import functools
 import importlib.metadata
 import os
 import platform
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tazza_bench.scenario import Target
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def describe(target: "Target | None" = None) -> dict[str, Any]:
+    """With a target on the pytorch backend, also its libraries and its GPU."""
+    if not target or target.backend != "pytorch":
+        return _host()
+    from tazza.backends import pytorch
+
+    return _host() | pytorch.describe(target.device)
+
+
+def summary(target: "Target | None" = None) -> str:
+    found = describe(target)
+    if "gpu" in found:
+        return "{gpu} (torch {torch}, CUDA {cuda}, cuDNN {cudnn}), {cpu}".format(**found)
+    if "torch" in found:
+        return "{cpu} (torch {torch}), {cores} cores".format(**found)
+    return "{cpu} ({kernel_target}, {vector_instructions}), {cores} cores".format(**found)
+
+
 @functools.cache
-def describe() -> dict[str, Any]:
+def _host() -> dict[str, Any]:
     import psutil
 
     from tazza.backends.cpu import host
@@ -28,10 +49,6 @@ def describe() -> dict[str, Any]:
         "python": platform.python_version(),
         **{package: importlib.metadata.version(package) for package in ("numpy", "numba", "tazza")},
     }
-
-
-def summary() -> str:
-    return "{cpu} ({kernel_target}, {vector_instructions}), {cores} cores".format(**describe())
 
 
 def _cpu_model() -> str:

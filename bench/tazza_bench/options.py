@@ -40,3 +40,10 @@ def size_from_environment() -> Size | None:
     if given and given not in SIZES:
         raise BadInput(f"TAZZA_SIZE cannot be {given!r:.40}; choose from {', '.join(SIZES)}")
     return next((size for size in SIZES if size == given), None)
+
+
+def is_gpu_required() -> bool:
+    given = os.environ.get("TAZZA_REQUIRE_GPU", "").strip()
+    if given.lower() not in ("", "0", "false", "no", "1", "true", "yes"):
+        raise BadInput(f"TAZZA_REQUIRE_GPU cannot be {given!r:.40}; use 1 or 0")
+    return given.lower() in ("1", "true", "yes")

@@ -10,8 +10,9 @@ from typing import Any
 import pytest
 
 from tazza_bench import baselines, machine, options, parallel, table, timing, tracked
+from tazza_bench.gpu import Gpu
 from tazza_bench.parallel import seats
-from tazza_bench.record import record
+from tazza_bench.record import record, where
 from tazza_bench.scenario import SIZES, Scenario, Size, Target
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
@@ -19,6 +20,7 @@ from tazza_gate.output import require_writable
 
 SAVED_RUNS = pytest.StashKey[list[dict[str, Any]]]()  # those that --benchmark-compare names
 TARGET = pytest.StashKey[Target]()
+GPU = pytest.StashKey[Gpu]()
 SMOKE_SECONDS = 0.02  # smoke cases are there to be checked
 
 # Whoever gives one of these options is asking for pytest-benchmark's own table.
@@ -30,6 +32,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     sizes = "which cases to run (TAZZA_SIZE, or pr with --benchmark-only, or smoke)"
     group.addoption("--size", choices=SIZES, help=sizes)
     options.add_target_flags(group.addoption, action="store_true")
+    required = "without a GPU, fail, and do not skip its cases (TAZZA_REQUIRE_GPU)"
+    group.addoption("--require-gpu", "--require_gpu", action="store_true", help=required)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -39,7 +43,10 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[TARGET] = options.chosen_target(config.option)
         config.option.size = config.option.size or options.size_from_environment()
         parallel.configure(config)
-        _target(config).workspace()
+        config.stash[GPU] = Gpu(config, _target(config))
+        config.pluginmanager.register(config.stash[GPU])
+        if not _lacks_gpu(config):
+            _target(config).workspace()
         _check_options(config)
         project = tracked.project_file(config.invocation_params.dir)
         if tracked.cases(project, _size(config)) and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
@@ -62,7 +69,15 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 
 def pytest_report_header(config: pytest.Config) -> str:
     target = _target(config)
-    return f"tazza: size {_size(config)}, backend {target.backend}, {target.threads} thread(s), {machine.summary()}"
+    hardware = machine.summary(None if _lacks_gpu(config) else target)
+    return (
+        f"tazza: size {_size(config)}, backend {where(target, None if target.is_gpu else target.threads)}, {hardware}"
+    )
+
+
+def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: dict[str, Any]) -> None:
+    if _target(config).is_gpu and not _lacks_gpu(config):
+        machine_info["gpu"] = machine.describe(_target(config))["gpu"]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -91,11 +106,13 @@ def scenario(request: pytest.FixtureRequest, case: str) -> Scenario:
 
 @pytest.fixture
 def target(pytestconfig: pytest.Config) -> Target:
+    if _target(pytestconfig).is_gpu:
+        pytestconfig.stash[GPU].skip_if_absent()
     return _target(pytestconfig)
 
 
 @pytest.fixture
-def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -> Callable[[Scenario], None]:
+def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -> Iterator[Callable[[Scenario], None]]:
     """Prepares a scenario, times it with `benchmark`, and checks its result."""
     budget = _budget(pytestconfig)
 
@@ -109,6 +126,7 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
         benchmark.group = scenario.name
         benchmark.tazza_counts = workload.counts()  # `tazza gate` explains a change with these two
         benchmark.tazza_parts = workload.operator_seconds if workload.programs else None
+        benchmark.tazza_gpu_bytes = workload.peak_bytes if target.is_gpu and workload.programs else None
         if benchmark.disabled:
             benchmark(workload.step)
         else:
@@ -124,7 +142,17 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
             benchmark.stats.fullname = baselines.full_name(info)
             benchmark.stats.options.update(warmup=True, max_time=budget.seconds, min_time=budget.round_seconds)
 
-    return run
+    def run_within_limits(scenario: Scenario) -> None:
+        import tazza
+
+        try:
+            return run(scenario)
+        except tazza.LimitError as error:
+            reason, benchmark.has_error = str(error), True
+        pytest.fail(reason, pytrace=False)  # from outside the handler, whose frames hold the case's memory
+
+    yield run_within_limits
+    benchmark.tazza_parts = None  # pytest-benchmark keeps the fixture, which would keep every case's memory
 
 
 @pytest.hookimpl(wrapper=True)
@@ -150,7 +178,7 @@ def pytest_sessionfinish(session: pytest.Session) -> Generator[None]:
         for name in set(map(baselines.full_name, records)) - comparable:
             cases.pop(name, None)
     yield
-    if records and stock.compared_mapping and stock.compare_fail and not is_met:
+    if (records or _lacks_gpu(config)) and stock.compared_mapping and stock.compare_fail and not is_met:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
@@ -158,7 +186,8 @@ def pytest_sessionfinish(session: pytest.Session) -> Generator[None]:
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
     results = _results(config)
     if results and not config.getoption("benchmark_quiet"):
-        terminalreporter.section(f"tazza: time per step, {_size(config)} size")
+        place = f", on {where(_target(config))}" * (_target(config).backend == "pytorch")
+        terminalreporter.section(f"tazza: time per step, {_size(config)} size{place}")
         for line, is_heading in table.lines(results):
             terminalreporter.line(line, bold=is_heading)
     for saved in config.stash.get(SAVED_RUNS, []):
@@ -178,7 +207,7 @@ def _results(config: pytest.Config) -> list[table.Result]:
 def _marks(case: Scenario) -> list[pytest.MarkDecorator]:
     """A pool's threads wait for each other, so a neighbour that delays one of them delays the step."""
     executors = {getattr(case, name, None) for name in ("net_type", "proto_type")}
-    is_pooled = getattr(case, "workers", None) or not executors <= {None, "serial"}
+    is_pooled = getattr(case, "is_pooled", False) or not executors <= {None, "serial"}
     return [getattr(pytest.mark, parallel.MARKER)] if is_pooled else []
 
 
@@ -208,6 +237,10 @@ def _size(config: pytest.Config) -> Size:
 
 def _target(config: pytest.Config) -> Target:
     return config.stash[TARGET]
+
+
+def _lacks_gpu(config: pytest.Config) -> bool:
+    return _target(config).is_gpu and bool(config.stash[GPU].absence)
 
 
 class _TrackedModels(pytest.File):

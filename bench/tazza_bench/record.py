@@ -29,8 +29,20 @@ def record(scenario: Scenario, target: Target, workload: Workload, median_second
         "items_per_second": workload.items / median_seconds,
         "flops": workload.flops,
         "peak_bytes": workload.peak_bytes,
-        "machine": machine.describe(),
+        "machine": machine.describe(target),
     }
+
+
+def where(target: Target, threads: int | None = None) -> str:
+    """Such as `pytorch, cuda, tf32, CUDA graph, 2 stream(s)`."""
+    parts = [target.backend]
+    if target.backend == "pytorch":
+        parts += [target.device, target.precision]
+    if target.is_gpu:
+        parts += ["CUDA graph" if target.cuda_graph else "no CUDA graph", *["NVTX"] * target.nvtx]
+    if threads:
+        parts.append(f"{threads} {'stream' if target.is_gpu else 'thread'}(s)")
+    return ", ".join(parts)
 
 
 def rate(per_second: float, unit: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import math
 import os
 import re
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 Size = Literal["smoke", "pr", "nightly"]
 SIZES: tuple[Size, ...] = typing.get_args(Size)
 BACKENDS = ("cpu", "reference", "pytorch")
-PRECISIONS = ("float32", "tf32", "bfloat16")
+# The most that one rounding changes a product's operand or result by.
+ROUNDOFF = {"float32": 0.0, "tf32": 2**-10, "bfloat16": 2**-8}
 DEVICE = re.compile("cpu|mkl|ideep|cuda(:(0|[1-9][0-9]{0,2}))?", re.IGNORECASE | re.ASCII)
 VARIABLES = ("backend", "device", "threads", "precision")  # each has one in the environment
 SEED = 2603
@@ -46,7 +48,7 @@ class Target:
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", self.device.lower())
         object.__setattr__(self, "backend", self.backend or ("cpu" if self.device == "cpu" else "pytorch"))
-        for what, given, choices in (("backend", self.backend, BACKENDS), ("precision", self.precision, PRECISIONS)):
+        for what, given, choices in (("backend", self.backend, BACKENDS), ("precision", self.precision, ROUNDOFF)):
             if given not in choices:
                 raise BadInput(f"unknown {what} {given!r:.40}; choose from {', '.join(choices)}")
         if self.backend != "pytorch" and self.device != "cpu":
@@ -86,6 +88,30 @@ class Target:
 
         return self.backend in backends.BACKENDS
 
+    def missing_gpu(self) -> str | None:
+        """Why this target's GPU cannot be used here, if it has one that cannot."""
+        import tazza
+
+        if not self.is_gpu:
+            return None
+        try:
+            dataclasses.replace(self, precision="float32").workspace()
+        except tazza.Unavailable as error:
+            return str(error)
+        return None
+
+    def rounding(self, products: int) -> float:
+        """The relative error that the precision may add to a result that has passed through so many products.
+
+        Each rounds two operands and a result, and those errors add in squares. A GPU may cut tf32's operands off
+        unrounded, and those errors all point one way.
+        """
+        return ROUNDOFF[self.precision] * (math.sqrt(3 * products) + products * (self.precision == "tf32"))
+
+    def resident(self, workspace: "tazza.Workspace", array: Any) -> Any:
+        """What a step feeds in place of `array`, so that no transfer is timed. The other backends run on the host."""
+        return workspace.resident(array) if self.backend == "pytorch" else array
+
     def workspace(self, kept_back_bytes: int = 0) -> "tazza.Workspace":
         """`kept_back_bytes` is what the scenario's data and its check will take besides the net."""
         import tazza
@@ -96,11 +122,14 @@ class Target:
         if kept_back_bytes > free:
             sizes = f"{kept_back_bytes / 1e9:,.1f} GB of memory, but only {free / 1e9:,.1f} GB is free"
             raise BadInput(f"the data and the check of the result need {sizes}; choose smaller sizes")
-        limit = None if self.is_gpu else free - kept_back_bytes  # a GPU's memory is its own
-        # asv runs older engines too, which lack these options.
-        newer = ("precision", "cuda_graph", "nvtx") if self.backend == "pytorch" else ()
-        options = {name: getattr(self, name) for name in newer}
-        return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=limit, **options)
+        limit = free - kept_back_bytes
+        if self.backend != "pytorch":  # asv runs older engines too, which lack the other options
+            return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=limit)
+        options: dict[str, Any] = {"precision": self.precision, "cuda_graph": self.cuda_graph}
+        if not self.is_gpu:
+            return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=limit, **options)
+        gc.collect()  # the GPU's memory does not prompt the collector, so earlier cases may still hold it
+        return tazza.Workspace(self.backend, self.device, 1, SEED, nvtx=self.nvtx, **options)
 
 
 @dataclass(frozen=True)
@@ -266,6 +295,10 @@ class Scenario:
         for each in self.flags():
             if each.name in inert and getattr(self, each.name) != each.default:
                 yield f"--{each.name} has no effect {inert[each.name]}"
+
+    def target_notes(self, target: Target) -> Iterator[str]:
+        """The same, where it depends on the target."""
+        yield from ()
 
     def wants_profile(self) -> bool:
         return False

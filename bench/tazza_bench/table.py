@@ -8,7 +8,7 @@ from tazza_bench.record import rate
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.units import scaled
 
-HEADINGS = ["median", "IQR", "throughput", "GFLOP/s", "peak", "threads"]
+HEADINGS = ["median", "IQR", "throughput", "GFLOP/s", "peak"]
 
 
 class Result(NamedTuple):
@@ -19,7 +19,9 @@ class Result(NamedTuple):
 def lines(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it is a heading."""
     rows: list[list[str]] = []
-    headings = HEADINGS + ["worker"] * any("sharing" in result.record for result in results)
+    on_gpu = any(result.record["device"].startswith("cuda") for result in results)
+    headings = [*HEADINGS, "streams" if on_gpu else "threads"]
+    headings += ["worker"] * any("sharing" in result.record for result in results)
     for name in SCENARIOS:
         if own := [_row(result) for result in results if result.record["scenario"] == name]:
             rows += [[], [name, *headings], *own]

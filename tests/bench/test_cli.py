@@ -121,6 +121,7 @@ def test_profile_means_what_it_says(flags, profiled, tazza):
     ("name", "flags"),
     [
         ("lstm", "--rnn_executor_max_cuda_streams 2"),
+        ("lstm", "--rnn_executor_max_cuda_streams 2 --rnn_executor"),
         ("lstm", "--rnn_executor_num_threads 2"),
         ("lstm", "--memory_optimization --forward_only"),
         ("fc", "--use_nvtx"),

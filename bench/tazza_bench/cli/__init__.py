@@ -42,6 +42,8 @@ def failed(error: BaseException) -> int:
     match error:
         case BadInput():
             return _fail(USAGE, f"error: {error}")
+        case _ if isinstance(error, getattr(sys.modules.get("tazza"), "LimitError", ())):  # a step can run out, too
+            return _fail(USAGE, f"error: {error}")
         case MemoryError():
             return _fail(USAGE, "error: the machine ran out of memory; choose smaller sizes")
         case WrongResult():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tazza_bench import tracked
 from tazza_bench.cli.parsing import Commands, described, metavar
+from tazza_bench.options import SWITCHES, VALUES
 from tazza_bench.scenario import SIZES
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
@@ -34,3 +35,8 @@ def show(options: argparse.Namespace) -> None:
         if name == "inference" and (own := tracked.cases(project := tracked.project_file(Path.cwd()), options.size)):
             print(f"  {options.size} cases of {project}:", *[f"    {case.case_name}" for case in own], sep="\n")
         print()
+    print("Every scenario also takes these, and so does pytest:")
+    for name, (_, value, text) in VALUES.items():
+        print(f"    {f'{name} {value}':<35}{text}")
+    for name, text in SWITCHES.items():
+        print(f"    {name:<35}{text}")

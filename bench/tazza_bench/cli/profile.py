@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tazza_bench.cli.parsing import Commands
 from tazza_bench.cli.run import scenario_parsers, start
-from tazza_bench.record import record
+from tazza_bench.record import record, where
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable, write_json, write_text
 
@@ -26,11 +26,13 @@ def run(options: argparse.Namespace) -> None:
         if options.json and options.json.resolve() == options.trace.resolve():
             raise BadInput("--json and --trace name one file; give each its own")
     scenario, target, workload = start(options)
-    profile = measure(workload, scenario.run_length(workload))
+    profile = measure(workload, scenario.run_length(workload), target.is_gpu)
     workload.check_result()
     if options.json:  # before the tables, whose reader may stop early
         write_json(options.json, record(scenario, target, workload, profile.plain_seconds) | files.summary(profile))
     if options.trace:
-        title = f"tazza {scenario.name}[{scenario.case_name}] on {target.backend}"
-        write_text(options.trace, files.trace(profile, title, workload.threads))
+        title = f"tazza {scenario.name}[{scenario.case_name}] on {where(target)}"
+        write_text(
+            options.trace, files.trace(profile, title, workload.threads, "stream" if target.is_gpu else "worker")
+        )
     terminal.show(profile, options.all)

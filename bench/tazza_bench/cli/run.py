@@ -13,7 +13,7 @@ from pathlib import Path
 from tazza_bench import machine, timing
 from tazza_bench.cli.parsing import SWITCH, Commands, add_flag
 from tazza_bench.options import add_target_flags, chosen_target
-from tazza_bench.record import rate, record
+from tazza_bench.record import rate, record, where
 from tazza_bench.scenario import RunLength, Scenario, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
@@ -50,8 +50,8 @@ def start(options: argparse.Namespace) -> tuple[Scenario, Target, Workload]:
     workload = _prepare(scenario, target)
     for note in notes(scenario, target, workload, options.threads):
         print(f"tazza: note: {note}", file=sys.stderr)
-    where = f"{target.backend}, {workload.threads} thread(s), {machine.summary()}"
-    print(f"{scenario.name}[{scenario.case_name}] on {where}", flush=True)
+    place = f"{where(target, workload.threads)}, {machine.summary(target)}"
+    print(f"{scenario.name}[{scenario.case_name}] on {place}", flush=True)
     return scenario, target, workload
 
 
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> None:
     length = scenario.run_length(workload)
     samples, losses = _time(workload, length)
     if scenario.wants_profile():
-        _check_and_profile(workload, length)
+        _check_and_profile(target, workload, length)
     else:
         workload.verify()
     report(scenario, target, workload, samples, losses, options.json)
@@ -83,7 +83,8 @@ def report(
     if losses:
         result["losses"] = [loss if math.isfinite(loss) else None for loss in losses]
         print(f"Loss: {losses[0]:.4g} at the first step, and {losses[-1]:.4g} at the last, counting the warm-up")
-    print(f"Peak memory: {scaled(workload.peak_bytes, 'B')}. The result was checked.")
+    memory = "GPU memory" if target.is_gpu and workload.programs else "memory"
+    print(f"Peak {memory}: {scaled(workload.peak_bytes, 'B')}. The result was checked.")
     print(
         f"Over all {len(samples):,} step(s): {f'{value:,.0f}' if value >= 1000 else f'{value:.4g}'} {unit}", flush=True
     )
@@ -111,9 +112,14 @@ def _prepare(scenario: Scenario, target: Target) -> Workload:
 
 def notes(scenario: Scenario, target: Target, workload: Workload, asked_threads: int | None) -> Iterator[str]:
     yield from scenario.notes()
+    yield from scenario.target_notes(target)
     for name, is_given in {"--use_nvtx": target.nvtx, "--no_cuda_graph": not target.cuda_graph}.items():
         if is_given and not target.is_gpu:
             yield f"{name} has no effect without a GPU"
+    if target.is_gpu:
+        if asked_threads is not None:
+            yield "--threads has no effect on a GPU"
+        return
     if asked_threads not in (None, workload.threads):
         yield f"--threads has no effect here: this workload uses {workload.threads}"
     if workload.threads > machine.usable_cores():
@@ -145,11 +151,11 @@ def _time(workload: Workload, length: RunLength) -> tuple[list[float], list[floa
     return samples, losses
 
 
-def _check_and_profile(workload: Workload, length: RunLength) -> None:
+def _check_and_profile(target: Target, workload: Workload, length: RunLength) -> None:
     """From further steps, as in Caffe2. The profile shows a fallback before the run is refused for it."""
     from tazza_bench.profiling import measure, terminal
 
-    profile = measure(workload, length._replace(warmup=0))
+    profile = measure(workload, length._replace(warmup=0), target.is_gpu)
     workload.check_result()
     terminal.show(profile)
     print()

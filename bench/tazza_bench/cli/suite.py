@@ -4,10 +4,12 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tazza_bench import tracked
 from tazza_bench.cli.parsing import BROKEN, REGRESSION, USAGE, Commands
 from tazza_bench.scenario import SIZES
+from tazza_gate.errors import Broken
 
 STORAGE_OPTIONS = ("--benchmark-save", "--benchmark-autosave", "--benchmark-compare")
 
@@ -31,7 +33,7 @@ def run_suite(arguments: Sequence[str]) -> int:
         stores = any(argument.startswith(STORAGE_OPTIONS) for argument in arguments)
         storage = [] if stores else [f"--benchmark-storage={unused}"]
         try:
-            outcome = pytest.main([*isolated, *suite, *storage, *arguments])
+            outcome = pytest.main([*isolated, *suite, *storage, *arguments], [outcomes := _Outcomes()])
         except Exception as error:
             # Imported late: pytest warns about a plugin that was imported before it started.
             from pytest_benchmark.session import PerformanceRegression
@@ -39,4 +41,14 @@ def run_suite(arguments: Sequence[str]) -> int:
             if isinstance(error, PerformanceRegression):  # pytest-benchmark has listed the cases
                 return REGRESSION
             raise
+    if outcome == pytest.ExitCode.OK and outcomes.skipped and not outcomes.passed:
+        raise Broken("every case was skipped, so nothing was measured")
     return {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: USAGE}.get(pytest.ExitCode(outcome), BROKEN)
+
+
+class _Outcomes:
+    passed = skipped = False
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.passed |= report.passed and report.when == "call"
+        self.skipped |= report.skipped

@@ -37,12 +37,12 @@ def summary(profile: Profile) -> dict[str, Any]:
     }
 
 
-def trace(profile: Profile, title: str, workers: int) -> str:
+def trace(profile: Profile, title: str, workers: int, kind: str = "worker") -> str:
     """One event to a line. A worker that did nothing gets a mark, since a viewer hides a lane that is empty."""
     events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "pid": PROCESS, "args": {"name": title}}]
     for worker in range(workers):
         events += [
-            {"ph": "M", "name": "thread_name", **_lane(worker), "args": {"name": f"worker {worker}"}},
+            {"ph": "M", "name": "thread_name", **_lane(worker), "args": {"name": f"{kind} {worker}"}},
             {"ph": "M", "name": "thread_sort_index", **_lane(worker), "args": {"sort_index": worker}},
         ]
     slices = sorted(profile.slices(), key=lambda each: (each.start_seconds, -each.end_seconds))

@@ -18,9 +18,13 @@ if TYPE_CHECKING:
 MOST_EVENTS = 300_000  # each takes about 400 bytes until the end
 NOTABLE = 0.1  # a difference between two totals that calls for a word
 TINY_SECONDS = 300e-9  # reading the clock takes about a tenth of this
+BY_EVENTS = (
+    "Times come from CUDA events, in a step that is launched from Python and not replayed as a graph. "
+    "An operator that finishes sooner than Python launches it shows the time of its launch."
+)
 
 
-def measure(workload: Workload, length: RunLength) -> Profile:
+def measure(workload: Workload, length: RunLength, on_gpu: bool) -> Profile:
     programs = workload.programs
     affordable = max(MOST_EVENTS // max(workload.counts()["operators"], 1), ENOUGH_STEPS)
     plain_seconds, steps = alternate(
@@ -31,7 +35,7 @@ def measure(workload: Workload, length: RunLength) -> Profile:
     rows = _rows(steps)
     middle = sorted(steps, key=_elapsed)[(len(steps) - 1) // 2]
     profiled_seconds = statistics.median(map(_elapsed, steps))
-    notes = list(_notes(rows, middle, plain_seconds, profiled_seconds))
+    notes = [*[BY_EVENTS] * on_gpu, *_notes(rows, middle, plain_seconds, profiled_seconds)]
     return Profile(
         "operators",
         rows,

@@ -44,7 +44,8 @@ class Dispatch(Scenario):
                 for _ in range(self.operators):
                     ends[name] = tazza.ops.add(ends[name], one)
         net = tazza.Net(ends)
-        program = target.workspace().compile(net, self.net_type, workers=pool_size(self.num_workers), fuse=False)
+        workers = pool_size(self.num_workers, target)
+        program = target.workspace().compile(net, self.net_type, workers=workers, fuse=False)
         starts = {name: rng.integers(100, size=4) for name in ends}
         program.feed(**starts)
         count = self.operators * self.chains
@@ -65,6 +66,10 @@ class Dispatch(Scenario):
     def inert(self) -> Iterator[tuple[str, str]]:
         if self.net_type == "serial":
             yield "num_workers", "without --net_type pool"
+
+    def target_notes(self, target: Target) -> Iterator[str]:
+        if target.precision != "float32":
+            yield "--precision has no effect here: it concerns products, and this workload has none"
 
     def wants_profile(self) -> bool:
         return self.net_type == "prof_dag"

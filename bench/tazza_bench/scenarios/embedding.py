@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
 from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, batch_count, flag, named, require_close
-from tazza_bench.scenarios.feeding import queued_step
+from tazza_bench.scenarios.feeding import Batch, queued_step
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -68,10 +68,10 @@ class Embedding(Scenario):
             program.feed(positions=other)
             program.run()
             require_close("the embeddings", program.fetch("embeddings"), rows[other], 1e-5)
-            _, arrays = step()
+            arrays = step().arrays
             require_close("a step's embeddings", program.fetch("embeddings"), rows[arrays["positions"]], 1e-5)
 
-        step = queued_step([(program, {"positions": batch}) for batch in batches])
+        step = queued_step([Batch.of(target, workspace, program, positions=batch) for batch in batches])
         return Workload(
             step, check, entries, "embeddings", program.peak_bytes, threads=program.threads, programs=[program]
         )
@@ -83,6 +83,9 @@ class Embedding(Scenario):
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength.of_batches(batch_count(self.data_size, self.batch_size), self.iters_to_report, workload)
 
-    def notes(self) -> Iterator[str]:
-        if (self.implementation, self.positions) == ("sinusoid", "tiled") and self.batch_size > 1:
+    def target_notes(self, target: Target) -> Iterator[str]:
+        if target.precision != "float32":
+            yield "--precision has no effect here: it concerns products, and this workload has none"
+        has_repeats = (self.implementation, self.positions) == ("sinusoid", "tiled") and self.batch_size > 1
+        if has_repeats and target.backend == "cpu":
             yield f"1 embedding in {self.batch_size} is computed and the rest are its copies; see --positions random"

@@ -22,18 +22,13 @@ Loss = Literal["cross_entropy", "euclidean"]
 Activation = Literal["none", "relu", "sigmoid", "tanh"]
 Batch = dict[str, Any]
 
+LOOSEST = 0.75  # an update that is left out is off by 1
+
 
 class Tolerances(NamedTuple):
     forward: float
     update: float
-    kinked_update: float  # in a large net, some unit lies within rounding of ReLU's kink, and may have either slope
-
-
-TOLERANCES = {
-    "float32": Tolerances(1e-4, 0.02, 0.25),
-    "tf32": Tolerances(1e-4, 0.02, 0.25),
-    "bfloat16": Tolerances(1e-4, 0.02, 0.25),
-}
+    flips: int  # elements that may move the wrong way, which in a tiny tensor is more than any share
 
 
 @dataclass(frozen=True)
@@ -171,16 +166,16 @@ class FullyConnected(Replicated):
         batch_bytes = 16 * self.batch_size * self.node * len(replicas.prefixes)
         sums_bytes = 16 * sum(tensors) * (replicas.count > 1)
         workspace = replicas.workspace(target, 12 * sum(tensors) + 48 * max(tensors) + batch_bytes + sums_bytes)
-        workers = pool_size(self.intra_threads or self.async_threads)
+        workers = pool_size(self.intra_threads or self.async_threads, target)
         program = workspace.compile(self.net(replicas), self.proto_type, workers=workers)
         batches = {prefix: self.batch(rng) for prefix in replicas.prefixes}
         program.feed(**{prefix + name: array for prefix, batch in batches.items() for name, array in batch.items()})
 
         def check() -> None:
             if self.mode == "train":
-                self.check_training(workspace, program, batches, replicas, TOLERANCES[target.precision])
+                self.check_training(workspace, program, batches, replicas, self.tolerances(target))
             else:
-                self.check_inference(workspace, program, batches[""], TOLERANCES[target.precision])
+                self.check_inference(workspace, program, batches[""], self.tolerances(target))
 
         items, flops = self.batch_size * replicas.count, program.flops * replicas.processes
         return Workload(
@@ -194,6 +189,17 @@ class FullyConnected(Replicated):
         elif self.mode == "train":
             batch["labels"] = rng.integers(self.widths[-1], size=self.batch_size)
         return batch
+
+    def tolerances(self, target: Target) -> Tolerances:
+        """Where a result jumps, an error of e takes a share e of its elements across, and so grows to the root of e.
+
+        ReLU's slope jumps, as does a weight's last place. So does an adaptive optimizer's first step, from -1 to 1.
+        """
+        products, is_adaptive = self.layer + 1, self.optimizer != "sgd"
+        update = 0.25 if self.activation == "relu" else 0.02
+        update += target.rounding(2 * products) ** 0.5 * (2 if is_adaptive else 1)
+        forward, flips = 1e-4 + 2 * target.rounding(products), int(is_adaptive and target.precision != "float32")
+        return Tolerances(min(forward, LOOSEST), min(update, LOOSEST), flips)
 
     def layers(self, workspace: "tazza.Workspace", prefix: str = "") -> list[tuple[Any, Any]]:
         names = [f"{prefix}fc{k}" for k in range(self.layer + 1)]
@@ -239,12 +245,12 @@ class FullyConnected(Replicated):
                     )
                 require_close("the loss", program.fetch(f"{prefix}loss"), loss, tolerances.forward)
             rate = self.rate * oracles.first_rate_factor(*self.policy, self.gamma, self.power)
-            tolerance = tolerances.kinked_update if self.activation == "relu" else tolerances.update
             for name, before, total in zip(names, itertools.chain(*layers), totals, strict=True):
                 after = (before - rate * oracles.first_step(self.optimizer, total / replicas.count)).astype("float32")
                 last_places = 2**-22 * float(abs(before).max())
+                slack = last_places + 2 * tolerances.flips * float(abs(after - before).max())
                 found = workspace.read(first + name) - before
-                require_close(f"the update of {name}", found, after - before, tolerance, last_places)
+                require_close(f"the update of {name}", found, after - before, tolerances.update, slack)
 
         replicas.agree(compare)
 

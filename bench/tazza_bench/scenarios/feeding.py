@@ -1,12 +1,22 @@
 """An endless supply of batches, through the engine's input queue."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tazza_bench.scenario import Target
 
 if TYPE_CHECKING:
     import tazza
 
-Batch = tuple["tazza.Program", Mapping[str, Any]]
+
+class Batch(NamedTuple):
+    program: "tazza.Program"
+    arrays: Mapping[str, Any]  # for the check
+    resident: Mapping[str, Any]  # their copies on the device, which a step feeds
+
+    @classmethod
+    def of(cls, target: Target, workspace: "tazza.Workspace", program: "tazza.Program", **arrays: Any) -> "Batch":
+        return cls(program, arrays, {name: target.resident(workspace, array) for name, array in arrays.items()})
 
 
 def queued_step(batches: Sequence[Batch], per_step: int = 1) -> Callable[[], Batch]:
@@ -19,9 +29,9 @@ def queued_step(batches: Sequence[Batch], per_step: int = 1) -> Callable[[], Bat
 
     def step() -> Batch:
         for _ in range(per_step):
-            program, arrays = batch = queue.get()
-            program.feed(**arrays)
-            program.run()
+            batch = queue.get()
+            batch.program.feed(**batch.resident)
+            batch.program.run()
             queue.put(batch)
         return batch
 

@@ -83,7 +83,8 @@ class Inference(Scenario):
         self._require_batch(net)
         tensors = [*net.parameters.values(), *net.inputs.values(), *net.outputs.values()]
         workspace = target.workspace(2 * sum(x.type.nbytes for x in tensors))
-        compile = functools.partial(workspace.compile, executor=self.net_type, workers=pool_size(self.num_workers))
+        workers = pool_size(self.num_workers, target)
+        compile = functools.partial(workspace.compile, executor=self.net_type, workers=workers)
         program = compile(net)
         batch = {**inference_data.seeded_inputs(net, rng), **inference_data.saved_inputs(net, self.inputs)}
         program.feed(**batch)
@@ -99,7 +100,7 @@ class Inference(Scenario):
             write_text(dump := Path(f"{path.stem if path else self.model}_batch_{self.batch_size}.txt"), f"{net}\n")
             logging.getLogger("tazza").info("wrote the net to %s", dump)
         resized = functools.partial(self._net, path)
-        check = inference_data.Check(program, net, batch, self.batch_size, compile, resized, is_familiar=not path)
+        check = inference_data.Check(program, net, batch, self.batch_size, compile, resized, not path, target)
         size, flops = program.peak_bytes, program.flops
         return Workload(
             program.run, check, self.batch_size, "samples", size, flops, program.threads, programs=[program]

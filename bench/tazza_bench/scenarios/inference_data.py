@@ -22,6 +22,7 @@ Arrays = Mapping[str, Any]
 MAX_HEADER_BYTES = 10_000
 FLIPPED_SHARE = 1e-3  # of the classes or flags in an output, which rounding decides in a near tie
 SAMPLES = 3  # of a larger batch, the reference computes this many
+SOFTMAX_GAIN = 3  # a softmax makes its logits' absolute errors into relative ones, and the largest logits are about 3
 ZOO_TOLERANCE, FILE_TOLERANCE = 1e-4, 1e-3  # a user's weights may amplify rounding
 
 
@@ -81,6 +82,7 @@ class Check:
     compile: Callable[[tazza.Net], tazza.Program]
     resized: Callable[[int], tazza.Net]
     is_familiar: bool  # its samples are known to be independent, and its weights to be tame
+    target: Target
 
     def __call__(self) -> None:
         """The quickest way is enough for the zoo. A file's model may defeat it, and is right if any way agrees."""
@@ -140,19 +142,28 @@ class Check:
         return {name: program.fetch(name) for name in self.net.outputs}
 
     def _require(self, found: Arrays, expected: Arrays) -> None:
+        depth = _depth(self.net)
         for name, array in expected.items():
+            rounding = self.target.rounding(depth) * (SOFTMAX_GAIN if _final_softmax(self.net.outputs[name]) else 1)
             what, finite = f"the output {name!r:.80}", np.isfinite(array)
             if array.size and not finite.any():
                 raise BadInput(f"{what} has no finite value to check; give inputs that suit it with --inputs FILE.npz")
             if array.dtype.kind != "f":
-                if (flipped := np.count_nonzero(found[name] != array)) > FLIPPED_SHARE * array.size:
+                if (flipped := np.count_nonzero(found[name] != array)) > (FLIPPED_SHARE + rounding) * array.size:
                     raise WrongResult(f"{what} differs in {flipped:,} of {array.size:,} places")
                 continue
             if not np.array_equal(found[name][~finite], array[~finite], equal_nan=True):
                 raise WrongResult(f"{what} differs where it should be infinite or NaN")
-            require_close(
-                what, found[name][finite], array[finite], ZOO_TOLERANCE if self.is_familiar else FILE_TOLERANCE
-            )
+            tolerance = ZOO_TOLERANCE if self.is_familiar else FILE_TOLERANCE
+            require_close(what, found[name][finite], array[finite], tolerance + rounding)
+
+
+def _depth(net: tazza.Net) -> int:
+    """The most products that any value has passed through."""
+    depths: dict[Node, int] = {}
+    for node in net.nodes:
+        depths[node] = max((depths[x.node] for x in node.inputs), default=0) + bool(node.flops)
+    return max(depths.values(), default=0)
 
 
 def _final_softmax(y: tazza.Value) -> list[Node]:

@@ -63,7 +63,7 @@ class LSTM(Scenario):
     memory_optimization: bool = flag(False, "recompute the gates going backward", short="recompute")
     rnn_executor: bool = flag(False, "overlap layers and timesteps on a pool", short="pool")
     rnn_executor_num_threads: int | None = flag(None, "workers of that pool (one per core)", short="workers", most=256)
-    rnn_executor_max_cuda_streams: int | None = flag(None, "streams of that pool, on a GPU")
+    rnn_executor_max_cuda_streams: int | None = flag(None, "on a GPU, its streams (those workers, or 2)", most=32)
     data_size: int = flag(1_000_000, "entries in all, if every batch were full", most=2**63)
     iters_to_report: int = flag(20, "batches between progress lines")
 
@@ -134,10 +134,15 @@ class LSTM(Scenario):
         return [1 + (2 * k + 1) * (self.seq_length - 1) // (2 * count) for k in range(count)]
 
     @property
-    def workers(self) -> int | None:
-        if self.implementation == "static_dag":
-            return self.rnn_executor_num_threads or min(STATIC_DAG_WORKERS, usable_cores())
-        return pool_size(self.rnn_executor_num_threads) if self.rnn_executor else None
+    def is_pooled(self) -> bool:
+        return self.rnn_executor or self.implementation == "static_dag"
+
+    def workers(self, target: Target) -> int:
+        """Of the pool. On a GPU they are streams."""
+        asked = (self.rnn_executor_max_cuda_streams if target.is_gpu else None) or self.rnn_executor_num_threads
+        if self.implementation == "static_dag" and not asked:
+            return STATIC_DAG_WORKERS if target.is_gpu else min(STATIC_DAG_WORKERS, usable_cores())
+        return pool_size(asked, target)
 
     def net(self, length: int) -> "tazza.Net":
         import tazza
@@ -170,17 +175,18 @@ class LSTM(Scenario):
         )
         weights = 4 * self.hidden_dim * (self.input_dim + (2 * self.num_layers - 1) * self.hidden_dim)
         data = (sum(self.lengths) + DISTINCT_BATCHES * self.seq_length) * self.batch_size * self.input_dim
-        workspace, executor = target.workspace(8 * (states + 4 * weights + data)), "pool" if self.workers else "serial"
+        workspace = target.workspace(8 * (states + 4 * weights + data))
+        executor, workers = "pool" if self.is_pooled else "serial", self.workers(target)
         # Real training changes the weights at every step, so only a forward pass may pack them once and for all.
         programs = {
-            length: workspace.compile(self.net(length), executor, workers=self.workers, hoist=self.forward_only)
+            length: workspace.compile(self.net(length), executor, workers=workers, hoist=self.forward_only)
             for length in reversed(self.lengths)
         }
 
         def batch(length: int) -> Batch:
             x = rng.random((length, self.batch_size, self.input_dim), "float32")
             labels = rng.integers(self.batch_size * self.hidden_dim, size=length, dtype="int32")
-            return programs[length], {"x": x, "labels": labels}
+            return Batch.of(target, workspace, programs[length], x=x, labels=labels)
 
         def check() -> None:
             before = workspace.read("weights/counter")  # each batch adds one to it
@@ -188,7 +194,7 @@ class LSTM(Scenario):
             if (ran := (workspace.read("weights/counter") - before).item()) != len(programs):
                 raise WrongResult(f"a step ran {ran} batches, not {len(programs)}")
             for length in {min(programs), max(programs)}:
-                self.check(workspace, batch(length))
+                self.check(target, workspace, batch(length))
 
         order = rng.permutation(self.lengths).tolist() * (DISTINCT_BATCHES if self.fixed_shape else 1)
         step = queued_step(list(map(batch, order)), per_step=len(programs))
@@ -199,37 +205,46 @@ class LSTM(Scenario):
             unit="entries",
             peak_bytes=workspace.peak_bytes,
             flops=sum(program.flops for program in programs.values()),
-            threads=self.workers or target.threads,
+            threads=programs[max(programs)].threads,
             batches=len(programs),
             programs=list(programs.values()),
         )
 
-    def check(self, workspace: "tazza.Workspace", batch: Batch) -> None:
+    def check(self, target: Target, workspace: "tazza.Workspace", batch: Batch) -> None:
         from tazza_bench.scenarios import oracles
 
-        program, arrays = batch
+        program, arrays, resident = batch
+        # A cell forgets, so the roundings of early timesteps fade, and only the layers count.
+        rounding = target.rounding(2 * self.num_layers)
         prefixes = [f"lstm/{k}/" for k in range(self.num_layers)]
         layers = [{name: workspace.read(prefix + name) for name in ("h0", "c0", *WEIGHTS)} for prefix in prefixes]
-        program.feed(**arrays)
+        program.feed(**resident)
         program.run()
         expected = oracles.lstm(layers, arrays["x"], arrays["labels"], program.fetch("weights"), not self.forward_only)
-        require_close("the loss", program.fetch("loss"), expected.loss)
+        require_close("the loss", program.fetch("loss"), expected.loss, 1e-4 + rounding)
         for prefix, name in itertools.product(prefixes, ("h0", "c0")):
-            require_close(f"the next {prefix}{name}", workspace.read(prefix + name), expected.h_last)
+            require_close(f"the next {prefix}{name}", workspace.read(prefix + name), expected.h_last, 1e-4 + rounding)
         for prefix, gradients in zip(prefixes, expected.gradients, strict=False):
             for name, gradient in gradients.items():
-                require_close(
-                    f"the gradient of {prefix}{name}", workspace.read(f"{prefix}{name}/gradient"), gradient, 1e-3
-                )
+                found = workspace.read(f"{prefix}{name}/gradient")
+                require_close(f"the gradient of {prefix}{name}", found, gradient, 1e-3 + 2 * rounding)
 
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength.of_batches(self.batches, self.iters_to_report, workload)
 
     def inert(self) -> Iterator[tuple[str, str]]:
-        yield "rnn_executor_max_cuda_streams", "on a CPU"
         if self.forward_only:
             yield "memory_optimization", "with --forward_only"
         if self.implementation == "static_dag":
             yield "rnn_executor", "on static_dag, which always runs on the pool"
-        if not self.workers:
+        if not self.is_pooled:
             yield "rnn_executor_num_threads", "without --rnn_executor"
+            yield "rnn_executor_max_cuda_streams", "without --rnn_executor"
+
+    def target_notes(self, target: Target) -> Iterator[str]:
+        if self.is_pooled and self.rnn_executor_max_cuda_streams and not target.is_gpu:
+            yield "--rnn_executor_max_cuda_streams has no effect on a CPU"
+        elif self.is_pooled and self.rnn_executor_max_cuda_streams and self.rnn_executor_num_threads:
+            yield "--rnn_executor_num_threads has no effect beside --rnn_executor_max_cuda_streams"
+        if (target.precision, self.implementation) == ("bfloat16", "fused"):
+            yield "in bfloat16 the fused form is made of products and gates, not of cuDNN's or oneDNN's LSTM"

@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -66,3 +67,7 @@ class NetConstruct(Scenario):
 
     def metric(self, workload: Workload, seconds_per_step: float) -> tuple[float, str]:
         return seconds_per_step, "seconds"
+
+    def target_notes(self, target: Target) -> Iterator[str]:
+        if target.backend != "cpu":
+            yield "the backend, the device and the precision have no effect here: the net is never run"

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from tazza_bench.machine import usable_cores
+from tazza_bench.scenario import Target
 
 NetType = Literal[
     "serial", "pool", "", "simple", "singlethread_async", "dag", "async_dag", "async_scheduling", "prof_dag"
@@ -15,6 +16,6 @@ ALIASES = {
 }
 
 
-def pool_size(asked: int | None) -> int:
-    """One worker per core unless asked otherwise, as in Caffe2."""
-    return asked or usable_cores()
+def pool_size(asked: int | None, target: Target) -> int:
+    """Unless asked otherwise, a worker for each core, or two streams on a GPU, as in Caffe2."""
+    return asked or (2 if target.is_gpu else usable_cores())

@@ -4,10 +4,12 @@ import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import torch
+
 from tazza.backends import Dependencies, Options, Runner
 from tazza.backends.pytorch import kernels  # noqa: F401 (registers them)
 from tazza.backends.pytorch.calls import Call
-from tazza.backends.pytorch.cuda import Gpu, OnStreams
+from tazza.backends.pytorch.cuda import Gpu, OnStreams, describe_gpu
 from tazza.backends.pytorch.device import Device, open_device
 from tazza.backends.pytorch.lowering import lower
 from tazza.backends.pytorch.memory import TorchMemory
@@ -45,6 +47,11 @@ class PytorchBackend:
         return OnThreads(
             actions, after_allocations(actions, dependencies), self.device, workers, self._helpers(workers)
         )
+
+
+def describe(device: str) -> dict[str, object]:
+    """The libraries and the hardware that a timing on this device depends on."""
+    return {"torch": str(torch.__version__), **(describe_gpu(device) if device.startswith("cuda") else {})}
 
 
 def create(options: Options) -> tuple[PytorchBackend, TorchMemory]:

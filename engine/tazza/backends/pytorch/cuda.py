@@ -44,6 +44,12 @@ class Gpu:
         return cuda.nvtx.range("{}", " ".join(names)) if self.options.nvtx else nullcontext()
 
 
+def describe_gpu(device: str) -> dict[str, object]:
+    gpu = cuda.get_device_properties(device)
+    libraries = {"cuda": torch.version.cuda, "cudnn": str(torch.backends.cudnn.version())}
+    return {**libraries, "gpu": gpu.name, "gpu_memory_bytes": gpu.total_memory}
+
+
 class OnStreams(Calls):
     """Both executors: `serial` has one stream. After `rehearse`, a step is the replay of one graph."""
 

@@ -1,0 +1,46 @@
+"""The part of the pytest plugin that deals with a missing GPU: visible skips, or an error where one is required."""
+
+import dataclasses
+import functools
+
+import pytest
+
+from tazza_bench.options import is_gpu_required
+from tazza_bench.scenario import Target
+from tazza_gate.errors import BadInput
+
+MARKER = "gpu"
+SKIPPED = "no GPU: "
+
+
+class Gpu:
+    """`target` is the run's own if that is on a GPU, and otherwise the default GPU."""
+
+    def __init__(self, config: pytest.Config, target: Target) -> None:
+        self.target = target if target.is_gpu else dataclasses.replace(target, backend="pytorch", device="cuda")
+        config.addinivalue_line("markers", f"{MARKER}: needs a GPU; `pytest -m gpu` verifies a runner")
+        if (is_gpu_required() or config.getoption("require_gpu")) and self.absence:
+            raise BadInput(f"a GPU is required, but {self.absence}")
+
+    @functools.cached_property
+    def absence(self) -> str | None:
+        """Found late, since it imports torch. A wrong number on a machine that has a GPU is an error, not this."""
+        if not self.target.is_known():
+            return "this engine is older than its GPU backend"
+        return self.target.missing_gpu() and dataclasses.replace(self.target, device="cuda").missing_gpu()
+
+    def skip_if_absent(self) -> None:
+        if self.absence:
+            pytest.skip(SKIPPED + self.absence)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if item.get_closest_marker(MARKER):
+            self.skip_if_absent()
+
+    @pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        reports = terminalreporter.stats.get("skipped", [])
+        texts = [each.longrepr[2] for each in reports if isinstance(each.longrepr, tuple)]
+        if reasons := [text.partition(SKIPPED)[2] for text in texts if SKIPPED in text]:
+            terminalreporter.line(f"tazza: warning: skipped {len(reasons)} GPU case(s): {reasons[0]}", yellow=True)
