@@ -67,12 +67,12 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     return len(set(map(name, seats.allowed_cores()))) if parallel.wants_timings(config) else None
 
 
-def pytest_report_header(config: pytest.Config) -> str:
+def pytest_report_header(config: pytest.Config) -> list[str]:
     target = _target(config)
-    hardware = machine.summary(None if _lacks_gpu(config) else target)
-    return (
-        f"tazza: size {_size(config)}, backend {where(target, None if target.is_gpu else target.threads)}, {hardware}"
-    )
+    place = where(target, None if target.is_gpu else target.threads)
+    hardware = "no GPU" if _lacks_gpu(config) else machine.summary(target)
+    notes = [f"tazza: note: {note}" for note in target.notes()]
+    return [f"tazza: size {_size(config)}, backend {place}, {hardware}", *notes]
 
 
 def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: dict[str, Any]) -> None:

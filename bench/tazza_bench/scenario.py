@@ -82,6 +82,14 @@ class Target:
     def is_gpu(self) -> bool:
         return self.device.startswith("cuda")
 
+    def notes(self) -> Iterator[str]:
+        """The flags that have no effect on this device."""
+        for name, is_given in {"--use_nvtx": self.nvtx, "--no_cuda_graph": not self.cuda_graph}.items():
+            if is_given and not self.is_gpu:
+                yield f"{name} has no effect without a GPU"
+        if self.is_gpu and self.threads != 1:
+            yield "--threads has no effect on a GPU"
+
     def is_known(self) -> bool:
         """False if the installed engine is older than this backend, as it can be under asv."""
         from tazza import backends

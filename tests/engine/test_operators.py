@@ -8,15 +8,15 @@ import pytest
 
 import tazza
 from capture import assert_capturable
+from operator_graphs import evaluate, graph
 from operator_rows import Draw
 from operator_table import TABLE
-from support import assert_close, inputs_like, run
-from tazza.autodiff import backpropagate, dense
+from support import assert_close, run
 from tazza.backends import memory
 from tazza.backends.cpu import launch
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
-from tazza.ir import Function, Op, Source, as_tuple
+from tazza.ir import Op, Source
 
 SIZES = {
     "ones": (1, 1, 1),
@@ -33,28 +33,6 @@ CASES = [
     for label, sizes in SIZES.items()
     if all(size >= least for size, least in zip(sizes, row.least, strict=True))
 ]
-
-
-def graph(row, sizes, dtype):
-    """Input values, their arrays, the outputs, and the gradient of each float input for seeds that are inputs too."""
-    draw = Draw(sizes)
-    function, *arrays = row.build(draw, *sizes)
-    arrays = [np.asarray(array, dtype if array.dtype.kind == "f" else None) for array in arrays]
-    xs = inputs_like(arrays)
-    ys = as_tuple(function(*xs))
-    if not row.differentiable:
-        return xs, arrays, ys, {}
-    seeds = [np.asarray(draw(*y.shape), dtype) for y in ys]
-    seed_values = inputs_like([*arrays, *seeds])[len(arrays) :]
-    found = backpropagate(list(zip(ys, seed_values, strict=True)), xs)
-    gradients = {k: dense(g) if g else tazza.ops.mul(xs[k], 0) for k, g in enumerate(found) if xs[k].type.is_float}
-    return [*xs, *seed_values], [*arrays, *seeds], ys, gradients
-
-
-def evaluate(xs, ys, arrays):
-    """By the operators' references alone, without passes, plan or backend."""
-    with np.errstate(divide="ignore"):  # the log of an empty sum
-        return Function(tuple(xs), tuple(ys)).evaluate(*arrays)
 
 
 @pytest.fixture

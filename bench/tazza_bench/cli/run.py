@@ -113,12 +113,8 @@ def _prepare(scenario: Scenario, target: Target) -> Workload:
 def notes(scenario: Scenario, target: Target, workload: Workload, asked_threads: int | None) -> Iterator[str]:
     yield from scenario.notes()
     yield from scenario.target_notes(target)
-    for name, is_given in {"--use_nvtx": target.nvtx, "--no_cuda_graph": not target.cuda_graph}.items():
-        if is_given and not target.is_gpu:
-            yield f"{name} has no effect without a GPU"
+    yield from target.notes()
     if target.is_gpu:
-        if asked_threads is not None:
-            yield "--threads has no effect on a GPU"
         return
     if asked_threads not in (None, workload.threads):
         yield f"--threads has no effect here: this workload uses {workload.threads}"

@@ -19,8 +19,8 @@ MOST_EVENTS = 300_000  # each takes about 400 bytes until the end
 NOTABLE = 0.1  # a difference between two totals that calls for a word
 TINY_SECONDS = 300e-9  # reading the clock takes about a tenth of this
 BY_EVENTS = (
-    "Times come from CUDA events, in a step that is launched from Python and not replayed as a graph. "
-    "An operator that finishes sooner than Python launches it shows the time of its launch."
+    "Times come from CUDA events, which add to the shortest operators. "
+    "Where no graph is replayed, an operator that is quicker than Python shows the time of its launch."
 )
 
 

@@ -1,0 +1,70 @@
+"""Times and memory are the GPU's. These tests have no twin on the CPU, and need the GPU to themselves."""
+
+import gc
+
+import pytest
+import torch
+
+import tazza
+from tazza_bench import timing
+from tazza_bench.cli import main
+from tazza_bench.scenario import Target
+from tazza_bench.scenarios import FullyConnected
+
+pytestmark = pytest.mark.gpu
+
+WIDTH = 4096
+FASTEST_FLOPS = 1e15  # in float32, many times any GPU's peak
+
+
+def products(gpu, batch_size, cuda_graph=True):
+    """The batch changes the work, and not the number of launches."""
+    return FullyConnected("inference", 2, WIDTH, batch_size).workload(Target(device=gpu, cuda_graph=cuda_graph))
+
+
+def seconds(workload):
+    return min(timing.sample(workload.step, 10, 1))
+
+
+@pytest.mark.parametrize("cuda_graph", [True, False])
+def test_eight_times_the_work_takes_several_times_as_long(gpu, cuda_graph):
+    small, large = (products(gpu, batch_size, cuda_graph) for batch_size in (1024, 8192))
+    assert seconds(large) > 3 * seconds(small)
+    assert large.flops / seconds(large) < FASTEST_FLOPS
+
+
+@pytest.mark.parametrize("cuda_graph", [True, False])
+def test_a_step_leaves_no_work_on_the_gpu(gpu, cuda_graph):
+    workload = products(gpu, 8192, cuda_graph)
+    waits = []
+    for _ in range(5):
+        workload.step()
+        waits += timing.sample(lambda: torch.cuda.synchronize(gpu), 1, 1)
+    assert min(waits) < seconds(workload) / 10
+
+
+def test_the_operators_times_add_up_to_the_step(gpu):
+    workload = products(gpu, 8192)
+    step = seconds(workload)
+    assert min(sum(workload.operator_seconds().values()) for _ in range(5)) == pytest.approx(step, rel=0.3)
+
+
+def test_the_peak_memory_is_what_torch_saw(gpu):
+    products(gpu, 8192, cuda_graph=False).step()  # cuBLAS keeps the workspace that it takes at its first call
+    gc.collect()
+    before = torch.cuda.memory_allocated(gpu)
+    workload = products(gpu, 8192, cuda_graph=False)
+    torch.cuda.reset_peak_memory_stats(gpu)
+    workload.step()
+    assert workload.peak_bytes == pytest.approx(torch.cuda.max_memory_allocated(gpu) - before, rel=0.25)
+
+
+def test_running_out_of_memory_is_a_short_error(gpu):
+    huge = tazza.input("x", (torch.cuda.get_device_properties(gpu).total_memory,))
+    with pytest.raises(tazza.LimitError, match="choose smaller sizes"):
+        tazza.Workspace("pytorch", gpu, memory_limit=2**62).compile(tazza.Net({"y": tazza.ops.relu(huge)}))
+
+
+def test_a_gpu_that_is_not_there_is_refused(capsys):
+    assert main(["run", "fc", f"--device=cuda:{torch.cuda.device_count()}"]) == 2
+    assert "there is no cuda:" in capsys.readouterr().err
