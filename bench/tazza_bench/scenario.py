@@ -8,7 +8,7 @@ import os
 import re
 import typing
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -140,6 +140,14 @@ class Target:
         return tazza.Workspace(self.backend, self.device, 1, SEED, nvtx=self.nvtx, **options)
 
 
+class Materials(NamedTuple):
+    """What a peer needs to do the same work."""
+
+    workspace: "tazza.Workspace"
+    net: "tazza.Net"
+    batches: Sequence[tuple["tazza.Program", Mapping[str, Any]]]  # in the order of the steps
+
+
 @dataclass(frozen=True)
 class Workload:
     """A scenario, ready to time. Every call of `step` does the same work: `items` of `unit`, and `flops`."""
@@ -154,6 +162,7 @@ class Workload:
     batches: int = 1  # in a step
     programs: Sequence["tazza.Program"] = ()
     loss: Callable[[], float] | None = None  # of the last step, if it is worth watching
+    materials: Materials | None = None
 
     def counts(self) -> dict[str, int]:
         """The exact quantities of a step."""

@@ -42,8 +42,7 @@ class Scratch:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
-                **options,
+                **{"start_new_session": True, **options},
             )
 
     def run(self, command: Sequence[str | Path], seconds: float | None, **options: Any) -> tuple[bool, str]:

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from tazza_bench.cli import bisect, compare, gate, history, listing, nightly, profile, run, suite
+from tazza_bench.cli import bisect, compare, gate, history, listing, nightly, profile, run, suite, versus
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
 from tazza_bench.scenario import WrongResult
 from tazza_gate.errors import BadInput, Broken
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="tazza", description="A performance-regression suite for deep-learning workloads.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (listing, run, profile, suite, gate, bisect, compare, history, nightly):
+    for command in (listing, run, profile, versus, suite, gate, bisect, compare, history, nightly):
         command.register(commands)
     try:
         if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "--" in arguments and arguments[0] in ("gate", "bisect", "nightly"):
             arguments, passed_on = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]
         options = parser.parse_args(arguments)
-        options.passed_on = passed_on
+        options.arguments, options.passed_on = arguments, passed_on
         code: int = options.command(options) or 0
         sys.stdout.flush()
     except (Exception, KeyboardInterrupt) as error:

@@ -5,7 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, batch_count, flag, named, require_close
+from tazza_bench.scenario import (
+    Materials,
+    RunLength,
+    Scenario,
+    Size,
+    Target,
+    Workload,
+    batch_count,
+    flag,
+    named,
+    require_close,
+)
 from tazza_bench.scenarios.feeding import Batch, queued_step
 
 if TYPE_CHECKING:
@@ -55,7 +66,7 @@ class Embedding(Scenario):
                 embeddings = tazza.ops.gather(table, positions)
             else:
                 embeddings = tazza.ops.sinusoid(positions, self.embedding_size)
-        program = workspace.compile(tazza.Net({"embeddings": embeddings}))
+        program = workspace.compile(net := tazza.Net({"embeddings": embeddings}))
         tiled = np.repeat(np.arange(self.seq_length)[:, None], self.batch_size, axis=1)
         batches = (
             [tiled] if self.positions == "tiled" else rng.integers(self.seq_length, size=(DISTINCT_BATCHES, *shape))
@@ -71,9 +82,17 @@ class Embedding(Scenario):
             arrays = step().arrays
             require_close("a step's embeddings", program.fetch("embeddings"), rows[arrays["positions"]], 1e-5)
 
-        step = queued_step([Batch.of(target, workspace, program, positions=batch) for batch in batches])
+        queued = [Batch.of(target, workspace, program, positions=batch) for batch in batches]
+        step, materials = queued_step(queued), Materials(workspace, net, [each[:2] for each in queued])
         return Workload(
-            step, check, entries, "embeddings", program.peak_bytes, threads=program.threads, programs=[program]
+            step,
+            check,
+            entries,
+            "embeddings",
+            program.peak_bytes,
+            threads=program.threads,
+            programs=[program],
+            materials=materials,
         )
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from tazza_bench.scenario import RunLength, Size, Target, Workload, WrongResult, flag, named, require_close
+from tazza_bench.scenario import Materials, RunLength, Size, Target, Workload, WrongResult, flag, named, require_close
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_bench.scenarios.replicas import Alone, Replicas, Replicated
 from tazza_gate.errors import BadInput
@@ -167,7 +167,7 @@ class FullyConnected(Replicated):
         sums_bytes = 16 * sum(tensors) * (replicas.count > 1)
         workspace = replicas.workspace(target, 12 * sum(tensors) + 48 * max(tensors) + batch_bytes + sums_bytes)
         workers = pool_size(self.intra_threads or self.async_threads, target)
-        program = workspace.compile(self.net(replicas), self.proto_type, workers=workers)
+        program = workspace.compile(net := self.net(replicas), self.proto_type, workers=workers)
         batches = {prefix: self.batch(rng) for prefix in replicas.prefixes}
         program.feed(**{prefix + name: array for prefix, batch in batches.items() for name, array in batch.items()})
 
@@ -178,8 +178,17 @@ class FullyConnected(Replicated):
                 self.check_inference(workspace, program, batches[""], self.tolerances(target))
 
         items, flops = self.batch_size * replicas.count, program.flops * replicas.processes
+        materials = Materials(workspace, net, [(program, batches[replicas.prefixes[0]])])
         return Workload(
-            program.run, check, items, "samples", program.peak_bytes, flops, program.threads, programs=[program]
+            program.run,
+            check,
+            items,
+            "samples",
+            program.peak_bytes,
+            flops,
+            program.threads,
+            programs=[program],
+            materials=materials,
         )
 
     def batch(self, rng: "Generator") -> Batch:

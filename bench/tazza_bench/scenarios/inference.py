@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, flag
+from tazza_bench.scenario import Materials, RunLength, Scenario, Size, Target, Workload, flag
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_gate.errors import BadInput
 from tazza_gate.output import write_text
@@ -74,12 +74,18 @@ class Inference(Scenario):
             return [cls("squeezenet", 1), cls("resnet50", 1)]
         return [cls(model, batch_size) for model in ZOO for batch_size in (1, 16)]
 
+    @property
+    def file(self) -> Path | None:
+        return None if self.model in ZOO else self._path()
+
+    def net(self) -> "tazza.Net":
+        return self._net(self.file, self.batch_size)
+
     def prepare(self, target: Target, rng: "Generator") -> Workload:
         import tazza
         from tazza_bench.scenarios import inference_data
 
-        path = None if self.model in ZOO else self._path()
-        net = self._net(path, self.batch_size)
+        path, net = self.file, self.net()
         self._require_batch(net)
         tensors = [*net.parameters.values(), *net.inputs.values(), *net.outputs.values()]
         workspace = target.workspace(2 * sum(x.type.nbytes for x in tensors))
@@ -101,9 +107,17 @@ class Inference(Scenario):
             logging.getLogger("tazza").info("wrote the net to %s", dump)
         resized = functools.partial(self._net, path)
         check = inference_data.Check(program, net, batch, self.batch_size, compile, resized, not path, target)
-        size, flops = program.peak_bytes, program.flops
+        size, flops, materials = program.peak_bytes, program.flops, Materials(workspace, net, [(program, batch)])
         return Workload(
-            program.run, check, self.batch_size, "samples", size, flops, program.threads, programs=[program]
+            program.run,
+            check,
+            self.batch_size,
+            "samples",
+            size,
+            flops,
+            program.threads,
+            programs=[program],
+            materials=materials,
         )
 
     def run_length(self, workload: Workload) -> RunLength:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from tazza_bench.machine import usable_cores
 from tazza_bench.scenario import (
+    Materials,
     RunLength,
     Scenario,
     Size,
@@ -177,10 +178,11 @@ class LSTM(Scenario):
         data = (sum(self.lengths) + DISTINCT_BATCHES * self.seq_length) * self.batch_size * self.input_dim
         workspace = target.workspace(8 * (states + 4 * weights + data))
         executor, workers = "pool" if self.is_pooled else "serial", self.workers(target)
+        nets = {length: self.net(length) for length in reversed(self.lengths)}
         # Real training changes the weights at every step, so only a forward pass may pack them once and for all.
         programs = {
-            length: workspace.compile(self.net(length), executor, workers=workers, hoist=self.forward_only)
-            for length in reversed(self.lengths)
+            length: workspace.compile(net, executor, workers=workers, hoist=self.forward_only)
+            for length, net in nets.items()
         }
 
         def batch(length: int) -> Batch:
@@ -197,7 +199,7 @@ class LSTM(Scenario):
                 self.check(target, workspace, batch(length))
 
         order = rng.permutation(self.lengths).tolist() * (DISTINCT_BATCHES if self.fixed_shape else 1)
-        step = queued_step(list(map(batch, order)), per_step=len(programs))
+        step = queued_step(queued := list(map(batch, order)), per_step=len(programs))
         return Workload(
             step,
             check,
@@ -208,6 +210,7 @@ class LSTM(Scenario):
             threads=programs[max(programs)].threads,
             batches=len(programs),
             programs=list(programs.values()),
+            materials=Materials(workspace, nets[max(nets)], [each[:2] for each in queued]),
         )
 
     def check(self, target: Target, workspace: "tazza.Workspace", batch: Batch) -> None:

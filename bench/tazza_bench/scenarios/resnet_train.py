@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tazza_bench.scenario import RunLength, Size, Target, Workload, WrongResult, flag, require_close
+from tazza_bench.scenario import Materials, RunLength, Size, Target, Workload, WrongResult, flag, require_close
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_bench.scenarios.replicas import Replicas, Replicated
 from tazza_bench.scenarios.resnet_graph import BATCH_SIZE, CLASSES, IMAGE_SIZE, MOMENTUM, WEIGHT_DECAY, training_net
@@ -117,6 +117,7 @@ class ResNetTrain(Replicated):
             threads=program.threads,
             programs=[program],
             loss=loss,
+            materials=Materials(workspace, net, [(program, fixed)]),
         )
 
     def batch(self, rng: "Generator", prefixes: Sequence[str]) -> Batch:

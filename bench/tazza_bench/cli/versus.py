@@ -1,0 +1,111 @@
+"""`tazza versus`: the engine beside its peers and the machine's ceilings."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tazza_bench import machine, peers
+from tazza_bench.cli.parsing import SWITCH, Commands, add_flag, checked
+from tazza_bench.options import add_target_flags, chosen_target
+from tazza_bench.scenario import Scenario
+from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.versus.sets import SETS
+from tazza_gate.errors import BadInput, Broken
+from tazza_gate.output import require_writable, write_json, write_text
+from tazza_gate.progress import Progress
+from tazza_gate.report import text
+
+FILES = {
+    "json": "the whole result",
+    "markdown": "the table",
+    "bars": "a bar chart of the speeds, as SVG",
+    "roofline": "a roofline, as SVG",
+}
+
+
+def register(commands: Commands) -> None:
+    about = "time the engine beside PyTorch, ONNX Runtime, NumPy and the machine's ceilings"
+    parser = commands.add_parser("versus", help=about, description=f"{about[0].upper()}{about[1:]}.")
+    parser.add_argument("--set", choices=SETS, help="the workloads, without a scenario (table)")
+    parser.add_argument(
+        "-k", metavar="TEXT", action="append", help="only those whose title holds this; may be repeated"
+    )
+    _add_shared_flags(parser.add_argument)
+    parser.set_defaults(command=versus, kind=None)
+    scenarios = parser.add_subparsers(metavar="SCENARIO")
+    for name in peers.SCENARIOS:
+        kind = SCENARIOS[name]
+        own = scenarios.add_parser(name, help=kind.__doc__, description=kind.__doc__)
+        for flag in kind.flags():
+            add_flag(own, flag)
+        _add_shared_flags(_without_default(own))
+        own.set_defaults(kind=kind)
+
+
+def _add_shared_flags(add: Callable[..., object]) -> None:
+    listed = checked(lambda names: [peers.named(name.strip()) for name in dict.fromkeys(names.split(","))])
+    add("--peer", type=listed, metavar="NAME[,NAME]", help=f"only these of {', '.join(peers.PEERS)}")
+    add_target_flags(add, **SWITCH)
+    for kind, content in FILES.items():
+        add(f"--{kind}", type=Path, metavar="FILE", help=f"write {content}")
+
+
+def _without_default(parser: argparse.ArgumentParser) -> Callable[..., object]:
+    """A default would replace what was given before the scenario's name."""
+    return lambda *names, **options: parser.add_argument(*names, **{**options, "default": argparse.SUPPRESS})
+
+
+def versus(options: argparse.Namespace) -> None:
+    from tazza_bench.versus import charts, contest, processes, report, result
+
+    target, workloads, chosen = chosen_target(options), _workloads(options), options.peer or list(peers.PEERS.values())
+    peers.require_comparable(target)
+    if target.threads > machine.usable_cores():
+        raise BadInput(f"{target.threads} threads would take turns on {machine.usable_cores()} core(s); use fewer")
+    for path in filter(None, (getattr(options, kind) for kind in FILES)):
+        require_writable(path)
+    progress, comparisons = Progress(sys.stderr), []
+    with processes.servers() as servers:
+        for title, scenario in workloads.items():
+            try:
+                comparisons.append(contest.Contest(servers, target, progress).run(title, scenario, chosen))
+            finally:
+                progress.close()
+            _show(*report.details(comparisons[-1].to_json()), "")
+    command, versions = shlex.join(["tazza", *options.arguments]), {peer.name: peer.version for peer in chosen}
+    found = result.document(comparisons, command, machine.describe(target), versions)
+    renderers: dict[str, Callable[[Any], str]] = {
+        "markdown": report.markdown,
+        "bars": charts.bars,
+        "roofline": charts.roofline,
+    }
+    if options.json:
+        write_json(options.json, found)
+    for kind, render in renderers.items():
+        if path := getattr(options, kind):
+            write_text(path, render(found))
+    _show(*report.overview(found))
+    if not found["summary"]:
+        raise Broken("no peer could be measured, so nothing was compared")
+
+
+def _workloads(options: argparse.Namespace) -> dict[str, Scenario]:
+    if options.kind:
+        if options.set or options.k:
+            raise BadInput("--set and -k choose among the built-in workloads; leave them out, or the scenario")
+        scenario: Scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
+        if reason := peers.unmatched(scenario):
+            raise BadInput(f"{reason}; leave out --num_gpus")
+        return {f"{scenario.name}[{scenario.case_name}]": scenario}
+    known, parts = SETS[options.set or "table"](), [part.lower() for part in options.k or [""]]
+    for part in parts:
+        if not any(part in title.lower() for title in known):
+            raise BadInput(f"no title holds {part!r:.40}; they are: {'; '.join(known)}")
+    return {title: case for title, case in known.items() if any(part in title.lower() for part in parts)}
+
+
+def _show(*lines: str) -> None:
+    print(text.inert("\n".join(map(text.line, lines))), flush=True)

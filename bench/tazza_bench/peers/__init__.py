@@ -1,0 +1,108 @@
+"""Other libraries, which run the scenarios on the engine's weights and inputs. Importing this loads none of them."""
+
+import importlib
+import importlib.metadata
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tazza_gate.errors import BadInput
+
+if TYPE_CHECKING:
+    from tazza_bench.peers.task import Forms, Task
+    from tazza_bench.scenario import Scenario, Target
+
+SCENARIOS = ("lstm", "fc", "embedding", "inference", "resnet_train")
+COMPILERS = ("g++", "clang++")
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    title: str
+    packages: tuple[str, ...]  # the first is the library itself
+    module: str  # its `forms(task)` gives the honest ways to do a task
+    refusal: Callable[["Scenario"], str | None] = lambda scenario: None
+    compiles: bool = False
+
+    @property
+    def version(self) -> str | None:
+        return _version(self.packages[0])
+
+    def absence(self) -> str | None:
+        """What this machine lacks."""
+        if missing := [package for package in self.packages if not _version(package)]:
+            return f"{missing[0]} is not installed; run: pip install {' '.join(missing)}"
+        if self.compiles and not any(map(shutil.which, [os.environ["CXX"]] if "CXX" in os.environ else COMPILERS)):
+            return "there is no C++ compiler; install g++, or name one in CXX"
+        return None
+
+    def obstacle(self, scenario: "Scenario") -> str | None:
+        """Why it has nothing like this case."""
+        reason = unmatched(scenario) or self.refusal(scenario)
+        return reason and f"{self.title} does not run this case: {reason}"
+
+    def forms(self, task: "Task") -> "Forms":
+        forms: Forms = importlib.import_module(self.module).forms(task)
+        return forms
+
+
+def trains(scenario: "Scenario") -> bool:
+    if scenario.name == "lstm":
+        return not vars(scenario)["forward_only"]
+    return bool(getattr(scenario, "trains", False))
+
+
+def unmatched(scenario: "Scenario") -> str | None:
+    """Why no peer has anything like this case."""
+    if scenario.name not in (*SCENARIOS, "convolution"):
+        return f"{scenario.name} times the engine's own machinery"
+    return "peers run a single replica" if getattr(scenario, "replica_count", 1) > 1 else None
+
+
+def require_comparable(target: "Target") -> None:
+    if target.is_gpu or target.precision != "float32":
+        raise BadInput("peers run on the CPU in float32; leave out the GPU and --precision")
+
+
+def named(name: str) -> Peer:
+    if name not in PEERS:
+        raise BadInput(f"unknown peer {name!r:.40}; choose from {', '.join(PEERS)}")
+    return PEERS[name]
+
+
+def _version(package: str) -> str | None:
+    """By the distribution that holds the module, which may be a variant such as onnxruntime-gpu."""
+    for distribution in _distributions(package):
+        return importlib.metadata.version(distribution)
+    return None
+
+
+def _distributions(package: str) -> list[str]:
+    try:
+        return [importlib.metadata.distribution(package).name]
+    except importlib.metadata.PackageNotFoundError:
+        return list(importlib.metadata.packages_distributions().get(package, []))
+
+
+def _only_inference(scenario: "Scenario") -> str | None:
+    return "it does not train" if trains(scenario) else None
+
+
+def _only_natural(scenario: "Scenario") -> str | None:
+    if scenario.name == "lstm":
+        return "it has no automatic gradients" if trains(scenario) else None
+    return None if scenario.name in ("fc", "embedding") else "it has no layers for whole models"
+
+
+PEERS = {
+    peer.name: peer
+    for peer in (
+        Peer("pytorch", "PyTorch", ("torch",), f"{__name__}.pytorch.eager"),
+        Peer("torch-compile", "torch.compile", ("torch",), f"{__name__}.pytorch.compiled", compiles=True),
+        Peer("onnxruntime", "ONNX Runtime", ("onnxruntime", "onnx"), f"{__name__}.onnx_runtime", _only_inference),
+        Peer("numpy", "NumPy", ("numpy",), f"{__name__}.plain", _only_natural),
+    )
+}

@@ -1,0 +1,33 @@
+"""The scenarios' learning rates and constants, which all the peers need."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+BETAS, DECAY = (0.9, 0.999), 0.9
+EPSILONS = {"adam": 1e-8, "adagrad": 1e-4, "rmsprop": 1e-5}
+
+
+def waves(size: int) -> tuple[Any, Any]:
+    """A sinusoid is `sin(position * rate + phase)`."""
+    k = np.arange(size)
+    return (10000.0 ** (-k / size)).astype(np.float32), (k % 2 * np.pi / 2).astype(np.float32)
+
+
+def rates(base: float, policy: str, stepsize: int, gamma: float, power: float = 0) -> Iterator[float]:
+    for n in itertools.count(1):
+        if policy == "step":
+            yield base * gamma ** (n // stepsize)
+        else:
+            yield base * (1 + gamma * n) ** -power if policy == "inv" else base
+
+
+def fc_rates(scenario: Any, corrected: bool = True) -> Iterator[float]:
+    """With `corrected`, they include Adam's bias correction. As in Caffe2, its first step counts as the second."""
+    policy, stepsize = scenario.policy
+    plain = rates(scenario.rate, policy, stepsize, scenario.gamma, scenario.power)
+    if scenario.optimizer != "adam" or not corrected:
+        return plain
+    return (rate * (1 - BETAS[1] ** t) ** 0.5 / (1 - BETAS[0] ** t) for t, rate in enumerate(plain, 2))

@@ -1,0 +1,41 @@
+"""The forms of PyTorch that need no compiler."""
+
+import warnings
+from typing import Any
+
+import torch
+import torch._dynamo  # an optimizer would import it later, and its memory would count as the workload's
+
+from tazza_bench.peers.pytorch import embedding, fc, inference, lstm, resnet
+from tazza_bench.peers.pytorch.setting import Function, form
+from tazza_bench.peers.task import Forms, Task
+
+
+def forms(task: Task) -> Forms:
+    scenario = task.scenario
+    match scenario.name:
+        case "lstm":
+            return {"nn.LSTM, oneDNN": form(task, lstm.layered), "nn.LSTM, no oneDNN": form(task, lstm.layered, False)}
+        case "fc" if scenario.trains:
+            found = {"foreach update": form(task, fc.train, update=fc.foreach)}
+            found["update in backward hooks"] = form(task, fc.train, update=fc.in_hooks)
+            if scenario.optimizer in fc.FUSED:
+                found["fused optimizer"] = form(task, fc.train, update=fc.fused)
+            return found
+        case "fc":
+            return {"inference mode": form(task, fc.infer), "TorchScript": form(task, fc.infer, capture=_scripted)}
+        case "embedding":
+            return {"into a buffer": form(task, embedding.buffered)}
+        case "resnet_train":
+            return {"channels last": form(task, resnet.train), "NCHW": form(task, resnet.train, channels_last=False)}
+    return {
+        "channels last": form(task, inference.infer),
+        "NCHW": form(task, inference.infer, channels_last=False),
+        "TorchScript, frozen for oneDNN": form(task, inference.infer, channels_last=False, capture=_scripted),
+    }
+
+
+def _scripted(module: Any, *inputs: Any) -> Function:
+    with warnings.catch_warnings(action="ignore"):
+        frozen: Function = torch.jit.optimize_for_inference(torch.jit.trace(module.eval(), inputs, check_trace=False))
+    return frozen

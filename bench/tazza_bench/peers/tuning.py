@@ -1,0 +1,36 @@
+"""Settings of the process that a careful user would give a peer."""
+
+import contextlib
+import ctypes
+import platform
+from collections.abc import Iterator
+
+IS_GLIBC = platform.libc_ver()[0] == "glibc"
+# Where glibc's fenv_t holds the control register, in 32-bit words, and the bits that make subnormals count as zero.
+FLUSH = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+@contextlib.contextmanager
+def subnormals_as_zero() -> Iterator[None]:
+    """As in the engine. Otherwise an optimizer's decaying state slows every later step. New threads inherit it."""
+    if not IS_GLIBC or platform.machine() not in FLUSH:
+        yield
+        return
+    libm, before = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+    libm.fegetenv(before)
+    flushing, (word, bits) = type(before)(*before), FLUSH[platform.machine()]
+    flushing[word] |= bits
+    libm.fesetenv(flushing)
+    try:
+        yield
+    finally:
+        libm.fesetenv(before)
+
+
+def keep_freed_memory() -> None:
+    """As a caching allocator would. glibc hands large blocks back, so each step would fault their pages in again."""
+    if IS_GLIBC:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

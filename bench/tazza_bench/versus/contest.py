@@ -1,0 +1,157 @@
+"""One workload on every side: each side's form is chosen by trial, and then all take turns."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from tazza_bench.peers import Peer
+from tazza_bench.scenario import Scenario, Target
+from tazza_bench.versus.processes import Failed, Process, Servers
+from tazza_bench.versus.result import ENGINE, Comparison, Side
+from tazza_gate.errors import Broken
+from tazza_gate.live.pair import cores
+
+ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3
+SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds, and one slice in each
+GROUP_SECONDS = 1e-3  # quicker steps are timed in groups, so that the clock's own cost does not count
+SLICE_SECONDS, MOST_GROUPS = 0.03, 5  # the first group of a slice finds cold caches and sleeping threads
+WARM_UP_SECONDS = 0.02
+RENEWAL_SECONDS = 1.0  # a side that starts within this gets a fresh process for every round
+
+
+@dataclass
+class _Entrant:
+    side: str
+    form: str
+    process: Process
+    start_seconds: float
+    step_seconds: float = math.nan
+    peak_bytes: int | None = None
+    processes: int = 1
+    trial: dict[str, float | str] = field(default_factory=dict)
+
+
+class Contest:
+    def __init__(self, servers: Servers, target: Target, progress: Callable[[str], None]) -> None:
+        self.servers, self.target, self.progress, self.random = servers, target, progress, Random()
+        self.file = servers.place.folder / "task"
+
+    def run(self, title: str, scenario: Scenario, peers: Sequence[Peer]) -> Comparison:
+        self.title = title
+        with contextlib.ExitStack() as self.stack:
+            try:
+                return self._compare(scenario, peers)
+            except Failed as error:
+                raise Broken(f"{title}: {error}") from None
+
+    def _compare(self, scenario: Scenario, peers: Sequence[Peer]) -> Comparison:
+        sides = {peer.name: side for peer in peers if (side := _excused(peer, scenario))}
+        names = [peer.name for peer in peers if peer.name not in sides]
+        self.progress(f"preparing {self.title}")
+        with contextlib.closing(self.servers.process(ENGINE)) as first:
+            self.demand, winograd = first.ask("describe", scenario, self.target, "onnxruntime" in names, self.file)
+        ceilings = ["multiply-add" if self.demand.flops else "copy", "memory"]
+        entrants = [self._best_form(name) for name in (ENGINE, *ceilings)]
+        for name in names:
+            try:
+                entrants.append(self._best_form(name))
+            except Failed as error:
+                sides[name] = Side(name, "failed", str(error))
+        self.progress(f"timing {self.title}")
+        for entrant, seconds in zip(entrants, self._rounds(entrants, set(ceilings)), strict=True):
+            known = entrant.form, entrant.trial, entrant.peak_bytes, entrant.processes
+            sides[entrant.side] = Side(entrant.side, "measured", None, seconds, *known)
+        return Comparison(
+            self.title,
+            scenario,
+            self.demand._asdict(),
+            [sides[name] for name in (ENGINE, *[peer.name for peer in peers])],
+            {name: sides[name] for name in ceilings},
+            winograd,
+            [*scenario.notes(), *scenario.target_notes(self.target)],
+        )
+
+    def _best_form(self, side: str) -> _Entrant:
+        """Each form meets the best so far, so that at most two hold memory at once."""
+        with contextlib.closing(self.servers.process(side)) as process:
+            forms: list[str] = process.ask("forms", self.file, self.target, self.demand)
+        best, trial = None, dict[str, Any]()
+        for form in forms:
+            self.progress(f"preparing {self.title}: {side}, {form}")
+            try:
+                entrant = self._start(side, form, weigh=True)
+            except Failed as error:
+                trial[form] = str(error)
+                continue
+            trial[form] = 1.0
+            if best:
+                pair = [best, entrant]
+                turns = [self._round(pair, pair) for _ in range(1 if _is_slow(pair) else TRIAL_ROUNDS)]
+                trial[form] = trial[best.form] * sorted(new / old for old, new in turns)[len(turns) // 2]
+                entrant, loser = sorted(pair, key=lambda each: trial[each.form])
+                loser.process.close()
+            best = entrant
+        if not best:
+            raise Failed(trial[forms[0]])
+        best.trial = {form: each if isinstance(each, str) else each / trial[best.form] for form, each in trial.items()}
+        return best
+
+    def _start(self, side: str, form: str, weigh: bool) -> _Entrant:
+        started, process = time.monotonic(), self.servers.process(side)
+        self.stack.callback(process.close)
+        try:
+            process.ask("open", form, self.file, self.target, self.demand)
+            peak_bytes = process.ask("peak_bytes") if weigh else None
+            step_seconds = process.ask("warm_up", WARM_UP_SECONDS)
+        except Failed:
+            process.close()
+            raise
+        return _Entrant(side, form, process, time.monotonic() - started, step_seconds, peak_bytes)
+
+    def _rounds(self, entrants: list[_Entrant], ceilings: set[str]) -> list[list[float]]:
+        """For each entrant, its seconds per step in each round."""
+        rivals, rounds = [each for each in entrants if each.side not in ceilings], []
+        for number in range(SLOW_ROUNDS if _is_slow(rivals) else ROUNDS):
+            for entrant in rivals if number else ():
+                if entrant.start_seconds < RENEWAL_SECONDS:  # a process keeps its luck in memory layout for life
+                    entrant.process.ask("finish")
+                    entrant.process.close()
+                    entrant.process = self._start(entrant.side, entrant.form, weigh=False).process
+                    entrant.processes += 1
+            rounds.append(self._round(entrants, rivals))
+        for entrant in rivals:
+            entrant.process.ask("finish")
+        return [list(each) for each in zip(*rounds, strict=True)]
+
+    def _round(self, entrants: list[_Entrant], rivals: list[_Entrant]) -> list[float]:
+        """A random order and then its reverse, so that a steady drift cancels. All slices have as many groups."""
+        order = self.random.sample(range(len(entrants)), len(entrants))
+        order += [] if _is_slow(rivals) and len(entrants) > 2 else order[::-1]
+        groups = _groups(rivals)
+        is_held = self.demand.threads == 1 and hasattr(os, "sched_setaffinity")
+        core, slices = self.random.choice(cores()) if is_held else None, [list[float]() for _ in entrants]
+        for k in order:
+            calls = math.ceil(GROUP_SECONDS / entrants[k].step_seconds)
+            own = groups if entrants[k] in rivals else max(_groups([entrants[k]]), 2)
+            slices[k].append(entrants[k].process.ask("time", own, calls, core))
+        return [math.prod(each) ** (1 / len(each)) for each in slices]
+
+
+def _groups(entrants: list[_Entrant]) -> int:
+    return min(math.ceil(SLICE_SECONDS / min(each.step_seconds for each in entrants)), MOST_GROUPS)
+
+
+def _is_slow(entrants: list[_Entrant]) -> bool:
+    return max(each.step_seconds for each in entrants) > SLOW_SECONDS
+
+
+def _excused(peer: Peer, scenario: Scenario) -> Side | None:
+    if obstacle := peer.obstacle(scenario):
+        return Side(peer.name, "unsuited", obstacle)
+    absence = peer.absence()
+    return Side(peer.name, "missing", absence) if absence else None

@@ -1,0 +1,111 @@
+"""The command's end of the measured processes. Only one runs at a time: idle thread pools spin."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import psutil
+
+from tazza_bench.peers import PEERS
+from tazza_gate import scratch
+from tazza_gate.live.process import SUSPEND_SECONDS
+from tazza_gate.report import text
+
+TIMEOUT_SECONDS = 1800
+MAX_REASON = 300
+ENGINE_MODULES = ("tazza.backends.cpu", "tazza.models", "tazza.nn", "tazza_bench.scenarios.inference_data")
+
+
+class Failed(Exception):
+    """A process raised an error, crashed or hung."""
+
+
+class Process:
+    def __init__(self, control: socket.socket, side: str, log: Any) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.suppress(OSError):  # `_hear` will tell what became of the server
+            socket.send_fds(control, [b"+"], [theirs.fileno()])
+        self.connection, self.log = Connection(ours.detach()), log
+        self.pid: int = self._hear()
+        self.connection.send(side)
+
+    def ask(self, order: str, *arguments: object) -> Any:
+        """It runs until it has answered, and is then suspended with all that it started."""
+        self._signal(signal.SIGCONT)
+        with contextlib.suppress(OSError):
+            self.connection.send((order, arguments))
+        try:
+            return self._hear()
+        finally:
+            self._signal(signal.SIGSTOP)
+            self._await(psutil.STATUS_STOPPED)
+
+    def close(self) -> None:
+        if not self.connection.closed:
+            self._signal(signal.SIGKILL)
+            self.connection.close()
+            self._await(psutil.STATUS_DEAD)  # freeing its memory takes time, which must not fall into a timing
+
+    def _hear(self) -> Any:
+        try:
+            if not self.connection.poll(TIMEOUT_SECONDS):
+                raise Failed(f"it gave no answer within {TIMEOUT_SECONDS} s")
+            answer = self.connection.recv()
+        except (EOFError, OSError):
+            said = "".join(f": {line}" for line in text.lines(scratch.tail(self.log))[-1:])
+            raise Failed(f"its process crashed, or ran out of memory{said:.{MAX_REASON}}") from None
+        if type(answer) is RuntimeError:
+            raise Failed(text.line(" ".join(str(answer).split())[:MAX_REASON]))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self.pid, number)
+
+    def _await(self, status: str) -> None:
+        deadline = time.monotonic() + SUSPEND_SECONDS
+        with contextlib.suppress(psutil.Error):
+            while psutil.Process(self.pid).status() != status and time.monotonic() < deadline:
+                time.sleep(5e-5)
+
+
+class Servers:
+    """One for each library, started when it is first needed. The engine's also serves the ceilings."""
+
+    def __init__(self, place: scratch.Scratch) -> None:
+        self.place = place
+        self.started: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+
+    def process(self, side: str) -> Process:
+        name = side if side in PEERS else "engine"
+        log = self.place.folder / f"{name}.log"
+        if name not in self.started:
+            ours, theirs = socket.socketpair()
+            modules = [PEERS[side].module] if side in PEERS else ENGINE_MODULES
+            with theirs:
+                command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno()), *modules]
+                # In this session, which may have been given a priority of its own.
+                options: dict[str, Any] = {"start_new_session": False, "process_group": 0}
+                self.started[name] = self.place.start(command, log, pass_fds=[theirs.fileno()], **options), ours
+        return Process(self.started[name][1], side, log)
+
+
+@contextlib.contextmanager
+def servers() -> Iterator[Servers]:
+    with scratch.scratch() as place:
+        running = Servers(place)
+        try:
+            yield running
+        finally:
+            for server, control in running.started.values():
+                control.close()
+                scratch.kill(server)

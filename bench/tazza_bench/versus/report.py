@@ -1,0 +1,134 @@
+"""A comparison as text: in detail for the terminal, and as a table for the terminal and for Markdown."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tazza_bench.peers import PEERS
+from tazza_bench.versus.result import Json
+from tazza_gate.report import text
+from tazza_gate.units import scaled
+
+SPEED = "Speed is a peer's time over tazza's, with its 95% interval, so above 1 tazza is faster."
+WINOGRAD = "FLOPs are those of direct convolutions. Winograd's method does fewer, so a share can exceed 100%."
+BOUNDS = {"multiply-add": "multiply-add peak", "memory": "memory bandwidth"}
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 10 else 1}f}"
+
+
+def interval(speed: Json | None) -> str:
+    return f"{times(speed['ratio'])} ({times(speed['low'])}-{times(speed['high'])})" if speed else ""
+
+
+def setting(result: Json) -> str:
+    """The machine, the threads and the libraries."""
+    threads = "/".join(map(str, sorted({each["threads"] for each in result["workloads"]})))
+    versions = "".join(f", {PEERS[name].title} {version}" for name, version in result["peers"].items() if version)
+    return "{cpu} ({vector_instructions}), {0} thread(s){1}".format(threads, versions, **result["machine"])
+
+
+def details(workload: Json) -> Iterator[str]:
+    name = f"{workload['scenario']}[{workload['case']}]"
+    yield f"{name}, {workload['threads']} thread(s)" if workload["title"] == name else f"{workload['title']}: {name}"
+    rows = [["", "step", "speed", "of ceiling", "peak memory", "form"]]
+    for side in workload["sides"]:
+        if side["seconds"]:
+            figures = scaled(side["seconds"], "s"), interval(side["speed"]), f"{side['share']:.0%}", _memory(side)
+            rows.append([side["title"], *figures, side["form"] + _others(side)])
+    yield from (f"  {line}" for line in _aligned(rows, left={0, 5}))
+    ceilings, traffic = workload["ceilings"], scaled(workload["read_bytes"] + workload["written_bytes"], "B")
+    rates = {"memory": f"{scaled(ceilings['memory']['per_second'], 'B/s')} over {traffic}"}
+    if peak := ceilings.get("multiply-add"):
+        rates["multiply-add"] = f"{scaled(peak['per_second'], 'FLOP/s')} with {peak['form']}"
+    ceiling = f"  Ceiling: {BOUNDS[workload['bound']]}, {rates.pop(workload['bound'])}"
+    yield ceiling + "".join(f" ({BOUNDS[name]}: {rate})" for name, rate in rates.items())
+    if workload["speed"]:
+        yield f"  Speed beside the best peer, {PEERS[workload['best_peer']].title}: {interval(workload['speed'])}"
+    unsuited = [side["reason"] for side in workload["sides"] if side["status"] == "unsuited"]
+    yield from (f"  {remark}" for remark in (*unsuited, *_remarks(workload)))
+
+
+def overview(result: Json) -> Iterator[str]:
+    if len(result["workloads"]) > 1:
+        yield from _aligned(_table(result), left={0})
+        yield ""
+        yield from _summary(result)
+    yield SPEED
+    yield setting(result)
+
+
+def markdown(result: Json) -> str:
+    head, *rows = ([_quoted(cell) for cell in row] for row in _table(result))
+    lines = ["| " + " | ".join(head) + " |", "|---|" + "--:|" * (len(head) - 1)]
+    lines += ["| " + " | ".join(row) + " |" for row in rows]
+    lines += ["", f"    {text.line(result['command'])}", "", f"{_quoted(setting(result))}."]
+    lines += [SPEED, *map(_quoted, _summary(result)), ""]
+    remarks: dict[str, list[str]] = {}
+    for workload in result["workloads"]:
+        for remark in _remarks(workload):
+            remarks.setdefault(remark, []).append(workload["title"])
+    for remark, titles in remarks.items():
+        where = "All" if len(titles) == len(result["workloads"]) > 1 else "; ".join(titles)
+        lines.append(f"- {_quoted(where)}: {_quoted(remark)}")
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def _table(result: Json) -> list[list[str]]:
+    titles = [side["title"] for side in result["workloads"][0]["sides"]]
+    weighed = [k for k, side in enumerate(result["workloads"][0]["sides"]) if side["name"] in ("tazza", "pytorch")]
+    rows = [
+        ["Workload", *titles, "Speed, best peer", "Of ceiling", "Memory, " + " / ".join(titles[k] for k in weighed)]
+    ]
+    for workload in result["workloads"]:
+        sides = workload["sides"]
+        cells = [scaled(side["seconds"], "s") if side["seconds"] else side["status"] for side in sides]
+        share = f"{sides[0]['share']:.0%}" + " (memory)" * (workload["bound"] == "memory")
+        memory = " / ".join(_memory(sides[k]) for k in weighed)
+        cells = ["-" if cell == "unsuited" else cell for cell in cells]
+        rows.append([workload["title"], *cells, interval(workload["speed"]) or "no peer", share, memory])
+    return rows
+
+
+def _summary(result: Json) -> Iterator[str]:
+    if (summary := result["summary"]) and summary["workloads"] > 1:
+        mean, least = times(summary["geometric_mean"]), times(summary["minimum"])
+        yield f"Over {summary['workloads']} workloads: geometric mean {mean}, minimum {least} ({summary['slowest']})."
+
+
+def _remarks(workload: Json) -> Iterator[str]:
+    measured = [side for side in workload["sides"] if side["seconds"]]
+    for side in workload["sides"]:
+        if side["status"] in ("missing", "failed"):
+            yield f"{side['title']} {'is missing' if side['status'] == 'missing' else 'failed'}: {side['reason']}"
+        for form, outcome in side["trial"].items():
+            if isinstance(outcome, str):
+                yield f"{side['title']} failed in one form ({form}): {outcome}"
+    if workload["suits_winograd"]:
+        yield WINOGRAD
+    elif any(side["share"] > 1.02 for side in measured):
+        yield "A share is over 100%, so the ceiling was measured too low. Is the machine busy?"
+    if copied := measured[0]["shares"].get("copy"):
+        yield f"tazza writes its output at {copied:.0%} of the speed of a memory copy."
+    yield from (f"Note: {note}" for note in workload["notes"])
+
+
+def _others(side: Json) -> str:
+    """The forms that lost the trial."""
+    lost = {form: each for form, each in side["trial"].items() if form != side["form"] and not isinstance(each, str)}
+    return f" [{'; '.join(f'{form} {each - 1:+.0%}' for form, each in lost.items())}]" if lost else ""
+
+
+def _memory(side: Json) -> str:
+    return "-" if side["peak_bytes"] is None else scaled(side["peak_bytes"], "B")
+
+
+def _aligned(rows: Sequence[Sequence[str]], left: set[int]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.ljust(widths[k]) if k in left else cell.rjust(widths[k]) for k, cell in enumerate(row))
+        yield "  ".join(cells).rstrip()
+
+
+def _quoted(words: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~&$@#])", r"\\\1", text.line(words))

@@ -1,0 +1,178 @@
+"""The measured processes. A server loads one library, and forks a fresh process for each contender."""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import mmap
+import os
+import pickle
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import tazza
+from tazza_bench import timing
+from tazza_bench.peers import PEERS, tuning
+from tazza_bench.peers.task import Contender, Forms, Task, of_engine
+from tazza_bench.scenario import Scenario, Target, Workload, WrongResult
+from tazza_bench.versus import ceiling
+from tazza_bench.versus.result import ENGINE
+from tazza_gate.errors import BadInput
+
+ALIGNMENT = 64
+
+
+class Seat:
+    """Its public methods are the orders that a process takes."""
+
+    def __init__(self, side: str) -> None:
+        self.side, self.stack, self.before = side, contextlib.ExitStack(), _status("RssAnon")
+        self.task: Task | None = None
+        self.scale = 1.0
+
+    def describe(self, scenario: Scenario, target: Target, export: bool, file: Path) -> tuple[ceiling.Demand, bool]:
+        """Write the task. It gives the step's demand, and whether it has convolutions that Winograd's method suits."""
+        workload = _workload(scenario, target)
+        assert workload.materials
+        _save(Task.of(scenario, workload, export), file)
+        net = workload.materials.net
+        written = sum(x.type.nbytes for x in (*net.updates, *net.outputs.values()))
+        # A table is read only where it is looked up.
+        tables = {node.inputs[0] for node in net.nodes if node.op.label == "Gather"}
+        read = sum(x.type.nbytes for x in net.parameters.values() if x not in net.updates and x not in tables)
+        read += sum(
+            array.nbytes for _, batch in workload.materials.batches[: workload.batches] for array in batch.values()
+        )
+        windows = [vars(node.op)["window"] for node in net.nodes if node.op.label == "Conv"]
+        suits_winograd = any((window.kernel, window.stride) == ((3, 3), (1, 1)) for window in windows)
+        return ceiling.Demand(workload.flops, read, written, workload.threads), suits_winograd
+
+    def forms(self, file: Path, target: Target, demand: ceiling.Demand) -> list[str]:
+        return list(self._forms(file, target, demand))
+
+    def open(self, form: str, file: Path, target: Target, demand: ceiling.Demand) -> None:
+        self.contender = self.stack.enter_context(self._forms(file, target, demand)[form]())
+        self.who = f"{PEERS[self.side].title} ({form})" if self.side in PEERS else "another process of the engine"
+        if self.task:
+            self.task.require_agreement(self.who, self.contender)
+
+    def peak_bytes(self) -> int | None:
+        """How far one step takes the resident memory above that of the idle library. Mapped files do not count."""
+        _release_memory()
+        try:
+            Path("/proc/self/clear_refs").write_text("5")
+        except OSError:
+            return None
+        self.contender.step()
+        return max(_status("VmHWM") - _status("RssFile") - _status("RssShmem") - self.before, 0)
+
+    def warm_up(self, seconds: float) -> float:
+        """It gives the time of the quickest step."""
+        tuning.keep_freed_memory()
+        self.stack.enter_context(timing.isolated())
+        samples, end = list[float](), time.perf_counter() + seconds
+        while not samples or time.perf_counter() < end:
+            samples += timing.sample(self.contender.step, 1, 1)
+        return min(samples)
+
+    def time(self, rounds: int, calls: int, core: int | None) -> float:
+        if core is not None:
+            os.sched_setaffinity(0, {core})
+        return min(timing.sample(self.contender.step, rounds, calls)) * self.scale
+
+    def finish(self) -> None:
+        if self.task:
+            self.task.require_finite(self.who, self.contender)
+
+    def _forms(self, file: Path, target: Target, demand: ceiling.Demand) -> Forms:
+        if self.side in ceiling.CEILINGS:
+            forms, self.scale = ceiling.CEILINGS[self.side](demand)
+            return forms
+        task = self.task = _load(file)
+
+        def engine() -> contextlib.AbstractContextManager[Contender]:
+            return contextlib.nullcontext(of_engine(_workload(task.scenario, target)))
+
+        return {target.backend: engine} if self.side == ENGINE else PEERS[self.side].forms(task)
+
+
+def _workload(scenario: Scenario, target: Target) -> Workload:
+    try:
+        return scenario.workload(target)
+    except tazza.TazzaError as error:
+        raise BadInput(str(error)) from None
+
+
+def _save(task: Task, file: Path) -> None:
+    """The arrays go to a file of their own, which every process maps, so that they count in no one's memory."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickled, spans = pickle.dumps(task, 5, buffer_callback=buffers.append), []
+    with file.with_suffix(".arrays").open("wb") as arrays:
+        for buffer in buffers:
+            arrays.write(bytes(ALIGNMENT - arrays.tell() % ALIGNMENT))
+            spans.append(slice(start := arrays.tell(), start + arrays.write(buffer.raw())))
+    file.write_bytes(pickle.dumps((pickled, spans)))
+
+
+def _load(file: Path) -> Task:
+    pickled, spans = pickle.loads(file.read_bytes())
+    with file.with_suffix(".arrays").open("rb") as arrays:
+        mapped = memoryview(mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_READ))
+    task: Task = pickle.loads(pickled, buffers=[mapped[span] for span in spans])
+    return task
+
+
+def _release_memory() -> None:
+    gc.collect()
+    if tuning.IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _status(key: str) -> int:
+    """Bytes, or 0 where the system does not tell."""
+    with contextlib.suppress(OSError, IndexError):
+        return 1024 * int(Path("/proc/self/status").read_text().partition(f"{key}:")[2].split()[0])
+    return 0
+
+
+def _obey(connection: Connection) -> None:
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    connection.send(os.getpid())
+    seat = Seat(connection.recv())
+    while True:
+        name, arguments = connection.recv()
+        order: Callable[..., Any] = getattr(seat, name)
+        try:
+            connection.send(order(*arguments))
+        except (WrongResult, BadInput) as error:
+            connection.send(error)
+        except Exception as error:  # a library's own kinds of error may not survive the trip
+            connection.send(RuntimeError(f"{type(error).__name__}: {error}"))
+
+
+def _serve(control: socket.socket, modules: list[str]) -> None:
+    for module in modules:
+        with contextlib.suppress(Exception):  # the process that needs it will tell why
+            importlib.import_module(module)
+    _release_memory()
+    gc.freeze()  # or each process's collector would copy the library's pages, and they would be slow to visit
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        if not os.fork():
+            try:
+                control.close()
+                _obey(Connection(descriptors[0]))
+            finally:
+                os._exit(0)
+        os.close(descriptors[0])
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
