@@ -17,8 +17,11 @@ def suite(*arguments, **options):
     return python("-m", "pytest", "--benchmark-only", "--size=smoke", "-p", "no:cacheprovider", *arguments, **options)
 
 
-def test_the_saved_json_and_the_table_describe_every_case(tmp_path):
-    child = suite("--threads=2", f"--benchmark-json={tmp_path / 'saved.json'}")
+def test_a_base_install_saves_and_shows_every_case(tmp_path):
+    extras = "asv", "hypothesis", "mpmath", "onnx", "onnxruntime", "playwright", "torch", "yaml"
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({extras}))")
+    arguments = "--threads=2", "-p", "no:hypothesispytest", f"--benchmark-json={tmp_path / 'saved.json'}"
+    child = suite(*arguments, PYTHONPATH=tmp_path)
     saved = json.loads((tmp_path / "saved.json").read_text())["benchmarks"]
     assert child.returncode == 0
     assert "skipped" not in child.stdout
