@@ -18,10 +18,9 @@ def suite(*arguments, **options):
 
 
 def test_a_base_install_saves_and_shows_every_case(tmp_path):
-    extras = "asv", "hypothesis", "mpmath", "onnx", "onnxruntime", "playwright", "torch", "yaml"
-    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({extras}))")
-    arguments = "--threads=2", "-p", "no:hypothesispytest", f"--benchmark-json={tmp_path / 'saved.json'}"
-    child = suite(*arguments, PYTHONPATH=tmp_path)
+    for extra in ("asv", "hypothesis", "mpmath", "onnx", "onnxruntime", "playwright", "torch", "yaml"):
+        (tmp_path / f"{extra}.py").write_text("raise ModuleNotFoundError(__name__, name=__name__)")
+    child = suite("--threads=2", f"--benchmark-json={tmp_path / 'saved.json'}", PYTHONPATH=tmp_path)
     saved = json.loads((tmp_path / "saved.json").read_text())["benchmarks"]
     assert child.returncode == 0
     assert "skipped" not in child.stdout
