@@ -32,14 +32,22 @@ if [ ! -f "$folder/.git" ]; then
   echo "$folder is not a checkout of the results; run 'results.sh fetch' before the nightly" >&2
   exit 2
 fi
+
+# Merged line by line, JSON can come out invalid. Runners write files of their own, except for the list of benchmarks.
+MERGE_CATALOGUE=$(cd "$(dirname "$0")" && pwd)/merge_catalogue.py
+export MERGE_CATALOGUE
+attributes=$(mktemp)
+trap 'rm -f "$attributes"' EXIT
+printf '%s\n' '* merge=binary' '/benchmarks.json merge=catalogue' >"$attributes"
+merging=(-c "core.attributesFile=$attributes" -c "merge.catalogue.driver=python3 \"\$MERGE_CATALOGUE\" %O %A %B")
+
 cd "$folder"
 git add --all -- . ':(exclude,glob)**/.*' ':(exclude,glob)**/.*/**'
 git diff --cached --quiet || git commit --quiet --no-verify -m "Add the results of $(date -u +%F)"
 for _ in 1 2 3 4 5; do
   if git push --quiet origin "HEAD:$branch"; then exit; fi
-  # Runners write files of their own, except for the list of benchmarks, which the next run completes.
   git fetch --quiet origin "$branch"
-  git merge --quiet --no-edit --allow-unrelated-histories -X ours FETCH_HEAD
+  git "${merging[@]}" merge --quiet --no-edit --allow-unrelated-histories -X ours FETCH_HEAD
 done
 echo "could not push to $3; check that the token may write to it" >&2
 exit 3

@@ -33,6 +33,7 @@ jobs:
       contents: write
     outputs:
       site: ${{ steps.upload.outcome }}
+      artifact: site-${{ inputs.machine }}-${{ github.run_attempt }}
     env:
       MACHINE: ${{ inputs.machine }}
       CONFIG: ${{ inputs.config }}
@@ -75,10 +76,12 @@ jobs:
         if: always() && steps.push.outcome == 'success'
         run: .venv/bin/tazza nightly --config "$CONFIG" --machine "$MACHINE" --publish-only
 
+      # A run keeps the artifacts of its earlier attempts, and Pages refuses to choose among two of one name.
       - uses: actions/upload-pages-artifact@v5
         id: upload
         if: always() && steps.draw.outcome == 'success'
         with:
+          name: site-${{ inputs.machine }}-${{ github.run_attempt }}
           path: .asv/html
 
   publish:
@@ -97,3 +100,5 @@ jobs:
     steps:
       - uses: actions/deploy-pages@v5
         id: deployment
+        with:
+          artifact_name: ${{ needs.measure.outputs.artifact }}

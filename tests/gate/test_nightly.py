@@ -1,6 +1,7 @@
 """`tazza nightly` with real asv, real git and the real gate, on a library whose calls cost what it says."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -193,6 +194,19 @@ def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path)
     assert "TypeError" in shown
 
 
+def test_a_result_made_by_hand_is_completed_and_keeps_its_values(project, monkeypatch):
+    cases = "import os\n\ndef track_pid(case):\n    return os.getpid()\n\ntrack_pid.params = ['a+', 'b']\n"
+    tip = project.commit({"benchmarks/speed.py": cases})
+    monkeypatch.setenv("HOME", project.variables["HOME"])
+    hardware.register(hardware.describe("box"))
+    project.start("run", "--bench=.b.[)]", f"{tip}^!", command=("-m", "asv")).communicate()
+    unselected, by_hand = json.loads(project.result(tip).read_text())["results"]["speed.track_pid"][0]
+    code, shown, report = project.nightly("--commits=1")
+    assert (code, report["measured"]) == (0, [tip]), shown
+    added, kept = json.loads(project.result(tip).read_text())["results"]["speed.track_pid"][0]
+    assert (math.isnan(unselected), added > 0, kept) == (True, True, by_hand)
+
+
 @pytest.mark.parametrize(
     ("edit", "arguments", "message"),
     [
@@ -200,7 +214,12 @@ def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path)
         ("{", [], "asv cannot use"),
         ("[" * 50_000, [], "asv cannot use"),
         ("x" * 200_000, [], "past the limit"),
-        ({"results_dir": 3}, [], "asv cannot use"),
+        ({"results_dir": 3}, [], "`results_dir` should be text, not 3"),
+        ({"project": None}, [], "`project` should be text, not null"),
+        ({"branches": "main"}, [], "`branches` should be a list"),
+        ({"version": "1"}, [], '"version": 1'),
+        ({"repo": "../home"}, [], "its `repo` is ../home"),
+        ({"repo": "git@example.invalid:someone/other.git"}, [], "its `repo` is git@"),
         ({"html_dir": "."}, [], "a folder of its own"),
         ({"html_dir": "benchmarks"}, [], "git tracks files in"),
         ({"environment_type": "existing"}, [], "cannot change commits"),
@@ -229,16 +248,29 @@ def test_two_runners_keep_their_results_on_one_branch(project, tmp_path):
         done = subprocess.run(command, cwd=tmp_path / clone, env={**os.environ, **project.variables}, text=True)
         return done.returncode
 
+    def list_benchmarks(clone, versions):
+        path = tmp_path / clone / ".asv/results/benchmarks.json"
+        listed = json.loads(path.read_text()) if path.exists() else {}
+        path.write_text(json.dumps(listed | {name: {"version": each} for name, each in versions.items()}, indent=2))
+
     for name in ("cpu", "gpu"):  # both start before the branch exists
         project.git("clone", origin, tmp_path / name)
         assert results(name, "push") == 2
         assert results(name, "fetch") == 0
-        for file in (f"{name}/result.json", f"{name}/.lock", f"{name}/.tazza-1/draft", "benchmarks.json"):
+        for file in (f"{name}/result.json", f"{name}/.lock", f"{name}/.tazza-1/draft"):
             (path := tmp_path / name / ".asv/results" / file).parent.mkdir(exist_ok=True)
             path.write_text(name)
+        list_benchmarks(name, {name: 1, "both": 1})
     assert (results("cpu", "push"), results("gpu", "push")) == (0, 0)
     shutil.rmtree(tmp_path / "cpu/.asv")  # as a self-hosted runner does between jobs
-    assert (results("cpu", "fetch"), results("cpu", "push")) == (0, 0)
+    assert results("cpu", "fetch") == 0
+    list_benchmarks("gpu", {"both": 2, "later on gpu": 1})
+    list_benchmarks("cpu", {"later on cpu": 1})
+    assert (results("gpu", "push"), results("cpu", "push")) == (0, 0)
+    listed = json.loads(project.git("-C", origin, "show", "results:benchmarks.json"))
+    assert listed == {"both": {"version": 2}} | {
+        prefix + name: {"version": 1} for prefix in ("", "later on ") for name in ("cpu", "gpu")
+    }
     kept = project.git("-C", origin, "ls-tree", "-r", "--name-only", "results").split()
     assert kept == ["benchmarks.json", "cpu/result.json", "gpu/result.json"]
     assert (tmp_path / "cpu/.asv/results/gpu/result.json").read_text() == "gpu"

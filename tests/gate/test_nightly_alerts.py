@@ -63,9 +63,10 @@ class Nights:
         known = alerts.Alerts(self.history, RUNNER, own, places)
         if since is not None:
             ends = self.commits[since], self.commits[tip]
+            own.bases = {}
             self.warnings += judging.sweep(known, self.repository, self.compare, *ends, {NAME: self.unit})
         list(judging.judge(known, self.repository, self.compare if confirm else None))
-        new = own.unreported()
+        new = known.unreported()
         for each in new:
             each.reported = True
         own.save(self.path)

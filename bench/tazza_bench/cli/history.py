@@ -43,13 +43,14 @@ def report(options: argparse.Namespace) -> int:
     from tazza_gate.history import analyse, read, terminal
     from tazza_gate.history.sources import is_report, store
     from tazza_gate.nightly.alerts import annotate
+    from tazza_gate.nightly.ledger import tips
     from tazza_gate.sides.git import Repository
 
     _check_output(options.path, "--json", options.json, is_report)
     _check_output(options.path, "--html", options.html, dashboard.is_page)
     if options.json and options.html and os.path.realpath(options.json) == os.path.realpath(options.html):
         raise BadInput(f"--json and --html both name {options.html}; give each its own file")
-    history = read(options.path, options.repo)
+    history = read(options.path, options.repo, tips(store(options.path)))
     analyse(history, options.threshold, options.calibration)
     annotate(history, store(options.path), Repository(options.repo or options.path))
     try:

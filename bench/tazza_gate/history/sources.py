@@ -1,13 +1,14 @@
 """Reads a history from asv's results folder, pytest-benchmark's storage, or a CSV file."""
 
+import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tazza_gate.errors import BadInput, Broken
-from tazza_gate.history import cells, series, sheet
+from tazza_gate.history import cells, descent, series, sheet
 from tazza_gate.history.asv_folder import AsvReader, started
 from tazza_gate.history.data import History, Run
 from tazza_gate.history.series import Record
@@ -29,11 +30,17 @@ class _Saved:
     record: Record
 
 
-def read(path: Path, repository: Path | None = None) -> History:
-    """Commits are ordered by `repository`, or by the one around `path`, as far as it knows them."""
+def read(path: Path, repository: Path | None = None, tips: Mapping[str, str] = {}) -> History:
+    """Commits are ordered by `repository`, or by the one around `path`, as far as it knows them.
+
+    A runner in `tips` follows a branch, and keeps only the results that lead to that commit.
+    """
     warnings: list[str] = []
     if os.path.isdir(path):
         groups = _folder(path, repository, warnings)
+        for name in sorted(groups.keys() & tips.keys()):
+            groups[name] = _followed(name, groups[name], Repository(repository or path), tips[name], warnings)
+        groups = {name: records for name, records in groups.items() if records}
     elif path.suffix.lower() == ".json" and os.path.exists(path):
         raise BadInput(f"{path} is at most one run; {WANTED}")
     else:
@@ -78,6 +85,16 @@ def _folder(path: Path, repository: Path | None, warnings: list[str]) -> dict[st
     for each in saved:
         groups[each.runner].append(each.record)
     return {name: _by_ancestry(records, ranks) for name, records in groups.items()}
+
+
+def _followed(name: str, records: list[Record], repository: Repository, tip: str, warnings: list[str]) -> list[Record]:
+    """Only the latest of the others are worth a warning, since someone may be looking for them."""
+    if (line := descent.line(repository, tip, {each.run.commit for each in records})) is None:
+        return records
+    if latest := [*itertools.takewhile(lambda commit: commit not in line, (each.run.commit for each in records[::-1]))]:
+        shown = series.some([commit[:10] for commit in latest])
+        warnings.append(f"{name}: {len(latest):,} result(s) do not lead to {tip[:10]}, and were left out: {shown}")
+    return [each for each in records if each.run.commit in line]
 
 
 def _files(folder: Path, depth: int, warnings: list[str]) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 The place of a change moves as results come in, so two are the same if their benchmarks are and their ranges meet.
 """
 
+import dataclasses
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from tazza_gate.history import Change, History, Runner
 from tazza_gate.history.changes import mark_open
 from tazza_gate.history.data import COSTS
 from tazza_gate.history.detector import LASTING
-from tazza_gate.nightly.ledger import SUFFIX, Finding, Ledger, read
+from tazza_gate.nightly.ledger import Finding, Ledger, files, read
 from tazza_gate.sides.git import Repository
 
 Span = tuple[float, float]  # after the first place, up to the second
@@ -35,14 +36,16 @@ def places(repository: Repository, tip: str) -> dict[str, float]:
 
 
 def annotate(history: History, store: Path, repository: Repository) -> None:
-    """Gives the history the verdicts in every runner's ledger."""
-    paths = sorted(store.glob(f"*/*{SUFFIX}"))
-    known = places(repository, "--all") if paths else {}
-    for path in paths:
+    """Gives the history the verdicts and the problems in every runner's ledger."""
+    for name, path in files(store).items():
         try:
-            Alerts(history, f"{path.parent.name}/{path.stem}", read(path), known).annotate()
+            own = read(path)
         except BadInput as error:
             history.warnings.append(f"skipped: {error}")
+            continue
+        known = places(repository, (own.checked and repository.find(own.checked)) or "--all")
+        Alerts(history, name, own, known).annotate()
+        history.warnings[:0] = own.problems
 
 
 class Alerts:
@@ -66,10 +69,19 @@ class Alerts:
             if change.open and (not own or change.low > judged * (1 + self.threshold)):
                 yield Suspect(change, *self._widened(change))
 
+    def unreported(self) -> list[Finding]:
+        """Without those whose commits have left the branch."""
+        return [each for each in self.ledger.findings if each.is_regression and not each.reported and self._span(each)]
+
     def add(self, new: Finding) -> None:
         """What is known already is only brought up to date. A finding replaces the vaguer ones that it overlaps."""
         span = self._span(new)
         assert span
+        new.reported = any(
+            old.reported and old.authored and (old.benchmark, old.authored) == (new.benchmark, new.authored)
+            for old in self.ledger.findings
+            if not self._span(old)  # it was rebased
+        )
         rivals = [
             (old, own)
             for old in self.ledger.findings
@@ -108,9 +120,24 @@ class Alerts:
             by_series.setdefault((change.runner, change.series), []).append(change)
         for (runner, index), own in by_series.items():
             if (series := self.runners[runner].series[index]).current and series.unit in COSTS:
-                mark_open(own, self.threshold)
+                mark_open(self._with_other_hardware(own), self.threshold)
         for change in excused:
             change.open = False
+
+    def _with_other_hardware(self, own: list[Change]) -> list[Change]:
+        """What the paired test confirmed holds on all the hardware, so a fix counts whichever measured it."""
+        if len(self.runners) == 1:
+            return own
+        runner, seen = self.runners[own[0].runner], {each.bad for each in own}
+        others = {
+            each.bad: dataclasses.replace(
+                each, run=sum(self.places[run.commit] < self.places[each.bad] for run in runner.runs)
+            )
+            for each in self._changes()
+            if each.paired == "confirmed" and each.benchmark == own[0].benchmark and each.runner != runner.name
+            if each.bad not in seen
+        }
+        return sorted([*own, *others.values()], key=lambda each: (each.run, self.places[each.bad]))
 
     def _changes(self) -> list[Change]:
         return [each for each in self.history.changes if each.runner in self.runners and each.kind != "machine"]

@@ -13,17 +13,42 @@ from tazza_gate.sides.git import Repository
 
 
 def sweep(
-    alerts: Alerts, repository: Repository, compare: Compare, good: str, bad: str, units: Mapping[str, str | None]
+    alerts: Alerts, repository: Repository, compare: Compare, since: str, tip: str, units: Mapping[str, str | None]
 ) -> Iterator[str]:
-    """The history needs some nights to see a step, and more noise than the step hides it. Yields warnings."""
-    outcome = examine(repository, compare, good, bad, {name: unit for name, unit in units.items() if unit in COSTS})
+    """Pairs `tip` with each benchmark's base, which is `since` unless the benchmark has missed a night.
+
+    The history needs some nights to see a step, and more noise than the step hides it. Yields warnings.
+    """
+    bases = alerts.ledger.bases
+    groups: dict[str, dict[str, str | None]] = {}
+    for name, unit in units.items():
+        if unit in COSTS and (base := bases.get(name, since)) != tip:
+            groups.setdefault(base, {})[name] = unit
+    thwarted: dict[str, str] = {}
+    for base, own in groups.items():
+        outcome = examine(repository, compare, base, tip, own)
+        yield from _record(alerts, outcome, base, tip)
+        bases |= {name: tip for name in own if not outcome.was_thwarted(name)}
+        thwarted |= {name: base for name in own if outcome.was_thwarted(name)}
+
+    # If a later base works, the old one was to blame. If not, the test is made up for on another night.
+    late = {name: units[name] for name, base in thwarted.items() if alerts.places[base] < alerts.places[since]}
+    if late and since != tip:
+        outcome = examine(repository, compare, since, tip, late)
+        yield from _record(alerts, outcome, since, tip)
+        bases |= {name: tip for name in late if not outcome.was_thwarted(name)}
+    if waiting := {name: base for name, base in thwarted.items() if bases.get(name) != tip}:
+        bases |= dict.fromkeys(waiting, min(waiting.values(), key=alerts.places.__getitem__))  # one gate for them all
+
+
+def _record(alerts: Alerts, outcome: Outcome, base: str, tip: str) -> Iterator[str]:
     for finding in outcome.findings:
         alerts.add(finding)
     found = {outcome.verdicts[each.benchmark].name for each in outcome.findings}
-    undecided = {own.name for own in outcome.verdicts.values() if own.verdict != "same"} - found
+    undecided = {each.name for each in outcome.verdicts.values() if each.verdict != "same"} - found
     if not outcome.verdicts:
         why = outcome.error or "no test matches a benchmark"
-        yield f"the new commits had no paired test, so only the history can show a slowdown: {why}"
+        yield f"{base[:10]}..{tip[:10]} had no paired test, so only the history can show a slowdown: {why}"
     elif undecided:
         yield f"the paired test settled nothing for {len(undecided):,} benchmark(s): {some(sorted(undecided))}"
 

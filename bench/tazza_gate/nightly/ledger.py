@@ -1,5 +1,6 @@
 """What a runner remembers between nights. It is kept beside its results, under a name that asv passes over."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -39,6 +40,7 @@ class Finding:
     accepted: bool = False
     seen: float = 1.0  # its ratio in the history when it was last judged
     reported: bool = False
+    authored: str | None = None  # a digest of a named commit's author, time and subject, which outlive a rebase
 
     @property
     def is_regression(self) -> bool:
@@ -47,11 +49,10 @@ class Finding:
 
 @dataclass
 class Ledger:
-    checked: str | None = None  # the newest commit that ran, on the last night that was completed
+    checked: str | None = None  # the newest commit that ran, on the last night that measured all of its commits
     findings: list[Finding] = field(default_factory=list)
-
-    def unreported(self) -> list[Finding]:
-        return [each for each in self.findings if each.is_regression and not each.reported]
+    bases: dict[str, str] = field(default_factory=dict)  # by benchmark, where its next paired test starts
+    problems: list[str] = field(default_factory=list)  # of the last night, for whichever runner draws the dashboard
 
     def save(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **dataclasses.asdict(self)})
@@ -63,8 +64,28 @@ def read(path: Path) -> Ledger:
     root = document.load(path)
     if root["format"].number(1) > FORMAT:
         raise NewerFormat(f"{path} was written by a newer tazza; upgrade tazza")
-    checked = root["checked"]
-    return Ledger(None if checked.value is None else checked.text(), [*map(_finding, root["findings"].elements())])
+    checked, bases, problems = root["checked"], root["bases"], root["problems"]
+    return Ledger(
+        None if checked.value is None else checked.text(),
+        [*map(_finding, root["findings"].elements())],
+        {} if bases.value is None else {name: each.text() for name, each in bases.members().items()},
+        [] if problems.value is None else [each.text() for each in problems.elements()],
+    )
+
+
+def files(store: Path) -> dict[str, Path]:
+    """By runner."""
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(store.glob(f"*/*{SUFFIX}"))}
+
+
+def tips(store: Path) -> dict[str, str]:
+    """The commit that each runner has reached."""
+    found = {}
+    for name, path in files(store).items():
+        with contextlib.suppress(BadInput):
+            if checked := read(path).checked:
+                found[name] = checked
+    return found
 
 
 def read_own(path: Path, warnings: list[str]) -> Ledger:
@@ -96,4 +117,5 @@ def _finding(node: Node) -> Finding:
         node["accepted"].value is True,
         node["seen"].number(*RATIOS),
         node["reported"].value is True,
+        node.remark("authored"),
     )

@@ -4,7 +4,9 @@ asv rewrites its files in place, so a kill would leave half of one. Here it writ
 """
 
 import contextlib
+import itertools
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,23 +62,46 @@ class Station:
 
     def measure(self, commit: str, patterns: Sequence[str], is_newest: bool) -> None:
         """Nothing is stored if everything fails, since that may be the machine's fault, and be mended by tomorrow."""
-        wanted = "|".join(f"(?:{each})" for each in patterns)
-        selection = f"(?i:{CALIBRATION})|^{'' if is_newest else f'(?!{ONCE_A_NIGHT[:-1]}[.])'}.*(?:{wanted})"
-        words = [f"{commit}^!", f"--machine={self.machine['machine']}", f"--environment={self.environment.name}"]
-        with tempfile.TemporaryDirectory(dir=self.room.folder) as folder, self._working():
-            staged = Path(folder)
-            _, log = self.project.asv(
-                self.room, self.machine, "run", *words, f"--bench={selection}", "--show-stderr", results_dir=staged
-            )
-            file = self.file(commit, staged)
-            entries = _of_the_code(file) if file.exists() else {}
+        with self._staged() as staged:
+            entries, log = self._run(commit, [_selection(patterns, is_newest)], staged)
             if not entries and (staged / CATALOGUE).exists():
                 if is_newest:
                     raise BadInput("no benchmark but calibration was selected; check --bench and asv's benchmark_dir")
                 return
             if not entries or ({each.value for each in entries.values()} - {"skipped"}) == {"failed"}:
                 raise Broken(log)
-            self._keep(staged, commit)
+            if not os.path.lexists(self.file(commit)):
+                self._keep(staged, commit)
+
+    def lacking(self, commit: str, patterns: Sequence[str]) -> list[str]:
+        """The selected cases without a value in the commit's file: they failed, or another run chose others."""
+        try:
+            stored = document.load(self.file(commit))
+            if any(stored.remark("params", key) not in (None, self.machine[key]) for key in ("cpu", "gpu")):
+                return []  # a file records one machine
+            cases = [*_cases(document.load(self.project.results / CATALOGUE))]
+            done = {name for name, entry in _of_the_code(self.file(commit)).items() if not isinstance(entry.value, str)}
+        except BadInput:
+            return []
+        wanted = re.compile(_selection(patterns, True))
+        return [name for name in cases if name not in done and CALIBRATION not in name.lower() and wanted.search(name)]
+
+    def complete(self, commit: str, cases: Sequence[str]) -> bool:
+        """Whether any of them now has a value. asv keeps the values of the cases that it does not run."""
+        with self._staged() as staged:
+            self.file(commit, staged).parent.mkdir()
+            shutil.copy(self.file(commit), self.file(commit, staged))
+            entries, _ = self._run(commit, [f"^{re.escape(name)}$" for name in cases], staged)
+            if gained := any(name in entries and not isinstance(entries[name].value, str) for name in cases):
+                self._keep(staged, commit)
+            return gained
+
+    def _run(self, commit: str, selections: Sequence[str], staged: Path) -> tuple[dict[str, Entry], str]:
+        words = [f"{commit}^!", f"--machine={self.machine['machine']}", f"--environment={self.environment.name}"]
+        words += [f"--bench={each}" for each in selections]
+        _, log = self.project.asv(self.room, self.machine, "run", *words, "--show-stderr", results_dir=staged)
+        file = self.file(commit, staged)
+        return _of_the_code(file) if file.exists() else {}, log
 
     def _keep(self, staged: Path, commit: str) -> None:
         store = self.project.results
@@ -86,11 +111,10 @@ class Station:
         # Another runner may have benchmarks that this one lacks, and asv draws only those in the catalogue.
         write_json(store / CATALOGUE, catalogue | document.load(staged / CATALOGUE).value)
         write_json(self.file(commit).with_name("machine.json"), {**self.machine, "version": 1})
-        if not os.path.lexists(self.file(commit)):
-            write_text(self.file(commit), self.file(commit, staged).read_text("utf-8"))
+        write_text(self.file(commit), self.file(commit, staged).read_text("utf-8"))
 
     @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
+    def _staged(self) -> Iterator[Path]:
         """A run that was killed may have left a package half installed, so its environment is built again."""
         folder = self.environment.folder
         mark = folder.with_name(f"{folder.name}.in-use")
@@ -98,11 +122,25 @@ class Station:
             shutil.rmtree(folder, ignore_errors=True)
         mark.touch()
         try:
-            yield
+            with tempfile.TemporaryDirectory(dir=self.room.folder) as staged:
+                yield Path(staged)
         except (BadInput, Broken):
             mark.unlink()
             raise
         mark.unlink()
+
+
+def _selection(patterns: Sequence[str], is_newest: bool) -> str:
+    wanted = "|".join(f"(?:{each})" for each in patterns)
+    return f"(?i:{CALIBRATION})|^{'' if is_newest else f'(?!{ONCE_A_NIGHT[:-1]}[.])'}.*(?:{wanted})"
+
+
+def _cases(catalogue: document.Node) -> Iterator[str]:
+    for name, benchmark in catalogue.members().items():
+        if name != "version":
+            axes = [[value.text() for value in axis.elements()] for axis in benchmark["params"].elements()]
+            for values in itertools.islice(itertools.product(*axes), document.MAX_BENCHMARKS):
+                yield f"{name}({', '.join(values)})" if values else name
 
 
 def _of_the_code(file: Path) -> dict[str, Entry]:

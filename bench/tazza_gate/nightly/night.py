@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import fcntl
+import functools
 import os
 import random
+import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,10 +82,10 @@ def night(request: Request, tell: Tell = lambda _: None) -> Iterator[Report]:
         run = _Night(request, rules, report, tell)
         stations = [Station(project, machine, each, room) for each in project.environments if not request.publish_only]
         ledgers = [ledger.read_own(station.ledger, report.warnings) for station in stations]
-        windows = [run.measure(*each) for each in zip(stations, ledgers, strict=True)]
-        past = run.history()
-        for station, own, window in zip(stations, ledgers, windows, strict=True):
-            run.judge(station, own, window, past)
+        starts = [run.measure(*each) for each in zip(stations, ledgers, strict=True)]
+        past = run.history(stations)
+        for station, own, since in zip(stations, ledgers, starts, strict=True):
+            run.judge(station, own, since, past)
         run.publish(room, machine, past)
         yield report
         for station, own in zip(stations, ledgers, strict=True):
@@ -99,59 +101,48 @@ class _Night:
         self.tip = self.repository.commit(self.project.branch)
         self.places = alerts.places(self.repository, self.tip)
 
-    def measure(self, station: Station, own: Ledger) -> list[str]:
-        """Gives the commits of this night, oldest first."""
-        window = self._window(own.checked)
-        missing = [commit for commit in window if not os.path.lexists(station.file(commit))]
-        random.Random(self.tip).shuffle(missing)  # in their order, a drift of the machine would look like a change
-        for number, commit in enumerate(sorted(missing, key=lambda commit: commit != self.tip), 1):
-            self.tell(f"{commit[:10]} is being measured, {number} of {len(missing)}")
-            try:
-                station.measure(commit, self.request.patterns, commit == self.tip)
-            except Broken as error:
-                problem = f"{commit[:10]} does not build or run on {station.name}"
-                if commit == self.tip:
-                    self.report.errors.append(f"{problem}\n{error}")
-                else:
-                    self.report.warnings.append(f"{problem}, so it was left out")
-        measured = {*self.report.measured, *(commit for commit in missing if station.file(commit).exists())}
-        self.report.measured = sorted(measured, key=self.places.__getitem__)
-        if window and (failed := [name for name, each in station.entries(self.tip).items() if each.value == "failed"]):
-            advice = f"To see why: asv run --quick --show-stderr {self.tip[:10]}^!"
-            self.report.errors.append(f"{len(failed):,} benchmark(s) fail on {station.name}: {some(failed)}\n{advice}")
-        return window
+    def measure(self, station: Station, own: Ledger) -> str | None:
+        """Gives the commit that tonight's follow."""
+        own.problems = []
+        self._follow_rewrite(station, own)
+        since, window = own.checked, self._window(own.checked)
+        self._measure(station, own, window)
+        ran = {commit: units for commit in window if (units := station.units(commit))}
+        for number, (commit, units) in enumerate(ran.items()):
+            own.bases = dict.fromkeys(units, since if since and not number else commit) | own.bases
+            own.checked = commit
+        own.save(station.ledger)
+        return since or next(iter(ran), None)
 
-    def history(self) -> History:
+    def history(self, stations: Sequence[Station]) -> History:
         self.tell("reading the history")
+        tips = ledger.tips(self.project.results) | {station.name: self.tip for station in stations}
         try:
-            past = history.read(self.project.results, self.repository.root)
+            past = history.read(self.project.results, self.repository.root, tips)
         except (BadInput, Broken) as error:
             raise Broken("\n".join(["nothing has been measured", *self.report.errors, str(error)])) from None
         history.analyse(past, self.rules.threshold)
         return past
 
-    def judge(self, station: Station, own: Ledger, window: list[str], past: History) -> None:
+    def judge(self, station: Station, own: Ledger, since: str | None, past: History) -> None:
         known = alerts.Alerts(past, station.name, own, self.places)
         compare = self._comparer(station) if self.request.confirm else None
-        ran = [commit for commit in window if station.units(commit)]
-        if ran:
-            good = self._common(own.checked) or ran[0]
-            units = {name: unit for name, unit in station.units(ran[-1]).items() if not name.startswith(ONCE_A_NIGHT)}
-            if compare and units and good != ran[-1]:
-                self.report.warnings += judging.sweep(known, self.repository, compare, good, ran[-1], units)
-            own.checked = ran[-1]
+        if compare and since and own.checked:
+            units = station.units(own.checked)
+            units = {name: unit for name, unit in units.items() if not name.startswith(ONCE_A_NIGHT)}
+            for warning in judging.sweep(known, self.repository, compare, since, own.checked, units):
+                _note(own, self.report.warnings, f"{station.name}: {warning}")
             own.save(station.ledger)
-        elif window and not self.report.errors:
-            self.report.errors.append(f"no new commit has a usable result on {station.name}")
         for _ in judging.judge(known, self.repository, compare):
             own.save(station.ledger)
-        if new := own.unreported():
+        if new := known.unreported():
             self.report.new[station.name] = new
 
     def publish(self, room: Scratch, machine: Mapping[str, str], past: History) -> None:
         self.tell("publishing")
         alerts.annotate(past, self.project.results, self.repository)
-        self.report.warnings += past.warnings
+        known = {*self.report.warnings, *map(_gist, self.report.errors)}
+        self.report.warnings += [each for each in past.warnings if each not in known]
         self.report.open = [change for change in past.changes if change.open]
         subjects = dashboard.subjects(past, self.repository.root)
         named = [each.bad for findings in self.report.new.values() for each in findings]
@@ -159,7 +150,7 @@ class _Night:
         folder, failure = site.draft(self.project, room, machine)
         if failure:
             self.report.errors.append(f"asv could not publish its site\n{failure}")
-        past.warnings = [*(each.partition("\n")[0] for each in self.report.errors), *self.report.warnings]
+        past.warnings = [*map(_gist, self.report.errors), *self.report.warnings]
         page = dashboard.page(
             past,
             title=self.project.name,
@@ -171,16 +162,56 @@ class _Night:
         site.publish(folder, page, self.project.site)
         self.report.site = str(self.project.site / site.FRONT_PAGE)
 
-    def _common(self, checked: str | None) -> str | None:
-        """The commit itself, unless the branch has been rewritten."""
-        found = checked and self.repository.find(checked)
-        return self.repository.ask("merge-base", found, self.tip) if found else None
+    def _measure(self, station: Station, own: Ledger, window: list[str]) -> None:
+        missing, measured = [commit for commit in window if not os.path.lexists(station.file(commit))], []
+        if lacking := station.lacking(self.tip, self.request.patterns):
+            self.tell(f"{self.tip[:10]} is being completed with {some(lacking)}")
+            measured += [self.tip] * station.complete(self.tip, lacking)
+        random.Random(self.tip).shuffle(missing)  # in their order, a drift of the machine would look like a change
+        for number, commit in enumerate(sorted(missing, key=lambda commit: commit != self.tip), 1):
+            self.tell(f"{commit[:10]} is being measured, {number} of {len(missing)}")
+            try:
+                station.measure(commit, self.request.patterns, commit == self.tip)
+            except Broken as error:
+                problem = f"{commit[:10]} does not build or run on {station.name}"
+                if commit == self.tip:
+                    _note(own, self.report.errors, f"{problem}\n{error}")
+                else:
+                    _note(own, self.report.warnings, f"{problem}, so it was left out")
+        measured += [commit for commit in missing if station.file(commit).exists()]
+        self.report.measured = sorted({*self.report.measured, *measured}, key=self.places.__getitem__)
+        if failed := [name for name, each in station.entries(self.tip).items() if each.value == "failed"]:
+            flags = [f"--config={self.project.config}", f"--machine={station.machine['machine']}", f"{self.tip[:10]}^!"]
+            advice = f"To see why: asv run --quick --dry-run --show-stderr {shlex.join(flags)}"
+            problem = f"{len(failed):,} benchmark(s) fail on {station.name}: {some(failed)}"
+            _note(own, self.report.errors, f"{problem}\n{advice}")
+        elif os.path.lexists(file := station.file(self.tip)) and not station.units(self.tip):
+            problem = f"{self.tip[:10]} has no usable result on {station.name}"
+            advice = f"Every benchmark was skipped, or {file} is damaged; delete it to measure the commit again."
+            _note(own, self.report.errors, f"{problem}\n{advice}")
 
-    def _window(self, checked: str | None) -> list[str]:
+    def _follow_rewrite(self, station: Station, own: Ledger) -> None:
+        """Moves the ledger's commits back to where they left the branch. A fresh clone does not even know them."""
+
+        @functools.cache
+        def common(commit: str) -> str | None:
+            found = self.repository.find(commit)
+            return self.repository.ask("merge-base", found, self.tip) if found else None
+
+        if own.checked:
+            line = self.repository.git("rev-list", "--first-parent", self.tip, "--").split()
+            own.checked = common(own.checked) or next((each for each in line if station.file(each).exists()), None)
+        own.bases = {name: base for name, old in own.bases.items() if (base := common(old) or own.checked)}
+        own.save(station.ledger)
+
+    def _window(self, since: str | None) -> list[str]:
         """The commits since the last night, thinned evenly if they are too many. At first, the latest ones."""
-        most, since = self.request.commits, self._common(checked)
+        most = self.request.commits
         limit = f"^{since}" if since else f"--max-count={most}"
         commits = self.repository.git("rev-list", "--first-parent", self.tip, limit, "--").split()
+        if since:  # after a merge the wrong way round, some first parents lack the last night's code
+            heirs = set(self.repository.git("rev-list", "--ancestry-path", self.tip, limit, "--").split())
+            commits = [each for each in commits if each in heirs] or [self.tip]
         return [commits[k * len(commits) // most] for k in reversed(range(most))] if commits[most:] else commits[::-1]
 
     def _comparer(self, station: Station) -> Compare:
@@ -198,6 +229,15 @@ class _Night:
             return gate.gate(pair, lambda doing: self.tell(f"{base[:10]}..{head[:10]} {doing}"))
 
         return compare
+
+
+def _note(own: Ledger, messages: list[str], message: str) -> None:
+    messages.append(message)
+    own.problems.append(_gist(message))
+
+
+def _gist(message: str) -> str:
+    return message.partition("\n")[0][:1000]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """Puts a range of commits to the gate's paired test, and bisects what got slower."""
 
+import hashlib
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ Compare = Callable[[str, str, Collection[str]], Result]  # one gate, from base t
 
 ASV_NAME = re.compile(r"(?:(?P<owner>[^(]*)\.)?(?:time|track|peakmem|mem)_(?P<function>\w+)(?:\((?P<values>.*)\))?")
 QUANTITIES = ("seconds", "peak_bytes")  # a method named so takes its test's name from its class
+AUTHORED = ("log", "-1", "--no-show-signature", "--format=%at %ae %s")
 UNNAMED = {
     "spread": "it is spread over these commits",
     "untestable": "the commits in between do not build or run",
@@ -26,6 +29,11 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)  # slowdowns and speedups, all confirmed
     verdicts: dict[str, Benchmark] = field(default_factory=dict)  # between the range's ends, by asv's names
     error: str | None = None  # why there are none
+
+    def was_thwarted(self, benchmark: str) -> bool:
+        """Whether a failure or the budget kept the gate from timing it."""
+        own = self.verdicts.get(benchmark)
+        return not own.ratio and own.verdict in ("failed", "inconclusive") if own else self.error is not None
 
 
 def counterpart(benchmark: str) -> str | None:
@@ -61,7 +69,7 @@ def examine(repository: Repository, compare: Compare, good: str, bad: str, units
             repository, good, bad, lambda base, head: first.pop() if first else compare(base, head, slower)
         )
         outcome.findings += [
-            _finding(repository, name, slowdown)
+            _finding(repository, name, slowdown, bad)
             for slowdown in found.slowdowns
             for name, own in outcome.verdicts.items()
             if own.name == slowdown.benchmark and (units[name] == "bytes") == (slowdown.quantity == "memory")
@@ -76,11 +84,29 @@ def _gate(compare: Compare, good: str, bad: str, tests: Collection[str]) -> Resu
         return Result("paired", Origin(good), Origin(bad), errors=[str(error)])
 
 
-def _finding(repository: Repository, benchmark: str, slowdown: bisect.Slowdown) -> Finding:
+def _finding(repository: Repository, benchmark: str, slowdown: bisect.Slowdown, tip: str) -> Finding:
     good, bad, ratio = slowdown.base, slowdown.commits[-1], slowdown.ratio
     found = Finding(benchmark, good, bad, ratio, slowdown.low or ratio, slowdown.high or ratio, "confirmed")
     found.named, found.note = slowdown.commit is not None, UNNAMED.get(slowdown.kind)
-    for pattern, reason in map(policy.Acceptance.parse, repository.trailers(policy.TRAILER, good, bad)):
+    if found.named:
+        found.authored = hashlib.sha1(os.fsencode(repository.git(*AUTHORED, bad, "--"))).hexdigest()
+    trailers = repository.trailers(policy.TRAILER, *_proposal(repository, good, bad, tip))
+    for pattern, reason in map(policy.Acceptance.parse, trailers):
         if reason and policy.matches(pattern, slowdown.benchmark):
             found.accepted, found.note = True, f"accepted: {reason}"
     return found
+
+
+def _proposal(repository: Repository, good: str, bad: str, tip: str) -> tuple[str, str]:
+    """The range that the gate saw with these commits: all of their merge, and the empty commits that follow."""
+    after = set(repository.git("rev-list", "--ancestry-path", f"{bad}..{tip}", "--").split())
+    rows = repository.git("log", "--first-parent", "--no-show-signature", "--format=%H %T %P", f"{bad}..{tip}", "--")
+    later = [row for row in map(str.split, rows.splitlines()[::-1]) if row[0] in after]
+    if later and later[0][2] != bad:
+        bad, _, good, *_ = later.pop(0)
+    tree = repository.git("rev-parse", f"{bad}^{{tree}}")
+    for commit, own, *_ in later:
+        if own != tree:
+            break
+        bad = commit
+    return good, bad

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from tazza_gate.sides.git import UNSHALLOW, Repository
 
 FILES = ("asv.conf.json", "asv.conf.jsonc")
 MAX_FILE_BYTES = 100_000
+KINDS = {str: ("project", "repo", "benchmark_dir", "env_dir", "results_dir", "html_dir"), list: ("branches",)}
 LAUNCHER = Path(__file__).with_name("launcher.py")
 
 
@@ -88,12 +90,33 @@ def _find(folder: Path) -> Path:
     raise BadInput(f"there is no {FILES[0]} in this folder or above it; run the nightly in a clone, or give --config")
 
 
+def _is_another(repo: str, repository: Repository) -> bool:
+    """An address counts as this project's if it ends as a remote's does, which allows for forks and mirrors."""
+    if os.path.isdir(repo):
+        return Repository(Path(repo)).ask("rev-parse", "--show-toplevel") != str(repository.root)
+    remotes = [repository.git("remote", "get-url", "--", each) for each in repository.git("remote").split()]
+    own, *others = (re.split("[/:]", each.rstrip("/"))[-1].removesuffix(".git").lower() for each in (repo, *remotes))
+    return own not in (*others, repository.root.name.lower())
+
+
 def _described(config: Path, repository: Repository) -> Project:
     from asv import environment
     from asv.config import Config
     from asv.plugin_manager import plugin_manager
 
-    conf: Any = Config.load(str(config))
+    try:
+        conf: Any = Config.load(str(config))
+    except TypeError:
+        raise BadInput(f'asv cannot use {config}: it should be an object with "version": 1') from None
+    for kind, keys in KINDS.items():
+        if wrong := next((key for key in keys if not (isinstance(value := getattr(conf, key), kind) and value)), None):
+            wanted = "a list of names" if kind is list else "text"
+            raise BadInput(f"asv cannot use {config}: `{wrong}` should be {wanted}, not {json.dumps(value):.40}")
+    if _is_another(conf.repo, repository):
+        raise BadInput(
+            f"the nightly measures the clone that holds {config}, but its `repo` is {conf.repo:.200}; "
+            'keep the configuration in that project, with "repo": "."'
+        )
     for plugin in conf.plugins:
         plugin_manager.import_plugin(plugin)
     environments = list(environment.get_environments(conf, None, verbose=False))
