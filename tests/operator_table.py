@@ -43,7 +43,7 @@ from tazza.ops import (
     slicing,
     update,
 )
-from tazza.ops.collective import AllReduce
+from tazza.ops.collective import AllReduce, Start, Wait
 from tazza.ops.layer_norm import LayerNorm
 from tazza.ops.linalg import BatchedMatMul, MatMul
 from tazza.ops.random import RandomUniform, apply_dropout, dropout_mask
@@ -224,6 +224,10 @@ TABLE = {
     "RmsPropUpdate": rule(update.RmsPropUpdate(0.8, 0.01)),
     "RmsPropMomentumUpdate": rule(update.RmsPropMomentumUpdate(0.8, 0.01, 0.5)),
     "AllReduce": Row(lambda d, m, n, k: (AllReduce().apply, d(m, n), d(m, n), d(m, n))),
+    **dict.fromkeys(
+        ["Start", "Wait"],
+        unary(lambda x: Wait("AllReduce", 1)(Start("AllReduce", 1)(x)), differentiable=False, native=False),
+    ),
     "Conv": Row(
         lambda d, m, n, k: (convolution.Conv(WINDOW, 2), d(m, 2 * k, 5, 4), d.small(2 * n, k, 3, 2), d(2 * n)),
     ),

@@ -31,6 +31,10 @@ class ModelError(TazzaError):
     """A model's file cannot be read, or holds something that the engine cannot run."""
 
 
+class RankError(TazzaError):
+    """Another process of a distributed net cannot be reached."""
+
+
 def require_choice(what: str, given: object, choices: Collection[str]) -> None:
     if given not in choices:
         listed = ", ".join(list(choices)[:12]) + (", ..." if len(choices) > 12 else "")

@@ -3,7 +3,7 @@
 from tazza.nn import init
 from tazza.nn.model import Model
 from tazza.nn.optimizers import SGD, Adagrad, Adam, Optimizer, RMSProp, train
-from tazza.nn.parallel import data_parallel
+from tazza.nn.parallel import data_parallel, data_parallel_rank
 from tazza.ops.update import Schedule
 from tazza.recurrent.lstm import LSTMWeights, lstm
 
@@ -17,6 +17,7 @@ __all__ = [
     "RMSProp",
     "Schedule",
     "data_parallel",
+    "data_parallel_rank",
     "init",
     "lstm",
     "train",
