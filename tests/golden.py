@@ -19,7 +19,9 @@ OPTIMIZERS = {"sgd": nn.SGD, "adam": nn.Adam, "adagrad": nn.Adagrad, "rms_prop":
 
 
 class Case:
-    def __init__(self, name):
+    def __init__(self, name, rank=None):
+        """With `rank`, this process is that one of the case's replicas."""
+        self.rank = rank
         with np.load(FOLDER / f"{name}.npz") as stored:
             self.arrays = dict(stored)
         self.spec = json.loads(str(self.arrays.pop("spec")))
@@ -48,13 +50,15 @@ class Case:
             return self._replay_queue()
         spec, (net, kept) = self.spec, self._net(lstm_options)
         prefixes = [f"replica_{r}/" for r in range(spec["replicas"])] if spec["replicas"] > 1 else [""]
+        prefixes = prefixes if self.rank is None else [""]
         workspace = workspace_on(backend, threads=1 if executor == "serial" else 3)
         program = workspace.compile(net, executor)
         program.feed(**{name: array for name, array in self.role("in").items() if name in net.inputs})
         steps = []
         for step in range(spec["steps"]):
             for name, fed in self.role("feed").items():
-                for prefix, array in zip(prefixes, fed[step] if prefixes[0] else [fed[step]], strict=True):
+                own = fed[step] if self.rank is None else fed[step, self.rank]
+                for prefix, array in zip(prefixes, own if prefixes[0] else [own], strict=True):
                     if name == "lr_injection":
                         workspace.write(f"{prefix}rate_injection", array)
                     else:
@@ -96,6 +100,10 @@ class Case:
         if not spec["optimizer"]:
             return model.net(outputs), kept
         forward = model.net({**outputs, "loss": ops.add_all([blobs[name] for name in spec["backward"]])})
+        if self.rank is not None:
+            return nn.data_parallel_rank(
+                forward, self._optimizer(), self.rank, spec["replicas"], average=False, bucket_bytes=50
+            ), kept
         if spec["replicas"] > 1:
             return nn.data_parallel(forward, self._optimizer(), spec["replicas"], average=False), kept
         return nn.train(forward, self._optimizer()), kept

@@ -24,9 +24,11 @@ QUIET_SECONDS = 5  # a slow run reports at least this often
 
 
 def register(commands: Commands) -> None:
+    from tazza_bench.cli import run_ranks  # which calls `run` unless the workload takes several processes
+
     parser = commands.add_parser("run", help="time one workload, with the flags of Caffe2's script")
     for own in scenario_parsers(parser):
-        own.set_defaults(command=run)
+        run_ranks.register(own)
 
 
 def scenario_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:

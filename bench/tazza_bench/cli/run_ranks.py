@@ -1,0 +1,164 @@
+"""`tazza run` with a process for each replica, under torchrun or under our own launcher."""
+
+import argparse
+import dataclasses
+import functools
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tazza_bench import machine
+from tazza_bench.cli import run as one_process
+from tazza_bench.options import chosen_target
+from tazza_bench.ranks.job import BUCKET_MB, LONG_STAGE, TIMEOUT_SECONDS, Job, Place
+from tazza_bench.ranks.launcher import launch
+from tazza_bench.record import rate, where
+from tazza_bench.scenario import SEED, RunLength, Workload
+from tazza_bench.scenarios.replicas import Replicated
+from tazza_gate.errors import BadInput
+from tazza_gate.output import require_writable
+from tazza_gate.units import scaled
+
+if TYPE_CHECKING:
+    from tazza_bench.ranks.rank import Rank
+    from tazza_bench.ranks.scaling import Timings
+
+# Each flag's setting in `Job`, and its range.
+FLAGS = {"timeout": ("timeout_seconds", 1, 86_400), "bucket_mb": ("bucket_mb", 0, 1_000_000)}
+
+
+def register(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=run)
+    if issubclass(parser.get_default("kind"), Replicated):
+        add = functools.partial(parser.add_argument, default=argparse.SUPPRESS)
+        add("--replicas", dest="num_gpus", type=int, metavar="N", help="the same as --num_gpus")
+        bucket = f"ranks send their gradients in buckets of this many megabytes ({BUCKET_MB})"
+        add("--bucket_mb", "--bucket-mb", type=float, metavar="X", help=bucket)
+        timeout = f"ranks give up on a longer step; starting and checking get {LONG_STAGE} times as long"
+        add("--timeout", type=float, metavar="SECONDS", help=f"{timeout} ({TIMEOUT_SECONDS})")
+
+
+def run(options: argparse.Namespace) -> None:
+    scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
+    target, place = chosen_target(options), Place.under_torchrun()
+    can_spread = isinstance(scenario, Replicated) and scenario.trains and target.backend == "pytorch"
+    if place and place.ranks > 1 and not can_spread:
+        problem = "only the training of fc and resnet_train with --backend pytorch runs on several ranks"
+        raise BadInput(f"{problem}; choose that, or run without torchrun")
+    if not (can_spread and (place or scenario.num_gpus > 1)):
+        for name in FLAGS.keys() & vars(options):
+            print(f"tazza: note: --{name} has no effect in one process", file=sys.stderr)
+        one_process.run(options)
+        return
+
+    if place:
+        if scenario.num_gpus not in (1, place.ranks):
+            raise BadInput(f"--num_gpus is {scenario.num_gpus}, but torchrun starts {place.ranks} ranks; leave it out")
+        scenario = dataclasses.replace(scenario, num_gpus=place.ranks)
+    if target.device.startswith("cuda:"):
+        raise BadInput("each rank takes the GPU of its number; use --device cuda, and choose with CUDA_VISIBLE_DEVICES")
+    if scenario.wants_profile():
+        raise BadInput("ranks cannot be profiled; profile one replica, in one process")
+    if options.json and not (place and place.rank):
+        require_writable(options.json)
+    job = Job(functools.partial(work, scenario, options.threads, options.json), target, **dict(_settings(options)))
+    if place:
+        from tazza_bench.ranks.process import serve
+
+        serve(job, place)
+    launch(job, scenario.num_gpus)
+
+
+def _settings(options: argparse.Namespace) -> Iterator[tuple[str, float]]:
+    for name, (setting, least, most) in FLAGS.items():
+        if name in options:
+            if not least <= (value := getattr(options, name)) <= most:
+                raise BadInput(f"--{name} must be between {least:,} and {most:,}, not {value:g}")
+            yield setting, value
+
+
+def work(scenario: Replicated, asked_threads: int | None, json: Path | None, rank: "Rank") -> None:
+    """What each rank does. Only rank 0 speaks."""
+    import numpy as np
+
+    from tazza_bench.ranks import scaling
+
+    rank.begin("preparing the workload", long=True)
+    target, leads = rank.target, rank.number == 0
+    if len(set(rank.gather([(scenario, rank.job.target, rank.job.bucket_mb)]))) > 1:
+        raise BadInput("the ranks were given different flags; use the same command on every machine")
+    machines = rank.gather([machine.summary(target)])
+    with rank.on_own_cores():
+        workload = scenario.prepare_replicas(target, np.random.default_rng([SEED, rank.number]), rank)
+        single = dataclasses.replace(scenario, num_gpus=1).workload(target) if leads else None  # type: ignore[call-arg]
+        layout, length = _layout(rank, workload, machines), scenario.run_length(workload)
+        if leads:
+            _announce(scenario, asked_threads, rank, workload, layout)
+        progress = _Progress(workload, length) if leads else lambda _: None
+        timings = scaling.measure(rank, workload, single, length, progress)
+    for each in (workload, single):
+        rank.begin("checking the result", long=True)
+        if each:
+            each.verify()
+        rank.meet()
+    if single:
+        rank.begin("writing the result", long=True)
+        figures = layout | timings.figures(single.items)
+        _show_scaling(figures, workload.unit)
+        one_process.report(scenario, rank.job.target, workload, timings.samples, timings.losses, json, ranks=figures)
+
+
+def _layout(rank: "Rank", workload: Workload, machines: list[str]) -> dict[str, Any]:
+    has_cores = rank.has_cores_for(1 if rank.target.is_gpu else workload.threads)
+    return {
+        "count": rank.count,
+        "machines": rank.machines,
+        "library": rank.library,
+        "bucket_mb": rank.job.bucket_mb,
+        "buckets": sum(program.operators.get("StartAllReduce", 0) for program in workload.programs),
+        "share_cores": not all(rank.gather([has_cores])),
+        "alike_machines": len(set(machines)) == 1,
+    }
+
+
+def _announce(
+    scenario: Replicated, asked_threads: int | None, rank: "Rank", workload: Workload, layout: dict[str, Any]
+) -> None:
+    notes = list(one_process.notes(scenario, rank.target, workload, asked_threads))
+    if not layout["alike_machines"]:
+        notes.append("the machines differ, and the efficiency is against rank 0's")
+    for note in notes:
+        print(f"tazza: note: {note}", file=sys.stderr)
+    ranks = f"{rank.count} rank(s) over {rank.library}, on {rank.machines} machine(s)"
+    print(f"{scenario.name}[{scenario.case_name}] on {ranks}")
+    print(f"Each rank: {where(rank.job.target, workload.threads)}, {machine.summary(rank.target)}", flush=True)
+
+
+def _show_scaling(figures: dict[str, Any], unit: str) -> None:
+    seconds, per_second = figures["single_median_seconds"], figures["single_items_per_second"]
+    print(f"Median step of rank 0 alone: {scaled(seconds, 's')}, {rate(per_second, unit)}")
+    spread = f"from only {figures['turns']} turn(s)"
+    if quartiles := figures["efficiency_quartiles"]:
+        spread = f"half of the {figures['turns']} turns gave {quartiles[0]:.0%} to {quartiles[1]:.0%}"
+    print(f"Scaling efficiency{' on shared cores' * figures['share_cores']}: {figures['efficiency']:.0%} ({spread})")
+    if figures["share_cores"]:
+        print("  The ranks' threads outnumber the physical cores, so this does not show how training scales.")
+
+
+class _Progress:
+    def __init__(self, workload: Workload, length: RunLength) -> None:
+        self.workload, self.length = workload, length
+        self.done, self.recent, self.reported_at = 0, list[float](), time.monotonic()
+
+    def __call__(self, timings: "Timings") -> None:
+        self.done += len(timings.together[-1])
+        self.recent += timings.together[-1]
+        is_quiet = time.monotonic() - self.reported_at > one_process.QUIET_SECONDS
+        if len(self.recent) >= self.length.report_every or is_quiet:
+            recent = rate(self.workload.items / statistics.fmean(self.recent), self.workload.unit)
+            loss = f", loss {timings.losses[-1]:.4g}" if timings.losses else ""
+            print(f"  step {self.done:,} of {self.length.timed:,}: {recent}{loss}", flush=True)
+            self.recent, self.reported_at = [], time.monotonic()
