@@ -42,7 +42,15 @@ class _Functions(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-class _Operators(TorchDispatchMode):
+class Watcher(TorchDispatchMode):
+    """Sees each ATen operator, without the seconds that it takes to import torch's compiler."""
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False
+
+
+class _Operators(Watcher):
     def __init__(self):
         super().__init__()
         self.launches, self.outside = [], []

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-import tazza
+from support import workspace_on
 
 
 def saved(model, folder):
@@ -19,7 +19,7 @@ def saved(model, folder):
 
 def ours(net, feeds, backend="cpu", workspace=None):
     """The outputs by name, and the program."""
-    program = (workspace or tazza.Workspace(backend)).compile(net)
+    program = (workspace or workspace_on(backend)).compile(net)
     program.feed(**{name: feeds[name] for name in net.inputs})
     program.run()
     return {name: program.fetch(name) for name in net.outputs}, program

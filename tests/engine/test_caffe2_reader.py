@@ -11,7 +11,7 @@ import pytest
 
 import tazza
 from caffe2_files import MODELS, field, fill, op, save
-from support import BACKENDS, assert_close
+from support import TARGETS, assert_close, workspace_on
 from tazza.formats.caffe2 import TRAINING
 from tazza.formats.caffe2_messages import read_net
 from tazza.formats.caffe2_operators import ALIASES, OPERATORS
@@ -28,7 +28,7 @@ def recorded(name):
 
 
 def infer(net, inputs, backend="reference"):
-    program = tazza.Workspace(backend).compile(net)
+    program = workspace_on(backend).compile(net)
     program.feed(**inputs)
     program.run()
     return {name: program.fetch(name) for name in net.outputs}
@@ -51,7 +51,7 @@ def mlp(tmp_path):
     return shutil.copytree(MODELS / "tiny_mlp", tmp_path / "mlp")
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", TARGETS)
 @pytest.mark.parametrize("batch", [1, 7])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_model_gives_caffe2s_outputs(name, batch, backend):

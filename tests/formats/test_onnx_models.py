@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 import tazza
 from onnx_support import assert_same, ours, random_feeds, saved, theirs
-from support import BACKENDS, ROOT
+from support import ROOT, TARGETS
 from tazza.formats.onnx import export
 from tazza.models.catalogue import ZOO
 
@@ -26,7 +26,7 @@ def test_pytorchs_exports_give_pytorchs_results_in_compiled_kernels(family, expo
     recorded = dict(np.load(EXPORTS / f"{family}.npz"))
     shapes = {"ids": (3, 7)} if family == "bert" and "fixed" not in exporter else None
     net = tazza.load_model(EXPORTS / f"{family}_{exporter}.onnx", batch_size=3, shapes=shapes)
-    for backend in BACKENDS:
+    for backend in TARGETS:
         found, program = ours(net, recorded, backend)
         assert_same(found, {"y": recorded["y"]})
     assert not program.fallbacks

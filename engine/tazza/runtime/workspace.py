@@ -111,7 +111,9 @@ class Workspace:
         outside |= outputs.items()
         steps, prelude_steps = (list(lay_out(each, memory, holdings.arena, outside)) for each in (plan, prelude_plan))
         nodes = {step.node for step in prelude_steps + steps}
-        runner, prelude_runner = self._runner(steps, threads, pooled), self._runner(prelude_steps, 1, pooled=False)
+        runner = self._runner(steps, threads, pooled)
+        # With as many threads as the step's kernels have, since oneDNN's best layout for weights depends on that.
+        prelude_runner = self._runner(prelude_steps, 1 if pooled else threads, pooled=False)
         with self._lock:
             measured = memory.rehearse(prelude_runner, runner, holdings.arena)
         lasting_bytes = sum(op.type.nbytes for op in parameters.values()) + private_bytes

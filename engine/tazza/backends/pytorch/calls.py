@@ -2,7 +2,7 @@
 
 A kernel is `function(call, *inputs)`, on dense row-major tensors. It gives one tensor for each output: a new one, or
 the one in `call.outs`, but never an input or a view of one. It may differ from the output in its element type, its
-strides and the way that its elements are cut into dimensions. It must not read from the device, or upload to it.
+strides and the way that its elements are cut into dimensions. It must not read from a GPU, or upload to one.
 
     @kernel(Negate)
     def negate(call: Call, x: Tensor) -> Tensor:

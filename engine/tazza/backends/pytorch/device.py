@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,8 +38,12 @@ class Device:
         return bool(self.place.type == "meta")
 
     @property
+    def is_host(self) -> bool:
+        return self.library != "cudnn"
+
+    @property
     def is_gpu(self) -> bool:
-        return self.library == "cudnn" and not self.is_meta
+        return not self.is_host and not self.is_meta
 
     def upload(self, array: Array) -> Tensor:
         """For the time of binding. Inside a step, a transfer would break the capture of a CUDA graph."""
@@ -96,9 +101,11 @@ def enough_memory() -> Iterator[None]:
         more = f" when {asked[1]} more was needed" if asked else ""
         raise LimitError(f"the GPU ran out of memory{more}; choose smaller sizes, or free the GPU") from None
     except RuntimeError as error:
-        if "DefaultCPUAllocator" not in str(error) and "out of memory" not in str(error):
-            raise
-        raise LimitError("the device ran out of memory; choose smaller sizes") from None
+        if "DefaultCPUAllocator" in str(error):
+            raise LimitError("the machine ran out of memory; choose smaller sizes") from None
+        if re.search("out of memory|ALLOC(ATION)?_FAILED", str(error)):  # from the driver, cuBLAS or cuDNN
+            raise LimitError("the GPU ran out of memory; choose smaller sizes, or free the GPU") from None
+        raise
 
 
 def open_device(options: Options) -> Device:
@@ -129,8 +136,10 @@ def _require_host(kind: str, options: Options) -> None:
 def _gpu(index: int | None, precision: str) -> torch.device:
     if not torch.version.cuda:
         raise Unavailable(f"torch {torch.__version__} was built without CUDA; install a CUDA build, or use the CPU")
-    if not torch.cuda.is_available():
-        raise Unavailable("torch finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU")
+    with warnings.catch_warnings(record=True, action="always") as complaints:  # such as of an old driver
+        if not torch.cuda.is_available():
+            cause = f" ({_gist(complaints[0].message)})" if complaints else ""
+            raise Unavailable(f"torch finds no GPU{cause}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU")
     index, count = torch.cuda.current_device() if index is None else index, torch.cuda.device_count()
     if index >= count:
         raise Unavailable(f"there is no cuda:{index}; torch finds {count} GPU(s), numbered from 0")
@@ -140,4 +149,15 @@ def _gpu(index: int | None, precision: str) -> torch.device:
         raise Unavailable(f"{torch.cuda.get_device_name(index)} has no {precision} units; use float32")
     if precision == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         raise Unavailable("NVIDIA_TF32_OVERRIDE=0 turns tf32 off; unset it, or use float32")
-    return torch.device("cuda", index)
+    place = torch.device("cuda", index)
+    try:
+        with enough_memory():
+            torch.ones(1, device=place).item()
+    except RuntimeError as error:  # the build has no kernels for it, or another process has it exclusively
+        fix = "install a build of torch that supports it, or free it"
+        raise Unavailable(f"torch {torch.__version__} cannot run on {place} ({_gist(error)}); {fix}") from None
+    return place
+
+
+def _gist(complaint: object) -> str:
+    return re.split(r"\n|\. ", str(complaint).strip())[0][:200]

@@ -20,19 +20,17 @@ from tazza.recurrent.cell import LSTMLayerGrad
 def lower(net: Net, device: Device, *, fuse: bool, hoist: bool) -> Net:
     def select_kernels(net: Net) -> Net:
         net = simplify(prune_loops(expand(lower_lstm(expand(net, keep=(LSTMLayerGrad,)), device))))
-        fixed = Fixed(net, hoist)
         if _wants_channels_last(net, device):
             net = simplify(channels_last(net))
+            fixed = Fixed(net, hoist)
             net = fuse_convolutions(_restate_convolutions(net, fixed), fixed) if fuse else net
-        net = fuse_products(net) if fuse else net
-        if device.library == "onednn" or device.precision == "bfloat16":
-            net = _reorder_weights(net, fixed)
+        net = _reorder_weights(fuse_products(net) if fuse else net, device)
         return simplify(inside_loops(restate_updates(net, fuse), select_kernels))
 
     net = select_kernels(net)
     # On a GPU, launches cost most. On a CPU, a gradient is best used at once, while it is in the cache.
     net = group_updates(net) if fuse and device.library == "cudnn" else net
-    return hoisting.hoist(net) if hoist else net
+    return _undo_single_reorders(hoisting.hoist(net) if hoist else net)
 
 
 def _wants_channels_last(net: Net, device: Device) -> bool:
@@ -55,14 +53,28 @@ def _restate_convolutions(net: Net, fixed: Fixed) -> Net:
     return rewrite(net, rule)
 
 
-def _reorder_weights(net: Net, fixed: Fixed) -> Net:
+def _reorder_weights(net: Net, device: Device) -> Net:
+    """The general passes then share a `Reorder`, or move it out of a loop or the step."""
+
     def rule(node: Node, uses: Uses) -> Value | None:
         op = node.op.conv if isinstance(node.op, FusedConv) else node.op
         op = op.product if isinstance(op, Dense) else op
         if not isinstance(op, Conv | MatMul):
             return None
         x, w, *terms = node.inputs
-        is_weight = w in fixed and w.dtype == FLOAT32 and x.type.size and w.type.size
-        return node.op(x, Reorder(op, x.shape)(w), *terms) if is_weight else None
+        reorder = Reorder(op, x.shape)
+        return node.op(x, reorder(w), *terms) if reorder.pays(w.type, device) else None
 
     return rewrite(net, rule)
+
+
+def _undo_single_reorders(net: Net) -> Net:
+    """For one reader, the kernel does as well by itself."""
+
+    def rule(node: Node, uses: Uses) -> Value | None:
+        match node:
+            case Node(Conv() | FusedConv() | MatMul() | Dense(), (x, Value(Node(Reorder(), (w,))) as ready, *terms)):
+                return node.op(x, w, *terms) if uses[ready] == 1 else None
+        return None
+
+    return inside_loops(rewrite(net, rule), _undo_single_reorders)

@@ -27,12 +27,22 @@ def _activate(op: Gated, c: Tensor, gates: Tensor) -> tuple[Tensor, Tensor, Tens
     return squashed, g, (squashed[:, hidden : 2 * hidden] * c).addcmul_(squashed[:, :hidden], g)
 
 
+def _idle(call: Call, times: Tensor, lengths: Tensor) -> Tensor | None:
+    """A mask of the rows that have ended. None if there are none, which only a CPU can find out without waiting."""
+    idle = (lengths <= times[..., None])[..., None]
+    return None if call.device.is_host and not idle.any() else idle
+
+
+def _blanked(x: Tensor, idle: Tensor | None) -> Tensor:
+    return x if idle is None else x.masked_fill_(idle, 0)
+
+
 @kernel(LSTMUnit)
 def unit(call: Call, h: Tensor, c: Tensor, gates: Tensor, lengths: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
     squashed, _, c_after = _activate(call.op, c, gates)
-    h_after, idle = c_after.tanh().mul_(squashed[:, 2 * c.shape[1] :]), (lengths <= t)[:, None]
-    if call.op.drop_states:
-        return h_after.masked_fill_(idle, 0), c_after.masked_fill_(idle, 0)
+    h_after, idle = c_after.tanh().mul_(squashed[:, 2 * c.shape[1] :]), _idle(call, t, lengths)
+    if call.op.drop_states or idle is None:
+        return _blanked(h_after, idle), _blanked(c_after, idle)
     return torch.where(idle, h, h_after), torch.where(idle, c, c_after)
 
 
@@ -41,13 +51,16 @@ def unit_gradient(
     call: Call, c: Tensor, gates: Tensor, lengths: Tensor, t: Tensor, dh: Tensor, dc: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     squashed, g, c_after = _activate(call.op, c, gates)
-    (i, f, o), bent, idle = squashed.chunk(3, 1), c_after.tanh_(), (lengths <= t)[:, None]
-    total = aten.tanh_backward(dh * o, bent).add_(dc)
-    first = aten.sigmoid_backward(torch.cat([total * g, total * c, dh * bent], 1), squashed)
-    dgates = torch.cat([first, aten.tanh_backward(total * i, g)], 1).masked_fill_(idle, 0)
-    if call.op.drop_states:
-        return torch.zeros_like(dh), total.mul_(f).masked_fill_(idle, 0), dgates
-    return dh.masked_fill(~idle, 0), torch.where(idle, dc, total.mul_(f)), dgates
+    (i, f, o), bent, idle = squashed.chunk(3, 1), c_after.tanh_(), _idle(call, t, lengths)
+    total, dgates = aten.tanh_backward(dh * o, bent).add_(dc), call.empty(2)
+    di, df, do, dg = dgates.chunk(4, 1)
+    aten.sigmoid_backward.grad_input(total * g, i, grad_input=di)
+    aten.sigmoid_backward.grad_input(total * c, f, grad_input=df)
+    aten.sigmoid_backward.grad_input(bent.mul_(dh), o, grad_input=do)
+    aten.tanh_backward.grad_input(total * i, g, grad_input=dg)
+    if call.op.drop_states or idle is None:
+        return torch.zeros_like(dh), _blanked(total.mul_(f), idle), _blanked(dgates, idle)
+    return dh.masked_fill(~idle, 0), torch.where(idle, dc, total.mul_(f)), _blanked(dgates, idle)
 
 
 class OnednnLSTM:
@@ -84,10 +97,6 @@ def _swap_gates(w: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.cat([i, f, fourth, third], out=out)
 
 
-def _idle(times: Tensor, lengths: Tensor) -> Tensor:
-    return (lengths <= times[:, None])[..., None]
-
-
 def _latest(idle: Tensor, hidden: int) -> Tensor:
     """For each step, which state a row shows: 0 for its first, and t + 1 for the result of step t."""
     return (~idle).cumsum(0).expand(-1, -1, hidden)
@@ -106,7 +115,8 @@ def layer(
     call: Call, x: Tensor, times: Tensor, lengths: Tensor, h0: Tensor, c0: Tensor, packed: Opaque
 ) -> tuple[Tensor, Tensor, Opaque]:
     y, _, c_last, _ = memo = Opaque(_library(call).forward(x, h0[None], c0[None], packed, call.op.train))
-    idle = _idle(times, lengths)
+    if (idle := _idle(call, times, lengths)) is None:
+        return y.clone() if call.op.train else y, c_last.clone(), memo  # a later operator may overwrite them
     if not call.op.drop_states:
         h_all = torch.cat([h0[None], y]).gather(0, _latest(idle, y.shape[2]))
     else:
@@ -116,13 +126,13 @@ def layer(
 
 @kernel(LibraryLSTMGrad)
 def layer_gradient(call: Call, x: Tensor, times: Tensor, lengths: Tensor, *rest: Tensor) -> list[Tensor]:
-    (h0, c0, packed, memo, dh_all, *dc_last), idle = rest, _idle(times, lengths)
-    dc = dc_last[0].masked_fill(idle[-1], 0) if dc_last else None
-    if call.op.drop_states:
-        dy = dh_all.masked_fill(idle, 0)
-    else:
+    (h0, c0, packed, memo, dh_all, *dc_last), idle = rest, _idle(call, times, lengths)
+    dy, dc, shown = dh_all, next(iter(dc_last), None), None
+    if idle is not None and call.op.drop_states:
+        dy, dc = dy.masked_fill(idle, 0), dc if dc is None else dc.masked_fill(idle[-1], 0)
+    elif idle is not None:  # the last c then has no gradient
         shown = dh_all.new_zeros(len(x) + 1, *h0.shape).scatter_add_(0, _latest(idle, h0.shape[1]), dh_all)
         dy = shown[1:]
     dx, dh0, dc0, *weights = _library(call).backward(x, h0[None], c0[None], packed, memo, dy, dc)
-    dh0 = dh0 if call.op.drop_states else dh0.add_(shown[:1])
+    dh0 = dh0 if shown is None else dh0.add_(shown[:1])
     return [dx, dh0, dc0, *map(_swap_gates, weights, call.outs[3:])]

@@ -1,5 +1,7 @@
 """Optimizer updates in place, on lists of tensors. The rate is a tensor, so that a CUDA graph can follow a schedule."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from tazza.ops import update
 
 Tensors = list[Tensor]
 
+PIECE_ELEMENTS = 1 << 16  # for each thread
 LATE_STEP = 1e30  # at which torch's correction of Adam's bias is 1; ours is part of the rate
 
 
@@ -30,11 +33,23 @@ def updates(op: Updates, node: Node, device: Device) -> Kernel:
             case update.AdamUpdate(beta1, beta2, epsilon):
                 settings = {"beta1": beta1, "beta2": beta2, "eps": epsilon, "amsgrad": False, "maximize": False}
                 torch._fused_adam_(p, g, *state, [], steps, lr=rate, weight_decay=op.decay, **settings)
+            case _ if not device.is_host:
+                _by_lists(op, rate, p, g, *state)
             case _:
-                _by_lists(rule, p, torch._foreach_add(g, p, alpha=op.decay) if op.decay else g, rate, *state)
+                for pieces in _in_pieces(p, g, *state):
+                    _by_lists(op, rate, *pieces)
         return results
 
     return run
+
+
+def _in_pieces(*lists: Tensors) -> Iterator[list[Tensors]]:
+    """A rule without a fused kernel makes several passes, which a CPU can make within its cache."""
+    size = PIECE_ELEMENTS * torch.get_num_threads()
+    for tensors in zip(*lists, strict=True):
+        cut = [x.view(-1).split(size) if x.numel() > size else (x,) for x in tensors]
+        for pieces in zip(*cut, strict=True):
+            yield [[piece] for piece in pieces]
 
 
 def _sgd(p: Tensors, g: Tensors, momenta: Tensors, **settings: object) -> None:
@@ -48,7 +63,8 @@ def _with_momentum(p: Tensors, steps: Tensors, momenta: Tensors, momentum: float
     _sgd(p, steps, momenta if momentum else [], lr=1.0, weight_decay=0.0, momentum=momentum, nesterov=nesterov)
 
 
-def _by_lists(rule: update.UpdateRule, p: Tensors, g: Tensors, rate: Tensor, v: Tensors, *momenta: Tensors) -> None:
+def _by_lists(op: Updates, rate: Tensor, p: Tensors, g: Tensors, v: Tensors, *momenta: Tensors) -> None:
+    rule, g = op.rule, torch._foreach_add(g, p, alpha=op.decay) if op.decay else g
     if isinstance(rule, update.MomentumUpdate):
         _with_momentum(p, torch._foreach_mul(g, rate), v, rule.momentum, rule.nesterov)
         return

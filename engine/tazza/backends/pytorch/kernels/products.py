@@ -1,8 +1,9 @@
-"""Matrix products and convolutions: the operators that a precision and oneDNN's reordered weights concern."""
+"""Matrix products and convolutions: the operators that a precision and reordered weights concern."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,14 +19,16 @@ from tazza.ops.linalg import BatchedMatMul, MatMul
 from tazza.passes.convolution import FusedConv
 from tazza.passes.fuse import Dense
 
-onednn = torch.ops.mkldnn
+onednn, mkl = torch.ops.mkldnn, torch.ops.mkl
 
+# MKL reserves 8 MB more for each packed matrix, and gains nothing on a few rows.
+LEAST_PACKED_ELEMENTS, LEAST_PACKED_ROWS = 1 << 19, 16
 ACTIVATIONS = {None: "none", Relu(): "relu", Sigmoid(): "sigmoid", Tanh(): "tanh"}
 
 
 @dataclass(frozen=True)
 class Reorder(Op):
-    """Fixed weights in the precision and the layout in which `reader` wants them, for inputs of `shape`."""
+    """Weights in the precision and the layout in which `reader` wants them, for inputs of `shape`."""
 
     reader: Conv | MatMul
     shape: Shape
@@ -33,16 +36,32 @@ class Reorder(Op):
     def infer(self, w: TensorType) -> TensorType:
         return w
 
+    @property
+    def rows(self) -> int:
+        return self.shape[isinstance(self.reader, MatMul) and self.reader.transpose_a]
+
+    def pays(self, w: TensorType, device: Device) -> bool:
+        if w.dtype != FLOAT32 or not w.size or not math.prod(self.shape):
+            return False
+        if device.library == "onednn" or device.precision == "bfloat16":
+            return True
+        is_large = (
+            isinstance(self.reader, MatMul) and w.size >= LEAST_PACKED_ELEMENTS and self.rows >= LEAST_PACKED_ROWS
+        )
+        return is_large and device.library == "aten" and hasattr(mkl, "_mkl_linear")
+
 
 @kernel(Reorder)
 def reorder(call: Call, w: Tensor) -> Opaque:
     op, shape, w = call.op.reader, call.op.shape, call.device.operand(w)
-    if call.device.library != "onednn":
+    if call.device.library != "onednn" and w.dtype == torch.bfloat16:
         return Opaque([w])
     if isinstance(op, MatMul):
-        return Opaque(
-            [onednn._reorder_linear_weight(w if op.transpose_b else w.t().contiguous(), shape[op.transpose_a])]
-        )
+        w = w if op.transpose_b else w.t().contiguous()
+        if call.device.library == "onednn":
+            return Opaque([onednn._reorder_linear_weight(w, call.op.rows)])
+        # The product also wants the plain matrix, but only for its shape.
+        return Opaque([mkl._mkl_reorder_linear_weight(w, call.op.rows), w.new_full((), math.nan).expand(w.shape)])
     sizes = op.sizes(TensorType(shape, FLOAT32))
     sizes = sizes if is_even(op.window) else padded_sizes(op.window, sizes)
     return Opaque([onednn._reorder_convolution_weight(to_nchw(op, w), *_geometry(op), sizes)])
@@ -76,9 +95,12 @@ def dense(op: MatMul | Dense, node: Node, device: Device) -> Kernel:
             return finish(onednn._linear_pointwise(a, b, None, "none", [], ""), terms)
         return onednn._linear_pointwise(a, b, terms[0].view(-1) if terms else None, activation, [], "")
 
-    def by_aten(call: Call, a: Tensor, b: Tensor, *terms: Tensor) -> Tensor:
+    def by_aten(call: Call, a: Tensor, b: Any, *terms: Tensor) -> Tensor:
         a, b = _operands(device, a, b) if is_narrow else (a, b)
-        a, b = a.t() if product.transpose_a else a, b.t() if product.transpose_b else b
+        a = a.t() if product.transpose_a else a
+        if isinstance(b, Opaque):
+            return finish(mkl._mkl_linear(a, *b, None, len(a)), terms)
+        b = b.t() if product.transpose_b else b
         if is_narrow:
             return finish(torch.mm(a, b), terms)
         y = torch.addmm(terms[-1], a, b, out=call.out) if terms else torch.mm(a, b, out=call.out)
