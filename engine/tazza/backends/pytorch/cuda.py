@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, cuda
@@ -14,7 +14,7 @@ from torch import Tensor, cuda
 from tazza.backends import Dependencies, Options, Span
 from tazza.backends.pytorch.calls import Call
 from tazza.backends.pytorch.device import Device, enough_memory
-from tazza.backends.pytorch.runners import Calls
+from tazza.backends.pytorch.runners import Calls, Verdict
 from tazza.backends.pytorch.slots import Opaque
 from tazza.backends.pytorch.streams import deal
 from tazza.errors import UsageError
@@ -50,6 +50,19 @@ def describe_gpu(device: str) -> dict[str, object]:
     return {**libraries, "gpu": gpu.name, "gpu_memory_bytes": gpu.total_memory}
 
 
+class _Captured(NamedTuple):
+    """A graph, and what each of its replays fills in."""
+
+    graph: Any
+    verdict: Verdict
+    marks: Sequence[Any]
+
+    def replay(self) -> Verdict:
+        self.graph.replay()
+        cuda.current_stream().synchronize()  # to wait for the whole device would spoil another thread's capture
+        return self.verdict
+
+
 class OnStreams(Calls):
     """Both executors: `serial` has one stream. After `rehearse`, a step is the replay of one graph."""
 
@@ -60,31 +73,25 @@ class OnStreams(Calls):
         self.gpu, self.turns = gpu, deal(dependencies, streams)
         self.streams = list(map(gpu.stream, range(streams)))
         self._signals = {k: cuda.Event() for turn in self.turns for k in turn.waits}
-        self._graph: Any = None
-        self._captured: tuple[Tensor | None, list[Any]] = None, []
+        self._plain: _Captured | None = None
+        self._timed: _Captured | None = None
+        self._warm = threading.local()  # cuDNN's handles and its choice of algorithms belong to a thread
 
     def run(self) -> None:
         with cuda.device(self.device.place), self.gpu.range("step"):
-            if self._graph is None:
-                verdict = self.launch()
-            else:
-                self._graph.replay()
-                cuda.synchronize()
-                verdict = self._captured[0]
-        self.conclude(verdict)
+            (self._plain.replay() if self._plain else self.launch()).enforce()
 
     def run_timed(self) -> list[list[Span]]:
-        """Without the graph, which has no place for the events."""
-        zero, *marks = [cuda.Event(enable_timing=True) for _ in range(1 + 2 * len(self.calls))]
-        try:
-            self.conclude(self.launch([zero, *marks]))
-        finally:  # a replay fills the tensors that were captured
-            for call, check in zip(self.calls, self._captured[1], strict=False):
-                call.check = check
-        seconds = [zero.elapsed_time(mark) / 1000 for mark in marks]
+        """A captured step is timed in a second graph. Events between eager calls would mostly time the host."""
+        with cuda.device(self.device.place), self.gpu.range("step"):
+            if self._plain:
+                self._timed = self._timed or self._capture(self._marks(in_graph=True))
+            marks = self._timed.marks if self._timed else self._marks(in_graph=False)
+            (self._timed.replay() if self._timed else self.launch(marks)).enforce()
+        seconds = [marks[0].elapsed_time(mark) / 1000 for mark in marks[1:]]
         return [[Span(seconds[2 * k], seconds[2 * k + 1], turn.stream)] for k, turn in enumerate(self.turns)]
 
-    def launch(self, marks: Sequence[Any] = ()) -> Tensor | None:
+    def launch(self, marks: Sequence[Any] = ()) -> Verdict:
         """One step without the graph, finished."""
         with _issuing, cuda.device(self.device.place), self.issuing():
             self.streams[0].wait_stream(cuda.current_stream())  # which has the copies into the inputs
@@ -95,35 +102,51 @@ class OnStreams(Calls):
                 cuda.synchronize()
 
     def rehearse(self) -> int:
-        """Let cuDNN search its algorithms, capture the step, and give the most memory that its temporaries took.
+        """Warm up and capture the step, and give the most memory that its temporaries took."""
+        with cuda.device(self.device.place):
+            self._warm_up()
+            with _issuing:
+                torch._C._cuda_clearCublasWorkspaces()
+                cuda.empty_cache()
+            # Active memory includes the blocks that are freed, but still held back for another stream.
+            before: int = cuda.memory_stats()["active_bytes.all.current"]
+            cuda.reset_peak_memory_stats()  # the search tried algorithms with far larger workspaces
+            if self.gpu.options.cuda_graph and self.calls:
+                self._plain = self._capture(())
+            else:
+                self._warm_up()
+            return int(cuda.memory_stats()["active_bytes.all.peak"] - before)
 
-        A capture runs nothing, but the warm-up does, so whatever that changes is put back.
-        """
-        place = self.device.place
+    def _marks(self, in_graph: bool) -> list[Any]:
+        """The step's start, then each call's start and end. Only an external event becomes a node of a graph."""
+        return [cuda.Event(enable_timing=True, external=in_graph) for _ in range(1 + 2 * len(self.calls))]
+
+    def _warm_up(self) -> None:
+        """A step in which cuDNN can search its algorithms, as it cannot in a capture. What it changes is put back."""
         changed = {y.cell: None for call in self.calls for y in call.outputs if y.cell.lasting}
-        saved = [(cell.content, cell.content.to("cpu", copy=True)) for cell in changed]
+        with enough_memory():
+            saved = [(cell.content, cell.content.to("cpu", copy=True)) for cell in changed]
         try:
             self.launch()
-            before = cuda.memory_allocated(place)
-            cuda.reset_peak_memory_stats(place)  # the search tried algorithms with far larger workspaces
-            self._capture() if self.gpu.options.cuda_graph and self.calls else self.launch()
-            return int(cuda.max_memory_allocated(place) - before)
         finally:
             for tensor, values in saved:
                 tensor.copy_(values)
+        self._warm.done = True
 
-    def _capture(self) -> None:
+    def _capture(self, marks: Sequence[Any]) -> _Captured:
+        if not hasattr(self._warm, "done"):
+            self._warm_up()
         # Programs run one at a time and leave nothing in their temporaries, so their graphs can share a pool.
         sibling = next(iter(self.gpu.graphs), None)
-        with _issuing, cuda.device(self.device.place), self.issuing(), _no_collection():
+        with _issuing, self.issuing(), _undisturbed():
             graph, pool = cuda.CUDAGraph(), None if sibling is None else sibling.pool()
             # Other threads, such as NCCL's watchdog, may go on calling CUDA.
             with cuda.graph(graph, pool=pool, stream=self.streams[0], capture_error_mode="thread_local"):
-                verdict = self._issue_all(())
-        self._graph, self._captured = graph, (verdict, [call.check for call in self.calls])
+                verdict = self._issue_all(marks)
         self.gpu.graphs.add(graph)
+        return _Captured(graph, verdict, marks)
 
-    def _issue_all(self, marks: Sequence[Any]) -> Tensor | None:
+    def _issue_all(self, marks: Sequence[Any]) -> Verdict:
         """The first stream is the current one. The others branch from it and join it again, as a capture demands."""
         main, *others = self.streams
         if marks:
@@ -153,13 +176,19 @@ class OnStreams(Calls):
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """Destroying an old graph during a capture would end it."""
+def _undisturbed() -> Iterator[None]:
+    """Keeps a capture safe from the end of another graph.
+
+    That would break a capture under way, so the collector waits. From torch 2.12 on, it also frees its stream's cuBLAS
+    workspace, so each capture must make one of its own, in the graphs' pool.
+    """
     collecting = gc.isenabled()
     gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
     try:
         yield
     finally:
+        torch._C._cuda_clearCublasWorkspaces()
         if collecting:
             gc.enable()
 

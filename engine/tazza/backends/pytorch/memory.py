@@ -41,7 +41,7 @@ class TorchMemory(NamedTuple):
         return self.gpu.available_bytes() if self.gpu else host.available_bytes()
 
     def tensor(self, type: TensorType) -> Slot:
-        if self.device.place.type == "cpu" and type.size:
+        if self.device.is_host and type.size:
             return Slot.of(torch.from_numpy(host.allocate_tensor(type)), type.dtype)
         with enough_memory():
             return Slot.of(torch.zeros(type.shape, dtype=TORCH_TYPES[type.dtype], device=self.device.place), type.dtype)
@@ -78,7 +78,7 @@ class TorchMemory(NamedTuple):
         else:
             source = np.asarray(given)
             host.require_fit(name, source.shape, source, target)
-        if self.device.place.type == "cpu":  # torch would copy on threads that are not the workspace's
+        if self.device.is_host:  # torch would copy on threads that are not the workspace's
             target.read().numpy()[...] = source if isinstance(source, np.ndarray) else source.cpu().numpy()
         elif isinstance(source, np.ndarray):
             target.read().copy_(torch.from_numpy(np.array(source, target.dtype, order="C")))

@@ -7,14 +7,27 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from tazza.backends import Dependencies, Span
-from tazza.backends.pytorch.calls import Call
+from tazza.backends.pytorch.calls import Call, Check
 from tazza.backends.pytorch.device import Device, enough_memory, host_threads
 from tazza.backends.pytorch.slots import Cell
+
+
+class Verdict(NamedTuple):
+    """A step's checks, and one flag on the device for them all."""
+
+    checks: Sequence[Check]
+    failed: Tensor | None
+
+    def enforce(self) -> None:
+        if self.failed is not None and not self.failed.is_meta and self.failed.item():
+            for check in self.checks:
+                check.report()
 
 
 class Calls:
@@ -40,16 +53,11 @@ class Calls:
                 cell.content = None
             raise
 
-    def verdict(self) -> Tensor | None:
-        """Whether a check of the step just issued has failed, still on the device."""
-        flags = [call.check.failed for call in self.calls if call.check]
-        return torch.stack(flags).any() if len(flags) > 1 else next(iter(flags), None)
-
-    def conclude(self, verdict: Tensor | None) -> None:
-        if verdict is not None and not self.device.is_meta and verdict.item():
-            for call in self.calls:
-                if call.check:
-                    call.check.report()
+    def verdict(self) -> Verdict:
+        """Of the step just issued."""
+        checks = [call.check for call in self.calls if call.check]
+        flags = [check.failed for check in checks]
+        return Verdict(checks, torch.stack(flags).any() if len(flags) > 1 else next(iter(flags), None))
 
 
 class Serial(Calls):
@@ -61,7 +69,7 @@ class Serial(Calls):
         with self.issuing(), host_threads(self.threads):
             for k in range(len(self.calls)):
                 self.issue(k)
-        self.conclude(self.verdict())
+        self.verdict().enforce()
 
     def run_timed(self) -> list[list[Span]]:
         spans = []
@@ -70,7 +78,7 @@ class Serial(Calls):
                 start = time.perf_counter()
                 self.issue(k)
                 spans.append([Span(start, time.perf_counter(), 0)])
-        self.conclude(self.verdict())
+        self.verdict().enforce()
         return spans
 
 
@@ -101,7 +109,7 @@ class OnThreads(Calls):
                 wait(helping)
             for helper in helping:
                 helper.result()
-        self.conclude(self.verdict())
+        self.verdict().enforce()
         return shift.spans
 
 
