@@ -27,6 +27,7 @@ ROUNDOFF = {"float32": 0.0, "tf32": 2**-10, "bfloat16": 2**-8}
 DEVICE = re.compile("cpu|mkl|ideep|cuda(:(0|[1-9][0-9]{0,2}))?", re.IGNORECASE | re.ASCII)
 VARIABLES = ("backend", "device", "threads", "precision")  # each has one in the environment
 SEED = 2603
+LOOSEST = 0.75  # of any tolerance, however deep the net: a result that is left at zero is off by 1
 VANISHED = 1e-20  # a deep net's gradients can underflow in float32
 
 
@@ -342,5 +343,5 @@ def require_close(what: str, found: Any, expected: Any, tolerance: float = 1e-4,
 
     expected = np.asarray(expected, float)
     error, scale = float(np.linalg.norm(found - expected)), float(np.linalg.norm(expected))
-    if not error <= tolerance * scale + slack + VANISHED < math.inf:
+    if not error <= min(tolerance, LOOSEST) * scale + slack + VANISHED < math.inf:
         raise WrongResult(f"{what} is off by {error:.3g}, in a value of size {scale:.3g}")

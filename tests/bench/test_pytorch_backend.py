@@ -14,7 +14,7 @@ from tazza.backends.pytorch import calls, cuda
 from tazza_bench.cli import main
 from tazza_bench.gpu import Gpu
 from tazza_bench.plugin import TARGET
-from tazza_bench.scenario import Target, WrongResult
+from tazza_bench.scenario import Target, WrongResult, require_close
 
 CASES = suite("smoke")
 FC = "fc --layer 1 --node 8 --train_steps 2"
@@ -117,6 +117,11 @@ def test_a_check_can_fail_in_bfloat16(name, labels, fault, message, monkeypatch)
     workload.step()
     with pytest.raises(WrongResult, match=message):
         workload.verify()
+
+
+def test_no_depth_makes_a_check_accept_zeros():
+    with pytest.raises(WrongResult):
+        require_close("the output", 0, [1, 2], Target(device="cuda", precision="tf32").rounding(5000))
 
 
 def with_gpus(monkeypatch, count):

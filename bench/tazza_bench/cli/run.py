@@ -102,8 +102,10 @@ def _prepare(scenario: Scenario, target: Target) -> Workload:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     patience = threading.Timer(QUIET_SECONDS, log.info, ["still preparing the workload"])
-    patience.start()
     try:
+        if target.backend == "pytorch":  # torch is slow to import, and a missing device should get just its one line
+            target.workspace()
+        patience.start()
         return scenario.workload(target)
     except tazza.TazzaError as error:
         raise BadInput(str(error)) from None

@@ -22,8 +22,6 @@ Loss = Literal["cross_entropy", "euclidean"]
 Activation = Literal["none", "relu", "sigmoid", "tanh"]
 Batch = dict[str, Any]
 
-LOOSEST = 0.75  # an update that is left out is off by 1
-
 
 class Tolerances(NamedTuple):
     forward: float
@@ -208,7 +206,7 @@ class FullyConnected(Replicated):
         update = 0.25 if self.activation == "relu" else 0.02
         update += target.rounding(2 * products) ** 0.5 * (2 if is_adaptive else 1)
         forward, flips = 1e-4 + 2 * target.rounding(products), int(is_adaptive and target.precision != "float32")
-        return Tolerances(min(forward, LOOSEST), min(update, LOOSEST), flips)
+        return Tolerances(forward, update, flips)
 
     def layers(self, workspace: "tazza.Workspace", prefix: str = "") -> list[tuple[Any, Any]]:
         names = [f"{prefix}fc{k}" for k in range(self.layer + 1)]

@@ -21,6 +21,7 @@ Arrays = Mapping[str, Any]
 
 MAX_HEADER_BYTES = 10_000
 FLIPPED_SHARE = 1e-3  # of the classes or flags in an output, which rounding decides in a near tie
+MOST_FLIPPED_SHARE = 0.25  # in any precision; guessing gets half of all flags right
 SAMPLES = 3  # of a larger batch, the reference computes this many
 SOFTMAX_GAIN = 3  # a softmax makes its logits' absolute errors into relative ones, and the largest logits are about 3
 ZOO_TOLERANCE, FILE_TOLERANCE = 1e-4, 1e-3  # a user's weights may amplify rounding
@@ -149,7 +150,8 @@ class Check:
             if array.size and not finite.any():
                 raise BadInput(f"{what} has no finite value to check; give inputs that suit it with --inputs FILE.npz")
             if array.dtype.kind != "f":
-                if (flipped := np.count_nonzero(found[name] != array)) > (FLIPPED_SHARE + rounding) * array.size:
+                share = min(FLIPPED_SHARE + rounding, MOST_FLIPPED_SHARE)
+                if (flipped := np.count_nonzero(found[name] != array)) > share * array.size:
                     raise WrongResult(f"{what} differs in {flipped:,} of {array.size:,} places")
                 continue
             if not np.array_equal(found[name][~finite], array[~finite], equal_nan=True):
