@@ -73,7 +73,7 @@ class Op:
         """Where each output starts within the first input, in bytes, if the outputs are mere views of it."""
         return None
 
-    def may_overwrite(self, node: "Node", output: int) -> Container[int]:
+    def may_overwrite(self, node: "Node", output: int) -> Sequence[int]:
         """Positions of the inputs that may share their memory with this output."""
         return ()
 

@@ -32,6 +32,7 @@ class Order:
         self.nodes: list[Node] = []
         self.readers: defaultdict[Value, list[Node]] = defaultdict(list)
         self._parents: dict[Node, set[Node]] = {}
+        self._positions: dict[tuple[Node, Value], list[int]] = {}  # where among its inputs a node reads a root
         for node in net.nodes:
             self._add(node)
         for name, value in net.outputs.items():
@@ -46,10 +47,15 @@ class Order:
         """Whether the node of `y` may write it over `root`, as far as that node's own reads go."""
         allowed = y.node.op.may_overwrite(y.node, y.index)
         return y.type.nbytes == root.type.nbytes and all(
-            position in allowed and x.type.nbytes == root.type.nbytes
-            for position, x in enumerate(y.node.inputs)
-            if self.places[x].root == root
+            position in allowed and y.node.inputs[position].type.nbytes == root.type.nbytes
+            for position in self._positions.get((y.node, root), ())
         )
+
+    def overwritable(self, y: Value) -> list[Value]:
+        """The roots of the inputs that `can_overwrite` allows."""
+        inputs = y.node.inputs
+        roots = [self.places[inputs[k]].root for k in y.node.op.may_overwrite(y.node, y.index) if k < len(inputs)]
+        return [root for root in roots if self.can_overwrite(y, root)]
 
     def waves(self) -> dict[Node, int]:
         """A wave for each node, such that the nodes of one wave can run side by side."""
@@ -76,8 +82,9 @@ class Order:
             self.places.update((y, Place(root, start + at)) for y, at in zip(node.outputs, offsets, strict=True))
             return
         self.places.update((y, Place(y, 0)) for y in node.outputs)
-        for x in node.inputs:
-            self.readers[self.places[x].root].append(node)
+        for position, x in enumerate(node.inputs):
+            self.readers[root := self.places[x].root].append(node)
+            self._positions.setdefault((node, root), []).append(position)
         if node.inputs:
             self.nodes.append(node)
 
@@ -138,8 +145,7 @@ class Order:
                 destination = self.destinations.get(y)
                 if destination is None or (isinstance(destination, Value) and self.readers[destination]):
                     continue
-                for root in [self.places[x].root for x in node.inputs]:
-                    is_free = root.node.inputs and root not in self.destinations and set(self.readers[root]) == {node}
-                    if is_free and self.can_overwrite(y, root):
+                for root in self.overwritable(y):
+                    if root.node.inputs and root not in self.destinations and set(self.readers[root]) == {node}:
                         self.destinations[root] = destination
                         break

@@ -53,10 +53,9 @@ class Plan:
     def _dying_input(self, y: Value, taken: set[Block]) -> Block | None:
         """The block of an input that nothing else reads from now on, if the operator can work in place."""
         node, now = y.node, self._times[y.node]
-        for x in node.inputs:
-            root = self.order.places[x].root
+        for root in self.order.overwritable(y):
             block = self.blocks.get(root)
-            is_dying = block and block.last == now and block not in taken and self.order.can_overwrite(y, root)
+            is_dying = block and block.last == now and block not in taken
             if is_dying and all(reader is node or self._times[reader] < now for reader in self.order.readers[root]):
                 return block
         return None
