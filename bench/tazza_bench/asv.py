@@ -3,11 +3,12 @@
 import contextlib
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tazza_bench import timing, tracked
+from tazza_bench import peers, timing, tracked
 from tazza_bench.scenario import VARIABLES, Scenario, Size, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
@@ -64,9 +65,15 @@ def _members(cases: Sequence[Scenario], folder: Path, absent: Sequence[Scenario]
             scenario, target = by_name[case], _target()
             if scenario in absent or not hasattr(tazza, scenario.needs) or not target.is_known():
                 return math.nan  # asv's mark of a skipped case: the commit is older than it
-            with contextlib.chdir(folder):
-                workload = scenario.workload(target)
-            return measure(workload)
+            if (peer := _peer(target)) and (measure is _peak_bytes or not hasattr(tazza, "save_model")):
+                return math.nan  # only the engine counts its tensors, and only a recent one can hand them over
+            with (
+                contextlib.suppress(peers.Unsuited),
+                contextlib.chdir(folder),
+                peers.workload(peer, scenario, target, timing.Budget()) as workload,
+            ):
+                return measure(workload)
+            return math.nan
 
         # asv's default version is a digest of the text above, which all scenarios share.
         vars(track).update(unit=unit, version=str(cases[0].revision), timeout=1800)
@@ -87,6 +94,17 @@ def _target() -> Target:
         if environment and os.environ.get(name) and name not in environment:
             raise BadInput(f"{name} is set, but asv would not record it; unset it, or put it in env_nobuild")
     return Target.from_environment()
+
+
+def _peer(target: Target) -> peers.Peer | None:
+    """asv records a library's version only if the matrix gives it. Otherwise an upgrade would look like a commit's."""
+    peer, environment = peers.tracked(None, target), os.environ.get("ASV_ENV_NAME")
+    if peer and environment:
+        pinned = rf"(-{peer.packages[0]}|==){re.escape(peer.release)}(?![.\d])"
+        if not re.search(pinned, environment):
+            fix = f"pin {peer.packages[0]} in the matrix, or set TAZZA_PEER={peer.name}=={peer.release} there"
+            raise BadInput(f"asv would not record the version of {peer.title}; {fix}")
+    return peer
 
 
 def _seconds(workload: Workload) -> Measured:

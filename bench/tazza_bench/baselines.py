@@ -13,7 +13,8 @@ Record = Mapping[str, Any]
 
 def full_name(record: Record) -> str:
     """What pytest-benchmark matches saved cases by. pytest's own would depend on the folder of the run."""
-    return f"bench/tazza_bench/test_scenarios.py::test_{record['scenario']}[{record['case']}]"
+    peer = f"@{record['peer']['name']}" if "peer" in record else ""
+    return f"bench/tazza_bench/test_scenarios.py::test_{record['scenario']}[{record['case']}]{peer}"
 
 
 def comparable(records: Sequence[Record], saved: Mapping[str, Any]) -> set[str]:
@@ -53,5 +54,6 @@ def _surroundings(record: Record) -> Record:
     return {
         "the machine": "unshared" if record.get("sharing", {}).get("alone", True) else "shared",
         "the CPU": machine.get("cpu"),
+        **{f"the peer's {key}": record.get("peer", {}).get(key) for key in ("version", "form")},
         **{library: machine.get(library) for library in ("torch", "cuda", "cudnn")},
     }

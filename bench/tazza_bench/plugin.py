@@ -3,23 +3,25 @@
 import importlib.util
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from tazza_bench import baselines, machine, options, parallel, table, timing, tracked
+from tazza_bench import baselines, machine, options, parallel, peers, table, timing, tracked
 from tazza_bench.gpu import Gpu
 from tazza_bench.parallel import seats
 from tazza_bench.record import record, where
-from tazza_bench.scenario import SIZES, Scenario, Size, Target
+from tazza_bench.scenario import SIZES, Scenario, Size, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable
 
 SAVED_RUNS = pytest.StashKey[list[dict[str, Any]]]()  # those that --benchmark-compare names
 TARGET = pytest.StashKey[Target]()
+PEER = pytest.StashKey[peers.Peer | None]()
 GPU = pytest.StashKey[Gpu]()
 SMOKE_SECONDS = 0.02  # smoke cases are there to be checked
 
@@ -32,6 +34,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     sizes = "which cases to run (TAZZA_SIZE, or pr with --benchmark-only, or smoke)"
     group.addoption("--size", choices=SIZES, help=sizes)
     options.add_target_flags(group.addoption, action="store_true")
+    others = f"time one of {', '.join(peers.PEERS)} in the engine's place (TAZZA_PEER)"
+    group.addoption("--peer", metavar="NAME", help=others)
     required = "without a GPU, fail, and do not skip its cases (TAZZA_REQUIRE_GPU)"
     group.addoption("--require-gpu", "--require_gpu", action="store_true", help=required)
 
@@ -41,6 +45,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
     try:
         config.stash[TARGET] = options.chosen_target(config.option)
+        config.stash[PEER] = peers.tracked(config.option.peer, _target(config))
         config.option.size = config.option.size or options.size_from_environment()
         parallel.configure(config)
         config.stash[GPU] = Gpu(config, _target(config))
@@ -72,6 +77,8 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
     place = where(target, None if target.is_gpu else target.threads)
     hardware = "no GPU" if _lacks_gpu(config) else machine.summary(target)
     notes = [f"tazza: note: {note}" for note in target.notes()]
+    if peer := config.stash[PEER]:
+        return [f"tazza: size {_size(config)}, {peer.title} {peer.version}, {target.threads} thread(s), {hardware}"]
     return [f"tazza: size {_size(config)}, backend {place}, {hardware}", *notes]
 
 
@@ -122,7 +129,10 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
     def run(scenario: Scenario) -> None:
         if obstacle := scenario.obstacle(target):
             pytest.skip(obstacle)
-        workload = scenario.workload(target)
+        with peers.workload(pytestconfig.stash[PEER], scenario, target, budget) as workload:
+            time_workload(scenario, workload)
+
+    def time_workload(scenario: Scenario, workload: Workload) -> None:
         benchmark.group = scenario.name
         benchmark.tazza_counts = workload.counts()  # `tazza gate` explains a change with these two
         benchmark.tazza_parts = workload.operator_seconds if workload.programs else None
@@ -140,6 +150,7 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
             stats, info = benchmark.stats.stats, benchmark.extra_info
             info.update(record(scenario, target, workload, stats.median))
             benchmark.stats.fullname = baselines.full_name(info)
+            benchmark.stats.name += f"@{workload.peer['name']}" if workload.peer else ""
             benchmark.stats.options.update(warmup=True, max_time=budget.seconds, min_time=budget.round_seconds)
 
     def run_within_limits(scenario: Scenario) -> None:
@@ -147,6 +158,8 @@ def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -
 
         try:
             return run(scenario)
+        except peers.Unsuited as error:
+            pytest.skip(str(error))
         except tazza.LimitError as error:
             reason, benchmark.has_error = str(error), True
         pytest.fail(reason, pytrace=False)  # from outside the handler, whose frames hold the case's memory
@@ -187,9 +200,14 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: p
     results = _results(config)
     if results and not config.getoption("benchmark_quiet"):
         place = f", on {where(_target(config))}" * (_target(config).backend == "pytorch")
+        if peer := config.stash[PEER]:
+            place = f", in {peer.title} {peer.version} and not the engine"
         terminalreporter.section(f"tazza: time per step, {_size(config)} size{place}")
         for line, is_heading in table.lines(results):
             terminalreporter.line(line, bold=is_heading)
+    skips = terminalreporter.stats.get("skipped", []) if config.stash[PEER] else []
+    for reason, count in Counter(str(each.longrepr[2]).removeprefix("Skipped: ") for each in skips).items():
+        terminalreporter.line(f"tazza: warning: skipped {count} case(s): {reason}", yellow=True)
     for saved in config.stash.get(SAVED_RUNS, []):
         for objection in baselines.objections([result.record for result in results], saved):
             terminalreporter.line(f"tazza: warning: {objection}", yellow=True)

@@ -11,7 +11,7 @@ FORMAT = 1
 
 
 def record(scenario: Scenario, target: Target, workload: Workload, median_seconds: float) -> dict[str, Any]:
-    return {
+    found = {
         "format": FORMAT,
         "scenario": scenario.name,
         "revision": scenario.revision,
@@ -31,6 +31,9 @@ def record(scenario: Scenario, target: Target, workload: Workload, median_second
         "peak_bytes": workload.peak_bytes,
         "machine": machine.describe(target),
     }
+    if peer := workload.peer:  # timings on different backends are never compared
+        found |= {"backend": f"peer:{peer['name']}", "peer": dict(peer), "peak_bytes": None}
+    return found
 
 
 def where(target: Target, threads: int | None = None) -> str:

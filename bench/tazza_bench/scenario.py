@@ -25,7 +25,8 @@ BACKENDS = ("cpu", "reference", "pytorch")
 # The most that one rounding changes a product's operand or result by.
 ROUNDOFF = {"float32": 0.0, "tf32": 2**-10, "bfloat16": 2**-8}
 DEVICE = re.compile("cpu|mkl|ideep|cuda(:(0|[1-9][0-9]{0,2}))?", re.IGNORECASE | re.ASCII)
-VARIABLES = ("backend", "device", "threads", "precision")  # each has one in the environment
+SETTINGS = ("backend", "device", "threads", "precision")  # of a target
+VARIABLES = (*SETTINGS, "peer")  # each has one in the environment
 SEED = 2603
 LOOSEST = 0.75  # of any tolerance, however deep the net: a result that is left at zero is off by 1
 VANISHED = 1e-20  # a deep net's gradients can underflow in float32
@@ -61,7 +62,7 @@ class Target:
     def from_environment(cls, *, gpu: bool = False, **flags: Any) -> Self:
         """From TAZZA_BACKEND, TAZZA_DEVICE, TAZZA_THREADS and TAZZA_PRECISION. A flag that is not None comes first."""
         given = {name: value for name, value in flags.items() if value is not None}
-        variables = {name: os.environ.get(f"TAZZA_{name.upper()}", "").strip() for name in VARIABLES}
+        variables = {name: os.environ.get(f"TAZZA_{name.upper()}", "").strip() for name in SETTINGS}
         if gpu and not variables["device"].lower().startswith("cuda"):
             given.setdefault("device", "cuda")
         used = {name: value for name, value in variables.items() if value and name not in given}
@@ -164,6 +165,7 @@ class Workload:
     programs: Sequence["tazza.Program"] = ()
     loss: Callable[[], float] | None = None  # of the last step, if it is worth watching
     materials: Materials | None = None
+    peer: Mapping[str, Any] | None = None  # the name, version and form of a library that runs in the engine's place
 
     def counts(self) -> dict[str, int]:
         """The exact quantities of a step."""

@@ -39,7 +39,7 @@ def _row(result: Result) -> list[str]:
         "-" if result.spread is None else f"{result.spread:.1%}",
         rate(record["items_per_second"], record["unit"]),
         f"{record['flops'] / seconds / 1e9:.1f}" if record["flops"] else "-",
-        scaled(record["peak_bytes"], "B"),
+        "-" if record["peak_bytes"] is None else scaled(record["peak_bytes"], "B"),
         str(record["threads"]),
         *([sharing["worker"] + " alone" * sharing["alone"]] if (sharing := record.get("sharing")) else []),
     ]

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,15 @@ from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:
     from tazza_bench.peers.task import Forms, Task
-    from tazza_bench.scenario import Scenario, Target
+    from tazza_bench.scenario import Scenario, Target, Workload
+    from tazza_bench.timing import Budget
 
 SCENARIOS = ("lstm", "fc", "embedding", "inference", "resnet_train")
 COMPILERS = ("g++", "clang++")
+
+
+class Unsuited(Exception):
+    """A peer has nothing like this case."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,11 @@ class Peer:
     @property
     def version(self) -> str | None:
         return _version(self.packages[0])
+
+    @property
+    def release(self) -> str:
+        """The version without a build's label, such as `+cpu`."""
+        return str(self.version).partition("+")[0]
 
     def absence(self) -> str | None:
         """What this machine lacks."""
@@ -73,18 +84,38 @@ def named(name: str) -> Peer:
     return PEERS[name]
 
 
+def tracked(given: str | None, target: "Target") -> Peer | None:
+    """The peer that pytest or asv times in the engine's place: `NAME` or `NAME==VERSION`, or else TAZZA_PEER."""
+    name, _, version = (given or os.environ.get("TAZZA_PEER", "")).strip().partition("==")
+    if not name + version:
+        return None
+    peer = named(name)
+    require_comparable(target)
+    if absence := peer.absence():
+        raise BadInput(f"{peer.title} cannot be timed: {absence}")
+    if version and version not in (peer.version, peer.release):
+        raise BadInput(f"{peer.title} is at {peer.version} here, not {version!r:.40}; install that, or name this one")
+    return peer
+
+
+def workload(
+    peer: Peer | None, scenario: "Scenario", target: "Target", budget: "Budget"
+) -> AbstractContextManager["Workload"]:
+    """The case on a tracked peer, or on the engine if there is none."""
+    if not peer:
+        return nullcontext(scenario.workload(target))
+    from tazza_bench.peers import tracking
+
+    return tracking.workload(peer, scenario, target, budget)
+
+
 def _version(package: str) -> str | None:
     """By the distribution that holds the module, which may be a variant such as onnxruntime-gpu."""
-    for distribution in _distributions(package):
-        return importlib.metadata.version(distribution)
-    return None
-
-
-def _distributions(package: str) -> list[str]:
     try:
-        return [importlib.metadata.distribution(package).name]
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
-        return list(importlib.metadata.packages_distributions().get(package, []))
+        variants = importlib.metadata.packages_distributions().get(package)
+        return importlib.metadata.version(variants[0]) if variants else None
 
 
 def _only_inference(scenario: "Scenario") -> str | None:

@@ -9,9 +9,9 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from tazza_bench.peers import tuning
+from tazza_bench.peers import Unsuited, tuning
 from tazza_bench.peers.formulas import waves
-from tazza_bench.peers.task import Array, Contender, Forms, Task, Unsuited
+from tazza_bench.peers.task import Array, Contender, Forms, Task
 
 OPSET, IR_VERSION = 20, 9
 

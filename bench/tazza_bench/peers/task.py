@@ -29,10 +29,6 @@ Form = Callable[[], AbstractContextManager[Contender]]
 Forms = dict[str, Form]
 
 
-class Unsuited(Exception):
-    """A peer cannot express this model."""
-
-
 @dataclass(frozen=True)
 class Task:
     """A scenario's first weights, its batches, and the results of the engine's first step."""

@@ -14,6 +14,8 @@ from torch.nn import functional
 
 import tazza
 from tazza.ir import Constant, Node, Parameter, Value, as_tuple
+from tazza_bench.peers import Unsuited
+from tazza_bench.peers.pytorch.lstm import swapped
 from tazza_bench.peers.pytorch.operators import FRESH, call, from_nchw, padded, to_nchw
 from tazza_bench.peers.pytorch.setting import Function, Tensor, arrays, tensor
 from tazza_bench.peers.task import Array, Arrays, Contender, Task
@@ -24,13 +26,17 @@ IN_PLACE = {"Relu": "relu_", "Add": "add_"}
 def infer(task: Task, channels_last: bool = True, capture: Function | None = None) -> Contender:
     net = task.scenario.net()
     inputs = [tensor(task.batches[0][name], x.dtype) for name, x in net.inputs.items()]
-    module, names, last = _Translation(net, task.weights, channels_last).module(), list(net.outputs), [()]
+    module, names, last = translated(net, task.weights, channels_last), list(net.outputs), [()]
     run = capture(module, *inputs) if capture else module.forward
 
     def step() -> None:
         last[0] = run(*inputs)
 
     return Contender(step, lambda: arrays(dict(zip(names, last[0], strict=True))))
+
+
+def translated(net: tazza.Net, weights: Arrays, channels_last: bool = True) -> Any:
+    return _Translation(net, weights, channels_last).module()
 
 
 class _Translation:
@@ -72,13 +78,15 @@ class _Translation:
             scale, shift, y = self._affine(node.output, 1)
             w = (w if op.transpose_b else w.T) * scale[:, None]
             self.made[y] = functional.linear(self._read(first), self._constant(w), self._bias(shift))
+        elif label == "LSTMLayer":
+            self._lstm(node, op)
         elif not (self._batch_norm(node) or self._shuffle(node)):
             operands = [self._read(x) for x in node.inputs]
             spare = [k for k, x in enumerate(node.inputs) if self._is_spare(x) and x.type == node.output.type]
             if label in IN_PLACE and spare:
                 self.made[node.output] = getattr(operands.pop(spare[0]), IN_PLACE[label])(*operands)
             else:
-                self.made |= zip(node.outputs, as_tuple(call(node, operands)), strict=False)
+                self.made |= zip(node.outputs, as_tuple(call(node, operands)), strict=True)
 
     def _convolution(self, node: Node, op: Any) -> None:
         x, w, *bias = node.inputs
@@ -88,6 +96,19 @@ class _Translation:
         images, pads = padded(op.window, to_nchw(op, self._read(x)))
         window = op.window.stride, pads, op.window.dilation, op.groups
         self.made[y] = from_nchw(op, torch.conv2d(images, filters, self._bias(shift), *window))
+
+    def _lstm(self, node: Node, op: Any) -> None:
+        """PyTorch gives only the last cell state, which is all that a model file can ask for."""
+        (x, times, lengths, h0, c0, *terms), (hs, cs, _) = node.inputs, node.outputs
+        if not all(each in self.known for each in (times, lengths, *terms)) or op.forget_bias:
+            raise Unsuited("PyTorch's LSTM needs fixed weights and lengths")
+        if self.known[times].max() >= self.known[lengths].min():
+            raise Unsuited("the model's LSTM has sequences of several lengths, which are not translated to PyTorch")
+        w_in, w_rec, bias = (swapped(self.known[each]) for each in terms)
+        weights = [self._constant(each) for each in (w_in, w_rec, bias, np.zeros_like(bias))]
+        first = [self._read(each).unsqueeze(0) for each in (h0, c0)]
+        results = torch.lstm(self._read(x), first, weights, True, 1, 0.0, False, False, False)
+        self.made[hs], self.made[cs] = results[0], results[2].expand(cs.shape)
 
     def _batch_norm(self, node: Node) -> bool:
         """Whether this starts several steps that each scale or shift an image's channels."""

@@ -46,7 +46,7 @@ def _loss(hs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return functional.cross_entropy(hs.flatten(1), labels, reduction="none").dot(weights) / weights.sum()
 
 
-def _swapped(gates: Array) -> Array:
+def swapped(gates: Array) -> Array:
     """Between the engine's order of gates and PyTorch's, which has the last two the other way round."""
     i, f, third, fourth = np.split(gates, 4)
     return np.concatenate([i, f, fourth, third])
@@ -59,7 +59,7 @@ def _names(task: Task) -> dict[str, str]:
 
 def _module(task: Task) -> Tensor:
     net = torch.nn.LSTM(task.scenario.input_dim, task.scenario.hidden_dim, task.scenario.num_layers)
-    net.load_state_dict({theirs: tensor(_swapped(task.weights[ours])) for ours, theirs in _names(task).items()})
+    net.load_state_dict({theirs: tensor(swapped(task.weights[ours])) for ours, theirs in _names(task).items()})
     return net.train(not task.scenario.forward_only)
 
 
@@ -82,7 +82,7 @@ def _contender(task: Task, net: Tensor, forward: Function) -> Contender:
     def results() -> dict[str, Array]:
         found = arrays(last | {name: state for name in task.expected if name.endswith(("/h0", "/c0"))})
         for ours, theirs in _names(task).items() if trained else ():
-            found[f"{ours}/gradient"] = _swapped(getattr(net, theirs).grad.numpy())
+            found[f"{ours}/gradient"] = swapped(getattr(net, theirs).grad.numpy())
         return found
 
     return Contender(step, results)

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from tazza.ir import Node
 from tazza.ops.integer import Integer
+from tazza_bench.peers import Unsuited
 from tazza_bench.peers.pytorch.setting import Tensor
-from tazza_bench.peers.task import Unsuited
 
 # Their results are never views.
 FRESH = ("Conv", "MatMul", "BatchedMatMul", "Add", "Sub", "Mul", "Div", "Relu", "Concat", "LayerNorm")
@@ -74,8 +74,15 @@ def _average_pool(op: Any, node: Node, x: Tensor) -> Tensor:
     return from_nchw(op, means)
 
 
-def _lrn(op: Any, node: Node, x: Tensor) -> Tensor:
-    return from_nchw(op, functional.local_response_norm(to_nchw(op, x), op.size, op.alpha, op.beta, op.bias))
+def _lrn(op: Any, node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
+    """With the scale, which torch's own local_response_norm does not give."""
+    x, channels = to_nchw(op, x), op.sizes(node.output.type)[1]
+    squares = functional.pad(x * x, (0, 0, 0, 0, op.size // 2, op.size // 2))
+    total, *others = (squares.narrow(1, k, channels) for k in range(op.size))
+    for k, other in enumerate(others):
+        total = total.add_(other) if k else total + other
+    scale = (total * (op.alpha / op.size)).add_(op.bias)
+    return from_nchw(op, scale.log().mul_(-op.beta).exp_().mul_(x)), from_nchw(op, scale)
 
 
 def _slice(op: Any, node: Node, x: Tensor) -> Tensor:
