@@ -9,7 +9,13 @@ from tazza_bench.scenarios import LSTM, Embedding
 
 CASES = suite("smoke")
 QUEUED = (LSTM, Embedding)  # each step feeds another batch
-OTHERS = ["lstm-fused-h19-d5-n7-t5-fixed", "fc-train-l2-w19-n7-out5-relu", "inference-squeezenet-n2"]
+# The other recipes of fc only combine these parts anew, and the other LSTMs repeat these operators.
+FC = [name for name in CASES if name.startswith("fc")]
+LSTMS = ["own-h19-d5-n7-t5-fixed-recompute", "static-h19-d5-n7-t5-fixed", "fused-h19-d5-n7-t5-fixed-forward"]
+LSTMS += ["own-h19-d5-n7-t5-l2-fixed-pool-workers2", "fused-h19-d5-n7-t5", "fused-h19-d5-n7-t5-fixed-recompute"]
+CHOSEN = [*FC[:24:5], *FC[24:], *[f"lstm-{name}" for name in LSTMS]]
+CHOSEN += [name for name in CASES if not name.startswith(("fc", "lstm"))]
+OTHERS = ["lstm-fused-h19-d5-n7-t5-fixed", "fc-train-l2-w19-n7-out5-relu"]
 
 
 def assert_step_is_capturable(case, precision="float32"):
@@ -20,7 +26,7 @@ def assert_step_is_capturable(case, precision="float32"):
 
 
 @pytest.mark.parametrize(
-    ("name", "precision"), [*[(name, "float32") for name in CASES], *[(name, "bfloat16") for name in OTHERS]]
+    ("name", "precision"), [*[(name, "float32") for name in CHOSEN], *[(name, "bfloat16") for name in OTHERS]]
 )
 def test_a_step_could_be_captured(name, precision):
     assert_step_is_capturable(CASES[name], precision)

@@ -111,8 +111,10 @@ def spoil(monkeypatch, labels, fault):
         ("resnet_train-n2-px33", ["ConvFilterGrad"], lambda y: y.flip(1), "the gradient of stage4/block2/spatial/w"),
     ],
 )
-def test_a_check_can_fail_in_bfloat16(name, labels, fault, message, monkeypatch):
+def test_a_check_in_bfloat16_passes_until_a_kernel_is_spoilt(name, labels, fault, message, monkeypatch):
     workload = CASES[name].workload(Target("pytorch", precision="bfloat16"))
+    workload.step()
+    workload.verify()
     spoil(monkeypatch, labels, fault)
     workload.step()
     with pytest.raises(WrongResult, match=message):
@@ -187,6 +189,6 @@ def test_a_runner_that_requires_a_gpu_refuses_to_start_without_one():
 
 
 def test_the_cpu_backend_never_imports_torch():
-    lines = [f"profile {FC}", "suite --size smoke -k table"]
+    lines = ["profile dispatch --operators 3 --steps 2", "suite --size smoke -k serial-ops20"]
     code = f"import sys, tazza_bench.cli as c; print([c.main(x.split()) for x in {lines}], 'torch' in sys.modules)"
     assert python("-c", code).stdout.endswith("[0, 0] False\n")

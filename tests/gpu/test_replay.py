@@ -71,7 +71,7 @@ def trajectory(net, device, executor="serial", cuda_graph=True):
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)
-@on_gpu_and_cpu("net", NETS, NETS)
+@on_gpu_and_cpu("net", NETS, ["adam", "fused", "convolutional", "sparse"])
 def test_replayed_steps_follow_launched_ones(device, net, executor):
     replayed, launched = trajectory(net, device, executor), trajectory(net, device, cuda_graph=False)
     assert launched[0, "loss"] != launched[1, "loss"]

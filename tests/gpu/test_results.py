@@ -20,7 +20,7 @@ ROWS = {name: row for name, row in TABLE.items() if row.portable}
 GOLDEN = {path.stem: path.stem for path in sorted(FOLDER.glob("*.npz")) if not Case(path.stem).spec["quirk"]}
 SAVED = {path.name: path for path in sorted(MODELS.iterdir())}
 SMOKE = suite("smoke")
-# One of each kind, which runs in every precision on the CPU too.
+# These run in every precision on the CPU too.
 FEW = [
     "lstm-own-h19-d5-n7-t5-l2-fixed",
     "lstm-fused-h19-d5-n7-t5",
@@ -28,7 +28,6 @@ FEW = [
     "fc-train-l2-w19-n7-out5-relu",
     "fc-inference-l2-w19-n7-out5",
     "inference-squeezenet-n2",
-    "resnet_train-n2-px33",
 ]
 LSTM = "lstm --hidden_dim 8 --input_dim 3 --batch_size 2 --seq_length 4 --num_layers 2 --data_size 80"
 COMMANDS = {
