@@ -15,7 +15,6 @@ from support import ROOT, assert_close, python, workspace_on
 from tazza import nn, ops
 from tazza.backends.pytorch import calls
 from tazza.backends.pytorch.kernels import optimizers, products
-from tazza.errors import Unavailable
 from tazza.ops.elementwise import Tanh
 
 needs_mkl = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="torch was built without MKL")
@@ -187,9 +186,9 @@ def refusal(kind, *arguments, **options):
 
 def test_a_missing_or_old_torch_is_named_with_its_cure(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
-    assert "2.11 or newer, not 2.9.1" in refusal(Unavailable, "pytorch")
+    assert "2.11 or newer, not 2.9.1" in refusal(tazza.Unavailable, "pytorch")
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert "not installed; install it with: pip install 'tazza[torch]'" in refusal(Unavailable, "pytorch")
+    assert "not installed; install it with: pip install 'tazza[torch]'" in refusal(tazza.Unavailable, "pytorch")
 
 
 def old_driver():
@@ -222,7 +221,7 @@ def test_a_gpu_that_cannot_be_used_is_refused_in_one_line(owner, name, value, to
     for question, answer in answers.items():
         monkeypatch.setattr(torch.cuda, question, lambda *_, answer=answer: answer)
     monkeypatch.setattr(owner, name, value)
-    assert told in refusal(Unavailable, "pytorch", "cuda:1", precision="tf32")
+    assert told in refusal(tazza.Unavailable, "pytorch", "cuda:1", precision="tf32")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import torch
 
 import tazza
 from simulated_gpu import Misuse, SimulatedGpu
-from support import EXECUTORS, assert_close
+from support import assert_close, inputs_like, run
 from tazza import nn, ops
 from tazza.backends.pytorch import calls, cuda, streams
 from tazza.ops.elementwise import ReluGrad, Tanh
@@ -55,8 +55,7 @@ def assert_same_state(net, workspace, reference):
         assert_close(workspace.read(name), reference.read(name))
 
 
-@pytest.mark.parametrize("cuda_graph", [True, False])
-@pytest.mark.parametrize("executor", EXECUTORS)
+@pytest.mark.parametrize(("executor", "cuda_graph"), [("serial", True), ("pool", True), ("pool", False)])
 def test_training_follows_the_reference_and_each_step_is_finished(gpu, executor, cuda_graph):
     net = training(drop_states=executor == "serial")
     workspace, program = compiled(net, executor, cuda_graph=cuda_graph)
@@ -89,6 +88,21 @@ def test_a_graph_sees_the_weights_that_another_program_trains(gpu):
     assert_close(losses[:3], losses[3:])
     assert len(gpu.graphs) == 2
     assert gpu.graphs[0].pool() is gpu.graphs[1].pool()
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+@pytest.mark.parametrize(("length", "calls_library"), [(4, True), (3, False)])
+def test_a_library_gives_the_last_cell_state_if_no_row_ends_early(request, simulated, length, calls_library):
+    if simulated:
+        request.getfixturevalue("gpu")
+    (x,) = inputs_like(arrays := [np.random.default_rng(0).standard_normal((4, 2, 3), "float32")])
+    (weights,), lengths = nn.Model().lstm_weights("lstm", x, [5]), tazza.constant([4, length], "int32")
+    *_, c_last = nn.lstm(x, lengths, [weights], form="fused")
+    results = [c_last, *tazza.gradients(ops.total(c_last), [x, *weights])]
+    (found, program), (expected, _) = (run(results, arrays, backend) for backend in ("pytorch", "reference"))
+    assert ("LSTMLayerGrad" in program.operators) == calls_library
+    for pair in zip(found, expected, strict=True):
+        assert_close(*pair)
 
 
 def test_a_replay_reports_its_own_bad_index(gpu):

@@ -130,7 +130,14 @@ class _Readers(defaultdict[Value, list[Node | None]]):
         last = Split((c_all.shape[0] - 1, 1), 0)
         reads = [each and each.op == last and not self[each.output] for each in self[c_all] if each not in gradients]
         seeds = [_is_last_only(dc) for each in gradients for dc in each.inputs[GRADIENT_SEEDS + 1 :]]
-        return all([*reads, *seeds]) and (node.op.drop_states or not (reads or seeds))
+        return all([*reads, *seeds]) and (node.op.drop_states or not (reads or seeds) or _is_never_idle(node))
+
+
+def _is_never_idle(node: Node) -> bool:
+    match node.inputs[1:3]:
+        case Value(Node(Constant() as times)), Value(Node(Constant() as lengths)):
+            return bool(lengths.reference().min() > times.reference().max())
+    return False
 
 
 def _is_last_only(dc: Value) -> bool:

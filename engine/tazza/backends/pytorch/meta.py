@@ -1,6 +1,7 @@
 """Shape rules that torch lacks, so that a step on the `meta` device can call exactly what it calls on a GPU."""
 
 import functools
+import warnings
 from typing import Any
 
 import torch
@@ -20,7 +21,6 @@ def _in_place(*_: object, **__: object) -> None:
 
 
 RULES = {
-    "_cudnn_rnn_flatten_weight": _flat_weights,
     "_cudnn_rnn_backward": _rnn_gradients,
     "_fused_sgd_": _in_place,
     "_fused_sgd_.tensor_lr": _in_place,
@@ -35,4 +35,6 @@ def complete_meta_kernels() -> torch.library.Library:
     for name, rule in RULES.items():
         if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "Meta"):
             library.impl(name, rule, "Meta")
+    with warnings.catch_warnings(action="ignore"):  # a CUDA build has this rule, but it needs a GPU
+        library.impl("_cudnn_rnn_flatten_weight", _flat_weights, "Meta", allow_override=True)
     return library

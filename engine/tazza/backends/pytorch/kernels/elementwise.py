@@ -92,7 +92,9 @@ def hard_swish(call: Call, x: Tensor) -> Tensor:
 
 @kernel(activation.Gelu)
 def gelu(call: Call, x: Tensor) -> Tensor:
-    return aten.gelu(x, approximate="tanh" if call.op.approximate else "none")
+    if call.op.approximate:
+        return aten.gelu(x, approximate="tanh")
+    return (x * -(0.5**0.5)).erfc_().mul_(0.5).mul_(x)  # torch's own adds erf to 1, which loses the negative tail
 
 
 @kernel(Integer)

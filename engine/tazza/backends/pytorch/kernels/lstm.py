@@ -130,7 +130,7 @@ def layer_gradient(call: Call, x: Tensor, times: Tensor, lengths: Tensor, *rest:
     dy, dc, shown = dh_all, next(iter(dc_last), None), None
     if idle is not None and call.op.drop_states:
         dy, dc = dy.masked_fill(idle, 0), dc if dc is None else dc.masked_fill(idle[-1], 0)
-    elif idle is not None:  # the last c then has no gradient
+    elif idle is not None:  # the last c then has no gradient, unless the mask is empty
         shown = dh_all.new_zeros(len(x) + 1, *h0.shape).scatter_add_(0, _latest(idle, h0.shape[1]), dh_all)
         dy = shown[1:]
     dx, dh0, dc0, *weights = _library(call).backward(x, h0[None], c0[None], packed, memo, dy, dc)

@@ -33,7 +33,11 @@ def running_sum(call: Call, x: Tensor) -> Tensor:
 
 @kernel(Softmax)
 def softmax(call: Call, x: Tensor) -> Tensor:
-    return x.log_softmax(1) if call.op.log else x.softmax(1)
+    if not call.op.log:
+        return x.softmax(1)
+    top, winner = x.max(1, keepdim=True)  # torch's own sums it with the rest, which rounds a logarithm near 0 to 0
+    shifted = x - top
+    return shifted.sub_(shifted.exp().scatter_(1, winner, 0).sum(1, keepdim=True).log1p_())
 
 
 @kernel(SoftmaxGrad)
