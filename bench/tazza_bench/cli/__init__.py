@@ -15,20 +15,24 @@ from tazza_gate.report import text
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+def command_line() -> Parser:
     parser = Parser(prog="tazza", description="A performance-regression suite for deep-learning workloads.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (listing, run, profile, versus, suite, gate, bisect, compare, history, nightly):
         command.register(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
         if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
             return suite.run_suite(arguments[1:])
         passed_on: Sequence[str] = ()
         if "--" in arguments and arguments[0] in ("gate", "bisect", "nightly"):
             arguments, passed_on = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]
-        options = parser.parse_args(arguments)
+        options = command_line().parse_args(arguments)
         options.arguments, options.passed_on = arguments, passed_on
         code: int = options.command(options) or 0
         sys.stdout.flush()
