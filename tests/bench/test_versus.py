@@ -17,6 +17,7 @@ from tazza_bench.scenario import Target
 from tazza_bench.scenarios.inference import Inference
 from tazza_bench.versus import ceiling, charts, contest, report, result, sets
 from tazza_bench.versus.result import Comparison, Side
+from tazza_gate.errors import BadInput
 from tazza_gate.scratch import MARK
 
 TINY = ["--embedding_size", "19", "--batch_size", "3", "--seq_length", "7", "--backend", "reference"]
@@ -101,7 +102,6 @@ def test_a_run_without_any_peer_is_broken(versus):
         ("dispatch", "invalid choice"),
         ("fc --num_gpus 2", "single replica"),
         ("--device cuda fc", "peers run on the CPU"),
-        ("--threads 255 fc", "would take turns"),
         ("--bars no/folder.svg", "folder is missing"),
     ],
 )
@@ -147,6 +147,12 @@ def test_the_quickest_form_is_timed_and_a_drift_cancels(tmp_path):
     assert found["speed"] == pytest.approx({"ratio": 2, "low": 2, "high": 2})
     assert (engine["share"], peer["share"]) == pytest.approx((0.4, 0.2))
     assert "  PyTorch failed in one form (broken): it broke" in report.details(found)
+
+
+def test_more_threads_than_cores_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(contest, "usable_cores", lambda: 0)
+    with pytest.raises(BadInput, match="would take turns"):
+        contest.Contest(Scripted(tmp_path), Target(), lambda _: None).run("t", sets.table()["Default FC"], [])
 
 
 def test_the_interval_covers_the_true_ratio_despite_spikes():

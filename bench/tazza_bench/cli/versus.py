@@ -63,8 +63,6 @@ def versus(options: argparse.Namespace) -> None:
 
     target, workloads, chosen = chosen_target(options), _workloads(options), options.peer or list(peers.PEERS.values())
     peers.require_comparable(target)
-    if target.threads > machine.usable_cores():
-        raise BadInput(f"{target.threads} threads would take turns on {machine.usable_cores()} core(s); use fewer")
     for path in filter(None, (getattr(options, kind) for kind in FILES)):
         require_writable(path)
     progress, comparisons = Progress(sys.stderr), []

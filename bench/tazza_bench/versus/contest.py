@@ -2,18 +2,18 @@
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
+from tazza_bench.machine import usable_cores
 from tazza_bench.peers import Peer
 from tazza_bench.scenario import Scenario, Target
 from tazza_bench.versus.processes import Failed, Process, Servers
 from tazza_bench.versus.result import ENGINE, Comparison, Side
-from tazza_gate.errors import Broken
+from tazza_gate.errors import BadInput, Broken
 from tazza_gate.live.pair import cores
 
 ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3
@@ -55,6 +55,8 @@ class Contest:
         self.progress(f"preparing {self.title}")
         with contextlib.closing(self.servers.process(ENGINE)) as first:
             self.demand, winograd = first.ask("describe", scenario, self.target, "onnxruntime" in names, self.file)
+        if self.demand.threads > (usable := usable_cores()):
+            raise BadInput(f"{self.demand.threads} threads would take turns on {usable} core(s); use fewer")
         ceilings = ["multiply-add" if self.demand.flops else "copy", "memory"]
         entrants = [self._best_form(name) for name in (ENGINE, *ceilings)]
         for name in names:
@@ -133,12 +135,11 @@ class Contest:
         order = self.random.sample(range(len(entrants)), len(entrants))
         order += [] if _is_slow(rivals) and len(entrants) > 2 else order[::-1]
         groups = _groups(rivals)
-        is_held = self.demand.threads == 1 and hasattr(os, "sched_setaffinity")
-        core, slices = self.random.choice(cores()) if is_held else None, [list[float]() for _ in entrants]
+        (core, *others), slices = self.random.sample(cores(), len(cores())), [list[float]() for _ in entrants]
         for k in order:
             calls = math.ceil(GROUP_SECONDS / entrants[k].step_seconds)
             own = groups if entrants[k] in rivals else max(_groups([entrants[k]]), 2)
-            slices[k].append(entrants[k].process.ask("time", own, calls, core))
+            slices[k].append(entrants[k].process.ask("time", own, calls, core, others))
         return [math.prod(each) ** (1 / len(each)) for each in slices]
 
 

@@ -81,9 +81,8 @@ class Seat:
             samples += timing.sample(self.contender.step, 1, 1)
         return min(samples)
 
-    def time(self, rounds: int, calls: int, core: int | None) -> float:
-        if core is not None:
-            os.sched_setaffinity(0, {core})
+    def time(self, rounds: int, calls: int, core: int, others: list[int]) -> float:
+        _place(core, others)
         return min(timing.sample(self.contender.step, rounds, calls)) * self.scale
 
     def finish(self) -> None:
@@ -126,6 +125,14 @@ def _load(file: Path) -> Task:
         mapped = memoryview(mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_READ))
     task: Task = pickle.loads(pickled, buffers=[mapped[span] for span in spans])
     return task
+
+
+def _place(core: int, others: list[int]) -> None:
+    """The caller gets a core to itself. Threads that have just been resumed would often share one for a while."""
+    with contextlib.suppress(OSError, AttributeError):  # not Linux
+        for thread in map(int, os.listdir("/proc/self/task")):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, others if others and thread != os.getpid() else [core])
 
 
 def _release_memory() -> None:
