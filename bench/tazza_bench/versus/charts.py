@@ -57,7 +57,7 @@ def bars(result: Json) -> str:
             (start, end), low, high = sorted([x(1), x(speed["ratio"])]), x(speed["low"]), x(speed["high"])
             box = f'x="{start:.1f}" y="{middle - 5:.1f}" width="{max(end - start, 1):.1f}" height="10"'
             rows += [f'<rect class="{side["name"]}" {box}/>', _line(low, middle, high, middle, "ink")]
-            tone = " best" * (side["name"] == workload["best_peer"]) + " loss" * (speed["ratio"] < 1)
+            tone = " best" * (side["name"] == workload["best_peer"]) + " loss" * (round(speed["ratio"], 2) < 1)
             rows.append(_text(max(high, x(1)) + 6, middle + 4, f"{times(speed['ratio'])}x", "small" + tone))
         y += height
     grid = []
@@ -82,7 +82,7 @@ def roofline(result: Json) -> str:
             _line(x(tick), top, x(tick), bottom, "rule"),
             _text(x(tick), bottom + 16, f"{tick:g}", "middle faint"),
         ]
-    for tick in _ticks(lowest, highest, (1, 2, 5)):
+    for tick in _ticks(lowest, highest, (1, 2, 3, 5, 7)):
         parts += [_line(left, y(tick), right, y(tick), "rule")]
         parts += [_text(left - 6, y(tick) + 4, f"{100 * tick:g}%", "end faint")]
     foot = max(least, lowest)
