@@ -68,7 +68,7 @@ runs:
         INPUT_DEVICE: ${{ inputs.device }}
         INPUT_STRICT: ${{ inputs.strict }}
         INPUT_PYTEST_ARGS: ${{ inputs.pytest-args }}
-      run: exec "$TAZZA_BIN/python" -I "$GITHUB_ACTION_PATH/.github/scripts/gate.py"
+      run: exec "$TAZZA_BIN/python" -I "$GITHUB_ACTION_PATH/bench/tazza_gate/github/gate.py"
 
     - name: Upload the reports
       if: always() && steps.gate.outputs.reports != ''

@@ -20,4 +20,4 @@ jobs:
       machine: ${{ vars.GPU_RUNNER }}
       labels: '["self-hosted", "linux", "gpu"]'
       config: asv.gpu.conf.json
-      gpu: true
+      verify: make .venv/installed-dev && .venv/bin/pytest -m gpu --require-gpu

@@ -16,10 +16,10 @@ on:
         description: asv's configuration
         type: string
         default: asv.conf.json
-      gpu:
-        description: Verify the GPU first, and fail without one
-        type: boolean
-        default: false
+      verify:
+        description: A command that must pass first, such as a test of the GPU
+        type: string
+        default: ""
 
 jobs:
   measure:
@@ -48,33 +48,35 @@ jobs:
 
       - name: Install tazza
         run: |
-          make .venv/installed-base
-          .venv/bin/pip install --quiet --editable '.[asv]'
+          python -m venv --clear "$RUNNER_TEMP/tazza"
+          "$RUNNER_TEMP/tazza/bin/pip" install --quiet -r .github/tazza-requirements.txt
+          echo "$RUNNER_TEMP/tazza/bin" >>"$GITHUB_PATH"
 
-      - name: Verify the GPU
-        if: inputs.gpu
-        run: |
-          make .venv/installed-dev
-          .venv/bin/pytest -m gpu --require-gpu
+      - name: Verify the runner
+        if: inputs.verify != ''
+        env:
+          VERIFY: ${{ inputs.verify }}
+        run: bash -ec "$VERIFY"
 
       - name: Fetch the results
         id: fetch
-        run: .github/scripts/results.sh fetch .asv/results results
+        run: python -I -m tazza_gate.github.results fetch .asv/results results
 
       # If time runs out, what was measured is still pushed, and the next night goes on from there.
       - name: Measure and judge
         timeout-minutes: 310
-        run: .venv/bin/tazza nightly --config "$CONFIG" --machine "$MACHINE"
+        run: |
+          tazza nightly --config "$CONFIG" --machine "$MACHINE" -- bench/tazza_bench pyproject.toml
 
       - name: Push the results
         id: push
         if: always() && steps.fetch.outcome == 'success'
-        run: .github/scripts/results.sh push .asv/results results
+        run: python -I -m tazza_gate.github.results push .asv/results results
 
       - name: Draw the dashboard with every runner's latest results
         id: draw
         if: always() && steps.push.outcome == 'success'
-        run: .venv/bin/tazza nightly --config "$CONFIG" --machine "$MACHINE" --publish-only
+        run: tazza nightly --config "$CONFIG" --machine "$MACHINE" --publish-only
 
       # A run keeps the artifacts of its earlier attempts, and Pages refuses to choose among two of one name.
       - uses: actions/upload-pages-artifact@v5

@@ -26,4 +26,25 @@ jobs:
         with:
           persist-credentials: false
 
-      - uses: ./.github/actions/comment
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+
+      - name: Install tazza, without its dependencies
+        run: python -m pip install --quiet --no-deps -r .github/tazza-requirements.txt
+
+      - name: Download the reports
+        uses: actions/download-artifact@v8
+        continue-on-error: true # the comment then says that there is no verdict
+        with:
+          name: tazza-gate
+          path: ${{ runner.temp }}/tazza-reports
+          run-id: ${{ github.event.workflow_run.id }}
+          github-token: ${{ github.token }}
+
+      - name: Post the comment
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          INPUT_ARTIFACT: tazza-gate
+          TAZZA_REPORTS: ${{ runner.temp }}/tazza-reports
+        run: python -I -m tazza_gate.github.comment

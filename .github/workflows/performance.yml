@@ -14,6 +14,9 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     timeout-minutes: 45
+    defaults:
+      run:
+        working-directory: project
     steps:
       - uses: actions/checkout@v7
         with:
@@ -21,20 +24,24 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
 
-      - name: Take the gate from the base, if the base has one
-        working-directory: project
-        run: |
-          judge=HEAD
-          if git cat-file -e HEAD^1:action.yml 2>/dev/null; then judge=HEAD^1; fi
-          git worktree add --detach ../judge "$judge"
-
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
 
+      # So a pull request that changes tazza is judged by the one before it.
+      - name: Install the gate that the base names, if it names one
+        run: |
+          judge=HEAD
+          if git cat-file -e HEAD^1:.github/tazza-requirements.txt 2>/dev/null; then judge=HEAD^1; fi
+          git worktree add --detach ../judge "$judge"
+          cd ../judge
+          python -m venv "$RUNNER_TEMP/tazza"
+          "$RUNNER_TEMP/tazza/bin/pip" install --quiet -r .github/tazza-requirements.txt
+
+      # Add whatever else the benchmarks import. A suite without scenarios or models needs only pytest-benchmark of tazza.
       - name: Install the measured environment
-        working-directory: project
-        run: make .venv/installed-base
+        run: |
+          python -m pip install --quiet -r .github/tazza-requirements.txt
 
       # Kernels are filed by their source and the CPU, so any older cache is safe to restore.
       - uses: actions/cache@v6
@@ -43,8 +50,18 @@ jobs:
           key: kernels-${{ github.run_id }}
           restore-keys: kernels-
 
-      - uses: ./judge
+      - name: Run the gate
+        id: gate
+        env:
+          TAZZA_BIN: ${{ runner.temp }}/tazza/bin
+          INPUT_PYTHON: python
+          INPUT_PYTEST_ARGS: "bench/tazza_bench pyproject.toml"
+        run: exec "$TAZZA_BIN/python" -I -m tazza_gate.github.gate
+
+      - name: Upload the reports
+        if: always() && steps.gate.outputs.reports != ''
+        uses: actions/upload-artifact@v7
         with:
-          working-directory: project
-          python: .venv/bin/python
-          pytest-args: bench/tazza_bench pyproject.toml
+          name: tazza-gate
+          path: ${{ steps.gate.outputs.reports }}
+          overwrite: true

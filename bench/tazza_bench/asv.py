@@ -1,14 +1,16 @@
 """Makes asv's benchmarks: a class for each scenario, with the case as its parameter."""
 
 import contextlib
+import inspect
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tazza_bench import peers, timing, tracked
+from tazza_bench import discovery, peers, timing, tracked
 from tazza_bench.scenario import VARIABLES, Scenario, Size, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
@@ -16,46 +18,78 @@ from tazza_gate.errors import BadInput
 Measured = dict[str, Any] | float
 
 
-def models(module: str) -> dict[str, type]:
-    """The benchmarks of a project's tracked models, for `globals().update(models(__name__))` in asv's folder.
+class _Place(NamedTuple):
+    folder: Path  # where the cases run
+    work_tree: Path | None = None  # if that is a measured commit's checkout
+    absent: Sequence[Scenario] = ()  # cases whose files it lacks
+    package: str = ""  # asv's benchmark folder
 
-    The work tree's pyproject.toml lists the cases, and each measured commit brings its own version of their files.
+    def require_own_code(self) -> None:
+        """The work tree's code would be timed under every commit's name."""
+        if not (root := self.work_tree):
+            return
+        allowed = [self.folder, *discovery.places(root)]
+        for name, module in list(sys.modules.items()):
+            file = inspect.getattr_static(module, "__file__", None)
+            is_own = isinstance(file, str) and discovery.is_own(file, root)
+            if (
+                is_own
+                and not any(map(Path(str(file)).is_relative_to, allowed))
+                and name.partition(".")[0] != self.package
+            ):
+                fix = "remove what puts the work tree on sys.path"
+                raise BadInput(f"{name} was loaded from {file}, which is not the measured commit's code; {fix}")
+
+
+def benchmarks(module: str) -> dict[str, Any]:
+    """For `globals().update(benchmarks(__name__))` in asv's folder. The module's name says which it gets.
+
+    `pr` and `nightly` are a project's own scenarios and models, and `calibration` measures the machine. The work tree
+    declares the cases, and each measured commit brings its own code and files.
     """
-    file = tracked.project_file(Path(os.environ.get("ASV_CONF_DIR", ".")).resolve())
-    if not file:
-        return {}
-    root = next((each for each in file.parents if (each / ".git").exists()), file.parent)
+    package, part = module.partition(".")[0], module.rpartition(".")[2]
+    if part == "calibration":
+        from tazza_bench import calibration
+
+        return {name: each for name, each in vars(calibration).items() if name.startswith("track_")}
+    if part not in ("pr", "nightly"):
+        raise BadInput(f"tazza has no benchmarks for {part:.40}.py; name the file pr.py, nightly.py or calibration.py")
+    root = tracked.project_root(Path(os.environ.get("ASV_CONF_DIR", ".")).resolve())
+    top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
     checkout = Path(os.environ.get("ASV_ENV_DIR", os.devnull), "project")  # an existing environment has none
-    folder = checkout / file.parent.relative_to(root) if checkout.is_dir() else file.parent
-    cases = tracked.cases(file, "nightly")
-    absent = [case for case in cases if folder != file.parent and not os.path.lexists(folder / str(case.model))]
-    return _classes({"inference": cases}, module, folder, absent)
+    folder = checkout / root.relative_to(top) if checkout.is_dir() else root
+    found = discovery.load(root, folder)
+    if sys.argv[1:2] not in (["run"], ["run_server"]):  # in a run, an old commit fails only that file's scenarios
+        found.require_whole()
+    print(*found.problems, sep="\n", end="", file=sys.stderr)
+    chosen = _cases(found.kinds, "pr" if part == "pr" else "nightly", root)
+    absent = [case for case in chosen["inference"] if folder != root and not os.path.lexists(folder / case.model)]
+    return _classes(chosen, module, _Place(folder, root if folder != root else None, absent, package))
 
 
 def scenarios(size: Size, module: str, project: Path) -> dict[str, type]:
     """The size is part of a benchmark's name. As a setting, it would make one size's run erase the other's results."""
+    return _classes(_cases(SCENARIOS, size, project), module, _Place(project))
+
+
+def _cases(kinds: Mapping[str, type[Scenario]], size: Size, project: Path) -> dict[str, list[Any]]:
+    """Another size leaves out the cases that `pr` has."""
 
     def cases(size: Size) -> dict[str, list[Any]]:
-        found = {name: kind.cases(size) for name, kind in SCENARIOS.items()}
-        found["inference"] += tracked.cases(project / tracked.FILE, size)
-        return found
+        found = {name: kind.cases(size) for name, kind in kinds.items()}
+        return found | {"inference": [*found.get("inference", ()), *tracked.cases(project / tracked.FILE, size)]}
 
-    earlier = [case for each in cases("pr").values() for case in each if size != "pr"]
-    chosen = {name: [case for case in each if case not in earlier] for name, each in cases(size).items()}
-    return _classes(chosen, module, project)
+    earlier = {case for each in cases("pr").values() for case in each if size != "pr"}
+    return {name: [case for case in each if case not in earlier] for name, each in cases(size).items()}
 
 
-def _classes(
-    cases: dict[str, list[Any]], module: str, folder: Path, absent: Sequence[Scenario] = ()
-) -> dict[str, type]:
+def _classes(cases: dict[str, list[Any]], module: str, place: _Place) -> dict[str, type]:
     return {
-        name: type(name, (), {**_members(each, folder, absent), "__module__": module})
-        for name, each in cases.items()
-        if each
+        name: type(name, (), {**_members(each, place), "__module__": module}) for name, each in cases.items() if each
     }
 
 
-def _members(cases: Sequence[Scenario], folder: Path, absent: Sequence[Scenario]) -> dict[str, Any]:
+def _members(cases: Sequence[Scenario], place: _Place) -> dict[str, Any]:
     by_name = {case.case_name: case for case in cases}
 
     def tracker(unit: str, measure: Callable[[Workload], Measured]) -> Callable[[object, str], Measured]:
@@ -63,15 +97,18 @@ def _members(cases: Sequence[Scenario], folder: Path, absent: Sequence[Scenario]
             import tazza
 
             scenario, target = by_name[case], _target()
-            if scenario in absent or not hasattr(tazza, scenario.needs) or not target.is_known():
+            if scenario in place.absent or not hasattr(tazza, scenario.needs) or not target.is_known():
                 return math.nan  # asv's mark of a skipped case: the commit is older than it
+            if scenario.origin and scenario.obstacle(target):
+                return math.nan
             if (peer := _peer(target)) and (measure is _peak_bytes or not hasattr(tazza, "save_model")):
                 return math.nan  # only the engine counts its tensors, and only a recent one can hand them over
             with (
-                contextlib.suppress(peers.Unsuited),
-                contextlib.chdir(folder),
+                _skippable(),
+                contextlib.chdir(place.folder),
                 peers.workload(peer, scenario, target, timing.Budget()) as workload,
             ):
+                place.require_own_code()
                 return measure(workload)
             return math.nan
 
@@ -81,10 +118,19 @@ def _members(cases: Sequence[Scenario], folder: Path, absent: Sequence[Scenario]
 
     return {
         "track_seconds": tracker("seconds", _seconds),
-        "track_peak_bytes": tracker("bytes", _peak_bytes),
+        **({"track_peak_bytes": tracker("bytes", _peak_bytes)} if cases[0].follows_target else {}),
         "params": [list(by_name)],
         "param_names": ["case"],
     }
+
+
+@contextlib.contextmanager
+def _skippable() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, peers.Unsuited) and not discovery.is_skip(error):
+            raise
 
 
 def _target() -> Target:
@@ -117,7 +163,7 @@ def _seconds(workload: Workload) -> Measured:
 def _peak_bytes(workload: Workload) -> Measured:
     """asv's own `peakmem_` would count the interpreter, the compiler and the check."""
     workload.refuse_fallbacks()
-    return workload.peak_bytes
+    return math.nan if workload.peak_bytes is None else workload.peak_bytes
 
 
 def _sample(step: timing.Step, rounds: int, calls: int) -> dict[str, Any]:

@@ -14,7 +14,8 @@ Record = Mapping[str, Any]
 def full_name(record: Record) -> str:
     """What pytest-benchmark matches saved cases by. pytest's own would depend on the folder of the run."""
     peer = f"@{record['peer']['name']}" if "peer" in record else ""
-    return f"bench/tazza_bench/test_scenarios.py::test_{record['scenario']}[{record['case']}]{peer}"
+    file = record.get("file", "bench/tazza_bench/test_scenarios.py")
+    return f"{file}::test_{record['scenario']}[{record['case']}]{peer}"
 
 
 def comparable(records: Sequence[Record], saved: Mapping[str, Any]) -> set[str]:

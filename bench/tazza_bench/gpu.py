@@ -16,10 +16,10 @@ SKIPPED = "no GPU: "
 class Gpu:
     """`target` is the run's own if that is on a GPU, and otherwise the default GPU."""
 
-    def __init__(self, config: pytest.Config, target: Target) -> None:
+    def __init__(self, config: pytest.Config, target: Target, is_required: bool = False) -> None:
         self.target = target if target.is_gpu else dataclasses.replace(target, backend="pytorch", device="cuda")
         config.addinivalue_line("markers", f"{MARKER}: needs a GPU; `pytest -m gpu` verifies a runner")
-        if (is_gpu_required() or config.getoption("require_gpu")) and self.absence:
+        if (is_gpu_required() or is_required) and self.absence:
             raise BadInput(f"a GPU is required, but {self.absence}")
 
     @functools.cached_property

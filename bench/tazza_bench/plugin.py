@@ -1,5 +1,9 @@
-"""The pytest plugin: options, fixtures, a project's own models, compile progress and the summary."""
+"""The pytest plugin: options, fixtures, a project's own scenarios and models, compile progress and the summary.
 
+No entry point loads it. A project names it with `-p`, or else the first file with a scenario does, during collection.
+"""
+
+import argparse
 import importlib.util
 import logging
 import math
@@ -10,7 +14,8 @@ from typing import Any
 
 import pytest
 
-from tazza_bench import baselines, machine, options, parallel, peers, table, timing, tracked
+from tazza_bench import baselines, collectors, discovery, machine, options, parallel, peers, table, timing, tracked
+from tazza_bench.declared import is_declared
 from tazza_bench.gpu import Gpu
 from tazza_bench.parallel import seats
 from tazza_bench.record import record, where
@@ -29,33 +34,35 @@ SMOKE_SECONDS = 0.02  # smoke cases are there to be checked
 STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprofile", "time_unit", "verbose")
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("tazza")
-    sizes = "which cases to run (TAZZA_SIZE, or pr with --benchmark-only, or smoke)"
-    group.addoption("--size", choices=SIZES, help=sizes)
-    options.add_target_flags(group.addoption, action="store_true")
-    others = f"time one of {', '.join(peers.PEERS)} in the engine's place (TAZZA_PEER)"
-    group.addoption("--peer", metavar="NAME", help=others)
-    required = "without a GPU, fail, and do not skip its cases (TAZZA_REQUIRE_GPU)"
-    group.addoption("--require-gpu", "--require_gpu", action="store_true", help=required)
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    if not _is_late(pluginmanager):
+        _add_options(parser.getgroup("tazza").addoption)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     import tazza
 
+    is_late, given = _is_late(config.pluginmanager), config.option
+    if is_late:  # an option such as --device is then the project's own
+        _add_options((parser := argparse.ArgumentParser()).add_argument)
+        given = parser.parse_args([])
     try:
-        config.stash[TARGET] = options.chosen_target(config.option)
-        config.stash[PEER] = peers.tracked(config.option.peer, _target(config))
-        config.option.size = config.option.size or options.size_from_environment()
+        config.stash[TARGET] = options.chosen_target(given)
+        config.stash[PEER] = peers.tracked(given.peer, _target(config))
+        usual: Size = "pr" if config.getoption("benchmark_only") else "smoke"
+        config.stash[collectors.SIZE] = given.size or options.size_from_environment() or usual
         parallel.configure(config)
-        config.stash[GPU] = Gpu(config, _target(config))
-        config.pluginmanager.register(config.stash[GPU])
-        if not _lacks_gpu(config):
-            _target(config).workspace()
+        if not is_late or _target(config).is_gpu:  # the project may have a marker `gpu` of its own
+            config.stash[GPU] = Gpu(config, _target(config), given.require_gpu)
+            config.pluginmanager.register(config.stash[GPU])
         _check_options(config)
-        project = tracked.project_file(config.invocation_params.dir)
-        if tracked.cases(project, _size(config)) and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
-            config.args.append(str(project))
+        if is_late:
+            parallel.benchmark_session(config).handle_loading()  # again, for the hook below that notes the saved runs
+        else:
+            if not _lacks_gpu(config):
+                _target(config).workspace()
+            config.args += _unnamed(config)
+            config.pluginmanager.register(_Fixtures())
     except (tazza.TazzaError, BadInput) as error:
         raise pytest.UsageError(str(error)) from None
     if config.getoption("benchmark_only"):
@@ -87,14 +94,6 @@ def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: di
         machine_info["gpu"] = machine.describe(_target(config))["gpu"]
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """A test named after a scenario gets that scenario's cases."""
-    kind = SCENARIOS.get(metafunc.function.__name__.removeprefix("test_"))
-    if kind and "scenario" in metafunc.fixturenames:
-        cases = kind.cases(_size(metafunc.config))
-        metafunc.parametrize("case", [pytest.param(case.case_name, marks=_marks(case)) for case in cases])
-
-
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     config = parent.config
     if file_path.name != tracked.FILE or not (
@@ -102,26 +101,18 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     ):
         return None
     name = None if file_path.is_relative_to(config.rootpath) else tracked.FILE  # `tazza suite` has its root elsewhere
-    return _TrackedModels.from_parent(parent, path=file_path, nodeid=name)
+    return collectors.Models.from_parent(parent, path=file_path, nodeid=name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: pytest.Collector, obj: Any) -> list[pytest.Function] | None:
+    return collectors.items(collector, obj) if is_declared(obj) else None
 
 
 @pytest.fixture
-def scenario(request: pytest.FixtureRequest, case: str) -> Scenario:
-    cases = SCENARIOS[request.function.__name__.removeprefix("test_")].cases(_size(request.config))
-    return next(each for each in cases if each.case_name == case)
-
-
-@pytest.fixture
-def target(pytestconfig: pytest.Config) -> Target:
-    if _target(pytestconfig).is_gpu:
-        pytestconfig.stash[GPU].skip_if_absent()
-    return _target(pytestconfig)
-
-
-@pytest.fixture
-def time_scenario(benchmark: Any, target: Target, pytestconfig: pytest.Config) -> Iterator[Callable[[Scenario], None]]:
+def tazza_timer(benchmark: Any, pytestconfig: pytest.Config) -> Iterator[Callable[[Scenario], None]]:
     """Prepares a scenario, times it with `benchmark`, and checks its result."""
-    budget = _budget(pytestconfig)
+    target, budget = _usable_target(pytestconfig), _budget(pytestconfig)
 
     def sampler(step: timing.Step, rounds: int, calls: int) -> None:
         benchmark.pedantic(step, rounds=rounds, iterations=calls)
@@ -173,7 +164,12 @@ def pytest_benchmark_group_stats(config: pytest.Config) -> Generator[None, Any, 
     """The stock table rates each case against the quickest in its group, though they do different work."""
     groups = yield
     wanted = any(config.getoption(f"benchmark_{option}") for option in STOCK_TABLE_OPTIONS)
-    return [(name, cases) for name, cases in groups if wanted or name not in SCENARIOS]
+    ours = {
+        *SCENARIOS,
+        *config.stash.get(collectors.DECLARED, ()),
+        *(each.record["scenario"] for each in _results(config)),
+    }
+    return [(name, cases) for name, cases in groups if wanted or name not in ours]
 
 
 def pytest_benchmark_compare_machine_info(config: pytest.Config, compared_benchmark: dict[str, Any]) -> None:
@@ -222,11 +218,30 @@ def _results(config: pytest.Config) -> list[table.Result]:
     ]
 
 
-def _marks(case: Scenario) -> list[pytest.MarkDecorator]:
-    """A pool's threads wait for each other, so a neighbour that delays one of them delays the step."""
-    executors = {getattr(case, name, None) for name in ("net_type", "proto_type")}
-    is_pooled = getattr(case, "is_pooled", False) or not executors <= {None, "serial"}
-    return [getattr(pytest.mark, parallel.MARKER)] if is_pooled else []
+def _is_late(plugins: pytest.PytestPluginManager) -> bool:
+    """Whether the command line has been read without this plugin's options."""
+    return plugins.has_plugin("funcmanage")  # which comes with the start of the session
+
+
+def _add_options(add: Callable[..., object]) -> None:
+    add("--size", choices=SIZES, help="which cases to run (TAZZA_SIZE, or pr with --benchmark-only, or smoke)")
+    options.add_target_flags(add, action="store_true")
+    add("--peer", metavar="NAME", help=f"time one of {', '.join(peers.PEERS)} in the engine's place (TAZZA_PEER)")
+    required = "without a GPU, fail, and do not skip its cases (TAZZA_REQUIRE_GPU)"
+    add("--require-gpu", "--require_gpu", action="store_true", help=required)
+
+
+def _unnamed(config: pytest.Config) -> list[str]:
+    """The project's models and scenarios that `testpaths` leaves out. Its models also go with its `benchmarks/`."""
+    folder = config.invocation_params.dir
+    project, root = tracked.project_file(folder), tracked.project_root(folder)
+    named = {(folder / each).resolve() for each in config.args}
+    is_default, wanted = config.args_source == pytest.Config.ArgsSource.TESTPATHS, []
+    if tracked.cases(project, _size(config)) and project and (is_default or root / "benchmarks" in named):
+        wanted.append(project)
+    if is_default and config.getoption("benchmark_only"):
+        wanted += [file for file in discovery.files(root) if named.isdisjoint(file.parents)]
+    return [str(file) for file in wanted if file not in named]
 
 
 def _check_options(config: pytest.Config) -> None:
@@ -249,43 +264,45 @@ def _budget(config: pytest.Config) -> timing.Budget:
 
 
 def _size(config: pytest.Config) -> Size:
-    size: Size = config.getoption("size") or ("pr" if config.getoption("benchmark_only") else "smoke")
-    return size
+    return config.stash[collectors.SIZE]
 
 
 def _target(config: pytest.Config) -> Target:
     return config.stash[TARGET]
 
 
+def _usable_target(config: pytest.Config) -> Target:
+    if _target(config).is_gpu:
+        config.stash[GPU].skip_if_absent()
+    return _target(config)
+
+
 def _lacks_gpu(config: pytest.Config) -> bool:
     return _target(config).is_gpu and bool(config.stash[GPU].absence)
 
 
-class _TrackedModels(pytest.File):
-    """The models that a pyproject.toml lists, as benchmarks of the `inference` scenario."""
+class _Fixtures:
+    """Only for a project that names the plugin. Loaded later, they would hide the project's own of these names."""
 
-    def collect(self) -> Iterator[pytest.Function]:
-        try:
-            cases = tracked.cases(self.path, _size(self.config))
-        except BadInput as error:
-            raise self.CollectError(str(error)) from None
-        for case in cases:
-            item = pytest.Function.from_parent(self, name=f"test_inference[{case.case_name}]", callobj=self._test(case))
-            for mark in _marks(case):
-                item.add_marker(mark)
-            yield item
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        """A test named after a scenario gets that scenario's cases."""
+        kind = SCENARIOS.get(metafunc.function.__name__.removeprefix("test_"))
+        if kind and "scenario" in metafunc.fixturenames:
+            cases = kind.cases(_size(metafunc.config))
+            metafunc.parametrize("case", [pytest.param(case.case_name, marks=collectors.marks(case)) for case in cases])
 
-    def _test(self, case: Scenario) -> Callable[..., None]:
-        import tazza
+    @pytest.fixture
+    def scenario(self, request: pytest.FixtureRequest, case: str) -> Scenario:
+        cases = SCENARIOS[request.function.__name__.removeprefix("test_")].cases(_size(request.config))
+        return next(each for each in cases if each.case_name == case)
 
-        def test(benchmark: object, time_scenario: Callable[[Scenario], None], monkeypatch: pytest.MonkeyPatch) -> None:
-            monkeypatch.chdir(self.path.parent)
-            try:
-                time_scenario(case)
-            except (tazza.TazzaError, BadInput) as error:
-                raise pytest.fail.Exception(str(error), pytrace=False) from None
+    @pytest.fixture
+    def target(self, pytestconfig: pytest.Config) -> Target:
+        return _usable_target(pytestconfig)
 
-        return test
+    @pytest.fixture
+    def time_scenario(self, tazza_timer: Callable[[Scenario], None]) -> Callable[[Scenario], None]:
+        return tazza_timer
 
 
 class _Progress(logging.Handler):

@@ -1,6 +1,5 @@
 """What is saved beside a timing, and how figures are written for people."""
 
-import dataclasses
 from typing import Any
 
 from tazza_bench import machine
@@ -16,7 +15,7 @@ def record(scenario: Scenario, target: Target, workload: Workload, median_second
         "scenario": scenario.name,
         "revision": scenario.revision,
         "case": scenario.case_name,
-        "params": dataclasses.asdict(scenario),
+        "params": scenario.params,
         "backend": target.backend,
         "device": target.device,
         "precision": target.precision,
@@ -29,8 +28,15 @@ def record(scenario: Scenario, target: Target, workload: Workload, median_second
         "items_per_second": workload.items / median_seconds,
         "flops": workload.flops,
         "peak_bytes": workload.peak_bytes,
+        "checked": workload.check is not None,
         "machine": machine.describe(target),
     }
+    if scenario.origin:
+        found["file"] = scenario.origin
+    if workload.peak_bytes is None:
+        found |= {"flops": None, "threads": None}
+    if not scenario.follows_target:
+        found |= dict.fromkeys(["backend", "device", "precision", "cuda_graph", "nvtx"])
     if peer := workload.peer:  # timings on different backends are never compared
         found |= {"backend": f"peer:{peer['name']}", "peer": dict(peer), "peak_bytes": None}
     return found

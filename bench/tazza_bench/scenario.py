@@ -155,10 +155,10 @@ class Workload:
     """A scenario, ready to time. Every call of `step` does the same work: `items` of `unit`, and `flops`."""
 
     step: Callable[[], object]
-    check: Callable[[], None]  # raises WrongResult
+    check: Callable[[], None] | None  # raises WrongResult; a project's own scenario may have none
     items: int
     unit: str
-    peak_bytes: int
+    peak_bytes: int | None  # None for a plain callable, whose FLOPs and threads are not counted either
     flops: int = 0
     threads: int = 1
     batches: int = 1  # in a step
@@ -172,7 +172,7 @@ class Workload:
         if not self.programs:
             return {self.unit: self.items}  # its peak bytes are measured, and vary a little
         operators = sum(sum(program.operators.values()) for program in self.programs)
-        return {"operators": operators, "FLOPs": self.flops, "peak bytes": self.peak_bytes}
+        return {"operators": operators, "FLOPs": self.flops, "peak bytes": self.peak_bytes or 0}
 
     def operator_seconds(self) -> dict[str, float]:
         """Run a step's programs, and give the time spent in each kind of operator."""
@@ -198,8 +198,9 @@ class Workload:
         """On one thread: idle BLAS threads spin for a while, and would disturb the next timing."""
         from threadpoolctl import threadpool_limits
 
-        with threadpool_limits(1):
-            self.check()
+        if self.check:
+            with threadpool_limits(1):
+                self.check()
 
 
 class RunLength(NamedTuple):
@@ -208,6 +209,7 @@ class RunLength(NamedTuple):
     warmup: int
     timed: int
     report_every: int
+    calls: int = 1  # of a quick step, which are timed together and count as one above
 
     @classmethod
     def of_batches(cls, batches: int, report_every: int, workload: Workload) -> "RunLength":
@@ -241,6 +243,8 @@ class Scenario:
     always_named: ClassVar[int] = 1  # how many of the first fields a case's name shows even at their defaults
     aliases: ClassVar[dict[str, str]] = {}  # other words for a choice
     needs: ClassVar[str] = "Workspace"  # a name in `tazza`; asv skips the commits that lack it
+    origin: ClassVar[str | None] = None  # the file of a project's own scenario, from the project's folder
+    follows_target: ClassVar[bool] = True  # or else nothing is known of where it runs
 
     def __post_init__(self) -> None:
         for each in self.flags():
@@ -271,6 +275,10 @@ class Scenario:
     @classmethod
     def chosen(cls, size: Size) -> list[Self]:
         raise NotImplementedError
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
 
     @property
     def case_name(self) -> str:

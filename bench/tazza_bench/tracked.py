@@ -29,6 +29,12 @@ def project_file(folder: Path) -> Path | None:
     return next((each / FILE for each in (folder, *folder.parents) if (each / FILE).is_file()), None)
 
 
+def project_root(folder: Path) -> Path:
+    """The nearest folder that has a pyproject.toml or is the top of a repository."""
+    around = (folder, *folder.parents)
+    return next((each for each in around if (each / FILE).is_file() or (each / ".git").exists()), folder)
+
+
 def cases(file: Path | None, size: Size) -> list[Inference]:
     """Their paths start from the file's folder. As with the scenarios, the nightly cases include the `pr` ones."""
     try:

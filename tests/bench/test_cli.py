@@ -145,7 +145,7 @@ def test_a_flag_without_effect_says_so(name, flags, tazza):
     ("line", "message"),
     [
         ("", "COMMAND"),
-        ("run gru", "invalid choice: 'gru'"),
+        ("run gru", "no scenario 'gru'"),
         ("list gru", "no scenario 'gru'"),
         ("run lstm --hidden 8", "unrecognized arguments"),
         ("run lstm --hidden_dim many", "invalid int value"),

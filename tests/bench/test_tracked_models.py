@@ -95,7 +95,7 @@ def test_list_shows_them(project, monkeypatch, capsys):
 
 def test_asv_times_the_measured_commits_file_and_skips_a_commit_without_it(project, tmp_path, monkeypatch):
     def track():
-        return asv.models("benchmarks")["inference"]().track_seconds("models/ranker-n4")
+        return asv.benchmarks("history.pr")["inference"]().track_seconds("models/ranker-n4")
 
     monkeypatch.setattr(timing.Budget.__new__, "__defaults__", (0.01, 5, 1e-3))
     monkeypatch.setenv("ASV_CONF_DIR", str(project))

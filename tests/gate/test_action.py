@@ -19,8 +19,7 @@ from support import ROOT
 from tazza_gate.report import markdown
 from tazza_gate.result import Benchmark, Change, Origin, Result
 
-SCRIPTS = ROOT / ".github/scripts"
-ACTIONS = [ROOT / "action.yml", ROOT / ".github/actions/comment/action.yml"]
+ACTIONS = [ROOT / "action.yml"]
 WORKFLOWS = [ROOT / ".github/workflows/performance.yml", ROOT / ".github/workflows/performance-comment.yml"]
 NIGHTLY = ROOT / ".github/workflows/nightly-runner.yml"
 ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
@@ -167,12 +166,16 @@ def test_a_wrong_input_is_explained_in_the_summary(fake_gate, inputs, advice):
 
 @pytest.mark.parametrize(("base_has_gate", "judge"), [(True, "base"), (False, "head")])
 def test_a_pull_request_is_judged_by_the_bases_gate(project, base_has_gate, judge):
+    (project / ".github").mkdir()
     if base_has_gate:
-        commit(project, {"action.yml": "base"})
-    commit(project, {"action.yml": "head"})
+        commit(project, {".github/tazza-requirements.txt": "base"})
+    commit(project, {".github/tazza-requirements.txt": "head"})
+    (pip := project.parent / "tazza/bin/pip").parent.mkdir(parents=True)
+    pip.write_text('#!/bin/sh\ncat "$4"')
+    pip.chmod(0o755)
     (script,) = (step["run"] for step in steps(WORKFLOWS[0]) if "judge" in step.get("run", ""))
-    subprocess.run(["bash", "-ec", script], cwd=project, env=ENV, check=True, capture_output=True)
-    assert (project.parent / "judge/action.yml").read_text() == judge
+    command, env = ["bash", "-ec", f"python() {{ :; }}\n{script}"], ENV | {"RUNNER_TEMP": project.parent}
+    assert subprocess.check_output(command, cwd=project, env=env, text=True).splitlines()[-1] == judge
 
 
 @pytest.mark.parametrize("path", [*ACTIONS, *WORKFLOWS, NIGHTLY], ids=lambda path: str(path.relative_to(ROOT)))
@@ -184,7 +187,8 @@ def test_the_pull_requests_code_never_meets_a_token_that_can_write():
     gate, _ = map(load, WORKFLOWS)
     assert (gate[True], gate["permissions"]) == ("pull_request", {"contents": "read"})  # YAML reads `on` as true
     assert "permissions" not in gate["jobs"]["gate"]
-    assert [step.get("with") for step in steps(WORKFLOWS[1])] == [{"persist-credentials": False}, None]
+    checkouts = [step["with"] for step in steps(WORKFLOWS[1]) if "checkout" in step.get("uses", "")]
+    assert checkouts == [{"persist-credentials": False}]  # of the default branch
 
 
 def test_the_manual_names_every_input_and_output():
@@ -238,8 +242,8 @@ def github(tmp_path):
             (tmp_path / "result.json").write_text(json.dumps(content))
         env = {"GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}", "GITHUB_REPOSITORY": "us/toy"}
         env |= {"GITHUB_TOKEN": token, "GITHUB_EVENT_PATH": tmp_path / "event"}
-        env |= {"TAZZA_REPORTS": tmp_path, "INPUT_ARTIFACT": "tazza-gate"}
-        command = [sys.executable, "-I", "-S", SCRIPTS / "comment.py"]  # as on a runner, with nothing installed
+        env |= {"TAZZA_REPORTS": tmp_path, "INPUT_ARTIFACT": "tazza-gate", "PYTHONPATH": ROOT / "bench"}
+        command = [sys.executable, "-S", "-m", "tazza_gate.github.comment"]  # as on a runner, without dependencies
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
     with HTTPServer(("127.0.0.1", 0), GitHub) as server:

@@ -244,7 +244,7 @@ def test_two_runners_keep_their_results_on_one_branch(project, tmp_path):
     project.git("clone", "--bare", ".", origin := tmp_path / "origin")
 
     def results(clone, action):
-        command = [ROOT / ".github/scripts/results.sh", action, ".asv/results", "results"]
+        command = [sys.executable, "-m", "tazza_gate.github.results", action, ".asv/results", "results"]
         done = subprocess.run(command, cwd=tmp_path / clone, env={**os.environ, **project.variables}, text=True)
         return done.returncode
 

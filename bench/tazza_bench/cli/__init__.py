@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from tazza_bench.cli import bisect, compare, gate, history, listing, nightly, profile, run, suite, versus
+from tazza_bench.cli import bisect, compare, gate, history, init, listing, nightly, own, profile, run, suite, versus
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
 from tazza_bench.scenario import WrongResult
 from tazza_gate.errors import BadInput, Broken
@@ -19,7 +19,7 @@ def command_line() -> Parser:
     parser = Parser(prog="tazza", description="A performance-regression suite for deep-learning workloads.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (listing, run, profile, versus, suite, gate, bisect, compare, history, nightly):
+    for command in (init, listing, run, profile, versus, suite, gate, bisect, compare, history, nightly):
         command.register(commands)
     return parser
 
@@ -29,6 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
             return suite.run_suite(arguments[1:])
+        if own.is_asked_for(arguments):
+            return own.main(arguments)
         passed_on: Sequence[str] = ()
         if "--" in arguments and arguments[0] in ("gate", "bisect", "nightly"):
             arguments, passed_on = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]

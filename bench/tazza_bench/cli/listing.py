@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 from tazza_bench import tracked
+from tazza_bench.cli.own import named
 from tazza_bench.cli.parsing import Commands, described, metavar
 from tazza_bench.options import SWITCHES, VALUES
 from tazza_bench.scenario import SIZES
 from tazza_bench.scenarios import SCENARIOS
-from tazza_gate.errors import BadInput
 
 
 def register(commands: Commands) -> None:
@@ -19,11 +19,18 @@ def register(commands: Commands) -> None:
 
 
 def show(options: argparse.Namespace) -> None:
-    if options.scenario and options.scenario not in SCENARIOS:
-        raise BadInput(f"there is no scenario {options.scenario!r}; choose from {', '.join(SCENARIOS)}")
-    for name in [options.scenario] if options.scenario else SCENARIOS:
-        kind = SCENARIOS[name]
-        print(f"{name}: {kind.__doc__}\n  flags, with their defaults:")
+    from tazza_bench import discovery
+
+    found = discovery.Found() if options.scenario else discovery.load(tracked.project_root(Path.cwd()))
+    kinds = {**SCENARIOS, **found.kinds}
+    if options.scenario:
+        kinds = {options.scenario: SCENARIOS.get(options.scenario) or named(options.scenario)}
+    for name, kind in kinds.items():
+        print(f"{name}: {kind.__doc__}".rstrip())
+        if kind.origin:
+            print(f"  from {kind.origin}, at revision {kind.revision}")
+        if any(kind.flags()):
+            print("  flags, with their defaults:")
         for flag in kind.flags():
             print(f"    {f'--{flag.name} {metavar(flag)}':<35}{described(flag)}")
         counts = ", ".join(f"{len(kind.cases(size))} {size}" for size in SIZES)
@@ -40,3 +47,4 @@ def show(options: argparse.Namespace) -> None:
         print(f"    {f'{name} {value}':<35}{text}")
     for name, text in SWITCHES.items():
         print(f"    {name:<35}{text}")
+    found.require_whole()

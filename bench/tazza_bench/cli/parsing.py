@@ -22,15 +22,11 @@ class Parser(argparse.ArgumentParser):
         self.exit(USAGE, f"tazza: error: {message}\nSee '{self.prog} --help'.\n")
 
 
-def add_flag(parser: argparse.ArgumentParser, flag: Flag) -> None:
+def add_flag(parser: argparse.ArgumentParser, flag: Flag, prefix: str = "") -> None:
     """Both `--batch_size` and `--batch-size`. A switch may also be given a value, as in `--profile False`."""
     spellings = dict.fromkeys([f"--{flag.name}", f"--{flag.name.replace('_', '-')}"])
-    if flag.type is bool:
-        parser.add_argument(*spellings, default=False, help=flag.help, **SWITCH)
-    else:
-        parser.add_argument(
-            *spellings, type=flag.type, default=flag.default, metavar=metavar(flag), help=described(flag)
-        )
+    kind = SWITCH if flag.type is bool else {"type": flag.type, "metavar": metavar(flag)}
+    parser.add_argument(*spellings, dest=prefix + flag.name, default=flag.default, help=described(flag), **kind)
 
 
 def metavar(flag: Flag) -> str:
@@ -39,7 +35,8 @@ def metavar(flag: Flag) -> str:
 
 def described(flag: Flag) -> str:
     choices = f"; one of {', '.join(filter(None, flag.choices))}" if flag.choices else ""
-    return flag.help + choices + ("" if flag.default is None or flag.type is bool else f" ({flag.default})")
+    default = "" if flag.default is None or flag.default is False else f" ({flag.default})"
+    return (flag.help + choices + default).lstrip()
 
 
 def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from tazza_bench.cli.parsing import Commands
-from tazza_bench.cli.run import scenario_parsers, start
+from tazza_bench.cli.run import chosen_case, scenario_parsers, start
 from tazza_bench.record import record, where
+from tazza_bench.scenario import Scenario
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable, write_json, write_text
 
@@ -13,25 +14,29 @@ from tazza_gate.output import require_writable, write_json, write_text
 def register(commands: Commands) -> None:
     parser = commands.add_parser("profile", help="show a workload's time, FLOPs and bytes per operator")
     for own in scenario_parsers(parser):
-        own.add_argument("--trace", type=Path, metavar="FILE", help="write one step as a Chrome trace, for Perfetto")
-        own.add_argument("--all", action="store_true", help="show every row, not only the slowest")
-        own.set_defaults(command=run)
+        add_flags(own)
+        own.set_defaults(command=lambda options: run(options, chosen_case(options)))
 
 
-def run(options: argparse.Namespace) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="write one step as a Chrome trace, for Perfetto")
+    parser.add_argument("--all", action="store_true", help="show every row, not only the slowest")
+
+
+def run(options: argparse.Namespace, scenario: Scenario) -> None:
     from tazza_bench.profiling import files, measure, terminal
 
     if options.trace:
         require_writable(options.trace)
         if options.json and options.json.resolve() == options.trace.resolve():
             raise BadInput("--json and --trace name one file; give each its own")
-    scenario, target, workload = start(options)
+    target, workload = start(options, scenario)
     profile = measure(workload, scenario.run_length(workload), target.is_gpu)
     workload.check_result()
     if options.json:  # before the tables, whose reader may stop early
         write_json(options.json, record(scenario, target, workload, profile.plain_seconds) | files.summary(profile))
     if options.trace:
-        title = f"tazza {scenario.name}[{scenario.case_name}] on {where(target)}"
+        title = f"tazza {scenario.name}[{scenario.case_name}]" + f" on {where(target)}" * scenario.follows_target
         write_text(
             options.trace, files.trace(profile, title, workload.threads, "stream" if target.is_gpu else "worker")
         )

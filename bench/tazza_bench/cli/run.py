@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tazza_bench import machine, timing
 from tazza_bench.cli.parsing import SWITCH, Commands, add_flag
@@ -32,40 +33,49 @@ def register(commands: Commands) -> None:
 
 
 def scenario_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
+    parser.epilog = "SCENARIO may also be one of your project's own, which `tazza list` shows."
     scenarios = parser.add_subparsers(required=True, metavar="SCENARIO")
     for name, kind in SCENARIOS.items():
         own = scenarios.add_parser(name, help=kind.__doc__, description=kind.__doc__)
-        for flag in kind.flags():
-            add_flag(own, flag)
-        add_target_flags(own.add_argument, **SWITCH)
-        own.add_argument("--json", type=Path, metavar="FILE", help="also write the result there")
+        add_scenario_flags(own, kind)
         own.set_defaults(kind=kind)
         yield own
 
 
-def start(options: argparse.Namespace) -> tuple[Scenario, Target, Workload]:
+def add_scenario_flags(parser: argparse.ArgumentParser, kind: type[Scenario], prefix: str = "") -> None:
+    for flag in kind.flags():
+        add_flag(parser, flag, prefix)
+    add_target_flags(parser.add_argument, **SWITCH)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result there")
+
+
+def chosen_case(options: argparse.Namespace) -> Any:
+    return options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
+
+
+def start(options: argparse.Namespace, scenario: Scenario) -> tuple[Target, Workload]:
     """Prepare the workload that the flags describe, and announce it."""
-    scenario: Scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
     target = chosen_target(options)
     if options.json:
         require_writable(options.json)
     workload = _prepare(scenario, target)
     for note in notes(scenario, target, workload, options.threads):
         print(f"tazza: note: {note}", file=sys.stderr)
-    place = f"{where(target, workload.threads)}, {machine.summary(target)}"
+    place = f"{where(target, None if workload.peak_bytes is None else workload.threads)}, {machine.summary(target)}"
+    place = place if scenario.follows_target else "{cpu}, {cores} cores".format(**machine.describe())
     print(f"{scenario.name}[{scenario.case_name}] on {place}", flush=True)
-    return scenario, target, workload
+    return target, workload
 
 
-def run(options: argparse.Namespace) -> None:
-    scenario, target, workload = start(options)
+def run(options: argparse.Namespace, scenario: Scenario) -> None:
+    target, workload = start(options, scenario)
     length = scenario.run_length(workload)
     samples, losses = _time(workload, length)
     if scenario.wants_profile():
         _check_and_profile(target, workload, length)
     else:
         workload.verify()
-    report(scenario, target, workload, samples, losses, options.json)
+    report(scenario, target, workload, samples, losses, options.json, length.calls)
 
 
 def report(
@@ -75,6 +85,7 @@ def report(
     samples: list[float],
     losses: list[float],
     json: Path | None,
+    calls: int = 1,
     **more: object,
 ) -> None:
     median, (value, unit) = statistics.median(samples), scenario.metric(workload, statistics.fmean(samples))
@@ -86,12 +97,12 @@ def report(
         result["losses"] = [loss if math.isfinite(loss) else None for loss in losses]
         print(f"Loss: {losses[0]:.4g} at the first step, and {losses[-1]:.4g} at the last, counting the warm-up")
     memory = "GPU memory" if target.is_gpu and workload.programs else "memory"
-    print(f"Peak {memory}: {scaled(workload.peak_bytes, 'B')}. The result was checked.")
-    print(
-        f"Over all {len(samples):,} step(s): {f'{value:,.0f}' if value >= 1000 else f'{value:.4g}'} {unit}", flush=True
-    )
+    peak = "" if workload.peak_bytes is None else f"Peak {memory}: {scaled(workload.peak_bytes, 'B')}. "
+    print(peak + ("The result was checked." if workload.check else "The result was not checked: give Step a `check`."))
+    steps = len(samples) * calls
+    print(f"Over all {steps:,} step(s): {f'{value:,.0f}' if value >= 1000 else f'{value:.4g}'} {unit}", flush=True)
     if json:
-        write_json(json, {**result, **more, "steps": len(samples), "metric": {"value": value, "unit": unit}})
+        write_json(json, {**result, **more, "steps": steps, "metric": {"value": value, "unit": unit}})
 
 
 def _prepare(scenario: Scenario, target: Target) -> Workload:
@@ -118,7 +129,7 @@ def notes(scenario: Scenario, target: Target, workload: Workload, asked_threads:
     yield from scenario.notes()
     yield from scenario.target_notes(target)
     yield from target.notes()
-    if target.is_gpu:
+    if target.is_gpu or workload.peak_bytes is None:
         return
     if asked_threads not in (None, workload.threads):
         yield f"--threads has no effect here: this workload uses {workload.threads}"
@@ -131,7 +142,7 @@ def _time(workload: Workload, length: RunLength) -> tuple[list[float], list[floa
     losses: list[float] = []
 
     def one_step() -> float:
-        (seconds,) = timing.sample(workload.step, 1, 1)
+        (seconds,) = timing.sample(workload.step, 1, length.calls)
         if workload.loss:
             losses.append(workload.loss())
         return seconds
@@ -146,7 +157,7 @@ def _time(workload: Workload, length: RunLength) -> tuple[list[float], list[floa
             if done % length.report_every == 0 or time.monotonic() - last_report > QUIET_SECONDS:
                 recent = rate(workload.items / statistics.fmean(samples[reported:]), workload.unit)
                 loss = f", loss {losses[-1]:.4g}" if losses else ""
-                print(f"  step {done:,} of {length.timed:,}: {recent}{loss}", flush=True)
+                print(f"  step {done * length.calls:,} of {length.timed * length.calls:,}: {recent}{loss}", flush=True)
                 reported, last_report = done, time.monotonic()
     return samples, losses
 

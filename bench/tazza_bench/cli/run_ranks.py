@@ -42,7 +42,7 @@ def register(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
+    scenario = one_process.chosen_case(options)
     target, place = chosen_target(options), Place.under_torchrun()
     can_spread = isinstance(scenario, Replicated) and scenario.trains and target.backend == "pytorch"
     if place and place.ranks > 1 and not can_spread:
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
     if not (can_spread and (place or scenario.num_gpus > 1)):
         for name in FLAGS.keys() & vars(options):
             print(f"tazza: note: --{name} has no effect in one process", file=sys.stderr)
-        one_process.run(options)
+        one_process.run(options, scenario)
         return
 
     if place:

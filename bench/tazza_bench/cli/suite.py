@@ -1,4 +1,4 @@
-"""`tazza suite`: `pytest --benchmark-only` on the installed scenarios and the current project's own models."""
+"""`tazza suite`: `pytest --benchmark-only` on the installed scenarios and the project's own scenarios and models."""
 
 import os
 import tempfile
@@ -21,6 +21,8 @@ def register(commands: Commands) -> None:
 def run_suite(arguments: Sequence[str]) -> int:
     import pytest
 
+    from tazza_bench import collectors, discovery
+
     package = Path(__file__).parents[1]
     # The settings and conftest files of whatever project is in the current folder do not apply to this suite.
     isolated = ["-c", os.devnull, "--noconftest", f"--rootdir={package}", "-p", "no:cacheprovider"]
@@ -28,12 +30,16 @@ def run_suite(arguments: Sequence[str]) -> int:
     project = tracked.project_file(Path.cwd())
     if any(tracked.cases(project, size) for size in SIZES):
         suite.append(str(project))
+    own = discovery.load(tracked.project_root(Path.cwd()))
+    own.require_whole()
+    suite += dict.fromkeys(str(kind.file) for kind in own.kinds.values())
     with tempfile.TemporaryDirectory() as unused:
         # pytest-benchmark makes its storage folder even when it has nothing to keep there.
         stores = any(argument.startswith(STORAGE_OPTIONS) for argument in arguments)
         storage = [] if stores else [f"--benchmark-storage={unused}"]
         try:
-            outcome = pytest.main([*isolated, *suite, *storage, *arguments], [outcomes := _Outcomes()])
+            plugins = [outcomes := _Outcomes(), collectors.OnlyScenarios(own)]
+            outcome = pytest.main([*isolated, *suite, *storage, *arguments], plugins)
         except Exception as error:
             # Imported late: pytest warns about a plugin that was imported before it started.
             from pytest_benchmark.session import PerformanceRegression

@@ -68,6 +68,8 @@ def trains(scenario: "Scenario") -> bool:
 
 def unmatched(scenario: "Scenario") -> str | None:
     """Why no peer has anything like this case."""
+    if scenario.origin:
+        return "a project's own scenario has no counterpart there"
     if scenario.name not in (*SCENARIOS, "convolution"):
         return f"{scenario.name} times the engine's own machinery"
     return "peers run a single replica" if getattr(scenario, "replica_count", 1) > 1 else None

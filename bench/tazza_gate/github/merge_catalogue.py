@@ -13,6 +13,7 @@ def read(path: str) -> dict[str, object]:
         return {}
 
 
-base, ours, theirs = map(read, sys.argv[1:])
-changed = {name: benchmark for name, benchmark in ours.items() if benchmark != base.get(name)}
-Path(sys.argv[2]).write_text(json.dumps({**ours, **theirs, **changed}, indent=2) + "\n")
+if __name__ == "__main__":
+    base, ours, theirs = map(read, sys.argv[1:])
+    changed = {name: benchmark for name, benchmark in ours.items() if benchmark != base.get(name)}
+    Path(sys.argv[2]).write_text(json.dumps({**ours, **theirs, **changed}, indent=2) + "\n")

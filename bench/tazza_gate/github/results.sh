@@ -5,7 +5,7 @@
 set -euo pipefail
 
 if [ $# -ne 3 ] || { [ "$1" != fetch ] && [ "$1" != push ]; }; then
-  echo "usage: results.sh fetch|push FOLDER BRANCH" >&2
+  echo "usage: python -m tazza_gate.github.results fetch|push FOLDER BRANCH" >&2
   exit 2
 fi
 folder=$2 branch=refs/heads/$3
@@ -29,7 +29,7 @@ if [ "$1" = fetch ]; then
 fi
 
 if [ ! -f "$folder/.git" ]; then
-  echo "$folder is not a checkout of the results; run 'results.sh fetch' before the nightly" >&2
+  echo "$folder is not a checkout of the results; fetch them before the nightly" >&2
   exit 2
 fi
 

@@ -1,4 +1,4 @@
-"""The action's main step: run `tazza gate` with the inputs in INPUT_*, write the job summary, exit as the gate did."""
+"""Run `tazza gate` with the inputs in INPUT_*, write the job summary, and exit as the gate did."""
 
 import json
 import os

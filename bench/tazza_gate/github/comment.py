@@ -16,8 +16,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench"))
-
 from tazza_gate.report import markdown
 from tazza_gate.result import FORMAT, Benchmark, Change, Origin, Result
 

@@ -1,0 +1,105 @@
+"""`tazza init`: writes what a repository needs for the gate and the nightly, and overwrites nothing."""
+
+import argparse
+import importlib.util
+import os
+import platform
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tazza_bench import tracked
+from tazza_bench.cli.parsing import Commands
+from tazza_gate.errors import BadInput
+from tazza_gate.output import write_text
+from tazza_gate.report import text
+
+if TYPE_CHECKING:
+    from tazza_bench.starter.survey import Survey
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "init",
+        help="set this repository up for the gate and the nightly",
+        description="Writes GitHub workflows, asv's configuration and, if there is no benchmark, a first one. "
+        "It never changes a file that exists.",
+    )
+    where = "where CI gets tazza: a git address, a wheel's address, or a wheel in the repository (as it was installed)"
+    parser.add_argument("--source", metavar="URL", help=where)
+    parser.set_defaults(command=command)
+
+
+def command(options: argparse.Namespace) -> None:
+    from tazza_bench.starter import files, source, survey
+    from tazza_gate.sides.git import Repository
+
+    repository = Repository.around(Path.cwd())
+    if (root := repository.root) != (nearest := tracked.project_root(Path.cwd().resolve())):
+        raise BadInput(f"init sets up the project at the top of a repository, not that in {nearest}; run it in {root}")
+    project, is_named = survey.survey(repository), os.path.lexists(root / files.SOURCE)
+    origin = ""
+    if options.source is not None or not is_named:
+        origin = source.requirement(source.installed() if options.source is None else options.source, root)
+    plan = files.planned(project, origin, platform.python_version().rpartition(".")[0])
+    new = [name for name in plan if not os.path.lexists(root / name)]
+    for name in new:  # first all the folders, so that an obstacle leaves no half of a setup
+        try:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"cannot make the folder of {name}: {error.strerror}; move what is in its way") from None
+    for name in new:
+        write_text(root / name, plan[name])
+    lines = [f"{'wrote' if name in new else 'left '}  {name}" for name in plan]
+    lines += ["", f"Wrote {len(new)} file(s), and left {len(plan) - len(new)} as they were."]
+    lines += ["", "Next:", *(f"  {step}" for step in _steps(project, tracked.FILE in new))]
+    print(text.inert("\n".join(lines)), flush=True)
+    for warning in _warnings(project, origin, plan, new):
+        print(text.inert(f"\ntazza: warning: {warning}"), file=sys.stderr)
+
+
+def _steps(project: "Survey", has_new_settings: bool) -> Iterator[str]:
+    from tazza_bench.starter import files
+
+    paths = "" if project.pytest_args or has_new_settings else f" -- {shlex.join(files.selection(project))}"
+    if starter := files.starter_file(project):
+        yield f"Make {starter} time your own code. `tazza list` shows it, and `tazza run` times it."
+    yield f"Commit the files. Then, on a branch with a change: tazza gate{paths}"
+    if not importlib.util.find_spec("asv"):
+        yield f"Install asv, from the top of the repository: pip install -r {files.SOURCE}"
+    yield f"Measure the history, and draw its dashboard: tazza nightly{paths}"
+    yield "On GitHub, set the source of Pages to GitHub Actions, and push. Comments start once this is merged."
+
+
+def _warnings(project: "Survey", origin: str, plan: dict[str, str], new: list[str]) -> Iterator[str]:
+    from tazza_bench.starter import files
+
+    named = (
+        (project.root / files.SOURCE).read_text("utf-8", "replace") if files.SOURCE not in new else plan[files.SOURCE]
+    )
+    if origin and origin not in named.splitlines():
+        yield f"{files.SOURCE} was left, so --source had no effect; to use it, make its line:\n  {origin}"
+    elif "file://" in named:
+        yield (
+            f"{files.SOURCE} names a path on this machine. asv can use it here, but on GitHub it will fail.\n"
+            "  Delete that file and run `tazza init --source git+https://HOST/PATH@COMMIT` with an address of tazza,\n"
+            "  or commit tazza's wheel to this repository and give its path as --source."
+        )
+    for name in plan.keys() - new:
+        if name.endswith(".yml") and not _mentions(project.root / name, b"tazza", b"nightly-runner.yml"):
+            yield f"{name} is not tazza's, so that workflow is missing; rename yours, and run `tazza init` again"
+    if files.has_own_asv(project):
+        yield f"{project.asv_file} was there already, so the nightly times its benchmarks, and no scenario or model"
+    elif not (project.scenarios or project.has_models or files.starter_file(project)):
+        yield (
+            "the gate times your pytest-benchmark tests, but the nightly fails without a scenario or a model.\n"
+            "  Add one to benchmarks/ (see docs/writing-scenarios.md in tazza), or delete the two nightly workflows."
+        )
+    if project.has_models and not project.has_plugin:
+        yield 'pytest and the gate see your models only with addopts = "-p tazza_bench.plugin" in pytest\'s settings'
+
+
+def _mentions(file: Path, *words: bytes) -> bool:
+    return file.is_file() and any(word in file.read_bytes() for word in words)

@@ -1,0 +1,1 @@
+"""What `tazza init` writes into a project."""

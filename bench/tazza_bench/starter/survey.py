@@ -1,0 +1,72 @@
+"""What a repository already has. Nothing in it is run."""
+
+import ast
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tazza_bench import discovery, tracked
+from tazza_gate import policy
+from tazza_gate.errors import BadInput
+from tazza_gate.nightly.project import FILES as ASV_FILES
+from tazza_gate.sides.build import is_package
+from tazza_gate.sides.git import Repository
+from tazza_gate.sides.side import INSTALLED
+
+REQUIREMENTS = "requirements.txt"
+
+
+@dataclass(frozen=True)
+class Survey:
+    root: Path
+    name: str
+    is_package: bool
+    dependencies: list[str]  # pip's arguments, for a project that is not built
+    benchmarks: list[str]  # the files with tests that take `benchmark`
+    scenarios: list[str]  # the files that declare some
+    has_models: bool
+    has_plugin: bool  # in the `addopts` of its pyproject.toml
+    pytest_args: tuple[str, ...]  # of the gate's settings
+    asv_file: str | None
+
+
+def survey(repository: Repository) -> Survey:
+    root = repository.root
+    file = root / tracked.FILE
+    rules, has_models = policy.read(file, "the project"), bool(tracked.cases(file, "nightly"))
+    settings = tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
+    project = _table(settings.get("project"))
+    listed = project.get("dependencies", [])
+    if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
+        raise BadInput(f"{file}: the dependencies in [project] must be a list of strings")
+    names = repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*.py").split("\0")
+    return Survey(
+        root,
+        str(project.get("name") or root.name),
+        is_package(root),
+        listed or (["-r", REQUIREMENTS] if (root / REQUIREMENTS).is_file() else []),
+        sorted(name for name in names if _holds_benchmarks(root / name) and not any(map(name.count, INSTALLED))),
+        [each.relative_to(root).as_posix() for each in discovery.files(root)],
+        has_models,
+        "tazza_bench.plugin" in str(_table(settings.get("tool")).get("pytest")),
+        rules.pytest_args,
+        next((name for name in ASV_FILES if (root / name).exists()), None),
+    )
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _holds_benchmarks(file: Path) -> bool:
+    if not re.search("test|bench|perf", file.name) or file.name == "conftest.py":
+        return False
+    try:
+        source = file.read_bytes()
+        nodes = ast.walk(ast.parse(source if b"benchmark" in source else b""))
+    except (OSError, SyntaxError, ValueError):
+        return False
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    return any(each.arg == "benchmark" for function in functions for each in function.args.args)
