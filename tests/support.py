@@ -1,9 +1,12 @@
 """Helpers that several test modules share."""
 
+import contextlib
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -44,6 +47,18 @@ def assert_close(found, expected, tolerance=2e-5):
     assert np.shape(found) == np.shape(expected)
     scale = np.abs(expected).max(initial=1)
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale, equal_nan=False)
+
+
+@contextlib.contextmanager
+def files_limited_to(nbytes):
+    """The system refuses a write past that size, as it does on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, before[1]))
+    try:
+        with mock.patch.object(sys, "dont_write_bytecode", True):  # Python would keep a .pyc that was cut short
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def python(*arguments, cwd=ROOT, timeout=900, **variables):

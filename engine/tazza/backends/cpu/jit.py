@@ -6,6 +6,7 @@ backend, the compiler and the processor. It does not depend on paths, so checkou
 """
 
 import contextlib
+import errno
 import functools
 import hashlib
 import inspect
@@ -47,7 +48,10 @@ DIGEST = _source_digest()  # taken at import, so that it describes the code that
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("TAZZA_CACHE_DIR") or platformdirs.user_cache_path("tazza")) / "kernels" / DIGEST
+    try:
+        return Path(os.environ.get("TAZZA_CACHE_DIR") or platformdirs.user_cache_path("tazza")) / "kernels" / DIGEST
+    except RuntimeError:  # as in a container that is run with a bare user id
+        raise FileNotFoundError(errno.ENOENT, "this user has no home folder") from None
 
 
 def inline(function: Function) -> Function:
@@ -65,13 +69,12 @@ class Kernel:
 
     @functools.cached_property
     def address(self) -> int:
-        path = cache_folder() / f"{self.name}.o"
         with _compiling:
-            code = _read(path)
+            code = _read(self.name)
             if code is None:
                 log.info("compiling kernel %s", self.function.__name__)
                 code = host.target_machine().emit_object(self.module())
-                _write(path, code)
+                _write(self.name, code)
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host.target_machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -102,25 +105,31 @@ class Kernel:
         return module
 
 
-def _read(path: Path) -> bytes | None:
+def _read(name: str) -> bytes | None:
     with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(code := stored[CHECKSUM_BYTES:]).digest() == stored[:CHECKSUM_BYTES]:
+        stored = (cache_folder() / f"{name}.o").read_bytes()
+        if _checksum(name, code := stored[CHECKSUM_BYTES:]) == stored[:CHECKSUM_BYTES]:
             return code
     return None
 
 
-def _write(path: Path, code: bytes) -> None:
+def _write(name: str, code: bytes) -> None:
+    """Whole or not at all, so that processes need no lock to share the cache."""
+    place = "the cache"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_bytes(hashlib.sha256(code).digest() + code)
-            draft.replace(path)
+        place = str(folder := cache_folder())
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as drafts:
+            draft = Path(drafts, "draft")
+            draft.write_bytes(_checksum(name, code) + code)
+            draft.replace(folder / f"{name}.o")
     except OSError as error:
-        _warn_once(
-            f"kernels cannot be kept in {path.parent} ({error.strerror}); set TAZZA_CACHE_DIR to a writable folder"
-        )
+        _warn_once(f"kernels cannot be kept in {place} ({error.strerror}); set TAZZA_CACHE_DIR to a writable folder")
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    """A sound file in the wrong place fails it too: another kernel's code would take the wrong arguments."""
+    return hashlib.sha256(f"{DIGEST}/{name}".encode() + code).digest()
 
 
 @functools.cache
