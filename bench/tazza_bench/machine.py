@@ -4,14 +4,19 @@ import functools
 import importlib.metadata
 import os
 import platform
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from tazza_bench import quota
 
 if TYPE_CHECKING:
     from tazza_bench.scenario import Target
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores(root: Path = Path("/")) -> int:
+    """How many threads can run without a pause, within this process's affinity and its container's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(int(min(allowed, quota.cpu_quota(root) or allowed)), 1)
 
 
 def describe(target: "Target | None" = None) -> dict[str, Any]:
@@ -32,23 +37,26 @@ def summary(target: "Target | None" = None) -> str:
     return "{cpu} ({kernel_target}, {vector_instructions}), {cores} cores".format(**found)
 
 
-@functools.cache
-def _host() -> dict[str, Any]:
+def basics() -> dict[str, Any]:
+    """What can be said even if the compiler does not load."""
     import psutil
-
-    from tazza.backends.cpu import host
 
     return {
         "cpu": _cpu_model(),
         "architecture": platform.machine(),
-        "kernel_target": host.CPU,
-        "vector_instructions": host.INSTRUCTIONS,
         "cores": usable_cores(),
         "memory_bytes": psutil.virtual_memory().total,
         "system": platform.system(),
         "python": platform.python_version(),
         **{package: importlib.metadata.version(package) for package in ("numpy", "numba", "tazza")},
     }
+
+
+@functools.cache
+def _host() -> dict[str, Any]:
+    from tazza.backends.cpu import host
+
+    return basics() | {"kernel_target": host.CPU, "vector_instructions": host.INSTRUCTIONS}
 
 
 def _cpu_model() -> str:

@@ -76,7 +76,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     """xdist would count cores that this process may not use."""
     name = str if config.getoption("numprocesses") == "logical" else seats.physical
-    return len(set(map(name, seats.allowed_cores()))) if parallel.wants_timings(config) else None
+    count = min(len(set(map(name, seats.allowed_cores()))), machine.usable_cores())
+    return count if parallel.wants_timings(config) else None
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:

@@ -6,6 +6,7 @@ by a mark in their environment, which also finds those that a benchmark has deta
 """
 
 import contextlib
+import errno
 import os
 import shutil
 import signal
@@ -18,6 +19,7 @@ from typing import Any
 
 MARK = "TAZZA_GATE"
 MAX_LOG_BYTES = 4000
+LEAST_FREE_BYTES = 1 << 20
 
 # These would point a side at the user's repository, or make pytest believe that it is a worker.
 WITHHELD = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "PYTEST_XDIST", "PYTEST_CURRENT_TEST")
@@ -66,7 +68,18 @@ def scratch(variables: Mapping[str, str] = {}) -> Iterator[Scratch]:
         stdout=subprocess.DEVNULL,
         start_new_session=True,
     ):
-        yield Scratch(folder, variables)
+        _require_room(folder)
+        try:
+            yield Scratch(folder, variables)
+        finally:
+            _require_room(folder)
+
+
+def _require_room(folder: Path) -> None:
+    """On a full disk, builds and benchmarks fail with empty logs, and the project would get the blame."""
+    disk = shutil.disk_usage(folder.parent)
+    if disk.total and disk.free < LEAST_FREE_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent))
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:

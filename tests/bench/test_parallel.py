@@ -14,6 +14,7 @@ import pytest
 
 from support import ROOT, python
 from tazza_bench import baselines, plugin
+from tazza_bench.machine import usable_cores
 from tazza_bench.parallel import seats
 from tazza_bench.parallel.controller import without_paths
 from tazza_bench.scenarios import SCENARIOS
@@ -21,7 +22,7 @@ from tazza_gate.errors import BadInput
 from toy import Toy
 
 CORES = seats.allowed_cores()
-two_cores = pytest.mark.skipif(len(CORES) < 2 or not seats.CAN_PIN, reason="needs two cores to pin workers to")
+two_cores = pytest.mark.skipif(usable_cores() < 2 or not seats.CAN_PIN, reason="needs two cores to pin workers to")
 
 WITNESS = """
 import os, time, pytest
@@ -91,7 +92,9 @@ def test_workers_keep_to_their_own_cores_and_some_cases_run_alone(tmp_path):
     assert all(len(each["stats"]["data"]) == 2 and each["stats"]["min"] >= 0.03 for each in saved["benchmarks"])
     infos = [each["extra_info"] for each in saved["benchmarks"]]
     assert [info["sharing"]["alone"] for info in infos] == [False] * 6 + [True] * 3
-    assert all(info["cores"] == info["sharing"]["cores"] and info["machine"]["cores"] == len(CORES) for info in infos)
+    assert all(
+        info["cores"] == info["sharing"]["cores"] and info["machine"]["cores"] == usable_cores() for info in infos
+    )
     assert all(info["cores"] == CORES for info in infos[6:])
     first, second = {tuple(info["cores"]) for info in infos[:6]}
     assert not set(first) & set(second)

@@ -137,7 +137,7 @@ def out_of_memory(*_, **__):
 
 
 LACKS = {
-    "torch": (lambda patch: patch.setitem(sys.modules, "torch", None), "--device IDEEP", "pip install 'tazza[torch]'"),
+    "torch": (lambda patch: patch.setitem(sys.modules, "torch", None), "--device IDEEP", "pip install 'torch>=2.11'"),
     "cuda": (lambda patch: patch.setattr(torch.version, "cuda", None), "--gpu", "install a CUDA build"),
     "a gpu": (lambda patch: with_gpus(patch, 0), "--gpu", "check nvidia-smi"),
     "that gpu": (lambda patch: with_gpus(patch, 1), "--device cuda:1", "there is no cuda:1"),
@@ -185,7 +185,7 @@ def test_a_runner_that_requires_a_gpu_refuses_to_start_without_one():
     child = python("-c", WITHOUT_TORCH, "suite", "-m", "gpu", "--require-gpu")
     (line,) = child.stderr.strip().splitlines()
     assert child.returncode == 2
-    assert "pip install 'tazza[torch]'" in line
+    assert "pip install 'torch>=2.11'" in line
 
 
 def test_the_cpu_backend_never_imports_torch():

@@ -20,7 +20,7 @@ from golden import Case
 from rank_nets import Training
 from support import EXECUTORS
 from tazza import Unavailable
-from tazza_bench import timing
+from tazza_bench import machine, quota, timing
 from tazza_bench.cli import main, run_ranks
 from tazza_bench.parallel import seats
 from tazza_bench.ranks import launcher, scaling
@@ -76,7 +76,7 @@ def test_the_command_reports_throughput_and_efficiency(tmp_path, capfd):
     ranks = result["ranks"]
     assert (result["items"], result["steps"], result["params"]["num_gpus"], err) == (6, 25, 2, "")
     assert [ranks[key] for key in ("count", "machines", "library", "buckets")] == [2, 1, "gloo", 3]
-    assert result["machine"]["cores"] == len(seats.allowed_cores())
+    assert result["machine"]["cores"] == machine.usable_cores()
     assert ranks["efficiency"] == pytest.approx(result["items_per_second"] / 2 / ranks["single_items_per_second"])
     assert f": {ranks['efficiency']:.0%} (half of the " in out
     assert ("on shared cores" in out, out.count("The result was checked")) == (ranks["share_cores"], 1)
@@ -127,10 +127,13 @@ def test_ranks_know_whether_they_share_physical_cores(others, threads, has_cores
     """Rank 0 may use two cores, of two hardware threads each."""
     monkeypatch.setattr(seats, "allowed_cores", lambda: [0, 1, 2, 3])
     monkeypatch.setattr(seats, "physical", lambda core: core // 2)
+    monkeypatch.setattr(quota, "cpu_quota", lambda: None)
     monkeypatch.setattr(seats, "divide", functools.partial(seats.divide, unit=seats.physical))
     everyone = [[seat] for seat in (Seat("here", [0, 1, 2, 3]), *others)]
     group = SimpleNamespace(rank=0, ranks=len(everyone), library="gloo", gather=lambda _: everyone, meet=lambda: None)
     assert Rank(None, Target("pytorch"), group, None).has_cores_for(threads) == has_cores
+    monkeypatch.setattr(quota, "cpu_quota", lambda: 0.9 * threads * sum(seat.host == "here" for (seat,) in everyone))
+    assert not Rank(None, Target("pytorch"), group, None).has_cores_for(threads)
 
 
 @contextlib.contextmanager
@@ -227,7 +230,7 @@ def test_without_torch_one_line_says_what_to_install(tmp_path, monkeypatch, capf
     monkeypatch.syspath_prepend(tmp_path)
     assert main([*FC.split(), "--replicas", "2"]) == 2
     out, err = capfd.readouterr()
-    assert (out, err.count("\n"), "pip install 'tazza[torch]'" in err) == ("", 1, True)
+    assert (out, err.count("\n"), "pip install 'torch>=2.11'" in err) == ("", 1, True)
 
 
 def test_each_rank_needs_a_gpu(monkeypatch):

@@ -188,7 +188,7 @@ def test_a_missing_or_old_torch_is_named_with_its_cure(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
     assert "2.11 or newer, not 2.9.1" in refusal(tazza.Unavailable, "pytorch")
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert "not installed; install it with: pip install 'tazza[torch]'" in refusal(tazza.Unavailable, "pytorch")
+    assert "not installed; install it with: pip install 'torch>=2.11'" in refusal(tazza.Unavailable, "pytorch")
 
 
 def old_driver():

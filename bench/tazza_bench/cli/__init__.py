@@ -1,46 +1,69 @@
 """The `tazza` command."""
 
 import argparse
+import contextlib
+import errno
 import os
 import sys
 import traceback
 from collections.abc import Sequence
 
-from tazza_bench.cli import bisect, compare, gate, history, init, listing, nightly, own, profile, run, suite, versus
+from tazza_bench.cli import (
+    bisect,
+    compare,
+    doctor,
+    gate,
+    history,
+    init,
+    listing,
+    nightly,
+    own,
+    profile,
+    run,
+    suite,
+    versus,
+)
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
 from tazza_bench.scenario import WrongResult
 from tazza_gate.errors import BadInput, Broken
 from tazza_gate.report import text
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def command_line() -> Parser:
     parser = Parser(prog="tazza", description="A performance-regression suite for deep-learning workloads.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (init, listing, run, profile, versus, suite, gate, bisect, compare, history, nightly):
+    for command in (init, listing, run, profile, versus, suite, gate, bisect, compare, history, nightly, doctor):
         command.register(commands)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
-            return suite.run_suite(arguments[1:])
-        if own.is_asked_for(arguments):
-            return own.main(arguments)
-        passed_on: Sequence[str] = ()
-        if "--" in arguments and arguments[0] in ("gate", "bisect", "nightly"):
-            arguments, passed_on = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]
-        options = command_line().parse_args(arguments)
-        options.arguments, options.passed_on = arguments, passed_on
-        code: int = options.command(options) or 0
-        sys.stdout.flush()
+        try:
+            return _run(sys.argv[1:] if arguments is None else arguments)
+        finally:
+            print(end="", flush=True)  # also after --help. There may be no standard output at all
     except (Exception, KeyboardInterrupt) as error:
         return failed(error)
-    return code
+    finally:
+        _drop_unwritable_output()
+
+
+def _run(arguments: Sequence[str]) -> int:
+    if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
+        return suite.run_suite(arguments[1:])
+    if own.is_asked_for(arguments):
+        return own.main(arguments)
+    passed_on: Sequence[str] = ()
+    if "--" in arguments and arguments[0] in ("gate", "bisect", "nightly"):
+        arguments, passed_on = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]
+    options = command_line().parse_args(arguments)
+    options.arguments, options.passed_on = arguments, passed_on
+    return options.command(options) or 0
 
 
 def failed(error: BaseException) -> int:
@@ -59,15 +82,29 @@ def failed(error: BaseException) -> int:
         case KeyboardInterrupt():
             return _fail(INTERRUPTED, "interrupted")
         case BrokenPipeError():
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
             return PIPE_CLOSED
-    traceback.print_exception(error)  # Python would exit with 1, which here means a regression
+        case OSError() if error.errno in NO_ROOM or "No usable temporary directory" in str(error):
+            place, fix = error.filename or "the output", "make room, or set TMPDIR if it is a temporary file"
+            return _fail(USAGE, f"error: cannot write to {place}: {error.strerror}; {fix}")
+    with contextlib.suppress(OSError):
+        traceback.print_exception(error)  # Python would exit with 1, which here means a regression
     return _fail(BROKEN, "broken: this is a bug in tazza; please report it with the lines above")
 
 
 def _fail(code: int, message: str) -> int:
-    print(text.inert("\n".join(text.lines(f"tazza: {message}"))), file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print(text.inert("\n".join(text.lines(f"tazza: {message}"))), file=sys.stderr)
     return code
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again as it exits, complain, and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class _Version(argparse.Action):

@@ -1,12 +1,13 @@
 """A worker times its cases on its own cores, and sends the samples with each test's last report."""
 
 import json
+import math
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from tazza_bench import machine
+from tazza_bench import machine, quota
 from tazza_bench.options import chosen_target
 from tazza_bench.parallel import KEY, MARKER, benchmark_session, checked_out, seats
 from tazza_gate.errors import BadInput
@@ -52,7 +53,8 @@ class Worker:
         except BadInput as error:
             raise pytest.UsageError(f"{self.name}: {error}") from None
         target = chosen_target(self.config.option)
-        alone = bool(item.get_closest_marker(MARKER)) or target.threads > len(cores) or target.is_gpu
+        share = min(len(cores), (quota.cpu_quota() or math.inf) / workers)
+        alone = bool(item.get_closest_marker(MARKER)) or target.threads > share or target.is_gpu
         cores = seats.allowed_cores() if alone else cores
         self.sharing = {
             "worker": self.name,

@@ -1,6 +1,7 @@
 """One replica in a process of its own, and its share of the machine."""
 
 import contextlib
+import math
 import os
 import platform
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tazza_bench import quota
 from tazza_bench.parallel import seats
 from tazza_bench.ranks.job import LONG_STAGE, Job, Place
 from tazza_bench.ranks.watch import Watch
@@ -37,7 +39,7 @@ class Rank(Replicas):
         self.machines = len({seat.host for seat in everyone})
         allowed = [everyone[rank].cores for rank in here]
         self._cores = seats.allowed_cores()
-        self._fair_share = len(_physical(set().union(*allowed))) / len(here)
+        self._fair_share = min(len(_physical(set().union(*allowed))), quota.cpu_quota() or math.inf) / len(here)
         if not target.is_gpu:
             with contextlib.suppress(BadInput):  # there are too few to go round
                 self._cores = seats.divide(allowed)[here.index(self.number)]

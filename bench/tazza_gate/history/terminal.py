@@ -5,25 +5,18 @@ import math
 import re
 from collections.abc import Iterator
 
-from rich.console import Console
-from rich.text import Text
-
 from tazza_gate.history.data import COSTS, Change, History, Runner
 from tazza_gate.history.detector import FEWEST
 from tazza_gate.history.series import some
 from tazza_gate.report import figures, text
-
-Line = tuple[str, str]  # its text and its style
+from tazza_gate.report.console import Console, Line
 
 SHOWN = 8  # changes at one commit, and warnings
 SYMBOLS = {"seconds": "s", "bytes": "B"}
 
 
 def show(history: History, everything: bool) -> None:
-    console = Console(soft_wrap=True)
-    for content, style in _report(history, None if everything else SHOWN):
-        encodable = text.line(content).encode(console.encoding, "backslashreplace").decode(console.encoding)
-        console.print(Text(text.inert(encodable), style))
+    Console().show((text.line(line), style) for line, style in _report(history, None if everything else SHOWN))
 
 
 def _report(history: History, limit: int | None) -> Iterator[Line]:

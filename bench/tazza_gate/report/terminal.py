@@ -4,13 +4,10 @@ import textwrap
 from collections.abc import Iterator
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from tazza_gate.report import text, wording
+from tazza_gate.report.console import Console, Line
 from tazza_gate.result import COMPARED, Benchmark, Result
-
-Line = tuple[str, str]  # its text and its style
 
 BLANK: Line = ("", "")
 STYLES = {
@@ -21,10 +18,8 @@ STYLES = {
 
 
 def show(result: Result) -> None:
-    console = Console(soft_wrap=True)  # a long name runs on, so that it can be copied and searched for
-    for content, style in _report(result, max(console.width, 40)):
-        encodable = content.encode(console.encoding, "backslashreplace").decode(console.encoding)
-        console.print(Text(text.inert(encodable).rstrip(), style))
+    console = Console()
+    console.show(_report(result, max(console.width, 40)))
 
 
 def _report(result: Result, width: int) -> Iterator[Line]:

@@ -71,7 +71,7 @@ def load_backend(name: str, options: Options) -> tuple[Backend, Memory]:
 
 
 def _load_pytorch(options: Options) -> tuple[Backend, Memory]:
-    fix = "install it with: pip install 'tazza[torch]'"
+    fix = "install it with: pip install 'torch>=2.11'"
     try:
         version = importlib.import_module("torch").__version__
     except (ImportError, OSError) as error:

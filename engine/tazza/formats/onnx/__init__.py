@@ -60,4 +60,4 @@ def save_model(net: Net, path: str | os.PathLike[str], workspace: Workspace) -> 
 
 def _require_onnx() -> None:
     if not importlib.util.find_spec("onnx"):
-        raise UsageError("ONNX models need the onnx package; install tazza[onnx]")
+        raise UsageError("ONNX models need the onnx package; install it with: pip install onnx")

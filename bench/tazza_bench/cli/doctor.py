@@ -1,0 +1,56 @@
+"""`tazza doctor`: how fit this machine is for timing, and what to change."""
+
+import argparse
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tazza_bench.cli.parsing import BROKEN, Commands
+from tazza_gate.output import require_writable, write_json
+from tazza_gate.report import text
+
+if TYPE_CHECKING:
+    from tazza_bench.doctor.finding import Finding
+
+FORMAT = 1
+STYLES = {"ok": "", "warning": "yellow", "broken": "red", "absent": "dim", "unknown": "dim"}
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "doctor",
+        help="say how noisy this machine is, which backends work, and what to change",
+        description=f"Examines this machine, and changes no setting. It exits {BROKEN} if a backend is broken.",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the findings there")
+    parser.set_defaults(command=command)
+
+
+def command(options: argparse.Namespace) -> int:
+    from tazza_bench import doctor, machine
+    from tazza_gate.report.console import Console
+
+    if options.json:
+        require_writable(options.json)
+    findings, host = list(doctor.examine()), machine.basics()
+    heading = "tazza {tazza} on Python {python}, {system} {architecture}, {cpu}".format(**host)
+    try:
+        if options.json:
+            checks = [dataclasses.asdict(each) for each in findings]
+            write_json(options.json, {"format": FORMAT, "machine": host, "checks": checks})
+    finally:
+        Console().show((text.line(line), style) for line, style in [(heading, ""), *_lines(findings)])
+    return BROKEN if any(each.status == "broken" for each in findings) else 0
+
+
+def _lines(findings: Sequence["Finding"]) -> Iterator[tuple[str, str]]:
+    width = max(len(each.name) for each in findings)
+    yield "", ""
+    for each in findings:
+        yield f"{each.status:9}{each.name:{width}}  {each.summary}", STYLES[each.status]
+        if each.remedy:
+            yield f"{'':{9 + width}}  -> {each.remedy}", ""
+    warnings, broken, unknown = (sum(f.status == each for f in findings) for each in ("warning", "broken", "unknown"))
+    yield "", ""
+    yield f"{broken} broken, {warnings} warning(s), {unknown} unknown.", "bold"

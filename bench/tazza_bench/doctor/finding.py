@@ -1,0 +1,15 @@
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["ok", "warning", "broken", "absent", "unknown"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`absent` is for an optional part. A `warning` and whatever is `broken` have a remedy."""
+
+    name: str
+    status: Status
+    summary: str
+    remedy: str | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
