@@ -1,14 +1,37 @@
 """Copies and conversions."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from llvmlite import ir
 
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel
+from tazza.backends.cpu.kernels.convolution import CACHED_FLOATS
 from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, share
-from tazza.backends.cpu.primitives import Bytes, Floats, Ints, address_of, copy_bytes, floats_at, int32s_at, ints_at
+from tazza.backends.cpu.primitives import (
+    FLOATS,
+    I32,
+    I64,
+    INT,
+    INT_LANES,
+    VOID,
+    Builder,
+    Bytes,
+    Emitted,
+    Floats,
+    Ints,
+    address_of,
+    copy_bytes,
+    floats_at,
+    int32s_at,
+    ints_at,
+    load,
+    prefetch,
+    primitive,
+    store,
+)
 from tazza.backends.cpu.tile import transpose_square
 from tazza.ir import Array
 from tazza.ops.shape import BroadcastTo, Cast, Concat, Copy, Split, Transpose
@@ -48,10 +71,45 @@ def copy_strided(task: Ints, target: Bytes, source: Bytes, axes: Ints, rank: int
         done += count
 
 
+def _interleaver(count: int) -> Callable[..., None]:
+    @primitive(VOID, FLOATS, FLOATS, INT)
+    def interleave(builder: Builder, target: Emitted, source: Emitted, stride: Emitted) -> None:
+        """A vector from each of `count` rows, as `LANES` rows of `count` floats."""
+        rows = [load(builder, builder.gep(source, [builder.mul(I64(min(k, count - 1)), stride)])) for k in range(4)]
+        both = ir.VectorType(I32, 2 * LANES)(list(range(2 * LANES)))
+        halves = builder.shuffle_vector(rows[0], rows[1], both), builder.shuffle_vector(rows[2], rows[3], both)
+        for first in range(0, count * LANES, LANES):
+            lanes = INT_LANES([k % count * LANES + k // count for k in range(first, first + LANES)])
+            store(builder, builder.gep(target, [I64(first)]), builder.shuffle_vector(*halves, lanes))
+
+    return interleave
+
+
+interleave_2, interleave_3, interleave_4 = map(_interleaver, (2, 3, 4))
+
+
+@Kernel
+def interleave_rows(task: Ints, target: Floats, source: Floats, count: int, rows: int, columns: int) -> None:
+    """`transpose_matrices` for up to 4 columns, as in a channel shuffle or a colour image."""
+    vectors = ceil_div(rows, LANES)
+    start, stop = share(task, count * vectors, 1)
+    at, row = start // vectors * rows * columns, start % vectors * LANES
+    for _ in range(start, stop):
+        i = min(row, rows - LANES)  # the last vector overlaps the one before
+        to, origin = target + (at + i * columns), source + (at + i)
+        if columns == 2:
+            interleave_2(to, origin, rows)
+        elif columns == 3:
+            interleave_3(to, origin, rows)
+        else:
+            interleave_4(to, origin, rows)
+        at, row = (at, row + LANES) if row + LANES < rows else (at + rows * columns, 0)
+
+
 @Kernel
 def transpose_matrices(task: Ints, target: Floats, source: Floats, count: int, rows: int, columns: int) -> None:
     """`count` matrices of `rows` by `columns`, each from its transpose. Narrow ones move along their long side."""
-    bands = ceil_div(rows, BAND)
+    bands, is_large = ceil_div(rows, BAND), count * rows * columns > CACHED_FLOATS
     start, stop = share(task, count * bands, 1)
     for piece in range(start, stop):
         at, first = piece // bands * rows * columns, piece % bands * BAND
@@ -60,6 +118,9 @@ def transpose_matrices(task: Ints, target: Floats, source: Floats, count: int, r
             for column in range(0, columns, LANES):
                 for row in range(0, height, LANES):
                     i, j = min(row, height - LANES), min(column, columns - LANES)
+                    for k in range(LANES if is_large else 0):  # more streams than a processor follows by itself
+                        prefetch(origin + ((j + k) * rows + i + BAND))
+                        prefetch(to + ((i + k) * columns + j + 2 * LANES))
                     transpose_square(to + (i * columns + j), columns, origin + (j * rows + i), rows)
         elif height >= columns:
             for j in range(columns):
@@ -87,7 +148,8 @@ def _copy(target: Array, source: Array, threads: int) -> Launch:
         columns, rows, count = [*[size for size, *_ in outer], 1][:3]
         swapped = [[columns, 4, 4 * rows], [rows, 4 * columns, 4], [count, *[4 * rows * columns] * 2]]
         if run_bytes == 4 and outer == swapped[: len(outer)]:
-            return Launch(transpose_matrices, [target, source, count, rows, columns], parts)
+            kernel = interleave_rows if columns <= 4 and rows >= LANES else transpose_matrices
+            return Launch(kernel, [target, source, count, rows, columns], parts)
     table = np.array(outer, np.int64)
     return Launch(copy_strided, [target, source, table, len(outer), target.nbytes // run_bytes, run_bytes], parts)
 

@@ -6,8 +6,19 @@ import numpy as np
 
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.launch import PART, SCRATCH_FLOATS, Launch, binds, parts_for, scratch, share
-from tazza.backends.cpu.primitives import Floats, Ints, Vector, load, load_first, splat, sqrt, store, store_first
+from tazza.backends.cpu.launch import PART, SCRATCH_FLOATS, Launch, binds, ceil_div, parts_for, scratch, share
+from tazza.backends.cpu.primitives import (
+    Floats,
+    Ints,
+    Vector,
+    load,
+    load_first,
+    prefetch,
+    splat,
+    sqrt,
+    store,
+    store_first,
+)
 from tazza.errors import LimitError
 from tazza.ir import Array
 from tazza.ops.norm import LRN, LRNGrad
@@ -24,7 +35,7 @@ def centred_sums(
     """Each part leaves four rows in `partial`: its two sums, and those of the span that it is in."""
     start, stop = share(task, rows, BAND_ROWS)
     totals = partial + task[PART] * 4 * width
-    spans = totals + 2 * width
+    spans, ahead = totals + 2 * width, BAND_ROWS * ceil_div(128, max(width, 1))
     for j in range(4 * width):
         totals[j] = 0
     for span in range(start, stop, SPAN_ROWS):
@@ -33,6 +44,8 @@ def centred_sums(
                 count, plain, products = width - j, splat(0.0), splat(0.0)
                 a_middle, b_middle = load_first(a_centre + j, count), load_first(b_centre + j, count)
                 for row in range(band, min(band + BAND_ROWS, stop)):
+                    prefetch(a + ((row + ahead) * width + j))
+                    prefetch(b + ((row + ahead) * width + j))
                     term = load_first(a + (row * width + j), count) - a_middle
                     plain += term
                     products += term * (load_first(b + (row * width + j), count) - b_middle)
