@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tazza import nn, ops
-from tazza.backends.cpu.filters import PackedConv, pack_filters
+from tazza.backends.cpu.filters import PackedConv, PlanarConv, pack_filters
 from tazza.backends.cpu.packing import PACK_GATES, PackedLSTMLayer
 from tazza.ops import (
     accumulate,
@@ -19,6 +19,7 @@ from tazza.ops.linalg import MatMul
 from tazza.ops.window import Window
 from tazza.passes.convolution import FusedConv
 from tazza.passes.join import Into
+from tazza.passes.prologue import Activated
 from tazza.recurrent import cell
 from tazza.recurrent.scan import scan
 
@@ -90,6 +91,24 @@ def packed_conv(method, groups=1, **options):
         return function, *conv_arrays(d, m, n, k, count)
 
     return Row(build, False, portable=False, **options)
+
+
+def activated(d, m, n, k):
+    """It reads all but two of the channels."""
+    fused = FusedConv(convolution.Conv(Window((1, 1), (1, 2)), 1, order="NHWC"), elementwise.Clip(-1, 2))
+
+    def function(x, affine, w, *terms):
+        op = Activated(PackedConv(fused, w.shape, "direct"), elementwise.Clip(-0.5, 1))
+        return op(x, affine, pack_filters(w, 1, "direct"), *terms)
+
+    return function, d(m, 5, 11, k + 2), d(2, k), d.small(n, 1, 1, k), d(n), d(m, 5, 6, n)
+
+
+def planar(d, m, n, k):
+    def function(x, w):
+        return [PlanarConv((1, 1), None)(x, w), PlanarConv((2, 3), elementwise.Clip(-1, 2))(x, w)]
+
+    return function, d(m, k, 7, 11), d.small(n, k + 1)
 
 
 def joined(a, b):

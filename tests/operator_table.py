@@ -5,6 +5,7 @@ import numpy as np
 from operator_rows import (
     CONV,
     Row,
+    activated,
     binary,
     conv_arrays,
     image,
@@ -18,6 +19,7 @@ from operator_rows import (
     of_counter,
     packed_conv,
     packed_layer,
+    planar,
     reductions,
     rule,
     running_sums,
@@ -245,6 +247,18 @@ TABLE = {
     "ConvFilterGrad": Row(
         lambda d, m, n, k: (convolution.ConvFilterGrad(WINDOW, 1), d(m, k, 5, 4), d(m, n, 3, 4)), False
     ),
+    "ConvInputGrad depthwise": Row(
+        lambda d, m, n, k: (
+            lambda w, dy: convolution.ConvInputGrad(WINDOW, n, w.type.with_shape(m, n, 5, 4))(w, dy),
+            d(n, 1, 3, 2),
+            d(m, n, 3, 4),
+        ),
+        False,
+        least=(0, 1, 0),
+    ),
+    "ConvFilterGrad depthwise": Row(
+        lambda d, m, n, k: (convolution.ConvFilterGrad(WINDOW, n), d(m, n, 5, 4), d(m, n, 3, 4)), False, least=(0, 1, 0)
+    ),
     "FusedConv": Row(
         lambda d, m, n, k: (FusedConv(CONV, elementwise.Clip(-1, 2)), *conv_arrays(d, m, n, k)), False, False
     ),
@@ -253,6 +267,8 @@ TABLE = {
     "PackedConv winograd2": packed_conv("winograd2"),
     "PackedConv winograd4": packed_conv("winograd4"),
     "PackedConv depthwise": packed_conv("depthwise", least=(0, 1, 0)),
+    "Activated": Row(activated, False, portable=False),
+    "PlanarConv": Row(planar, False, portable=False),
     "Into": Row(lambda d, m, n, k: (joined, d(m, 4, 3, n), d(m, 4, 3, k)), False, portable=False),
     "CentredSums": Row(
         lambda d, m, n, k: (CentredSums().apply, d(m * k, n), d(n), d(m * k, n), d(n)), False, portable=False

@@ -10,6 +10,7 @@ from tazza.autodiff import backpropagate
 from tazza.backends.cpu import launch
 from tazza.ops.elementwise import Clip
 from tazza.ops.norm import BatchNorm, fixed_batch_norm
+from tazza.ops.slicing import sliced
 
 
 @pytest.fixture(autouse=True)
@@ -79,6 +80,22 @@ def test_convolutions_deeper_and_longer_than_a_block(inputs, outputs, kernel, st
     )
 
 
+@pytest.mark.parametrize(("inputs", "outputs", "size", "stride"), [(5, 13, 37, 1), (9, 7, 51, 2), (700, 20, 13, 1)])
+def test_a_lone_pointwise_convolution_keeps_its_channels_first(inputs, outputs, size, stride):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(outputs, inputs, 1, 1)), rng.normal(size=outputs)
+    x, window = rng.normal(size=(2, inputs, size, size + 1)), ops.Window.square(1, stride)
+    assert check(lambda *xs: ops.relu(ops.conv(*xs, window)), [x], weights, threads=3).operators == {"Conv": 1}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_depthwise_3x3(seed):
+    rng = np.random.default_rng(seed)
+    window = ops.Window((3, 3), pair(rng, 1, 2, 4), pair(rng, 0, 1, 4) + pair(rng, 0, 1, 4), (1 + seed % 2, 1))
+    x, w = rng.normal(size=(2, 21, 6, 3 + seed)), rng.normal(size=(21, 1, 3, 3))
+    check(lambda x, w: ops.relu(ops.conv(x, w, None, window, 21)), [x], [w], threads=2)
+
+
 @pytest.mark.parametrize(("channels", "size"), [(64, 56), (512, 14), (512, 28)])
 def test_winograd_stays_within_its_stated_error(channels, size):
     rng = np.random.default_rng(0)
@@ -126,7 +143,9 @@ def test_broadcasts(shapes):
     check(lambda a, b: ops.tanh(ops.sub(a, b)), [rng.normal(size=shape) for shape in shapes], threads=2)
 
 
-@pytest.mark.parametrize("shape", [(3, 3, 150), (2, 70, 5), (2, 17, 131), (1, 64, 16)])
+@pytest.mark.parametrize(
+    "shape", [(3, 3, 150), (2, 70, 5), (2, 17, 131), (1, 64, 16), (3, 2, 17), (5, 4, 34), (1, 330, 310)]
+)
 def test_transposes_move_every_bit(shape):
     x = np.random.default_rng(0).integers(-(2**31), 2**31, shape, "int32")
     assert (compute(lambda x: ops.transpose(x, (0, 2, 1)), x, threads=3) == x.swapaxes(1, 2)).all()
@@ -150,6 +169,29 @@ def test_a_block_keeps_its_channels_last_and_needs_no_operator_beside_its_convol
     program = check(block, [rng.normal(size=(2, 20, 6, 5))], weights, **options)
     if not options:
         assert program.operators == {"Transpose": 2, "MaxPool": 1, "Conv": 2, "AveragePool": 2}  # input and shuffle
+
+
+@pytest.mark.parametrize("options", [{}, {"executor": "pool", "threads": 2}])
+@pytest.mark.parametrize("read_again", ["never", "activated", "plainly"])
+def test_a_dense_block_grows_in_place(options, read_again):
+    def squeeze(x, w, *statistics):
+        w, *statistics = [sliced(each, int(each is w), range(x.shape[1])) for each in (w, *statistics)]
+        return ops.conv(ops.relu(fixed_batch_norm(x, *statistics)), w, None, ops.Window.square(1))
+
+    def function(x, v, w, *statistics):
+        stages = [ops.max_pool(x, ops.Window.square(2))]
+        for _ in range(3):
+            grown = ops.conv(squeeze(stages[-1], w, *statistics), v, None, ops.Window.square(3, pad=1))
+            stages.append(ops.concat([stages[-1], grown], 1))
+        y, early = squeeze(stages[-1], w, *statistics), stages[1]
+        late = {"never": [], "activated": [squeeze(early, w, *statistics[::-1])], "plainly": [early]}
+        return ops.concat([y, *late[read_again]], 1)
+
+    rng = np.random.default_rng(0)
+    weights = [rng.normal(size=(7, 9, 3, 3)), rng.normal(size=(9, 40, 1, 1)), *rng.uniform(0.5, 1.5, (4, 40))]
+    program = check(function, [rng.normal(size=(2, 13, 6, 5))], weights, **options)
+    if read_again == "activated":  # the late reader may cost a copy, but no operator
+        assert program.operators == {"Transpose": 2, "MaxPool": 1, "Concat": 1, "Conv": 8}
 
 
 def test_a_result_that_others_read_is_neither_fused_nor_moved():

@@ -1,6 +1,7 @@
 """Concatenation without copies: an operator writes its result straight into its place among the channels."""
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from tazza.ir import FLOAT32, Array, Net, Node, Op, TensorType, Uses, Value, layer, rewrite
 from tazza.ops.shape import Concat, Copy
+from tazza.ops.slicing import sliced
+from tazza.passes.prologue import Activated
 
 
 @dataclass(frozen=True)
@@ -46,21 +49,48 @@ class Into(Op):
 
 
 def join_in_place(net: Net, writers: tuple[type[Op], ...]) -> Net:
-    """`writers` are the operators whose kernels take an output with gaps between its pixels."""
+    """`writers` are the operators whose kernels take an output with gaps between its pixels.
+
+    A concatenation that grows into a longer one lies at the start of that, if its other readers can find it there.
+    """
+    widths = iter(_final_widths(net))
+    wholes: dict[Value, Value] = {}
 
     def rule(node: Node, uses: Uses) -> Value | None:
-        y = node.output
-        if node.op != Concat(3) or y.type.rank != 4 or y.dtype != FLOAT32 or not all(x.type.size for x in node.inputs):
+        if isinstance(node.op, Activated) and node.inputs[0] in wholes:
+            return node.op(wholes[node.inputs[0]], *node.inputs[1:])
+        if not _is_join(node):
             return None
+        y, width = node.output, next(widths)
         direct = [uses[x] == 1 and isinstance(x.node.op, writers) for x in node.inputs]
-        if not any(direct):
+        whole = [wholes[node.inputs[0]]] if node.inputs[0] in wholes else []
+        if not any(direct) and not whole and width == y.shape[3]:
             return None
-        whole: list[Value] = []
         starts = itertools.accumulate((x.shape[3] for x in node.inputs), initial=0)
-        for x, start, is_direct in zip(node.inputs, starts, direct, strict=False):
+        for x, start, is_direct in list(zip(node.inputs, starts, direct, strict=False))[len(whole) :]:
             op, inputs, names = (x.node.op, x.node.inputs, x.node.layers) if is_direct else (Copy(), (x,), node.layers)
             with layer(*names):
-                whole = [Into(op, start, y.shape[3])(*inputs, *whole)]
-        return whole[0]
+                whole = [Into(op, start, width)(*inputs, *whole)]
+        if width == y.shape[3]:
+            return whole[0]
+        wholes[part := sliced(whole[0], 3, range(y.shape[3]))] = whole[0]
+        return part
 
     return rewrite(net, rule)
+
+
+def _is_join(node: Node) -> bool:
+    is_image = node.op == Concat(3) and node.output.type.rank == 4 and node.output.dtype == FLOAT32
+    return is_image and len(node.inputs) > 1 and all(x.type.size for x in node.inputs)
+
+
+def _final_widths(net: Net) -> list[int]:
+    """For each concatenation, in order, the channels of the last that it grows into."""
+    others = Counter([*net.outputs.values(), *net.updates.values()])
+    others.update(x for node in net.nodes for x in node.inputs[isinstance(node.op, Activated) :])
+    joins, widths = list(filter(_is_join, net.nodes)), dict[Value, int]()
+    for node in reversed(joins):
+        width = widths.setdefault(node.output, node.output.shape[3])
+        if others[first := node.inputs[0]] == 1:
+            widths[first] = width
+    return [widths[node.output] for node in joins]

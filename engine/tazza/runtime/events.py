@@ -8,6 +8,7 @@ from tazza.ir import Node, Shape
 from tazza.ops.embedding import Gather, ScatterRows
 from tazza.ops.shape import Copy
 from tazza.passes.join import Into
+from tazza.passes.prologue import Activated
 from tazza.runtime.steps import Step
 
 
@@ -67,4 +68,7 @@ def _bytes(node: Node) -> int:
             return indices.type.nbytes + (2 + accumulate) * rows.type.nbytes
         case Node(Into() as part, inputs):
             return _bytes(part.op(*part.own(inputs)).node)
+        case Node(Activated() as op, (x, affine, *_)):
+            unread = x.type.nbytes - op.part(x.type, affine.type).nbytes
+            return sum(x.type.nbytes for x in {*node.inputs, *node.outputs}) - unread
     return sum(x.type.nbytes for x in {*node.inputs, *node.outputs})

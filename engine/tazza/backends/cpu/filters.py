@@ -14,10 +14,12 @@ from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.launch import SCRATCH_FLOATS
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, constant, rewrite
-from tazza.ops.elementwise import Div, Elementwise, mul
+from tazza.ops.elementwise import Clip, Div, Elementwise, mul
 from tazza.ops.linalg import matmul
 from tazza.ops.shape import Cast, concat, flatten, reshape, transpose, zeros
+from tazza.ops.window import Pair, Window
 from tazza.passes.convolution import Fixed, FusedConv
+from tazza.passes.layout import TO_FIRST, TO_LAST
 
 Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
 
@@ -27,9 +29,11 @@ POINTS = {2: (0, 1, -1), 4: (0, NEAR, -NEAR, FAR, -FAR)}
 
 MAX_PATCH_FLOATS = SCRATCH_FLOATS // (2 * TILE_ROWS)  # a larger filter is left to NumPy
 MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (36 * 2 * TILE_ROWS) - 2 * TILE_COLUMNS
+MAX_PLANES = 2048
 
 # Costs, in multiply-adds of vectors: fetching one weight from memory, and transforming one vector of an image.
-FETCH, TRANSFORM = 0.5 * 16 / LANES, 12.0
+FETCH, TRANSFORM = 2.0, 12.0
+TRANSPOSE = 16.0  # one vector
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,56 @@ class PackedConv(Op):
 
     def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
         return (3,)
+
+
+@dataclass(frozen=True)
+class PlanarConv(Op):
+    """A 1 x 1 convolution with the channels first. Each row of its second input is a filter and then its bias."""
+
+    stride: Pair
+    clamp: Clip | None
+
+    @property
+    def label(self) -> str:
+        return "Conv"
+
+    def infer(self, x: TensorType, w: TensorType) -> TensorType:
+        return x.with_shape(x.shape[0], w.shape[0], *Window((1, 1), self.stride).output_size(*x.shape[2:]))
+
+    def reference(self, x: Array, w: Array) -> Any:
+        y = np.einsum("oc,ncij->noij", w[:, :-1], x[:, :, :: self.stride[0], :: self.stride[1]]) + w[:, -1:, None]
+        return self.clamp.reference(y)[0] if self.clamp else y
+
+    def flops(self, x: TensorType, w: TensorType) -> int:
+        return 2 * self.infer(x, w).size * x.shape[1]
+
+
+def is_pointwise(op: Op) -> bool:
+    """Whether it is a convolution that takes each output pixel from all the channels of one input pixel."""
+    fused = op.fused if isinstance(op, PackedConv) and op.method == "direct" else op
+    if not isinstance(fused, FusedConv):
+        return False
+    return (fused.conv.window.kernel, any(fused.conv.window.pads), fused.conv.groups) == ((1, 1), False, 1)
+
+
+def keep_planar(net: Net) -> Net:
+    """A lone 1 x 1 convolution can take less time than the transposes on either side of it."""
+
+    def rule(node: Node, uses: Uses) -> Value | None:
+        match node:
+            case Node(op, (Value(Node(FusedConv() as fused, (Value(Node(before, (x,))) as last, w, bias))) as y,)):
+                if (before, op, uses[last], uses[y]) != (TO_LAST, TO_FIRST, 1, 1) or not is_pointwise(fused):
+                    return None
+                (batch, height, width, outputs), inputs = y.shape, x.shape[1]
+                along_pixels = batch * outputs * (inputs + 1) * -(-height * width // LANES)
+                along_channels = batch * height * width * inputs * -(-outputs // LANES)
+                transposes = (x.type.size + y.type.size) * TRANSPOSE / LANES
+                if inputs <= MAX_PLANES and along_pixels < along_channels + transposes:
+                    filters = concat([flatten(w), reshape(bias, (outputs, 1))], 1)
+                    return PlanarConv(fused.conv.window.stride, fused.clamp)(x, filters)
+        return None
+
+    return rewrite(net, rule)
 
 
 def pack_convolutions(net: Net, fixed: Fixed, winograd: bool) -> Net:
@@ -145,12 +199,14 @@ def _best_method(fused: FusedConv, y: Shape, w: Shape, is_fixed: bool, winograd:
     vectors_in, vectors_out = -(-inputs // LANES), -(-outputs // LANES)
 
     def cost(products: int, rows: int, moved: float) -> float:
-        return products * (rows * (inputs * vectors_out + moved) + inputs * outputs * FETCH * (1 if is_fixed else 4))
+        """Fixed weights arrive during the products. Others are first transformed."""
+        multiply, fetch = rows * inputs * vectors_out, inputs * outputs * FETCH
+        return products * (rows * moved + (math.hypot(multiply, fetch) if is_fixed else multiply + fetch))
 
     def tiled(size: int) -> float:
         tiles = batch * -(-height // size) * -(-width // size)
         return cost((size + 2) ** 2, tiles, TRANSFORM * (vectors_in + vectors_out))
 
-    direct = cost(9, batch * height * width, 4 * inputs / LANES + 2)
+    direct = cost(9, batch * height * width, 2)
     costs: dict[Method, float] = {"direct": direct, "winograd2": tiled(2), "winograd4": tiled(4)}
     return min(costs, key=costs.__getitem__)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.filters import PackedConv, pack_convolutions
+from tazza.backends.cpu.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
 from tazza.backends.cpu.kernels.elementwise import can_broadcast
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
 from tazza.ir import FLOAT32, Net, Node, Uses, Value, rewrite
@@ -19,6 +19,7 @@ from tazza.passes.fuse import Dense, fuse_elementwise, fuse_products
 from tazza.passes.join import join_in_place
 from tazza.passes.layout import channels_last
 from tazza.passes.loops import inside_loops, prune_loops
+from tazza.passes.prologue import Activated, fuse_prologues
 from tazza.passes.simplify import expand, simplify
 from tazza.recurrent.cell import LSTMLayer
 
@@ -43,8 +44,11 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
 
 def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:
     net = restate_convolutions(simplify(expand_batch_norms(channels_last(net))), fixed)
-    net = pack_convolutions(fuse_convolutions(net, fixed) if fuse else net, fixed, winograd=fuse)
-    return simplify(join_in_place(net, (PackedConv, MaxPool, AveragePool)) if fuse else net)
+    if not fuse:
+        return simplify(pack_convolutions(net, fixed, winograd=False))
+    net = pack_convolutions(keep_planar(fuse_convolutions(net, fixed)), fixed, winograd=True)
+    net = fuse_prologues(net, fixed, lambda op: isinstance(op, PackedConv) and is_pointwise(op))
+    return simplify(join_in_place(net, (PackedConv, Activated, MaxPool, AveragePool)))
 
 
 def _pack_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | None:

@@ -1,91 +1,47 @@
 """Convolution and its gradients as matrix products. A row is the patch of input that one output pixel sees.
 
-Patches are gathered a block at a time, within the cache. Those of a 1 x 1 convolution are the image itself.
+A convolution reads most patches where they lie. The others, and the gradients', are gathered a block at a time.
 """
 
+import math
 from collections.abc import Sequence
 
 from tazza.backends.cpu.filters import PackedConv
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel, inline
 from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS, even_block, pack_left, pack_plain
-from tazza.backends.cpu.kernels.geometry import Geometry, epilogue_of, geometry_of, offset, pixel_at, read_geometry
+from tazza.backends.cpu.kernels.geometry import bounds_of, epilogue_of, geometry_of, offset, pixel_at, read_geometry
+from tazza.backends.cpu.kernels.patches import activate_patches, move_patches, newest_pixel, patch_stride, place_patches
 from tazza.backends.cpu.launch import (
     PART,
     PARTS,
     SCRATCH_FLOATS,
     Launch,
-    binds,
     ceil_div,
     nth_range,
     parts_for,
     scratch,
     share,
 )
-from tazza.backends.cpu.primitives import Floats, Ints, floats_at, load, load_first, store, store_first, zero_bytes
-from tazza.backends.cpu.tile import LINE_FLOATS, PREFETCHES, TILE_COLUMNS, TILE_ROWS, multiply_tile, stream_tile
+from tazza.backends.cpu.primitives import (
+    Floats,
+    Ints,
+    address_of,
+    floats_at,
+    zero_bytes,
+)
+from tazza.backends.cpu.stream import INPUT, MOST_PLACES, OUTPUT, TILE, WEIGHTS, aim, aim_rows, stream_tile, tables_of
+from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, multiply_tile
 from tazza.errors import LimitError
 from tazza.ir import Array
 from tazza.ops.convolution import ConvFilterGrad, ConvInputGrad
-from tazza.passes.convolution import POINT
+from tazza.ops.elementwise import Clip
 
 CACHED_FLOATS = 96 * 1024  # what an operand may take of the second-level cache
 LEAST_ROWS = 4 * TILE_ROWS
 PATCH_FLOATS = SCRATCH_FLOATS - (BLOCK_ROWS + TILE_COLUMNS) * BLOCK_DEPTH  # the rest is for packing
 PIXELS_PER_SUM = 256
-
-
-@inline
-def patch_stride(depth: int) -> int:
-    """Room for a vector past the end, in an odd number of lines, so that rows do not compete for cache sets."""
-    return (ceil_div(depth + LANES, LINE_FLOATS) | 1) * LINE_FLOATS
-
-
-@inline
-def move_run(patch: Floats, pixels: Floats, length: int, back: bool) -> None:
-    for k in range(0, length, LANES):
-        if back:
-            store_first(pixels + k, load_first(pixels + k, length - k) + load(patch + k), length - k)
-        else:
-            store(patch + k, load_first(pixels + k, length - k))
-
-
-@inline
-def move_patches(
-    patches: Floats, image: Floats, g: Geometry, channels: int, first: int, count: int, back: bool
-) -> None:
-    """Gather the patches of `count` output pixels, `channels` deep. With `back`, add them onto the image instead."""
-    length, step = g.kernel_width * channels, g.stride_x * g.channels
-    stride, is_joined = patch_stride(g.kernel_height * length), channels == g.channels and g.dilation_x == 1
-    done = 0
-    while done < count:
-        line, column = divmod(first + done, g.out_width)
-        n, row = divmod(line, g.out_height)
-        top, left = row * g.stride_y - g.top, column * g.stride_x - g.left
-        # Neighbours whose windows stay within the image's width move together, a row of the kernel at a time.
-        spare = g.width - g.kernel_width - left if is_joined and left >= 0 else -1
-        together = min(spare // g.stride_x + 1, g.out_width - column, count - done) if spare >= 0 else 1
-        runs, run = (1, length) if spare >= 0 else (g.kernel_width, channels)
-        for i in range(g.kernel_height):
-            for j in range(runs):
-                y, x = top + i * g.dilation_y, left + j * g.dilation_x
-                patch, pixels = patches + (done * stride + i * length + j * run), image + pixel_at(g, n, y, x)
-                if not (0 <= y < g.height and 0 <= x < g.width):
-                    for pixel in range(0 if back else together):
-                        zero_bytes(patch + pixel * stride, 4 * run)
-                elif run <= LANES and not back:  # as in a model's first layer
-                    for pixel in range(together):
-                        store(patch + pixel * stride, load_first(pixels + pixel * step, run))
-                else:
-                    for pixel in range(together):
-                        move_run(patch + pixel * stride, pixels + pixel * step, run, back)
-        done += together
-
-
-@inline
-def fetch_step(rows: int, columns: int) -> int:
-    """What each tile must prefetch at each depth, for the tiles of `rows` to fetch a whole panel between them."""
-    return min(ceil_div(columns, ceil_div(rows, TILE_ROWS)), PREFETCHES * LINE_FLOATS)
+assert BLOCK_ROWS < MOST_PLACES // 2
 
 
 @inline
@@ -108,49 +64,73 @@ def grid_rows(rows: int, panels: int, parts: int) -> int:
 @Kernel
 def convolve(
     task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints,
-    groups: int, panels: int, panel_width: int, in_place: int, most_rows: int, row_parts: int,
+    affine: Floats, x_bounds: Floats, groups: int, panels: int, channels: int, panel_width: int, most_rows: int,
+    row_parts: int, tile: int,
 ) -> None:  # fmt: skip
-    g, null = read_geometry(geometry), floats_at(0)
-    channels, outputs = g.channels // groups, g.outputs // groups
-    k = g.kernel_height * g.kernel_width * channels
+    g, null, (streams, places, patches) = read_geometry(geometry), floats_at(0), tables_of(task)
+    outputs, runs, length = g.outputs // groups, g.kernel_height, g.kernel_width * channels
     first_row, row_stop, first_panel, panel_stop = cell(
         task, row_parts, g.batch * g.out_height * g.out_width, groups * panels
     )
-    block_rows, block_depth = even_block(row_stop - first_row, most_rows, TILE_ROWS), even_block(k, BLOCK_DEPTH, 1)
+    block_rows, block_depth = even_block(row_stop - first_row, most_rows, TILE_ROWS), even_block(length, BLOCK_DEPTH, 4)
+    block_runs = even_block(runs, BLOCK_DEPTH // block_depth, 1)
+    low = first_panel // panels * outputs + first_panel % panels * panel_width
+    high = panel_stop // panels * outputs + panel_stop % panels * panel_width
+    # Only what is too large to be in the cache already is prefetched.
+    fetches_input = g.batch * g.height * g.width * groups * channels > CACHED_FLOATS and g.stride_y <= runs
+    fetches_output = (row_stop - first_row) * (high - low) > CACHED_FLOATS
+    keeps_weights = (panel_stop - first_panel) * runs * length * panel_width <= CACHED_FLOATS
+    written, written_row = (addend, g.outputs) if address_of(addend) else (y, g.out_stride)
     for i in range(first_row, row_stop, block_rows):
-        rows, left, left_row = min(block_rows, row_stop - i), scratch(task), patch_stride(k)
-        step = fetch_step(rows, panel_width)
+        rows, is_stale = min(block_rows, row_stop - i), True
+        tiles, next_rows = ceil_div(rows, TILE_ROWS), min(rows, row_stop - i - rows)
+        depths, start = tiles * runs * length * (panel_stop - first_panel), newest_pixel(g, i + rows)
+        pixels = newest_pixel(g, i + rows + next_rows) - start if fetches_input else 0
+        aim_rows(streams + INPUT, x + start * g.channels, groups * channels, pixels, g.channels, depths)
+        ahead = written + ((i + rows) * written_row + low)
+        aim_rows(streams + OUTPUT, ahead, high - low, next_rows * fetches_output, written_row, depths)
         for panel in range(first_panel, panel_stop):
-            group, j = panel // panels, panel % panels * panel_width
-            if in_place:
-                left, left_row = x + (i * g.channels + group * channels), g.channels
-            elif panel == first_panel or j == 0:
-                move_patches(left, x + group * channels, g, channels, i, rows, False)
-            columns, j = min(panel_width, outputs - j), group * outputs + j
-            for p in range(0, max(k, 1), block_depth):
-                depth, right = min(block_depth, k - p), w + (panel * k + p) * panel_width
-                for r in range(0, rows, TILE_ROWS):
-                    c = y + ((i + r) * g.out_stride + j)
-                    stream_tile(
-                        min(TILE_ROWS, rows - r), columns, depth, left + (r * left_row + p), left_row, 1,
-                        right, panel_width,
-                        null if p else bias + j,
-                        c if p else offset(addend, (i + r) * g.outputs + j),
-                        c, g.out_stride, g.out_stride if p else g.outputs,
-                        bounds if p + depth == k else null,
-                        right + depth * (panel_width + r // TILE_ROWS * step), step,
-                    )  # fmt: skip
+            group, j = divmod(panel, panels)
+            left, columns = x + group * channels, min(panel_width, outputs - j * panel_width)
+            if is_stale and (panel == first_panel or j == 0):
+                is_stale = place_patches(places, patches, left, g, channels, i, rows)
+                if address_of(affine):
+                    activate_patches(places, patches, x, channels, rows, affine, x_bounds)
+            j = group * outputs + j * panel_width
+            for run in range(0, runs, block_runs):
+                run_stop = min(run + block_runs, runs)
+                for p in range(0, max(length, 1), block_depth):
+                    depth, right = min(block_depth, length - p), w + ((panel * runs + run) * length + p) * panel_width
+                    deep, is_first = (run_stop - run) * depth, run + p == 0
+                    fetched = 0 if keeps_weights and i > first_row else deep * panel_width
+                    aim(streams + WEIGHTS, right + deep * panel_width, fetched, tiles * deep)
+                    for r in range(0, rows, TILE_ROWS):
+                        c = y + ((i + r) * g.out_stride + j)
+                        stream_tile(
+                            tile, min(TILE_ROWS, rows - r), columns, run, run_stop, depth, left + p, places + 2 * r,
+                            right, panel_width,
+                            bias + j if is_first else null,
+                            offset(addend, (i + r) * g.outputs + j) if is_first else c,
+                            g.outputs if is_first else g.out_stride,
+                            bounds if run_stop == runs and p + depth == length else null,
+                            c, g.out_stride, streams,
+                        )  # fmt: skip
 
 
-def launch_direct(op: PackedConv, inputs: Sequence[Array], y: Array, threads: int) -> Launch:
+def launch_direct(
+    op: PackedConv, inputs: Sequence[Array], y: Array, threads: int, prologue: tuple[Array, Clip] | None = None
+) -> Launch:
     (x, w, *terms), window = inputs, op.fused.conv.window
     (groups, panels, depth, panel_width), rows = w.shape, y[..., 0].size
-    parts = parts_for(rows * w.size / LANES / 2, threads)
+    parts, room = parts_for(rows * w.size / LANES / 2, threads), CACHED_FLOATS // max(depth, 1)
     # Weights that stay in the cache can be read again for every few rows. Others should be fetched only once.
-    wanted = max(CACHED_FLOATS // 8 // max(depth, 1), LEAST_ROWS) if w.size <= CACHED_FLOATS else BLOCK_ROWS
-    most_rows = min(wanted, BLOCK_ROWS, 4 * CACHED_FLOATS // max(depth, 1) + TILE_ROWS) // TILE_ROWS * TILE_ROWS
-    sizes = groups, panels, panel_width, window == POINT, most_rows, grid_rows(rows, groups * panels, parts)
-    return Launch(convolve, [x, w, *epilogue_of(op.fused, terms), y, geometry_of(window, x, y), *sizes], parts)
+    few, many = CACHED_FLOATS // 8 // max(depth, y.shape[3], 1), room if prologue else BLOCK_ROWS
+    wanted = few if w.size <= CACHED_FLOATS else many
+    most_rows = min(max(wanted, LEAST_ROWS), BLOCK_ROWS, 4 * room + TILE_ROWS) // TILE_ROWS * TILE_ROWS
+    before = [prologue[0], bounds_of(prologue[1])] if prologue else [None, None]
+    arrays = x, w, *epilogue_of(op.fused, terms), y, geometry_of(window, x, y), *before
+    sizes = groups, panels, depth // math.prod(window.kernel), panel_width, most_rows
+    return Launch(convolve, [*arrays, *sizes, grid_rows(rows, groups * panels, parts), TILE.address], parts)
 
 
 @Kernel
@@ -203,11 +183,7 @@ def convolve_filters(
                         )  # fmt: skip
 
 
-@binds(ConvInputGrad, ConvFilterGrad)
-def bind_gradient(
-    op: ConvInputGrad | ConvFilterGrad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int
-) -> Launch:
-    (given, dy), (found,) = inputs, outputs
+def launch_gradient(op: ConvInputGrad | ConvFilterGrad, given: Array, dy: Array, found: Array, threads: int) -> Launch:
     x, w = (found, given) if isinstance(op, ConvInputGrad) else (given, found)
     depth = w.size // max(len(w), 1)
     most_rows = min(PIXELS_PER_SUM, PATCH_FLOATS // (depth + LANES + 2 * LINE_FLOATS))

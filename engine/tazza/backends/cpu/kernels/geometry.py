@@ -18,6 +18,7 @@ from tazza.backends.cpu.primitives import (
     store_first,
 )
 from tazza.ir import Array
+from tazza.ops.elementwise import Clip
 from tazza.ops.window import Window
 from tazza.passes.convolution import FusedConv
 
@@ -70,10 +71,13 @@ def taps_inside(start: int, taps: int, dilation: int, size: int) -> tuple[int, i
     return first, stop
 
 
+def bounds_of(clamp: Clip | None) -> Array | None:
+    return np.array([clamp.low, clamp.high], np.float32) if clamp else None
+
+
 def epilogue_of(op: FusedConv, terms: Sequence[Array]) -> list[Array | None]:
     """The bias, the addend and the bounds."""
-    bounds = np.array([op.clamp.low, op.clamp.high], np.float32) if op.clamp else None
-    return [terms[0], terms[1] if terms[1:] else None, bounds]
+    return [terms[0], terms[1] if terms[1:] else None, bounds_of(op.clamp)]
 
 
 @inline

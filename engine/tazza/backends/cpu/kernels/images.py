@@ -1,23 +1,44 @@
 """Binders for the operators that stand for one of several image kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from tazza.backends.cpu.filters import PackedConv
-from tazza.backends.cpu.kernels.convolution import launch_direct
-from tazza.backends.cpu.kernels.windows import launch_depthwise
+from tazza.backends.cpu.kernels.convolution import launch_direct, launch_gradient
+from tazza.backends.cpu.kernels.windows import STRIP, launch_depthwise, launch_depthwise_gradient
 from tazza.backends.cpu.kernels.winograd import launch_winograd
-from tazza.backends.cpu.launch import BINDERS, Launch, binds
+from tazza.backends.cpu.launch import BINDERS, SCRATCH_FLOATS, Launch, binds
 from tazza.ir import Array, TensorType
+from tazza.ops.convolution import ConvFilterGrad, ConvInputGrad
 from tazza.ops.shape import Copy
 from tazza.passes.join import Into
+from tazza.passes.prologue import Activated
 
-METHODS = {"direct": launch_direct, "depthwise": launch_depthwise}
+METHODS: dict[str, Callable[[PackedConv, Sequence[Array], Array, int], Launch]] = {
+    "direct": launch_direct,
+    "depthwise": launch_depthwise,
+}
 
 
 @binds(PackedConv)
 def bind_conv(op: PackedConv, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     return METHODS.get(op.method, launch_winograd)(op, inputs, outputs[0], threads)
+
+
+@binds(ConvInputGrad, ConvFilterGrad)
+def bind_gradient(
+    op: ConvInputGrad | ConvFilterGrad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int
+) -> Launch:
+    (given, dy), (found,) = inputs, outputs
+    w = given if isinstance(op, ConvInputGrad) else found
+    is_depthwise = (len(w), w.shape[3]) == (op.groups, 1) and w[0].size * STRIP <= SCRATCH_FLOATS
+    return (launch_depthwise_gradient if is_depthwise else launch_gradient)(op, given, dy, found, threads)
+
+
+@binds(Activated)
+def bind_activated(op: Activated, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    x, affine, *others = inputs
+    return launch_direct(cast(PackedConv, op.op), [x, *others], outputs[0], threads, (affine, op.clamp))
 
 
 @binds(Into)

@@ -17,7 +17,7 @@ from tazza.backends.cpu.kernels.geometry import (
     read_geometry,
     taps_inside,
 )
-from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, share
+from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, scratch, share
 from tazza.backends.cpu.primitives import (
     VECTOR,
     Builder,
@@ -30,11 +30,15 @@ from tazza.backends.cpu.primitives import (
     if_zero,
     load,
     load_first,
+    prefetch,
     primitive,
     splat,
+    store,
     store_first,
+    zero_bytes,
 )
 from tazza.ir import Array
+from tazza.ops.convolution import ConvFilterGrad, ConvInputGrad
 from tazza.ops.pool import AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad
 from tazza.ops.window import Window
 
@@ -130,6 +134,50 @@ max_pool, average_pool, depthwise = (
 )
 
 
+@inline
+def row_at(x: Floats, zeros: Floats, g: Geometry, n: int, row: int) -> tuple[Floats, int]:
+    """A row's first pixel, and the step to the next. In a pad, all are `zeros`."""
+    return (x + pixel_at(g, n, row, 0), g.channels) if 0 <= row < g.height else (zeros, 0)
+
+
+@inline
+def three_taps(w: Floats, step: int, count: int) -> tuple[Vector, Vector, Vector]:
+    return load_first(w, count), load_first(w + step, count), load_first(w + 2 * step, count)
+
+
+@Kernel
+def depthwise_3x3(
+    task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints
+) -> None:
+    """The weights stay in registers along a row, and each column of the input is read once, for all three outputs."""
+    g, zeros = read_geometry(geometry), scratch(task)
+    first, stop = share(task, g.batch * g.out_height, 1)
+    store(zeros, 0.0)
+    for line in range(first, stop):
+        n, top = line // g.out_height, line % g.out_height * g.stride_y - g.top
+        for k in range(0, g.channels, LANES):
+            count = g.channels - k
+            (a, a_step), (b, b_step) = row_at(x + k, zeros, g, n, top), row_at(x + k, zeros, g, n, top + g.dilation_y)
+            c, c_step = row_at(x + k, zeros, g, n, top + 2 * g.dilation_y)
+            above, level = three_taps(w + k, g.channels, count), three_taps(w + (3 * g.channels + k), g.channels, count)
+            below, start = three_taps(w + (6 * g.channels + k), g.channels, count), load_first(bias + k, count)
+            one = two = start  # the sums that have had so many columns
+            pixel, due = line * g.out_width, 2 - g.left
+            for j in range(-g.left, due + (g.out_width - 1) * g.stride_x + 1):
+                p = q = r = splat(0.0)
+                if 0 <= j < g.width:
+                    prefetch(c + (j + g.stride_y * g.width) * c_step)
+                    p, q = load_first(a + j * a_step, count), load_first(b + j * b_step, count)
+                    r = load_first(c + j * c_step, count)
+                if j == due:
+                    value = two + p * above[2] + q * level[2] + r * below[2]
+                    prefetch(y + ((pixel + g.out_width) * g.out_stride + k))
+                    finish(y + (pixel * g.out_stride + k), value, offset(addend, pixel * g.channels + k), bounds, count)
+                    pixel, due = pixel + 1, due + g.stride_x
+                two = one + p * above[1] + q * level[1] + r * below[1]
+                one = start + p * above[0] + q * level[0] + r * below[0]
+
+
 def _parts(window: Window, y: Array, threads: int) -> int:
     return parts_for(2 * y.size * window.kernel[0] * window.kernel[1] / LANES, threads)
 
@@ -144,8 +192,55 @@ def bind_pool(op: MaxPool | AveragePool, inputs: Sequence[Array], outputs: Seque
 
 def launch_depthwise(op: PackedConv, inputs: Sequence[Array], y: Array, threads: int) -> Launch:
     (x, w, *terms), window = inputs, op.fused.conv.window
-    arguments = [x, w, *epilogue_of(op.fused, terms), y, geometry_of(window, x, y), False]
-    return Launch(depthwise, arguments, _parts(window, y, threads))
+    arguments = [x, w, *epilogue_of(op.fused, terms), y, geometry_of(window, x, y)]
+    if window.kernel == (3, 3) and window.dilation[1] == 1:
+        return Launch(depthwise_3x3, arguments, _parts(window, y, threads))
+    return Launch(depthwise, [*arguments, False], _parts(window, y, threads))
+
+
+@Kernel
+def depthwise_gradient(task: Ints, given: Floats, dy: Floats, found: Floats, geometry: Ints, of_filters: int) -> None:
+    """From the image to the filters' gradient, or from the filters to the image's. Threads share out the channels."""
+    g, by_tap = read_geometry(geometry), scratch(task)
+    (first, stop), taps = share(task, g.channels, LANES), g.kernel_height * g.kernel_width
+    image, step = given if of_filters else found, g.stride_x * g.channels
+    for low in range(first, stop, STRIP):
+        width = min(STRIP, stop - low)
+        for tap in range(taps):
+            for k in range(width):
+                by_tap[tap * STRIP + k] = 0 if of_filters else given[(low + k) * taps + tap]
+        for pixel in range(0 if of_filters else g.batch * g.height * g.width):
+            zero_bytes(found + (pixel * g.channels + low), 4 * width)
+        for line in range(g.batch * g.out_height):
+            n, top = line // g.out_height, line % g.out_height * g.stride_y - g.top
+            i_first, i_stop = taps_inside(top, g.kernel_height, g.dilation_y, g.height)
+            for j in range(g.kernel_width):
+                left = j * g.dilation_x - g.left
+                column_first, column_stop = taps_inside(left, g.out_width, g.stride_x, g.width)
+                for i in range(i_first, i_stop):
+                    for k in range(0, width, LANES):
+                        weights, count = by_tap + ((i * g.kernel_width + j) * STRIP + k), width - k
+                        met = image + (pixel_at(g, n, top + i * g.dilation_y, left) + low + k)
+                        outputs, total = dy + (line * g.out_width * g.channels + low + k), splat(0.0)
+                        for column in range(column_first, column_stop):
+                            x = load_first(met + column * step, count)
+                            d = load_first(outputs + column * g.channels, count)
+                            if of_filters:
+                                total += x * d
+                            else:
+                                store_first(met + column * step, x + d * load(weights), count)
+                        store(weights, load(weights) + total)
+        for k in range(width if of_filters else 0):
+            for tap in range(taps):
+                found[(low + k) * taps + tap] = by_tap[tap * STRIP + k]
+
+
+def launch_depthwise_gradient(
+    op: ConvInputGrad | ConvFilterGrad, given: Array, dy: Array, found: Array, threads: int
+) -> Launch:
+    of_filters = isinstance(op, ConvFilterGrad)
+    geometry = geometry_of(op.window, given if of_filters else found, dy)
+    return Launch(depthwise_gradient, [given, dy, found, geometry, of_filters], _parts(op.window, dy, threads))
 
 
 @Kernel

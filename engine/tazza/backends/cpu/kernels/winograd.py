@@ -5,10 +5,12 @@ A block of tiles is transformed, multiplied point by point with a panel of the f
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tazza.backends.cpu.filters import FAR, NEAR, PackedConv
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.convolution import CACHED_FLOATS, cell, fetch_step, grid_rows
+from tazza.backends.cpu.kernels.convolution import CACHED_FLOATS, cell, grid_rows
 from tazza.backends.cpu.kernels.gemm import even_block
 from tazza.backends.cpu.kernels.geometry import (
     Geometry,
@@ -19,25 +21,50 @@ from tazza.backends.cpu.kernels.geometry import (
     pixel_at,
     read_geometry,
 )
-from tazza.backends.cpu.launch import SCRATCH_FLOATS, Launch, ceil_div, parts_for, scratch
-from tazza.backends.cpu.primitives import Floats, Ints, floats_at, load, load_first, store
-from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, stream_tile
+from tazza.backends.cpu.launch import SCRATCH_FLOATS, Launch, ceil_div, parts_for
+from tazza.backends.cpu.primitives import (
+    Floats,
+    Ints,
+    Vector,
+    address_of,
+    floats_at,
+    load_first,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    store,
+)
+from tazza.backends.cpu.stream import INPUT, OUTPUT, TABLE_FLOATS, TILE, WEIGHTS, aim, stream_tile, tables_of
+from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array
 
 SQUARE = 36 * LANES  # floats in the largest tile of vectors
 
 
+Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
+
+
 @inline
-def spread(size: int, target: Floats, to: int, source: Floats, step: int) -> None:
+def read(source: Floats, step: int, first: int, stop: int, count: int) -> Six:
+    """Those of six vectors that are in a range, with `count` lanes each. The rest is zero."""
+
+    def nth(k: int) -> Vector:
+        return load_first(source + k * step, count) if first <= k < stop else splat(0.0)
+
+    return nth(0), nth(1), nth(2), nth(3), nth(4), nth(5)
+
+
+@inline
+def spread(size: int, target: Floats, to: int, pixels: Six) -> None:
     """Along one axis: from `size + 2` pixels to the points."""
-    d0, d1, d2, d3 = load(source), load(source + step), load(source + 2 * step), load(source + 3 * step)
+    d0, d1, d2, d3, d4, d5 = pixels
     if size == 2:
         store(target, d2 - d0)
         store(target + to, d2 + d1)
         store(target + 2 * to, d2 - d1)
         store(target + 3 * to, d3 - d1)
         return
-    d4, d5 = load(source + 4 * step), load(source + 5 * step)
     near, far = NEAR * NEAR, FAR * FAR
     store(target, near * far * d0 - (near + far) * d2 + d4)
     even, odd = d4 - far * d2, d3 - far * d1
@@ -50,20 +77,18 @@ def spread(size: int, target: Floats, to: int, source: Floats, step: int) -> Non
 
 
 @inline
-def collect(size: int, target: Floats, to: int, source: Floats, step: int) -> None:
+def collect(size: int, source: Floats, step: int) -> tuple[Vector, Vector, Vector, Vector]:
     """Along one axis: from the points to `size` pixels."""
-    m0, m1, m2, m3 = load(source), load(source + step), load(source + 2 * step), load(source + 3 * step)
-    near_even, near_odd = m1 + m2, m1 - m2
+    m0, m1, m2, m3, m4, m5 = read(source, step, 0, size + 2, LANES)
+    near_even, near_odd, far_even, far_odd = m1 + m2, m1 - m2, m3 + m4, m3 - m4
     if size == 2:
-        store(target, m0 + near_even)
-        store(target + to, near_odd + m3)
-        return
-    m4, m5 = load(source + 4 * step), load(source + 5 * step)
-    far_even, far_odd = m3 + m4, m3 - m4
-    store(target, m0 + near_even + far_even)
-    store(target + to, NEAR * near_odd + FAR * far_odd)
-    store(target + 2 * to, NEAR**2 * near_even + FAR**2 * far_even)
-    store(target + 3 * to, NEAR**3 * near_odd + (FAR**3 * far_odd + m5))
+        return m0 + near_even, near_odd + m3, m4, m5
+    return (
+        m0 + near_even + far_even,
+        NEAR * near_odd + FAR * far_odd,
+        NEAR**2 * near_even + FAR**2 * far_even,
+        NEAR**3 * near_odd + (FAR**3 * far_odd + m5),
+    )
 
 
 @inline
@@ -74,34 +99,58 @@ def corner(g: Geometry, size: int, tile: int) -> tuple[int, int, int]:
 
 
 @inline
-def transform_input(size: int, points: Floats, stride: int, x: Floats, g: Geometry, tile: int, spare: Floats) -> None:
+def last_read(g: Geometry, size: int, tile: int) -> int:
+    """The input pixels up to this one include those of the tiles before `tile`. It moves on evenly with `tile`."""
     n, row, column = corner(g, size, tile)
-    top, left, span = row - g.top, column - g.left, size + 2
-    is_inside = 0 <= top <= g.height - span and 0 <= left <= g.width - span
-    for k in range(0, g.channels, LANES):
-        source, down, across = x + (pixel_at(g, n, top, left) + k), g.width * g.channels, g.channels
-        if not is_inside or k + LANES > g.channels:
-            for i in range(span):
-                for j in range(span):
-                    if 0 <= top + i < g.height and 0 <= left + j < g.width:
-                        pixel = load_first(source + (i * down + j * across), g.channels - k)
-                        store(spare + (SQUARE + (i * span + j) * LANES), pixel)
-                    else:
-                        store(spare + (SQUARE + (i * span + j) * LANES), 0.0)
-            source, down, across = spare + SQUARE, span * LANES, LANES
-        for j in range(span):
-            spread(size, spare + j * LANES, span * LANES, source + j * across, down)
-        for i in range(span):
-            spread(size, points + (i * span * stride + k), stride, spare + i * span * LANES, LANES)
+    return (n * g.height + min(row + size + 2 - g.top, g.height + size)) * g.width + column * size
 
 
 @inline
-def transform_output(size: int, pixels: Floats, points: Floats, stride: int) -> None:
-    span, spare = size + 2, pixels + SQUARE
-    for j in range(span):
-        collect(size, spare + j * LANES, span * LANES, points + j * stride, span * stride)
-    for i in range(size):
-        collect(size, pixels + i * size * LANES, LANES, spare + i * span * LANES, LANES)
+def transform_input(size: int, points: Floats, stride: int, x: Floats, g: Geometry, tile: int, spare: Floats) -> None:
+    n, row, column = corner(g, size, tile)
+    top, left, span = row - g.top, column - g.left, size + 2
+    is_inside, down = 0 <= top <= g.height - span and 0 <= left <= g.width - span, g.width * g.channels
+    for k in range(0, g.channels, LANES):
+        source, count = x + (pixel_at(g, n, top, left) + k), g.channels - k
+        if is_inside and count >= LANES:
+            for j in range(span):
+                spread(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, 0, span, LANES))
+        else:
+            for j in range(span):
+                stop = min(g.height - top, span) if 0 <= left + j < g.width else 0
+                spread(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, -top, stop, count))
+        for i in range(span):
+            spread(
+                size, points + (i * span * stride + k), stride, read(spare + i * span * LANES, LANES, 0, span, LANES)
+            )
+
+
+@inline
+def transform_output(
+    size: int, y: Floats, points: Floats, stride: int, g: Geometry, tile: int, columns: int,
+    bias: Floats, addend: Floats, bounds: Floats, spare: Floats,
+) -> None:  # fmt: skip
+    (n, top, left), span = corner(g, size, tile), size + 2
+    first, height, width = (n * g.out_height + top) * g.out_width + left, g.out_height - top, g.out_width - left
+    low, high = (splat(bounds[0]), splat(bounds[1])) if address_of(bounds) else (splat(-np.inf), splat(np.inf))
+    for k in range(0, columns, LANES):
+        count = columns - k
+        for j in range(span):
+            halfway = collect(size, points + (j * stride + k), span * stride)
+            for i in range(size):
+                store(spare + (i * span + j) * LANES, halfway[i])
+        start = load_first(bias + k, count)
+        for i in range(min(size, height)):
+            pixels, pixel = collect(size, spare + i * span * LANES, LANES), first + i * g.out_width
+            target = y + (pixel * g.out_stride + k)
+            if count >= LANES and width >= size and not address_of(addend):
+                for j in range(size):
+                    prefetch(target + (j + size) * g.out_stride)
+                    store(target + j * g.out_stride, minimum(maximum(pixels[j] + start, low), high))
+            else:
+                for j in range(min(size, width)):
+                    term = offset(addend, (pixel + j) * g.outputs + k)
+                    finish(target + j * g.out_stride, pixels[j] + start, term, bounds, count)
 
 
 def _kernel(size: int) -> Kernel:
@@ -109,46 +158,48 @@ def _kernel(size: int) -> Kernel:
 
     def winograd(
         task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints,
-        panels: int, panel_width: int, most_rows: int, row_parts: int,
+        panels: int, panel_width: int, most_rows: int, row_parts: int, tile: int,
     ) -> None:  # fmt: skip
-        g, null, spare = read_geometry(geometry), floats_at(0), scratch(task)
+        g, null, (streams, places, spare) = read_geometry(geometry), floats_at(0), tables_of(task)
         tiles = g.batch * ceil_div(g.out_height, size) * ceil_div(g.out_width, size)
         first_tile, tile_stop, first_panel, panel_stop = cell(task, row_parts, tiles, panels)
         block, depth = even_block(tile_stop - first_tile, most_rows, TILE_ROWS), ceil_div(g.channels, LANES) * LANES
         left_stride, sum_stride = block * depth + LINE_FLOATS, block * panel_width + LINE_FLOATS
-        sums, chunk = spare + 2 * SQUARE, g.channels * panel_width
+        sums, chunk = spare + SQUARE, g.channels * panel_width
         left = sums + points * sum_stride
+        is_cached = points * (panel_stop - first_panel) * chunk <= 2 * CACHED_FLOATS
+        is_pushed_out = points * (chunk + left_stride + sum_stride) > 3 * CACHED_FLOATS
+        for r in range(TILE_ROWS):
+            places[2 * r] = r * depth
         for first in range(first_tile, tile_stop if first_panel < panel_stop else 0, block):
             rows = min(block, tile_stop - first)
-            step = fetch_step(rows, panel_width)
+            depths = ceil_div(rows, TILE_ROWS) * g.channels
+            start, stop = last_read(g, size, first + rows), last_read(g, size, min(first + 2 * rows, tile_stop))
+            all_depths = depths * points * (panel_stop - first_panel)
+            aim(streams + INPUT, x + start * g.channels, (stop - start) * g.channels, all_depths)
             for r in range(rows):
                 transform_input(size, left + r * depth, left_stride, x, g, first + r, spare)
             for panel in range(first_panel, panel_stop):
                 columns = min(panel_width, g.outputs - panel * panel_width)
                 for point in range(points):
                     following = (point + 1) * panels + panel if point + 1 < points else (panel + 1) % panels
+                    if not is_cached or first == first_tile:
+                        aim(streams + WEIGHTS, w + following * chunk, chunk, depths)
+                    if is_pushed_out:
+                        aim(streams + OUTPUT, left + (point + 1) % points * left_stride, rows * depth, depths)
                     for r in range(0, rows, TILE_ROWS):
                         stream_tile(
-                            min(TILE_ROWS, rows - r), ceil_div(columns, LANES) * LANES, g.channels,
-                            left + (point * left_stride + r * depth), depth, 1,
-                            w + (point * panels + panel) * chunk, panel_width,
-                            null, null, sums + (point * sum_stride + r * panel_width), panel_width, 0, null,
-                            w + (following * chunk + r // TILE_ROWS * step * g.channels), step,
+                            tile, min(TILE_ROWS, rows - r), ceil_div(columns, LANES) * LANES, 0, 1, g.channels,
+                            left + (point * left_stride + r * depth), places,
+                            w + (point * panels + panel) * chunk, panel_width, null, null, 0, null,
+                            sums + (point * sum_stride + r * panel_width), panel_width, streams,
                         )  # fmt: skip
+                k = panel * panel_width
                 for r in range(rows):
-                    n, top, start = corner(g, size, first + r)
-                    for v in range(0, columns, LANES):
-                        transform_output(size, spare, sums + (r * panel_width + v), sum_stride)
-                        k = panel * panel_width + v
-                        b = load_first(bias + k, columns - v)
-                        for i in range(min(size, g.out_height - top)):
-                            for j in range(min(size, g.out_width - start)):
-                                pixel = (n * g.out_height + top + i) * g.out_width + start + j
-                                value, term = (
-                                    load(spare + (i * size + j) * LANES),
-                                    offset(addend, pixel * g.outputs + k),
-                                )
-                                finish(y + (pixel * g.out_stride + k), value + b, term, bounds, columns - v)
+                    transform_output(
+                        size, y + k, sums + r * panel_width, sum_stride, g, first + r, columns,
+                        bias + k, offset(addend, k), bounds, spare,
+                    )  # fmt: skip
 
     return Kernel(winograd, f"winograd{size}")
 
@@ -162,8 +213,9 @@ def launch_winograd(op: PackedConv, inputs: Sequence[Array], y: Array, threads: 
     tiles = batch * -(-height // size) * -(-width // size)
     parts = parts_for(tiles * w.size / LANES / 2, threads)
     # More tiles in a block make better use of each weight that is fetched, but push the block out of the cache.
-    wanted = 2 if w.size <= 2 * CACHED_FLOATS else 4 if w.size <= 16 * CACHED_FLOATS else 10
-    room = (SCRATCH_FLOATS - 4 * SQUARE - 72 * LINE_FLOATS) // (points * TILE_ROWS * (channels + LANES + TILE_COLUMNS))
+    wanted = 3 if w.size <= 2 * CACHED_FLOATS else 10
+    free = SCRATCH_FLOATS - TABLE_FLOATS - SQUARE - 72 * LINE_FLOATS
+    room = free // (points * TILE_ROWS * (channels + LANES + TILE_COLUMNS))
     sizes = panels, panel_width, min(wanted, room) * TILE_ROWS, grid_rows(tiles, panels, parts)
     geometry = geometry_of(op.fused.conv.window, x, y)
-    return Launch(KERNELS[size], [x, w, *epilogue_of(op.fused, terms), y, geometry, *sizes], parts)
+    return Launch(KERNELS[size], [x, w, *epilogue_of(op.fused, terms), y, geometry, *sizes, TILE.address], parts)
