@@ -75,7 +75,7 @@ def roofline(result: Json) -> str:
     shares = [side["shares"]["multiply-add"] for each in shown for side in each["sides"] if side["seconds"]]
     least, most = min([0.5, *map(_intensity, shown)]) / 1.6, max([4, *map(_intensity, shown)]) * 1.6
     lowest, highest = min([0.2, *shares]) / 1.3, max([1, *shares]) * 1.3
-    left, right, top, bottom = 70, WIDTH - MARGIN, 66, 466
+    left, right, top, bottom = 70, WIDTH - MARGIN, 66, 546
     x, y, parts = _scale(least, most, left, right), _scale(lowest, highest, bottom, top), _legend(shown)
     for tick in _ticks(least, most, (1, 3)):
         parts += [
@@ -86,10 +86,12 @@ def roofline(result: Json) -> str:
         parts += [_line(left, y(tick), right, y(tick), "rule")]
         parts += [_text(left - 6, y(tick) + 4, f"{100 * tick:g}%", "end faint")]
     foot = max(least, lowest)
+    angle = math.degrees(math.atan2(y(1) - y(foot), x(1) - x(foot)))
+    slope = f"translate({x(1):.1f} {y(1):.1f}) rotate({angle:.1f})"
     parts += [
         f'<path class="ink roof" d="M{x(foot):.1f} {y(foot):.1f}L{x(1):.1f} {y(1):.1f}H{right}"/>',
         _text(x(1) + 4, y(1) - 7, "multiply-add peak", "faint"),
-        _text(x(foot**0.25) - 10, y(foot**0.25) - 2, "memory bandwidth", "end faint"),
+        f'<g transform="{slope}">{_text(-8, -7, "memory bandwidth", "end faint")}</g>',
         _text((left + right) / 2, bottom + 36, "FLOPs per byte, over those at which the two limits meet", "middle"),
         f'<g transform="rotate(-90)">{_text(-(top + bottom) / 2, 24, "Share of the multiply-add peak", "middle")}</g>',
     ]

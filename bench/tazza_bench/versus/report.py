@@ -131,4 +131,4 @@ def _aligned(rows: Sequence[Sequence[str]], left: set[int]) -> Iterator[str]:
 
 
 def _quoted(words: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|~&$@#])", r"\\\1", text.line(words))
+    return re.sub(r"([\\`*_\[\]<>|~&$#])", r"\\\1", text.line(words))
