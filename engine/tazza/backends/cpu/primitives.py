@@ -251,6 +251,12 @@ def prefetch(builder: Builder, pointer: Emitted) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, I8.as_pointer()), I32(0), I32(2), I32(1))
 
 
+@primitive(VOID, None)
+def prefetch_to_write(builder: Builder, pointer: Emitted) -> None:
+    """Fetch a line into the first-level cache. Stores wait for their lines one after another, and loads do not."""
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, I8.as_pointer()), I32(1), I32(3), I32(1))
+
+
 @primitive(VOID, None, None, INT)
 def copy_bytes(builder: Builder, target: Emitted, source: Emitted, count: Emitted) -> None:
     cgutils.raw_memcpy(builder, target, source, count, 1)

@@ -1,6 +1,6 @@
 """3 x 3 convolution by Winograd's method: 16 products for 2 x 2 outputs, or 36 for 4 x 4, in place of 9 for each.
 
-A block of tiles is transformed, multiplied point by point with a panel of the filters, and transformed back.
+A block of tiles is transformed, multiplied point by point with a band of the filters, and transformed back.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ from tazza.backends.cpu.primitives import (
     load_first,
     maximum,
     minimum,
-    prefetch,
+    prefetch_to_write,
     splat,
     store,
 )
@@ -39,6 +39,7 @@ from tazza.backends.cpu.stream import INPUT, OUTPUT, TABLE_FLOATS, TILE, WEIGHTS
 from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array
 
+BAND_COLUMNS = 256  # outputs that share one pass over a block's transformed input
 SQUARE = 36 * LANES  # floats in the largest tile of vectors
 
 
@@ -120,9 +121,10 @@ def transform_input(size: int, points: Floats, stride: int, x: Floats, g: Geomet
                 stop = min(g.height - top, span) if 0 <= left + j < g.width else 0
                 spread(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, -top, stop, count))
         for i in range(span):
-            spread(
-                size, points + (i * span * stride + k), stride, read(spare + i * span * LANES, LANES, 0, span, LANES)
-            )
+            target = points + (i * span * stride + k)
+            for j in range(span):
+                prefetch_to_write(target + (j * stride + LINE_FLOATS))
+            spread(size, target, stride, read(spare + i * span * LANES, LANES, 0, span, LANES))
 
 
 @inline
@@ -145,7 +147,7 @@ def transform_output(
             target = y + (pixel * g.out_stride + k)
             if count >= LANES and width >= size and not address_of(addend):
                 for j in range(size):
-                    prefetch(target + (j + size) * g.out_stride)
+                    prefetch_to_write(target + (j + size) * g.out_stride)
                     store(target + j * g.out_stride, minimum(maximum(pixels[j] + start, low), high))
             else:
                 for j in range(min(size, width)):
@@ -158,17 +160,16 @@ def _kernel(size: int) -> Kernel:
 
     def winograd(
         task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints,
-        panels: int, panel_width: int, most_rows: int, row_parts: int, tile: int,
+        panels: int, panel_width: int, most_rows: int, band: int, row_parts: int, tile: int,
     ) -> None:  # fmt: skip
         g, null, (streams, places, spare) = read_geometry(geometry), floats_at(0), tables_of(task)
         tiles = g.batch * ceil_div(g.out_height, size) * ceil_div(g.out_width, size)
         first_tile, tile_stop, first_panel, panel_stop = cell(task, row_parts, tiles, panels)
         block, depth = even_block(tile_stop - first_tile, most_rows, TILE_ROWS), ceil_div(g.channels, LANES) * LANES
-        left_stride, sum_stride = block * depth + LINE_FLOATS, block * panel_width + LINE_FLOATS
+        left_stride, sum_stride = block * depth + LINE_FLOATS, block * band * panel_width + LINE_FLOATS
         sums, chunk = spare + SQUARE, g.channels * panel_width
         left = sums + points * sum_stride
         is_cached = points * (panel_stop - first_panel) * chunk <= 2 * CACHED_FLOATS
-        is_pushed_out = points * (chunk + left_stride + sum_stride) > 3 * CACHED_FLOATS
         for r in range(TILE_ROWS):
             places[2 * r] = r * depth
         for first in range(first_tile, tile_stop if first_panel < panel_stop else 0, block):
@@ -179,25 +180,28 @@ def _kernel(size: int) -> Kernel:
             aim(streams + INPUT, x + start * g.channels, (stop - start) * g.channels, all_depths)
             for r in range(rows):
                 transform_input(size, left + r * depth, left_stride, x, g, first + r, spare)
-            for panel in range(first_panel, panel_stop):
-                columns = min(panel_width, g.outputs - panel * panel_width)
+            for low in range(first_panel, panel_stop, band):
+                high, sum_row = min(low + band, panel_stop), band * panel_width
                 for point in range(points):
-                    following = (point + 1) * panels + panel if point + 1 < points else (panel + 1) % panels
-                    if not is_cached or first == first_tile:
-                        aim(streams + WEIGHTS, w + following * chunk, chunk, depths)
-                    if is_pushed_out:
-                        aim(streams + OUTPUT, left + (point + 1) % points * left_stride, rows * depth, depths)
-                    for r in range(0, rows, TILE_ROWS):
-                        stream_tile(
-                            tile, min(TILE_ROWS, rows - r), ceil_div(columns, LANES) * LANES, 0, 1, g.channels,
-                            left + (point * left_stride + r * depth), places,
-                            w + (point * panels + panel) * chunk, panel_width, null, null, 0, null,
-                            sums + (point * sum_stride + r * panel_width), panel_width, streams,
-                        )  # fmt: skip
-                k = panel * panel_width
+                    a, b = left + point * left_stride, w + point * panels * chunk
+                    if not is_cached:  # the weights have pushed the input out
+                        following = left + (point + 1) % points * left_stride
+                        aim(streams + OUTPUT, following, rows * depth, depths * (high - low))
+                    turn = b + (panels + low) * chunk if point + 1 < points else w + high % panels * chunk
+                    for panel in range(low, high):
+                        if not is_cached or first == first_tile:
+                            aim(streams + WEIGHTS, b + (panel + 1) * chunk if panel + 1 < high else turn, chunk, depths)
+                        c = sums + (point * sum_stride + (panel - low) * panel_width)
+                        columns = min(panel_width, ceil_div(g.outputs - panel * panel_width, LANES) * LANES)
+                        for r in range(0, rows, TILE_ROWS):
+                            stream_tile(
+                                tile, min(TILE_ROWS, rows - r), columns, 0, 1, g.channels, a + r * depth, places,
+                                b + panel * chunk, panel_width, null, null, 0, null, c + r * sum_row, sum_row, streams,
+                            )  # fmt: skip
+                k, columns = low * panel_width, min(high * panel_width, g.outputs) - low * panel_width
                 for r in range(rows):
                     transform_output(
-                        size, y + k, sums + r * panel_width, sum_stride, g, first + r, columns,
+                        size, y + k, sums + r * sum_row, sum_stride, g, first + r, columns,
                         bias + k, offset(addend, k), bounds, spare,
                     )  # fmt: skip
 
@@ -214,8 +218,9 @@ def launch_winograd(op: PackedConv, inputs: Sequence[Array], y: Array, threads: 
     parts = parts_for(tiles * w.size / LANES / 2, threads)
     # More tiles in a block make better use of each weight that is fetched, but push the block out of the cache.
     wanted = 3 if w.size <= 2 * CACHED_FLOATS else 10
+    band = min(panels, BAND_COLUMNS // TILE_COLUMNS)
     free = SCRATCH_FLOATS - TABLE_FLOATS - SQUARE - 72 * LINE_FLOATS
-    room = free // (points * TILE_ROWS * (channels + LANES + TILE_COLUMNS))
-    sizes = panels, panel_width, min(wanted, room) * TILE_ROWS, grid_rows(tiles, panels, parts)
+    room = free // (points * TILE_ROWS * (channels + LANES + band * TILE_COLUMNS))
+    sizes = panels, panel_width, min(wanted, room) * TILE_ROWS, band, grid_rows(tiles, panels, parts)
     geometry = geometry_of(op.fused.conv.window, x, y)
     return Launch(KERNELS[size], [x, w, *epilogue_of(op.fused, terms), y, geometry, *sizes, TILE.address], parts)
