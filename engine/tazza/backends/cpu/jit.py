@@ -15,14 +15,16 @@ import os
 import tempfile
 import threading
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
 import numba
 import platformdirs
+from llvmlite import ir
+from numba.core import cgutils
 
 from tazza.backends.cpu import host
 from tazza.errors import UsageError
@@ -60,27 +62,77 @@ def inline(function: Function) -> Function:
     return jitted
 
 
-class Kernel:
-    """A function compiled to a C function on first use. Its arguments are `int`, `float` or pointers."""
+class Compiled:
+    """A C function whose machine code is made, or read from disk, on first use."""
 
-    def __init__(self, function: Callable[..., None], name: str | None = None) -> None:
-        self.function, self.name = function, name or function.__name__
-        self.annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+    name: str
+
+    def module(self) -> llvm.ModuleRef:
+        raise NotImplementedError
 
     @functools.cached_property
     def address(self) -> int:
         with _compiling:
             code = _read(self.name)
             if code is None:
-                log.info("compiling kernel %s", self.function.__name__)
+                log.info("compiling kernel %s", self.title)
                 code = host.target_machine().emit_object(self.module())
                 _write(self.name, code)
+            for routine in Routine.known:
+                if routine.symbol.encode() in code:
+                    routine.publish()
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host.target_machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             address = int(engine.get_function_address(ENTRY))
             engine.detach()  # never freed: a helper thread may be in this code while the interpreter exits
             return address
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+
+class Routine(Compiled):
+    """A long function that is compiled once for all the kernels that call it. `emit(builder, *values)` writes it."""
+
+    known: ClassVar[list["Routine"]] = []
+
+    def __init__(self, name: str, parameters: Sequence[ir.Type], emit: Callable[..., None]) -> None:
+        self.name, self.symbol, self.emit = name, f"tazza_{name}", emit
+        self.type = ir.FunctionType(ir.VoidType(), parameters)
+        self.known.append(self)
+
+    def publish(self) -> None:
+        llvm.add_symbol(self.symbol, self.address)
+
+    def call(self, builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> None:
+        self.publish()
+        builder.call(cgutils.get_or_insert_function(builder.module, self.type, self.symbol), arguments)
+
+    def module(self) -> llvm.ModuleRef:
+        """Variables go to registers, and otherwise the loops stay as they were written."""
+        function = ir.Function(ir.Module(), self.type, ENTRY)
+        function.module.triple = host.TRIPLE
+        self.emit(ir.IRBuilder(function.append_basic_block()), *function.args)
+        module, passes = llvm.parse_assembly(str(function.module)), llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(host.target_machine(), llvm.create_pipeline_tuning_options()))
+        return module
+
+
+class Kernel(Compiled):
+    """A Python function that Numba compiles. Its arguments are `int`, `float` or pointers."""
+
+    def __init__(self, function: Callable[..., None], name: str | None = None) -> None:
+        self.function, self.name = function, name or function.__name__
+        self.annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+
+    @property
+    def title(self) -> str:
+        return self.function.__name__
 
     def module(self) -> llvm.ModuleRef:
         """Optimised LLVM code that exports the kernel and nothing else."""

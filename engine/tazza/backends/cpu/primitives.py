@@ -232,6 +232,12 @@ def lane_max(builder: Builder, x: Emitted) -> Emitted:
     return _across_lanes(builder, x, lambda a, b: maximum(builder, a, b))
 
 
+@primitive(VECTOR, VECTOR, VECTOR)
+def add_pairs(builder: Builder, a: Emitted, b: Emitted) -> Emitted:
+    """The sums of neighbouring lanes: those of `a`, then those of `b`."""
+    return builder.fadd(*[builder.shuffle_vector(a, b, INT_LANES(list(range(k, 2 * LANES, 2)))) for k in range(2)])
+
+
 @primitive(VECTOR, VECTOR)
 def shift_to_exponent(builder: Builder, x: Emitted) -> Emitted:
     """The floats whose exponent field is the lowest bits of `x`."""

@@ -1,13 +1,17 @@
 """The two routines that need every register: a tile of a matrix product, and a square transpose."""
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from llvmlite import ir
 from numba.core import cgutils
 
 from tazza.backends.cpu.host import LANES, REGISTERS
+from tazza.backends.cpu.jit import Routine
 from tazza.backends.cpu.primitives import (
+    F32,
     FLOAT_LANES,
     FLOATS,
     I64,
@@ -23,6 +27,7 @@ from tazza.backends.cpu.primitives import (
     maximum,
     minimum,
     prefetch,
+    prefetch_to_write,
     primitive,
     store,
     store_first,
@@ -34,85 +39,142 @@ TILE_VECTORS = REGISTERS // 8
 TILE_COLUMNS = TILE_VECTORS * LANES
 LINE_FLOATS = 16
 PREFETCHES = 2 if TILE_COLUMNS > 2 * LINE_FLOATS else 1  # at each depth of a streaming tile
+STRETCH, UNROLL = 16, 4  # depths between a tile's prefetches, and in a turn of its inner loop
+
+OPERANDS = INT, INT, INT, FLOATS, INT, INT, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT
+FETCHING, STREAMING = (FLOATS, INT, INT, INT, INT), (INT, FLOATS, FLOATS, INT)
 
 
-@primitive(VOID, INT, INT, INT, FLOATS, INT, INT, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT)
+@primitive(VOID, *OPERANDS)
 def multiply_tile(builder: Builder, *arguments: Emitted) -> None:
     """`(rows, columns, depth, a, a_row, a_step, b, b_step, bias, addend, c, c_row)`: `c = a @ b + bias + addend`.
 
     Strides are in floats. `b` is read in whole vectors. `bias` and `addend` may be null, and `addend` may be `c`.
     """
-    _call_tile(builder, "multiply_tile", arguments)
+    _PLAIN.call(builder, arguments)
 
 
-@primitive(VOID, INT, INT, INT, FLOATS, INT, INT, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT, INT, FLOATS, FLOATS, INT)
+@primitive(VOID, *OPERANDS, *FETCHING)
+def fetching_tile(builder: Builder, *arguments: Emitted) -> None:
+    """`multiply_tile`, with five more arguments: `(..., ahead, height, width, stride, step)`.
+
+    In each `STRETCH` of its depth it prefetches `height` rows of `width` floats, `stride` apart, and then moves
+    `ahead` on by `step`. Asked for all at once, those lines would take every fill buffer and stall the products.
+    """
+    _FETCHING.call(builder, arguments)
+
+
+@primitive(VOID, *OPERANDS, *STREAMING)
 def stream_tile(builder: Builder, *arguments: Emitted) -> None:
     """`multiply_tile`, with four more arguments: `(..., addend_row, bounds, ahead, ahead_step)`.
 
     The result is clamped between the two `bounds`, unless they are null. At each depth it prefetches the next
     `ahead_step` floats from `ahead` on, at most `PREFETCHES` lines: with few rows, weights come straight from memory.
     """
-    _call_tile(builder, "stream_tile", arguments)
+    _STREAM.call(builder, arguments)
 
 
-def _call_tile(builder: Builder, name: str, arguments: Sequence[Emitted]) -> None:
-    function = builder.module.globals.get(name)
-    if function is None:
-        type = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        function = ir.Function(builder.module, type, name)
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        _emit_all_sizes(ir.IRBuilder(function.append_basic_block()), *function.args)
-    builder.call(function, arguments)
-
-
-def _emit_all_sizes(builder: Builder, rows: Emitted, columns: Emitted, *operands: Emitted) -> None:
+def _emit_all_sizes(kind: type["_Tile"], builder: Builder, rows: Emitted, columns: Emitted, *operands: Emitted) -> None:
     done = builder.append_basic_block()
     last_vector = builder.udiv(builder.sub(columns, I64(1)), I64(LANES))
     switch = builder.switch(builder.add(builder.mul(rows, I64(TILE_VECTORS)), last_vector), done)
     for height, vectors in itertools.product(range(1, TILE_ROWS + 1), range(1, TILE_VECTORS + 1)):
         builder.position_at_end(block := builder.append_basic_block())
         switch.add_case(height * TILE_VECTORS + vectors - 1, block)
-        _Tile(builder, height, vectors).emit(builder.sub(columns, I64((vectors - 1) * LANES)), *operands)
+        kind(builder, height, vectors, operands).emit(builder.sub(columns, I64((vectors - 1) * LANES)))
         builder.branch(done)
     builder.position_at_end(done)
     builder.ret_void()
 
 
+@contextlib.contextmanager
+def _loop(builder: Builder, start: Emitted, stop: Emitted, step: int) -> Iterator[Emitted]:
+    """Its test is at the bottom, so that a turn takes one branch."""
+    with builder.if_then(builder.icmp_signed("<", start, stop)):
+        before, (turn, after) = builder.block, (builder.append_basic_block() for _ in range(2))
+        builder.branch(turn)
+        builder.position_at_end(turn)
+        index = builder.phi(I64)
+        index.add_incoming(start, before)
+        yield index
+        index.add_incoming(following := builder.add(index, I64(step)), builder.block)
+        builder.cbranch(builder.icmp_signed("<", following, stop), turn, after)
+        builder.position_at_end(after)
+
+
+def _opaque(builder: Builder, pointer: Emitted) -> Emitted:
+    """The same pointer. Seeing how it moves, LLVM would reach each row by an addition, on a multiplier's port."""
+    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
+
+
 class _Tile:
-    def __init__(self, builder: Builder, rows: int, vectors: int) -> None:
+    def __init__(self, builder: Builder, rows: int, vectors: int, operands: Sequence[Emitted]) -> None:
         self.builder, self.rows, self.vectors = builder, rows, vectors
+        self.depth, self.a, self.a_row, self.a_step, self.b, self.b_step, *others = operands
+        self.bias, self.addend, self.c, self.c_row, *self.more = others
         cells = itertools.product(range(rows), range(vectors))
         self.sums = {cell: cgutils.alloca_once_value(builder, FLOAT_LANES(None)) for cell in cells}
 
-    def at(self, base: Emitted, row: int, stride: Emitted, vector: int = 0) -> Emitted:
-        return self.builder.gep(base, [self.builder.add(self.builder.mul(I64(row), stride), I64(vector * LANES))])
+    def at(self, base: Emitted, row: int | Emitted, stride: Emitted, vector: int = 0) -> Emitted:
+        start = self.builder.mul(I64(row) if isinstance(row, int) else row, stride)
+        return self.builder.gep(base, [self.builder.add(start, I64(vector * LANES))])
 
-    def emit(self, last_lanes: Emitted, *operands: Emitted) -> None:
-        builder = self.builder
-        depth, a, a_row, a_step, b, b_step, bias, addend, c, c_row, *streaming = operands
-        addend_row, bounds, ahead, ahead_step = streaming or (c_row, None, None, None)
-        lanes = [*[I64(LANES)] * (self.vectors - 1), last_lanes]
-        for row, vector in self.sums:
-            prefetch(builder, self.at(c, row, c_row, vector))
-        with cgutils.for_range(builder, depth) as loop:
-            a_now, b_now = (builder.gep(x, [builder.mul(loop.index, step)]) for x, step in ((a, a_step), (b, b_step)))
-            self.accumulate(a_now, a_row, b_now)
-            for line in range(PREFETCHES if streaming else 0):
-                offset = builder.add(builder.mul(loop.index, ahead_step), I64(line * LINE_FLOATS))
-                prefetch(builder, builder.gep(ahead, [offset]))
-        for term, stride in ((bias, I64(0)), (addend, addend_row)):
+    def emit(self, last_lanes: Emitted) -> None:
+        builder, lanes = self.builder, [*[I64(LANES)] * (self.vectors - 1), last_lanes]
+        self.multiply()
+        for term, stride in ((self.bias, I64(0)), (self.addend, self.addend_row())):
             with builder.if_then(cgutils.is_not_null(builder, term)):
                 for (row, vector), sum in self.sums.items():
                     extra = self.load(self.at(term, row, stride, vector), lanes[vector])
                     builder.store(builder.fadd(builder.load(sum), extra), sum)
-        if streaming:
-            with builder.if_then(cgutils.is_not_null(builder, bounds)):
-                low, high = (emit_splat(builder, builder.load(builder.gep(bounds, [I64(k)]))) for k in range(2))
-                for sum in self.sums.values():
-                    builder.store(minimum(builder, maximum(builder, builder.load(sum), low), high), sum)
+        self.finish()
         for (row, vector), sum in self.sums.items():
-            self.store(self.at(c, row, c_row, vector), builder.load(sum), lanes[vector])
+            self.store(self.at(self.c, row, self.c_row, vector), builder.load(sum), lanes[vector])
+
+    def multiply(self) -> None:
+        builder = self.builder
+        places = [cgutils.alloca_once_value(builder, x) for x in (self.a, self.b)]
+
+        def advance(start: Emitted, stop: Emitted, unroll: int) -> None:
+            with _loop(builder, start, stop, unroll) as depth:
+                for more in range(unroll):
+                    self.each_depth(builder.add(depth, I64(more)))
+                    self.accumulate(builder.load(places[0]), self.a_row, builder.load(places[1]))
+                    for place, step in zip(places, (self.a_step, self.b_step), strict=True):
+                        builder.store(_opaque(builder, builder.gep(builder.load(place), [step])), place)
+
+        # Only the larger tiles are unrolled. The others wait for their operands.
+        unroll = UNROLL if 2 * self.rows * self.vectors >= TILE_ROWS * TILE_VECTORS else 1
+        whole = builder.and_(self.depth, I64(-unroll))
+        # The result's lines are fetched a row in each of the last stretches, or at once if there are too few.
+        lead = builder.sub(builder.udiv(self.depth, I64(STRETCH)), I64(TILE_ROWS + 1))
+        with builder.if_then(builder.icmp_signed("<", lead, I64(0))):
+            for row in range(self.rows):
+                self.fetch_result(row)
+        with _loop(builder, I64(0), whole, STRETCH) as start:
+            number = builder.udiv(start, I64(STRETCH))
+            with builder.if_then(builder.icmp_unsigned("<", row := builder.sub(number, lead), I64(self.rows))):
+                self.fetch_result(row)
+            self.each_stretch(number)
+            advance(start, call(builder, "llvm.smin.i64", I64, builder.add(start, I64(STRETCH)), whole), unroll)
+        if unroll > 1:
+            advance(whole, self.depth, 1)
+
+    def fetch_result(self, row: int | Emitted) -> None:
+        for vector in range(0, self.vectors, LINE_FLOATS // LANES):
+            prefetch_to_write(self.builder, self.at(self.c, row, self.c_row, vector))
+
+    def each_stretch(self, number: Emitted) -> None:
+        pass
+
+    def each_depth(self, number: Emitted) -> None:
+        pass
+
+    def addend_row(self) -> Emitted:
+        return self.c_row
+
+    def finish(self) -> None:
+        pass
 
     def accumulate(self, a: Emitted, a_row: Emitted, b: Emitted) -> None:
         builder = self.builder
@@ -134,6 +196,40 @@ class _Tile:
             store(self.builder, pointer, value)
         else:
             store_first(self.builder, pointer, value, lanes)
+
+
+class _FetchingTile(_Tile):
+    def each_stretch(self, number: Emitted) -> None:
+        builder, (ahead, height, width, stride, step) = self.builder, self.more
+        with _loop(builder, I64(0), height, 1) as row, _loop(builder, I64(0), width, LINE_FLOATS) as column:
+            prefetch(builder, builder.gep(self.at(self.at(ahead, number, step), row, stride), [column]))
+
+
+class _StreamTile(_Tile):
+    def each_depth(self, number: Emitted) -> None:
+        *_, ahead, step = self.more
+        for line in range(PREFETCHES):
+            prefetch(self.builder, self.builder.gep(self.at(ahead, number, step), [I64(line * LINE_FLOATS)]))
+
+    def addend_row(self) -> Emitted:
+        return self.more[0]
+
+    def finish(self) -> None:
+        builder, bounds = self.builder, self.more[1]
+        with builder.if_then(cgutils.is_not_null(builder, bounds)):
+            low, high = (emit_splat(builder, builder.load(builder.gep(bounds, [I64(k)]))) for k in range(2))
+            for sum in self.sums.values():
+                builder.store(minimum(builder, maximum(builder, builder.load(sum), low), high), sum)
+
+
+def _routine(name: str, kind: type[_Tile], *more: object) -> Routine:
+    parameters = [I64 if each == INT else F32.as_pointer() for each in (*OPERANDS, *more)]
+    return Routine(name, parameters, functools.partial(_emit_all_sizes, kind))
+
+
+_PLAIN = _routine("multiply_tile", _Tile)
+_FETCHING = _routine("fetching_tile", _FetchingTile, *FETCHING)
+_STREAM = _routine("stream_tile", _StreamTile, *STREAMING)
 
 
 @primitive(VOID, FLOATS, INT, FLOATS, INT)
