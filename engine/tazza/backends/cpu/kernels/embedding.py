@@ -19,10 +19,13 @@ from tazza.backends.cpu.primitives import (
     Vector,
     address_of,
     copy_bytes,
+    floats_at,
     int32s_at,
     ints_at,
     load,
     load_first,
+    prefetch_to_write,
+    store,
     store_first,
     wrapped_products,
     zero_bytes,
@@ -32,6 +35,18 @@ from tazza.ops.embedding import Gather, MergeRepeats, ScatterRows, Sinusoid
 from tazza.ops.slicing import Take
 
 BYTES_PER_CYCLE = 16
+AHEAD_FLOATS = 512  # how far a result's lines are fetched before they are written
+
+
+@inline
+def copy_row(target: Bytes, source: Bytes, count: int) -> None:
+    """One of many rows of `count` bytes that are written in order. The C library's copy does not look past its own."""
+    to, whole = floats_at(address_of(target)), count // (4 * LANES) * LANES
+    for j in range(0, whole, LANES):
+        prefetch_to_write(to + (j + AHEAD_FLOATS))
+        store(to + j, load(floats_at(address_of(source)) + j))
+    if count > 4 * whole:
+        copy_bytes(to + whole, floats_at(address_of(source)) + whole, count - 4 * whole)
 
 
 @Kernel
@@ -43,7 +58,7 @@ def gather(
         row = checked_index(task, indices, itemsize, position, -rows, rows)
         if row < 0:
             return
-        copy_bytes(y + position * row_bytes, table + row * row_bytes, row_bytes)
+        copy_row(y + position * row_bytes, table + row * row_bytes, row_bytes)
 
 
 @binds(Gather)
@@ -159,11 +174,12 @@ def sinusoid(
         position = ints_at(positions)[number] if itemsize == 8 else int32s_at(positions)[number]
         row = y + number * size
         if number > start and position == previous:
-            copy_bytes(row, row + -size, 4 * size)
+            copy_row(row, row + -size, 4 * size)
             continue
         previous, low = position, int(np.int32(position))
         high = (position >> 32) + (low < 0)
         for k in range(0, size, LANES):
+            prefetch_to_write(row + (k + AHEAD_FLOATS))
             turns = turns_of(low, coarse + k, fine + k) + load(phases)
             if high:
                 turns += turns_of(high, coarse + (stride + k), fine + (stride + k))
