@@ -46,6 +46,9 @@ class SoftmaxCrossEntropy(Labelled):
         parts = [dp and SoftmaxGrad()(p, dp), dloss and SoftmaxCrossEntropyGrad()(p, labels, dloss)]
         return add_all([part for part in parts if part]), None
 
+    def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
+        return () if output else (0,)
+
 
 @dataclass(frozen=True)
 class SoftmaxCrossEntropyGrad(Labelled):

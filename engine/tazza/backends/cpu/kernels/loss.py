@@ -21,8 +21,9 @@ def softmax_cross_entropy(
         label = checked_index(task, labels, itemsize, row, 0, width)
         if label < 0:
             return
+        chosen = x[row * width + label]
         top, log_total = softmax_row(x + row * width, p + row * width, width)
-        y[row] = log_total + (top - x[row * width + label])
+        y[row] = log_total + (top - chosen)
 
 
 @Kernel
