@@ -160,9 +160,14 @@ def layer_arrays(d, m, n, k):
     return *steps, d(m, n), d(m, n), d.small(4 * n, k), d.small(4 * n, n), d(4 * n)
 
 
-def packed_layer(*values):
-    *first, w_in, w_rec, bias = values
-    return PackedLSTMLayer(cell.LSTMLayer(0.5, False), True).apply(*first, PACK_GATES(w_in), PACK_GATES(w_rec), bias)
+def packed_layer(x, times, lengths, h, c, w_in, w_rec, bias):
+    """With each number of outputs kept, and on an input before and after its product."""
+    state, outputs = (times, lengths, h, c, PACK_GATES(w_rec)), []
+    for kept in (1, 2, 3):
+        op = PackedLSTMLayer(cell.LSTMLayer(0.5, False), kept)
+        outputs += op.apply(x, *state, PACK_GATES(w_in), bias)
+        outputs += op.apply(ops.dense(x, w_in, bias, axis=2), *state)
+    return outputs
 
 
 def layer_gradient(*values):

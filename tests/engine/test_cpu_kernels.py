@@ -10,12 +10,20 @@ import tazza
 from support import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
 from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS
-from tazza.ops import embedding, loss
+from tazza.ops import embedding, loss, update
 
 
 @pytest.mark.parametrize("threads", [1, 2, 4])
 @pytest.mark.parametrize(
-    ("m", "n", "k"), [(BLOCK_ROWS + 1, 131, 2 * BLOCK_DEPTH + 1), (5, 1031, 523), (1, 700, 300), (601, 1, 77)]
+    ("m", "n", "k"),
+    [
+        (BLOCK_ROWS + 1, 131, 2 * BLOCK_DEPTH + 1),
+        (2 * BLOCK_ROWS + 2, 70, BLOCK_DEPTH // 2 + 3),
+        (5, 1031, 523),
+        (1, 700, 300),
+        (601, 1, 77),
+        (301, 1031, 3),
+    ],
 )
 def test_products_across_blocks_and_threads(m, n, k, threads):
     rng = np.random.default_rng(m)
@@ -29,6 +37,19 @@ def test_products_across_blocks_and_threads(m, n, k, threads):
         (found,), program = run([y], arrays, threads=threads)
         assert program.operators == {"Dense": 1}
         assert_close(found, expected, 5e-6)
+
+
+@pytest.mark.parametrize(("batch", "is_fused"), [(1, True), (17, True), (40, False), (BLOCK_DEPTH + 1, False)])
+def test_plain_descent_rides_in_a_shallow_gradient(batch, is_fused):
+    rng, width = np.random.default_rng(batch), 67 if batch < BLOCK_DEPTH else 3 * BLOCK_DEPTH
+    first, *arrays = (rng.normal(size=shape).astype("f") for shape in [(33, width), (batch, 33), (batch, width)])
+    w, workspace = tazza.parameter("w", first.shape, nn.init.given(first)), tazza.Workspace(threads=2)
+    gradient = ops.matmul(*inputs_like(arrays), transpose_a=True)
+    program = workspace.compile(tazza.Net({}, {w: update.SgdUpdate()(w, gradient, tazza.input("rate", ()))}))
+    program.feed(rate=0.25, **{str(k): array for k, array in enumerate(arrays)})
+    (events,) = program.profile()
+    assert events[-1].operator == ("Dense" if is_fused else "SgdUpdate")
+    assert_close(workspace.read("w"), first - 0.25 * arrays[0].T.astype(float) @ arrays[1], 5e-6)
 
 
 @pytest.mark.parametrize(("function", "exact"), [(ops.tanh, np.tanh), (ops.sigmoid, lambda x: 1 / (1 + np.exp(-x)))])

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tazza.ir import Array, Net, Node, Op, TensorType, Uses, Value, as_tuple, rewrite
-from tazza.ops.elementwise import Add, Elementwise, Relu, Sigmoid, Tanh
+from tazza.ops.elementwise import Add, Elementwise, Relu, Sigmoid, Tanh, with_numbers
 from tazza.ops.linalg import MatMul
+from tazza.ops.update import SgdUpdate
 
 MAX_FUSED_OPERATORS = 12  # beyond this, the operands no longer fit in registers
 
@@ -50,6 +51,23 @@ def fuse_products(net: Net) -> Net:
                     return replace(dense, addend=True)(*x.node.inputs, term)
                 if term.shape in (x.shape[1:], (1, x.shape[1])) and not dense.bias:
                     return replace(dense, bias=True)(*x.node.inputs, term)
+        return None
+
+    return rewrite(net, rule)
+
+
+def fuse_descent(net: Net, most_depth: int) -> Net:
+    """`p - rate * (a @ b)` becomes `p + (0 - rate * a) @ b`, so that the gradient never reaches memory.
+
+    A product deeper than `most_depth` is left alone: it is summed in parts, and `p` would be rounded after each.
+    """
+
+    def rule(node: Node, uses: Uses) -> Value | None:
+        match node:
+            case Node(SgdUpdate(), (p, Value(Node(Dense(product, False, False, None), (a, b))) as gradient, rate)):
+                is_shallow = a.shape[not product.transpose_a] <= most_depth and 2 * a.type.size <= p.type.size
+                if is_shallow and uses[gradient] == 1 and p.shape == gradient.shape and not rate.shape:
+                    return Dense(product, addend=True)(with_numbers(node.op, 0, a, rate), b, p)
         return None
 
     return rewrite(net, rule)

@@ -4,24 +4,27 @@ from collections.abc import Sequence
 
 from tazza.backends.cpu.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
 from tazza.backends.cpu.kernels.elementwise import can_broadcast
+from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
 from tazza.ir import FLOAT32, Net, Node, Uses, Value, rewrite
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.linalg import MatMul
 from tazza.ops.norm import PerChannel
 from tazza.ops.pool import AveragePool, MaxPool
-from tazza.ops.shape import broadcast_to
+from tazza.ops.shape import broadcast_to, flatten, reshape
 from tazza.ops.window import ImageOp
 from tazza.passes import hoist as hoisting
 from tazza.passes.batch_norm import expand_batch_norms
 from tazza.passes.convolution import Fixed, fuse_convolutions, restate_convolutions
-from tazza.passes.fuse import Dense, fuse_elementwise, fuse_products
+from tazza.passes.fuse import Dense, fuse_descent, fuse_elementwise, fuse_products
 from tazza.passes.join import join_in_place
 from tazza.passes.layout import channels_last
 from tazza.passes.loops import inside_loops, prune_loops
 from tazza.passes.prologue import Activated, fuse_prologues
 from tazza.passes.simplify import expand, simplify
 from tazza.recurrent.cell import LSTMLayer
+
+FEW_SEQUENCES = 16  # below this an LSTM's step waits for its weights, so its input's product is done for all at once
 
 
 def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
@@ -34,7 +37,7 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
         net = simplify(prune_loops(expand(net)))
         if any(isinstance(node.op, ImageOp | PerChannel) for node in net.nodes):
             net = _lower_images(net, fuse, Fixed(net, hoist))
-        net = rewrite(fuse_products(net) if fuse else net, _pack_operands)
+        net = rewrite(fuse_descent(fuse_products(net), BLOCK_DEPTH // 2) if fuse else net, _pack_operands)
         net = rewrite(fuse_elementwise(net) if fuse else net, _spell_out_broadcasts)
         return simplify(inside_loops(net, select_kernels))
 
@@ -58,9 +61,13 @@ def _pack_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | N
     match op, node.inputs:
         case Dense(), (a, b, *terms):
             return PackedDense(op, node.output.shape[1])(a, Pack(op.product.transpose_b)(b), *terms)
-        case LSTMLayer(), (*first, w_in, w_rec, bias):
-            packed = PackedLSTMLayer(op, keep_gates=uses[node.outputs[2]] > 0)
-            return [*packed.apply(*first, PACK_GATES(w_in), PACK_GATES(w_rec), bias), None][:3]
+        case LSTMLayer(), (x, *states, w_in, w_rec, bias):
+            kept, from_below = 1 + max(y.index for y in node.outputs if uses[y]), [PACK_GATES(w_in), bias]
+            if x.shape[1] < FEW_SEQUENCES:
+                product = PackedDense(Dense(MatMul(transpose_b=True), bias=True), bias.shape[0])
+                x = reshape(product(flatten(x, 2), Pack(transposed=True)(w_in), bias), node.types[2].shape)
+                from_below = []
+            return [*PackedLSTMLayer(op, kept).apply(x, *states, PACK_GATES(w_rec), *from_below), None][:3]
     return None
 
 

@@ -78,22 +78,35 @@ PACK_GATES = Pack(transposed=True, gates=4)
 
 @dataclass(frozen=True)
 class PackedLSTMLayer(Op):
-    """`layer` on packed weights. It gives the gates only if they are to be kept."""
+    """`layer` on `(x, times, lengths, h0, c0, w_rec, w_in, bias)`, with packed weights.
+
+    Without the last two, `x` has been through them already. Of every h, every c and every gate, it gives the first
+    `kept`; if that is only h, the last c follows.
+    """
 
     layer: LSTMLayer
-    keep_gates: bool
+    kept: int
 
     @property
     def label(self) -> str:
         return self.layer.label
 
     def infer(self, *inputs: TensorType) -> Any:
-        return self.layer.infer(*inputs)[: 2 + self.keep_gates]
+        h_all, c_all, gates = self.layer.infer(*inputs)
+        return (h_all, c_all, gates)[: self.kept] if self.kept > 1 else (h_all, c_all.with_shape(1, *c_all.shape[1:]))
 
     def reference(self, *inputs: Array) -> list[Array]:
-        x, times, lengths, h, c, w_in, w_rec, bias = inputs
-        w_in, w_rec = PACK_GATES.undo(w_in, len(bias)), PACK_GATES.undo(w_rec, len(bias))
-        return self.layer.reference(x, times, lengths, h, c, w_in, w_rec, bias)[: 2 + self.keep_gates]
+        x, times, lengths, h, c, w_rec, *from_below = inputs
+        width = 4 * h.shape[1]
+        if from_below:
+            w_in, bias = PACK_GATES.undo(from_below[0], width), from_below[1]
+        else:
+            w_in, bias = np.eye(width, dtype=x.dtype), np.zeros(width, x.dtype)
+        outputs = self.layer.reference(x, times, lengths, h, c, w_in, PACK_GATES.undo(w_rec, width), bias)
+        return outputs[: self.kept] if self.kept > 1 else [outputs[0], outputs[1][-1:]]
 
-    def flops(self, *inputs: TensorType) -> int:
-        return self.layer.flops(*inputs)
+    def flops(self, x: TensorType, *others: TensorType) -> int:
+        return self.layer.flops(x if len(others) > 5 else x.with_shape(*x.shape[:2], 0), *others)
+
+    def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
+        return (0,) if output == 2 and len(node.inputs) == 6 else ()

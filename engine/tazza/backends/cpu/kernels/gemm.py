@@ -21,22 +21,36 @@ from tazza.backends.cpu.packing import Pack, PackedDense
 from tazza.backends.cpu.primitives import (
     Floats,
     Ints,
+    add_pairs,
     address_of,
     copy_bytes,
     floats_at,
+    load,
     load_first,
     maximum,
     prefetch,
+    splat,
     store,
     store_first,
 )
-from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, TILE_VECTORS, multiply_tile, transpose_square
+from tazza.backends.cpu.tile import (
+    LINE_FLOATS,
+    STRETCH,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    TILE_VECTORS,
+    fetching_tile,
+    transpose_square,
+)
 from tazza.ir import Array
 from tazza.ops.elementwise import Relu, Sigmoid, Tanh
 from tazza.passes.fuse import Dense
 
 BLOCK_ROWS, BLOCK_DEPTH = 44 * TILE_ROWS, 512
 assert (BLOCK_ROWS + TILE_COLUMNS) * BLOCK_DEPTH <= SCRATCH_FLOATS
+NEAR_FLOATS = 16 * 1024  # an operand this small is read where it lies
+CACHED_FLOATS = 64 * 1024  # and one this small is not prefetched
+DOT_ROWS = 8  # up to here, transposing the right operand costs more than summing across lanes
 
 PLAIN, TRANSPOSED, PACKED, IN_PLACE = range(4)  # the right operand; IN_PLACE is plain, and not worth packing
 NONE, RELU, SIGMOID, TANH = range(4)
@@ -84,10 +98,9 @@ def pack_left(block: Floats, a: Floats, stride: int, depth: int, rows: int) -> N
 
 
 @inline
-def prefetch_rows(first: Floats, stride: int, width: int, start: int, stop: int) -> None:
-    for row in range(start, stop):
-        for j in range(0, width, LINE_FLOATS):
-            prefetch(first + (row * stride + j))
+def tile_height(rows: int) -> int:
+    """Of the next tile. The last two share their rows evenly, since a low tile waits for its right operand."""
+    return rows if rows <= TILE_ROWS else min((rows + 1) // 2, TILE_ROWS)
 
 
 @inline
@@ -122,18 +135,25 @@ def gemm(
     layout: int,
     activation: int,
     row_parts: int,
+    most_rows: int,
+    most_depth: int,
 ) -> None:
     first_row, row_stop = nth_range(task[PART] % row_parts, row_parts, m, TILE_ROWS)
     first_column, column_stop = nth_range(task[PART] // row_parts, task[PARTS] // row_parts, n, TILE_COLUMNS)
-    block_rows, block_depth = even_block(row_stop - first_row, BLOCK_ROWS, TILE_ROWS), even_block(k, BLOCK_DEPTH, LANES)
+    block_rows, block_depth = even_block(row_stop - first_row, most_rows, TILE_ROWS), even_block(k, most_depth, STRETCH)
     own_panel, null = scratch(task), floats_at(0)
-    own_block = own_panel + BLOCK_DEPTH * TILE_COLUMNS
+    own_block = own_panel + block_depth * TILE_COLUMNS
+    height, width = (TILE_COLUMNS, STRETCH) if layout == TRANSPOSED else (STRETCH, TILE_COLUMNS)  # of a stretch in `b`
+    tiles = ceil_div(block_rows, TILE_ROWS)
+    quota = ceil_div(height, tiles) if n * k > CACHED_FLOATS and tiles > 1 else 0
     for i in range(first_row, row_stop, block_rows):
         rows = min(block_rows, row_stop - i)
         for p in range(0, max(k, 1), block_depth):
             depth = min(block_depth, k - p)
             left, left_row, left_step, tile_stride = a + (i * k + p), k, 1, k
-            if transpose_a:
+            if transpose_a == IN_PLACE:
+                left, left_row, left_step, tile_stride = a + (p * m + i), 1, m, 1
+            elif transpose_a:
                 pack_left(own_block, a + (p * m + i), m, depth, rows)
                 left, left_row, left_step, tile_stride = own_block, 1, TILE_ROWS, depth
             earlier = c if p else addend
@@ -152,21 +172,57 @@ def gemm(
                 wraps = j + TILE_COLUMNS >= column_stop
                 next_j, next_p = (first_column, p + depth) if wraps else (j + TILE_COLUMNS, p)
                 ahead, stride = panel_source(b, layout, n, k, next_j, next_p)
-                height, width = (TILE_COLUMNS, depth) if layout == TRANSPOSED else (depth, TILE_COLUMNS)
-                quota = ceil_div(height, ceil_div(rows, TILE_ROWS)) if next_p < k and n * k > 65536 and rows > 24 else 0
-
-                for r in range(0, rows, TILE_ROWS):
-                    fetched = r // TILE_ROWS * quota
-                    prefetch_rows(ahead, stride, width, fetched, min(fetched + quota, height))
-                    tile_rows, at = min(TILE_ROWS, rows - r), (i + r) * n + j
-                    multiply_tile(
+                ahead_step, unfetched = STRETCH if layout == TRANSPOSED else STRETCH * stride, height * (next_p < k)
+                r = 0
+                while r < rows:
+                    tile_rows, at = min(TILE_ROWS, rows - r) if transpose_a else tile_height(rows - r), (i + r) * n + j
+                    fetching_tile(
                         tile_rows, columns, depth, left + r * tile_stride, left_row, left_step, panel, step,
                         bias + j if address_of(bias) and not p else null,
                         earlier + at if address_of(earlier) else null,
-                        c + at, n,
+                        c + at, n, ahead, min(quota, unfetched), width, stride, ahead_step,
                     )  # fmt: skip
                     if activation and p + depth == k:
                         activate(c + at, n, tile_rows, columns, activation)
+                    r, ahead, unfetched = r + tile_rows, ahead + quota * stride, unfetched - quota
+
+
+@Kernel
+def dot_products(
+    task: Ints, a: Floats, b: Floats, bias: Floats, addend: Floats, c: Floats, m: int, n: int, k: int, activation: int
+) -> None:
+    """A few rows times a transposed `b`, which is read once and where it lies, four of its rows at a time."""
+    start, stop = share(task, n, LINE_FLOATS)
+    whole, rest, pace = k - k % LANES, k % LANES, ceil_div(4 * LANES, m)
+    for j in range(start, stop, 4):
+        count = min(stop - j, 4)
+        b0, b1, b2, b3 = b + j * k, b + min(j + 1, n - 1) * k, b + min(j + 2, n - 1) * k, b + min(j + 3, n - 1) * k
+        ahead = b0 + 4 * k
+        for i in range(m):
+            row, s0, s1, s2, s3 = a + i * k, splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+            for p in range(0, whole, LANES):
+                prefetch(ahead)
+                x, ahead = load(row + p), ahead + pace
+                s0, s1, s2, s3 = (
+                    s0 + x * load(b0 + p),
+                    s1 + x * load(b1 + p),
+                    s2 + x * load(b2 + p),
+                    s3 + x * load(b3 + p),
+                )
+            if rest:
+                x = load_first(row + whole, rest)
+                s0, s1 = s0 + x * load_first(b0 + whole, rest), s1 + x * load_first(b1 + whole, rest)
+                s2, s3 = s2 + x * load_first(b2 + whole, rest), s3 + x * load_first(b3 + whole, rest)
+            sums = add_pairs(add_pairs(s0, s1), add_pairs(s2, s3))
+            for _ in range(LANES // 8):  # 16, 8 or 4 lanes become four
+                sums = add_pairs(sums, sums)
+            if address_of(bias):
+                sums += load_first(bias + j, count)
+            if address_of(addend):
+                sums += load_first(addend + (i * n + j), count)
+            store_first(c + (i * n + j), sums, count)
+    if activation:
+        activate(c + start, n, m, stop - start, activation)
 
 
 @binds(Dense, PackedDense)
@@ -174,12 +230,24 @@ def bind_dense(op: Dense | PackedDense, inputs: Sequence[Array], outputs: Sequen
     dense = op.dense if isinstance(op, PackedDense) else op
     (a, b, *terms), (c,), product = inputs, outputs, dense.product
     (m, n), k = c.shape, a.shape[not product.transpose_a]
-    in_place = m <= TILE_ROWS or b.size <= 16384
-    layout = PACKED if op is not dense else TRANSPOSED if product.transpose_b else IN_PLACE if in_place else PLAIN
     parts = parts_for((m + TILE_ROWS) * n * k / LANES, threads)
-    bias, addend = terms[0] if dense.bias else None, terms[-1] if dense.addend else None
-    options = product.transpose_a, layout, ACTIVATIONS[dense.activation], _row_parts(m, n, parts, product.transpose_a)
-    return Launch(gemm, [a, b, bias, addend, c, m, n, k, *options], parts)
+    operands = a, b, terms[0] if dense.bias else None, terms[-1] if dense.addend else None, c, m, n, k
+    activation = ACTIVATIONS[dense.activation]
+    if op is dense and product.transpose_b and not product.transpose_a and m <= DOT_ROWS:
+        return Launch(dot_products, [*operands, activation], parts)
+    # A shallow product is bound by its result's traffic, which is quickest along a few rows at a time.
+    is_shallow = k <= STRETCH and (op is not dense or not product.transpose_b)
+    in_place = is_shallow or m <= TILE_ROWS or b.size <= NEAR_FLOATS
+    layout = PACKED if op is not dense else TRANSPOSED if product.transpose_b else IN_PLACE if in_place else PLAIN
+    left = PLAIN if not product.transpose_a else IN_PLACE if is_shallow or a.size <= NEAR_FLOATS else TRANSPOSED
+    rows, depth = BLOCK_ROWS, BLOCK_DEPTH
+    if is_shallow:
+        rows = 2 * TILE_ROWS
+    elif left == TRANSPOSED:  # as large a block, which takes fewer passes over `b`
+        rows, depth = 2 * BLOCK_ROWS, BLOCK_DEPTH // 2
+    return Launch(
+        gemm, [*operands, left, layout, activation, _row_parts(m, n, parts, product.transpose_a), rows, depth], parts
+    )
 
 
 def _row_parts(m: int, n: int, parts: int, transpose_a: bool) -> int:
@@ -197,11 +265,13 @@ def _row_parts(m: int, n: int, parts: int, transpose_a: bool) -> int:
 def pack(task: Ints, b: Floats, packed: Floats, panels: int, k: int, n: int, transposed: int, gates: int) -> None:
     start, stop = share(task, panels, 1)
     width = n // gates
+    if not transposed:
+        for p in range(0, k, 8):  # along the rows of `b`, which the processor foresees
+            for j in range(start * TILE_COLUMNS, stop * TILE_COLUMNS, TILE_COLUMNS):
+                pack_plain(packed + (j * k + p * TILE_COLUMNS), b + (p * n + j), n, min(8, k - p), n - j)
+        return
     for number in range(start, stop):
-        panel, j = packed + number * k * TILE_COLUMNS, number * TILE_COLUMNS
-        if not transposed:
-            pack_plain(panel, b + j, n, k, n - j)
-            continue
+        panel = packed + number * k * TILE_COLUMNS
         for v in range(TILE_VECTORS):
             vector = number * TILE_VECTORS + v
             gate, unit = vector % gates, vector // gates * LANES

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tazza.backends.cpu.functions import sigmoid, tanh
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.gemm import prefetch_rows
-from tazza.backends.cpu.launch import Launch, binds, parts_for, scratch, share
+from tazza.backends.cpu.kernels.gemm import CACHED_FLOATS, tile_height
+from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, scratch, share
 from tazza.backends.cpu.packing import PackedLSTMLayer
 from tazza.backends.cpu.primitives import (
     Floats,
@@ -16,10 +16,11 @@ from tazza.backends.cpu.primitives import (
     address_of,
     floats_at,
     load_first,
+    prefetch,
     splat,
     store_first,
 )
-from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS, multiply_tile
+from tazza.backends.cpu.tile import STRETCH, TILE_COLUMNS, TILE_ROWS, fetching_tile
 from tazza.ir import Array
 from tazza.recurrent.cell import LSTMUnit, LSTMUnitGrad
 
@@ -111,60 +112,96 @@ def bind_unit(op: LSTMUnit | LSTMUnitGrad, inputs: Sequence[Array], outputs: Seq
 
 
 @inline
-def multiply_group(tile: Floats, rows: int, depth: int, left: Floats, panels: Floats, earlier: Floats) -> None:
-    """Some rows times the panels that hold one vector of units, plus `earlier` if given."""
+def multiply_group(
+    tile: Floats, rows: int, depth: int, left: Floats, panels: Floats, earlier: Floats,
+    onward: int, fetched: int, quota: int,
+) -> None:  # fmt: skip
+    """Some rows times the panels that hold one vector of units, plus `earlier` if given.
+
+    Of each stretch of the panels `onward` units on, it prefetches `quota` rows past those `fetched` already.
+    """
     for j in range(0, GROUP_COLUMNS, TILE_COLUMNS):
-        addend = earlier + j if address_of(earlier) else earlier
-        multiply_tile(
-            rows, TILE_COLUMNS, depth, left, depth, 1, panels + j * depth, TILE_COLUMNS,
+        panel, addend = panels + j * depth, earlier + j if address_of(earlier) else earlier
+        fetching_tile(
+            rows, TILE_COLUMNS, depth, left, depth, 1, panel, TILE_COLUMNS,
             floats_at(0), addend, tile + j, GROUP_COLUMNS,
+            panel + (4 * onward * depth + fetched * TILE_COLUMNS), min(quota, STRETCH - fetched),
+            TILE_COLUMNS, TILE_COLUMNS, STRETCH * TILE_COLUMNS,
         )  # fmt: skip
 
 
 @Kernel
 def lstm_step(
-    task: Ints, x: Floats, t: Int32s, lengths: Int32s, h: Floats, c: Floats, w_in: Floats, w_rec: Floats, bias: Floats,
+    task: Ints, x: Floats, t: Int32s, lengths: Int32s, h: Floats, c: Floats, w_rec: Floats, w_in: Floats, bias: Floats,
     h_next: Floats, c_next: Floats, gates: Floats,
-    batch: int, features: int, hidden: int, forget_bias: float, drop_states: int,
+    batch: int, features: int, hidden: int, forget_bias: float, drop_states: int, onward: int,
 ) -> None:  # fmt: skip
-    """Both products and the gates, one vector of units at a time. The gates reach memory only if `gates` is given."""
+    """Both products and the gates, one vector of units at a time, `onward` units apart.
+
+    Without a `bias`, `x` has been through its product. The gates reach memory only if `gates` is given.
+    """
     start, stop = share(task, hidden, LANES)
-    tile = scratch(task)
-    for j in range(start, stop, LANES):
-        count = hidden - j
-        b = load_gates(bias + j, hidden, count)
-        for first in range(0, batch, TILE_ROWS):
-            rows = min(TILE_ROWS, batch - first)
-            for state in (c, h_next, c_next):  # one line from each row, which the processor would not foresee
-                prefetch_rows(state + j, hidden, LANES, first, first + rows)
-            if address_of(gates):
-                prefetch_rows(gates + j, hidden, LANES, 4 * first, 4 * (first + rows))
-            multiply_group(tile, rows, features, x + first * features, w_in + 4 * j * features, floats_at(0))
-            multiply_group(tile, rows, hidden, h + first * hidden, w_rec + 4 * j * hidden, tile)
+    tile, null, groups, tiles = scratch(task), floats_at(0), ceil_div(stop - start, LANES), ceil_div(batch, TILE_ROWS)
+    quota = ceil_div(STRETCH, tiles) if tiles > 1 and hidden * (features + hidden) > CACHED_FLOATS else 0
+    for group in range(groups):
+        j = start + LANES * (group if onward > 0 else groups - 1 - group)
+        count, first = hidden - j, 0
+        for fetched in range(tiles):
+            rows, ahead = tile_height(batch - first), (onward, fetched * quota, quota)
+            if features:
+                multiply_group(tile, rows, features, x + first * features, w_in + 4 * j * features, null, *ahead)
+            multiply_group(
+                tile, rows, hidden, h + first * hidden, w_rec + 4 * j * hidden, tile if features else null, *ahead
+            )
             for row in range(first, first + rows):
-                at, sums = row * hidden + j, load_gates(tile + (row - first) * GROUP_COLUMNS, LANES, LANES)
+                # The next tile needs one line from each of its rows, which the processor would not foresee.
+                next_row, next_j = (row + rows, j) if row + rows < batch else (row + rows - batch, j + onward)
+                for state in (c, h_next, c_next):
+                    prefetch(state + (next_row * hidden + next_j))
+                for gate in range(4 if address_of(gates) else 0):
+                    prefetch(gates + ((4 * next_row + gate) * hidden + next_j))
+
+                at, gates_at = row * hidden + j, 4 * row * hidden + j
+                sums = load_gates(tile + (row - first) * GROUP_COLUMNS, LANES, LANES)
+                b = load_gates(bias + j if address_of(bias) else x + gates_at, hidden, count)
                 row_gates = sums[0] + b[0], sums[1] + b[1], sums[2] + b[2], sums[3] + b[3]
                 if address_of(gates):
-                    store_gates(gates + (4 * row * hidden + j), hidden, count, row_gates)
+                    store_gates(gates + gates_at, hidden, count, row_gates)
                 if t[0] < lengths[row]:
                     new_h, new_c = advance(row_gates, load_first(c + at, count), forget_bias)
                 else:
                     new_h, new_c = carry_over(h + at, c + at, count, drop_states)
                 store_first(h_next + at, new_h, count)
                 store_first(c_next + at, new_c, count)
+            first += rows
 
 
 @binds(PackedLSTMLayer)
 def bind_layer(op: PackedLSTMLayer, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:
-    (x, times, lengths, h0, c0, *weights), (h_all, c_all, *kept) = inputs, outputs
-    (steps, batch, features), hidden = x.shape, h0.shape[1]
+    """Steps go through the weights forth and back in turn, so each begins with those that the cache still holds."""
+    (x, times, lengths, h0, c0, w_rec, *from_below), (h_all, c_all, *kept) = inputs, outputs
+    (steps, batch, hidden), features = h_all.shape, x.shape[2] if from_below else 0
+    weights = w_rec, *(from_below or (None, None))
     settings = batch, features, hidden, op.layer.forget_bias, op.layer.drop_states
     parts = parts_for((batch + TILE_ROWS) * 4 * hidden * (features + hidden) / LANES, threads)
-    hs, cs, gates = [h0, *h_all], [c0, *c_all], kept[0] if kept else [None] * steps
+    hs, cs = [h0, *h_all], [c0, *[c_all[t % len(c_all)] for t in range(steps)]]
+    gates = kept[0] if kept else [None] * steps
     return [
         Launch(
             lstm_step,
-            [x[t], times[t:], lengths, hs[t], cs[t], *weights, hs[t + 1], cs[t + 1], gates[t], *settings],
+            [
+                x[t],
+                times[t:],
+                lengths,
+                hs[t],
+                cs[t],
+                *weights,
+                hs[t + 1],
+                cs[t + 1],
+                gates[t],
+                *settings,
+                (-1) ** t * LANES,
+            ],
             parts,
         )
         for t in range(steps)
