@@ -103,11 +103,14 @@ def aligned(nbytes: int) -> int:
     return -(-nbytes // CACHE_LINE) * CACHE_LINE
 
 
-def allocate(nbytes: int) -> Array:
-    """Zeroed bytes. A large block starts on a huge page, so that its speed does not depend on where it lands."""
+def allocate(nbytes: int, lead: int = 0) -> Array:
+    """Zeroed bytes. A large block starts on a huge page, so that its speed does not depend on where it lands.
+
+    The first `lead` bytes lie before that page, which then takes no memory while only they are used.
+    """
     alignment = HUGE_PAGE if nbytes >= HUGE_PAGE else CACHE_LINE
-    block = np.zeros(-(-nbytes // alignment) * alignment + alignment, np.uint8)
-    start = -block.ctypes.data % alignment
+    block = np.zeros(-(-nbytes // alignment) * alignment + alignment + lead, np.uint8)
+    start = -(block.ctypes.data + lead) % alignment
     return block[start : start + nbytes]
 
 

@@ -12,15 +12,17 @@ from tazza.backends.cpu.launch import SCRATCH_FLOATS, TASK_WORDS, WORKER
 from tazza.backends.memory import allocate
 from tazza.ir import Array
 
+SMALL_SCRATCH_BYTES = 64 * 1024  # a net that needs no more does not pay for a huge page
 
-def words(count: int) -> Array:
-    return allocate(8 * count).view(np.int64)
+
+def words(count: int, lead: int = 0) -> Array:
+    return allocate(8 * count, lead).view(np.int64)
 
 
 class Team:
     def __init__(self, size: int) -> None:
         self.state = words(scheduler.TEAM_WORDS)
-        self.tasks = [words(TASK_WORDS + SCRATCH_FLOATS // 2) for _ in range(size)]
+        self.tasks = [words(TASK_WORDS + SCRATCH_FLOATS // 2, SMALL_SCRATCH_BYTES) for _ in range(size)]
         self.bells = [threading.Lock() for _ in self.tasks[1:]]  # a released lock tells its helper to look for work
         for number, bell in enumerate(self.bells, 1):
             self.tasks[number][WORKER] = number
