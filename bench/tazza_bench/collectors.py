@@ -76,4 +76,4 @@ class OnlyScenarios:
             def collect(self) -> Iterator[pytest.Function]:
                 return (each for kind in kinds for each in items(self, kind))
 
-        return Scenarios.from_parent(parent, path=module_path, nodeid=kinds[0].origin)
+        return Scenarios.from_parent(parent, path=module_path, nodeid=str(module_path))  # pytest's root is elsewhere

@@ -62,7 +62,8 @@ class Declared(Scenario):
 
     @property
     def params(self) -> dict[str, Any]:
-        return dict(self.values)
+        """JSON has no infinity."""
+        return {name: str(value) if str(value) in ("inf", "-inf", "nan") else value for name, value in self.values}
 
     @property
     def case_name(self) -> str:
@@ -80,7 +81,7 @@ class Declared(Scenario):
         import tazza
 
         given = {parameters.WORKSPACE: target.workspace()} if self.follows_target else {}
-        made = type(self).function(**self.params, **given)
+        made = type(self).function(**dict(self.values), **given)
         step = made if isinstance(made, Step) else Step(made)
         owner = getattr(step.run, "__self__", None) if getattr(step.run, "__name__", "") == "run" else step.run
         program = owner if isinstance(owner, tazza.Program) else None

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import importlib.machinery
 import importlib.util
+import pkgutil
 import sys
 import traceback
 from collections.abc import Iterator
@@ -73,7 +74,17 @@ def load(root: Path, code: Path | None = None) -> Found:
                 print(f"tazza: note: {file.relative_to(root)} is skipped: {error}", file=sys.stderr)
             else:
                 found.problems.append(_failed_import(error, file, root))
+    for note in _installed_copies(root) if holders and code == root else ():
+        print(note, file=sys.stderr)
     return found
+
+
+def _installed_copies(root: Path) -> Iterator[str]:
+    """A note for each of the project's modules that was imported from a copy, which would not show an edit."""
+    for each in pkgutil.iter_modules([str(root), str(root / "src")]):
+        file = str(getattr(sys.modules.get(each.name), "__file__", ""))
+        if any(folder in file for folder in INSTALLED):
+            yield f"tazza: note: {each.name} is an installed copy; to time your edits, run: pip install -e ."
 
 
 def is_skip(error: BaseException) -> bool:

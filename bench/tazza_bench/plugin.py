@@ -51,7 +51,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[PEER] = peers.tracked(given.peer, _target(config))
         usual: Size = "pr" if config.getoption("benchmark_only") else "smoke"
         config.stash[collectors.SIZE] = given.size or options.size_from_environment() or usual
-        parallel.configure(config)
+        if not is_late:
+            parallel.configure(config)
         if not is_late or _target(config).is_gpu:  # the project may have a marker `gpu` of its own
             config.stash[GPU] = Gpu(config, _target(config), given.require_gpu)
             config.pluginmanager.register(config.stash[GPU])
@@ -101,7 +102,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         parent.session.isinitpath(file_path) or file_path == tracked.project_file(config.invocation_params.dir)
     ):
         return None
-    name = None if file_path.is_relative_to(config.rootpath) else tracked.FILE  # `tazza suite` has its root elsewhere
+    name = None if file_path.is_relative_to(config.rootpath) else str(file_path)  # `tazza suite` has its root elsewhere
     return collectors.Models.from_parent(parent, path=file_path, nodeid=name)
 
 

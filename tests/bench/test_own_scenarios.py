@@ -91,8 +91,17 @@ def test_mine(kind, dim1, name=1, fast=True):
     assert "The result was not checked" in shown
 
 
+def test_an_installed_copy_of_the_project_is_pointed_out(project, tmp_path, capsys):
+    (project / "setup.py").touch()
+    (site := tmp_path / "site-packages").mkdir()
+    shutil.copy(project / "shop.py", site)
+    sys.path.append(str(site))
+    assert main(["list", "ranking"]) == 0
+    assert "shop is an installed copy" in capsys.readouterr().err
+
+
 def test_quick_steps_are_counted_as_they_were_called(project, tmp_path):
-    write(project, "calls = []\n@scenario\ndef mine(): return lambda: calls.append(0)")
+    write(project, "calls = []\n@scenario\ndef mine(most=1e999): return lambda: calls.append(0)")
     assert main(["run", "mine", f"--json={tmp_path / 'run.json'}"]) == 0
     steps = json.loads((tmp_path / "run.json").read_text())["steps"]
     assert 5 <= steps < len(sys.modules["benchmarks.test_mine"].calls)

@@ -29,8 +29,8 @@ def planned(project: Survey, requirement: str, python: str) -> dict[str, str]:
     files |= workflows(python, installs, () if project.pytest_args else paths)
     if starter := starter_file(project):
         files[starter] = _filled("starter.py.in")
-        if not project.is_package and not (project.root / folder).exists():
-            files[f"{folder}/__init__.py"] = '"""This file makes pytest put the project\'s folder on the path."""\n'
+    if not project.is_package and (starter or project.scenarios) and _holds_only_scenarios(project, folder):
+        files[f"{folder}/__init__.py"] = '"""This file makes pytest put the project\'s folder on the path."""\n'
     files[project.asv_file or ASV] = _asv_configuration(project, f"{folder}/history")
     if not has_own_asv(project):
         files[f"{folder}/history/__init__.py"] = '"""asv\'s benchmark folder. It needs no changes."""\n'
@@ -72,6 +72,12 @@ def selection(project: Survey) -> list[str]:
     own = [suite_folder(project)] if starter_file(project) or not has_own_asv(project) else []
     found = {PurePosixPath(file).parts[0] for file in (*project.benchmarks, *project.scenarios)}
     return sorted({*own, *(each for each in found if "${{" not in each and each.isprintable())})
+
+
+def _holds_only_scenarios(project: Survey, folder: str) -> bool:
+    """In a package, a test could no longer import its neighbours by their bare names."""
+    names = {f"{folder}/{each.name}" for each in (project.root / folder).glob("*.py")}
+    return names <= {*project.scenarios, f"{folder}/__init__.py"}
 
 
 def _asv_configuration(project: Survey, folder: str) -> str:
