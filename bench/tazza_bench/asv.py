@@ -54,7 +54,8 @@ def benchmarks(module: str) -> dict[str, Any]:
         return {name: each for name, each in vars(calibration).items() if name.startswith("track_")}
     if part not in ("pr", "nightly"):
         raise BadInput(f"tazza has no benchmarks for {part:.40}.py; name the file pr.py, nightly.py or calibration.py")
-    root = tracked.project_root(Path(os.environ.get("ASV_CONF_DIR", ".")).resolve())
+    start = os.environ.get("ASV_CONF_DIR") or inspect.getfile(sys.modules[module])  # `--python=same` sets no variable
+    root = tracked.project_root(Path(start).resolve())
     top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
     checkout = Path(os.environ.get("ASV_ENV_DIR", os.devnull), "project")  # an existing environment has none
     folder = checkout / root.relative_to(top) if checkout.is_dir() else root

@@ -2,11 +2,13 @@
 
 import json
 import math
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +42,13 @@ def project(tmp_path, monkeypatch):
 def forget():
     for name in [name for name in sys.modules if name.partition(".")[0] in ("benchmarks", "shop")]:
         del sys.modules[name]
+
+
+def manual(start):
+    """The manual's command, as Python's arguments."""
+    (line,) = re.findall(f"^{start}.*", MANUAL, re.MULTILINE)
+    first, *words = shlex.split(line, comments=True)
+    return ["-m", "tazza_bench", *words] if first == "tazza" else words
 
 
 def write(project, text, name="test_mine.py"):
@@ -200,7 +209,7 @@ def marked(): ...
 def test_plain(benchmark, target): assert benchmark(str, target) == "mine"
 """,
     )
-    words = "-m", "pytest", "--benchmark-only", QUICK, "--device=tpu", "-p", "no:cacheprovider"
+    words = *manual("python -m pytest"), QUICK, "--device=tpu", "-p", "no:cacheprovider"
     child = python(*words, "--benchmark-save=first", cwd=project)
     assert "1 failed, 6 passed, 1 skipped" in child.stdout, child.stdout
     assert re.search(r"default \(unchecked\) .* steps/s +- +- +-\n", child.stdout)
@@ -222,7 +231,7 @@ def test_a_pytest_run_without_a_scenario_never_meets_tazza(project):
 
 def test_the_suite_runs_the_scenarios_and_not_their_neighbours(project):
     write(project, "@scenario\ndef ranking_twice(): return dict\ndef test_ranking_plain(benchmark, own_fixture): ...")
-    child = python("-m", "tazza_bench", "suite", "-k", "ranking", QUICK, cwd=project / "benchmarks")
+    child = python(*manual("tazza suite"), QUICK, cwd=project / "benchmarks")
     assert (child.returncode, "3 passed" in child.stdout) == (0, True), child.stdout
 
 
@@ -274,13 +283,29 @@ def test_asv_times_the_commits_code_and_refuses_the_work_trees(project, checkout
         track()
 
 
-def test_the_gate_runs_each_sides_own_code(project, tmp_path):
-    subprocess.run(
-        "git add . && git -c user.name=A -c user.email=a@example.com commit -qm Start", shell=True, check=True
+def test_after_init_asv_times_a_scenario_and_the_gates_step_runs_each_sides_own_code(project, tmp_path):
+    """By the commands of docs/github.md."""
+    (project / "benchmarks/test_layers.py").unlink()
+    (project / "benchmarks/test_ranking.py").write_text(
+        (project / "benchmarks/test_ranking.py").read_text().replace(", 100_000", "")
     )
+    setup, step = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/github.md").read_text(), re.DOTALL)
+    init, commit, gate = setup.splitlines()
+    assert (main(init.split()[1:]), gate.split()[1:]) == (0, manual("tazza gate")[2:])
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "GITHUB_"))}
+    env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "RUNNER_TEMP": tmp_path}
+    env |= {f"GIT_{who}_{what}": "a" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+
+    def shell(command, **more):
+        return subprocess.run(command, shell=True, env=env | more, capture_output=True, text=True)
+
+    assert shell(commit).returncode == 0
+    (tmp_path / ".asv-machine.json").write_text('{"version": 1, "m": {"machine": "m"}}')
+    paths = env.get("PYTHONPATH", "")  # asv passes it on only under this name
+    timed = shell("asv run --python=same --machine=m --bench=ranking -e", HOME=tmp_path, ASV_PYTHONPATH=paths)
+    assert re.search(r"rows1000-k10 +[\d.]+", timed.stdout), timed.stdout + timed.stderr
+
     with (project / "shop.py").open("a") as file:
         file.write("def top(scores, k): return scores[:k]\n")
-    words = "HEAD", f"--python={sys.executable}", f"--json={tmp_path / 'gate.json'}"
-    child = python("-m", "tazza_bench", "gate", *words, "--", "benchmarks", "-k", "rows1000-", cwd=project)
-    (benchmark,) = json.loads((tmp_path / "gate.json").read_text())["benchmarks"]
-    assert (child.returncode, benchmark["note"]) == (3, "on head: Failed: its check gave False"), child.stdout
+    assert shell(step, INPUT_PYTEST_ARGS=gate.partition(" -- ")[2]).returncode == 3
+    assert "on head: Failed: its check gave False" in (project / "summary.md").read_text()

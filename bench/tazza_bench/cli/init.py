@@ -36,7 +36,10 @@ def command(options: argparse.Namespace) -> None:
     from tazza_bench.starter import files, source, survey
     from tazza_gate.sides.git import Repository
 
-    repository = Repository.around(Path.cwd())
+    try:
+        repository = Repository.around(Path.cwd())
+    except BadInput as error:
+        raise BadInput(f"{str(error).partition(';')[0]}; run this in your repository, or after `git init`") from None
     if (root := repository.root) != (nearest := tracked.project_root(Path.cwd().resolve())):
         raise BadInput(f"init sets up the project at the top of a repository, not that in {nearest}; run it in {root}")
     project, is_named = survey.survey(repository), os.path.lexists(root / files.SOURCE)
