@@ -17,7 +17,7 @@ from tazza_gate import policy
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 HEADER = "# What tazza promises to keep. To record additions: python tests/test_interface.py\n"
-MODULES = ["tazza", "tazza.ops", "tazza.nn", "tazza.nn.init", "tazza.models", "tazza_bench"]  # each by its __all__
+MODULES = ["tazza", "tazza.ops", "tazza.nn", "tazza.nn.init", "tazza.models", "tazza_bench.api"]  # each by __all__
 # Of a public class, only the constructor and these members are public.
 MEMBERS = {
     "InputQueue": "close get put",
@@ -70,20 +70,21 @@ def pytest_options():
     def add(*names, choices=(), **_):
         words.extend([*names, *(f"{names[0]}={choice}" for choice in choices)])
 
-    plugin.pytest_addoption(SimpleNamespace(getgroup=lambda _: SimpleNamespace(addoption=add)))
+    parser = SimpleNamespace(getgroup=lambda _: SimpleNamespace(addoption=add))
+    plugin.pytest_addoption(parser, pytest.PytestPluginManager())
     return words
 
 
 def current():
     found = {f"import {name}": list(python_names(importlib.import_module(name))) for name in MODULES}
-    found["import tazza_bench.asv"] = [signed("models", asv.models)]
+    found["import tazza_bench.asv"] = [signed("benchmarks", asv.benchmarks)]
     found |= commands(command_line())
     for name, kind in SCENARIOS.items():
         found[f"tazza run {name}"] += [
             f"--{flag.name}={each}" for flag in kind.flags() for each in flag.choices if each
         ]
     found["pytest"] = pytest_options()
-    found["pytest's fixtures"] = re.findall(r"@pytest\.fixture.*\ndef ([a-z]\w*)", inspect.getsource(plugin))
+    found["pytest's fixtures"] = re.findall(r"@pytest\.fixture.*\n *def ((?!tazza_)\w+)", inspect.getsource(plugin))
     found |= {"[tool.tazza.gate]": policy.READERS, tracked.TABLE: tracked.SETTINGS}
     return {(heading, entry) for heading, entries in found.items() for entry in ["", *entries]}
 
