@@ -11,6 +11,7 @@ import psutil
 import pytest
 from markdown_it import MarkdownIt
 
+from samples import assert_keeps_its_keys
 from tazza_bench.cli import main
 from tazza_bench.peers import PEERS
 from tazza_bench.scenario import Target
@@ -55,6 +56,7 @@ def test_a_run_reports_every_peer_whether_measured_crashed_or_missing(versus, tm
     files = "--json", "a.json", "--markdown", "a.md", "--bars", "bars.svg", "--roofline", "roof.svg"
     code, out, _ = versus("--peer", "numpy,onnxruntime,torch-compile", "embedding", *TINY, *files, fault=crash)
     saved = json.loads((tmp_path / "a.json").read_text())
+    assert_keeps_its_keys("versus", saved)
     (workload,) = saved["workloads"]
     engine, crashed, measured, missing = workload["sides"]
     assert (code, saved["format"], workload["best_peer"], workload["bound"]) == (0, 1, "onnxruntime", "memory")

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from samples import assert_keeps_its_keys
 from support import ROOT
 from tazza_bench.cli import bisect as cli
 from tazza_bench.cli import main
@@ -221,6 +222,7 @@ def test_the_command_names_the_commit_and_leaves_the_work_tree_alone(toy):
     child = subprocess.run(command, cwd=toy.root, env=variables, capture_output=True, text=True)
     assert child.returncode == 1, child.stdout + child.stderr
     result = json.loads(saved.read_text())
+    assert_keeps_its_keys("bisect", result)
     assert (result["commit"], list(result["skipped"])) == (slow, [broken])
     assert result["slowdowns"][0]["ratio"] == pytest.approx(1.2, rel=1e-3)
     assert f"Commit {slow[:10]}: Slow it down" in child.stdout

@@ -5,6 +5,7 @@ import json
 import pytest
 from scipy import stats
 
+from samples import assert_keeps_its_keys
 from tazza_gate.calibration import Run, summary, workloads
 from tazza_gate.result import Benchmark, Origin, Result
 
@@ -39,6 +40,7 @@ def test_the_command_runs_whole_gates_and_leaves_no_load_behind(toy):
     out, err = process.communicate(timeout=600)
     assert process.returncode == 0, err
     assert "0 in 1 gates" in out
-    (gate,) = json.loads((toy.outside / "result.json").read_text())["gates"]
+    assert_keeps_its_keys("calibration", saved := json.loads((toy.outside / "result.json").read_text()))
+    (gate,) = saved["gates"]
     assert [each["pairs"] for each in gate["benchmarks"]] == [2] * 8
     assert toy.leftovers() == []

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from samples import assert_keeps_its_keys
 from toy import BENCHMARK, library
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -121,7 +122,8 @@ def test_a_benchmark_explains_its_change_with_the_data_that_it_hands_over(toy, t
     """
     toy.begin({"lib.py": library() + "FLOPS, GATE = 100, 0.002", "test_speed.py": suite})
     toy.write({"lib.py": library() + "FLOPS, GATE = 120, 0.003"})
-    work = toy.gate().benchmarks["test_work"]
+    work = (found := toy.gate()).benchmarks["test_work"]
+    assert_keeps_its_keys("gate", found.result)
     assert work["counts"] == [{"name": "FLOPs", "base": 100, "head": 120}]
     assert work["moved"] == [{"name": "Gate", "base": pytest.approx(0.002), "head": pytest.approx(0.003)}]
 

@@ -12,6 +12,7 @@ import time
 
 import pytest
 
+from samples import assert_keeps_its_keys
 from support import ROOT
 from tazza_bench.cli import main
 from tazza_gate.nightly import hardware
@@ -116,6 +117,7 @@ def test_a_slow_commit_is_named_once_and_the_store_is_plain_asv(project):
     code, shown, report = project.nightly()
     assert code == 1, shown
     assert f"Commit {slow[:10]}: <b>Slow</b>" in shown
+    assert_keeps_its_keys("nightly", report)
     assert report["measured"] == [project.first, slow, tip]
     assert [(each["benchmark"], each["bad"], each["named"]) for each in report["new"]] == [
         ("speed.track_work", slow, True)

@@ -20,7 +20,7 @@ from tazza_gate.sides.git import Repository
 from toy import Toy
 
 NAME, RUNNER, ACCEPTED = "speed.time_work", "box/env", 50
-SAMPLE = ROOT / "tests/data/nightly-1.alerts"
+SAMPLE = ROOT / "tests/data/formats/nightly-1.alerts"
 
 
 @pytest.fixture(scope="module")
