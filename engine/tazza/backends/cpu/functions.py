@@ -6,7 +6,7 @@ The polynomials are least-squares fits at Chebyshev points, good to the last pla
 import math
 
 from tazza.backends.cpu.jit import inline
-from tazza.backends.cpu.primitives import Vector, maximum, minimum, shift_to_exponent
+from tazza.backends.cpu.primitives import Vector, maximum, minimum, negate_if_odd, shift_to_exponent
 
 ROUNDER = 1.5 * 2**23  # adding it rounds a float to a whole number, which then sits in the lowest bits
 LOG2_E = 1 / math.log(2)
@@ -61,9 +61,10 @@ def erf(x: Vector) -> Vector:
 
 
 @inline
-def sine_of_turns(turns: Vector) -> Vector:
-    """`sin(2 pi turns)`."""
-    r = turns - ((turns + ROUNDER) - ROUNDER)
-    r = maximum(minimum(r, 0.5 - r), -0.5 - r)  # mirrored into the quarter turn on either side of zero
+def sine_of_turns(turns: Vector, amplitude: Vector) -> Vector:
+    """`amplitude * sin(2 pi turns)`. In a loop, the products of `amplitude` and the coefficients are taken once."""
+    biased = turns * 2.0 + ROUNDER
+    r = negate_if_odd(turns + (biased - ROUNDER) * -0.5, biased)  # each half turn taken off changes the sign
     s = r * r
-    return r * (6.28318516 + s * (-41.3416549 + s * (81.6009982 + s * (-76.5496568 + s * 39.5358137))))
+    high = s * (s * (amplitude * 39.5358137) + amplitude * -76.5496568) + amplitude * 81.6009982
+    return r * (s * (s * high + amplitude * -41.3416549) + amplitude * 6.28318516)

@@ -244,6 +244,13 @@ def shift_to_exponent(builder: Builder, x: Emitted) -> Emitted:
     return builder.bitcast(builder.shl(builder.bitcast(x, INT_LANES), INT_LANES([23] * LANES)), FLOAT_LANES)
 
 
+@primitive(VECTOR, VECTOR, VECTOR)
+def negate_if_odd(builder: Builder, x: Emitted, parity: Emitted) -> Emitted:
+    """`-x` where the lowest bit of `parity` is set."""
+    sign = builder.shl(builder.bitcast(parity, INT_LANES), INT_LANES([31] * LANES))
+    return builder.bitcast(builder.xor(builder.bitcast(x, INT_LANES), sign), FLOAT_LANES)
+
+
 @primitive(VECTOR, INT32S, INT)
 def wrapped_products(builder: Builder, pointer: Emitted, factor: Emitted) -> Emitted:
     """`LANES` integers times `factor`, modulo 2 ** 32, as signed floats."""

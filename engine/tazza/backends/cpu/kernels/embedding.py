@@ -25,6 +25,7 @@ from tazza.backends.cpu.primitives import (
     load,
     load_first,
     prefetch_to_write,
+    splat,
     store,
     store_first,
     wrapped_products,
@@ -158,9 +159,9 @@ def bind_merge(op: MergeRepeats, inputs: Sequence[Array], outputs: Sequence[Arra
 
 
 @inline
-def turns_of(position: int, coarse: Int32s, fine: Floats) -> Vector:
-    """An int32 position times some frequencies, less whole turns, which integer overflow removes exactly."""
-    return wrapped_products(coarse, position) * 2.0**-32 + load(fine) * position
+def turns_of(position: int, coarse: Int32s, fine: Floats, earlier: Vector) -> Vector:
+    """`earlier` plus an int32 position times some frequencies, less whole turns, which overflow removes exactly."""
+    return wrapped_products(coarse, position) * 2.0**-32 + (load(fine) * position + earlier)
 
 
 @Kernel
@@ -169,7 +170,7 @@ def sinusoid(
     itemsize: int, count: int, size: int, stride: int, amplitude: float,
 ) -> None:  # fmt: skip
     start, stop = share(task, count, 1)
-    previous = 0
+    previous, phase, scale = 0, load(phases), splat(amplitude)
     for number in range(start, stop):
         position = ints_at(positions)[number] if itemsize == 8 else int32s_at(positions)[number]
         row = y + number * size
@@ -180,10 +181,10 @@ def sinusoid(
         high = (position >> 32) + (low < 0)
         for k in range(0, size, LANES):
             prefetch_to_write(row + (k + AHEAD_FLOATS))
-            turns = turns_of(low, coarse + k, fine + k) + load(phases)
+            turns = turns_of(low, coarse + k, fine + k, phase)
             if high:
-                turns += turns_of(high, coarse + (stride + k), fine + (stride + k))
-            store_first(row + k, sine_of_turns(turns) * amplitude, size - k)
+                turns = turns_of(high, coarse + (stride + k), fine + (stride + k), turns)
+            store_first(row + k, sine_of_turns(turns, scale), size - k)
 
 
 @functools.lru_cache(maxsize=16)
