@@ -13,7 +13,7 @@ import sys
 import pytest
 
 from support import ROOT, python
-from tazza_bench import baselines, plugin
+from tazza_bench import baselines, collectors
 from tazza_bench.machine import usable_cores
 from tazza_bench.parallel import seats
 from tazza_bench.parallel.controller import without_paths
@@ -183,7 +183,7 @@ def test_more_workers_than_cores_are_refused(tmp_path):
 
 def test_exactly_the_cases_with_a_pool_need_the_whole_machine():
     for case in (case for kind in SCENARIOS.values() for case in kind.cases("nightly")):
-        assert bool(plugin._marks(case)) == bool(re.search("pool|workers|static_dag", case.case_name)), case
+        assert bool(collectors.marks(case)) == bool(re.search("pool|workers|static_dag", case.case_name)), case
 
 
 def test_a_comparison_warns_of_another_runner():
