@@ -17,6 +17,7 @@ from tazza.backends.cpu.primitives import (
     I64,
     INT,
     INT_LANES,
+    INTS,
     VOID,
     Builder,
     Emitted,
@@ -24,8 +25,6 @@ from tazza.backends.cpu.primitives import (
     emit_splat,
     load,
     load_first,
-    maximum,
-    minimum,
     prefetch,
     prefetch_to_write,
     primitive,
@@ -38,11 +37,10 @@ TILE_ROWS = 6
 TILE_VECTORS = REGISTERS // 8
 TILE_COLUMNS = TILE_VECTORS * LANES
 LINE_FLOATS = 16
-PREFETCHES = 2 if TILE_COLUMNS > 2 * LINE_FLOATS else 1  # at each depth of a streaming tile
 STRETCH, UNROLL = 16, 4  # depths between a tile's prefetches, and in a turn of its inner loop
 
 OPERANDS = INT, INT, INT, FLOATS, INT, INT, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT
-FETCHING, STREAMING = (FLOATS, INT, INT, INT, INT), (INT, FLOATS, FLOATS, INT)
+FETCHING = FLOATS, INT, INT, INT, INT
 
 
 @primitive(VOID, *OPERANDS)
@@ -64,17 +62,7 @@ def fetching_tile(builder: Builder, *arguments: Emitted) -> None:
     _FETCHING.call(builder, arguments)
 
 
-@primitive(VOID, *OPERANDS, *STREAMING)
-def stream_tile(builder: Builder, *arguments: Emitted) -> None:
-    """`multiply_tile`, with four more arguments: `(..., addend_row, bounds, ahead, ahead_step)`.
-
-    The result is clamped between the two `bounds`, unless they are null. At each depth it prefetches the next
-    `ahead_step` floats from `ahead` on, at most `PREFETCHES` lines: with few rows, weights come straight from memory.
-    """
-    _STREAM.call(builder, arguments)
-
-
-def _emit_all_sizes(kind: type["_Tile"], builder: Builder, rows: Emitted, columns: Emitted, *operands: Emitted) -> None:
+def _emit_all_sizes(kind: type["Tile"], builder: Builder, rows: Emitted, columns: Emitted, *operands: Emitted) -> None:
     done = builder.append_basic_block()
     last_vector = builder.udiv(builder.sub(columns, I64(1)), I64(LANES))
     switch = builder.switch(builder.add(builder.mul(rows, I64(TILE_VECTORS)), last_vector), done)
@@ -88,7 +76,7 @@ def _emit_all_sizes(kind: type["_Tile"], builder: Builder, rows: Emitted, column
 
 
 @contextlib.contextmanager
-def _loop(builder: Builder, start: Emitted, stop: Emitted, step: int) -> Iterator[Emitted]:
+def loop(builder: Builder, start: Emitted, stop: Emitted, step: int) -> Iterator[Emitted]:
     """Its test is at the bottom, so that a turn takes one branch."""
     with builder.if_then(builder.icmp_signed("<", start, stop)):
         before, (turn, after) = builder.block, (builder.append_basic_block() for _ in range(2))
@@ -107,7 +95,7 @@ def _opaque(builder: Builder, pointer: Emitted) -> Emitted:
     return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
 
 
-class _Tile:
+class Tile:
     def __init__(self, builder: Builder, rows: int, vectors: int, operands: Sequence[Emitted]) -> None:
         self.builder, self.rows, self.vectors = builder, rows, vectors
         self.depth, self.a, self.a_row, self.a_step, self.b, self.b_step, *others = operands
@@ -136,10 +124,10 @@ class _Tile:
         places = [cgutils.alloca_once_value(builder, x) for x in (self.a, self.b)]
 
         def advance(start: Emitted, stop: Emitted, unroll: int) -> None:
-            with _loop(builder, start, stop, unroll) as depth:
-                for more in range(unroll):
-                    self.each_depth(builder.add(depth, I64(more)))
-                    self.accumulate(builder.load(places[0]), self.a_row, builder.load(places[1]))
+            with loop(builder, start, stop, unroll):
+                for _ in range(unroll):
+                    a, b = map(builder.load, places)
+                    self.accumulate([self.at(a, row, self.a_row) for row in range(self.rows)], b)
                     for place, step in zip(places, (self.a_step, self.b_step), strict=True):
                         builder.store(_opaque(builder, builder.gep(builder.load(place), [step])), place)
 
@@ -151,7 +139,7 @@ class _Tile:
         with builder.if_then(builder.icmp_signed("<", lead, I64(0))):
             for row in range(self.rows):
                 self.fetch_result(row)
-        with _loop(builder, I64(0), whole, STRETCH) as start:
+        with loop(builder, I64(0), whole, STRETCH) as start:
             number = builder.udiv(start, I64(STRETCH))
             with builder.if_then(builder.icmp_unsigned("<", row := builder.sub(number, lead), I64(self.rows))):
                 self.fetch_result(row)
@@ -167,20 +155,17 @@ class _Tile:
     def each_stretch(self, number: Emitted) -> None:
         pass
 
-    def each_depth(self, number: Emitted) -> None:
-        pass
-
     def addend_row(self) -> Emitted:
         return self.c_row
 
     def finish(self) -> None:
         pass
 
-    def accumulate(self, a: Emitted, a_row: Emitted, b: Emitted) -> None:
+    def accumulate(self, lefts: Sequence[Emitted], b: Emitted) -> None:
         builder = self.builder
-        right = [load(builder, self.at(b, 0, a_row, vector)) for vector in range(self.vectors)]
-        for row in range(self.rows):
-            left = emit_splat(builder, builder.load(self.at(a, row, a_row)))
+        right = [load(builder, self.at(b, 0, self.b_step, vector)) for vector in range(self.vectors)]
+        for row, pointer in enumerate(lefts):
+            left = emit_splat(builder, builder.load(pointer))
             for vector in range(self.vectors):
                 sum = self.sums[row, vector]
                 terms = left, right[vector], builder.load(sum)
@@ -198,38 +183,20 @@ class _Tile:
             store_first(self.builder, pointer, value, lanes)
 
 
-class _FetchingTile(_Tile):
+class _FetchingTile(Tile):
     def each_stretch(self, number: Emitted) -> None:
         builder, (ahead, height, width, stride, step) = self.builder, self.more
-        with _loop(builder, I64(0), height, 1) as row, _loop(builder, I64(0), width, LINE_FLOATS) as column:
+        with loop(builder, I64(0), height, 1) as row, loop(builder, I64(0), width, LINE_FLOATS) as column:
             prefetch(builder, builder.gep(self.at(self.at(ahead, number, step), row, stride), [column]))
 
 
-class _StreamTile(_Tile):
-    def each_depth(self, number: Emitted) -> None:
-        *_, ahead, step = self.more
-        for line in range(PREFETCHES):
-            prefetch(self.builder, self.builder.gep(self.at(ahead, number, step), [I64(line * LINE_FLOATS)]))
-
-    def addend_row(self) -> Emitted:
-        return self.more[0]
-
-    def finish(self) -> None:
-        builder, bounds = self.builder, self.more[1]
-        with builder.if_then(cgutils.is_not_null(builder, bounds)):
-            low, high = (emit_splat(builder, builder.load(builder.gep(bounds, [I64(k)]))) for k in range(2))
-            for sum in self.sums.values():
-                builder.store(minimum(builder, maximum(builder, builder.load(sum), low), high), sum)
-
-
-def _routine(name: str, kind: type[_Tile], *more: object) -> Routine:
-    parameters = [I64 if each == INT else F32.as_pointer() for each in (*OPERANDS, *more)]
+def tile_routine(name: str, kind: type[Tile], *operands: object) -> Routine:
+    parameters = [I64 if each == INT else (I64 if each == INTS else F32).as_pointer() for each in operands]
     return Routine(name, parameters, functools.partial(_emit_all_sizes, kind))
 
 
-_PLAIN = _routine("multiply_tile", _Tile)
-_FETCHING = _routine("fetching_tile", _FetchingTile, *FETCHING)
-_STREAM = _routine("stream_tile", _StreamTile, *STREAMING)
+_PLAIN = tile_routine("multiply_tile", Tile, *OPERANDS)
+_FETCHING = tile_routine("fetching_tile", _FetchingTile, *OPERANDS, *FETCHING)
 
 
 @primitive(VOID, FLOATS, INT, FLOATS, INT)

@@ -30,7 +30,7 @@ from tazza.backends.cpu.primitives import (
     floats_at,
     zero_bytes,
 )
-from tazza.backends.cpu.stream import INPUT, MOST_PLACES, OUTPUT, TILE, WEIGHTS, aim, aim_rows, stream_tile, tables_of
+from tazza.backends.cpu.stream import INPUT, MOST_PLACES, OUTPUT, WEIGHTS, aim, aim_rows, stream_tile, tables_of
 from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, multiply_tile
 from tazza.errors import LimitError
 from tazza.ir import Array
@@ -65,7 +65,7 @@ def grid_rows(rows: int, panels: int, parts: int) -> int:
 def convolve(
     task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints,
     affine: Floats, x_bounds: Floats, groups: int, panels: int, channels: int, panel_width: int, most_rows: int,
-    row_parts: int, tile: int,
+    row_parts: int,
 ) -> None:  # fmt: skip
     g, null, (streams, places, patches) = read_geometry(geometry), floats_at(0), tables_of(task)
     outputs, runs, length = g.outputs // groups, g.kernel_height, g.kernel_width * channels
@@ -107,7 +107,7 @@ def convolve(
                     for r in range(0, rows, TILE_ROWS):
                         c = y + ((i + r) * g.out_stride + j)
                         stream_tile(
-                            tile, min(TILE_ROWS, rows - r), columns, run, run_stop, depth, left + p, places + 2 * r,
+                            min(TILE_ROWS, rows - r), columns, run, run_stop, depth, left + p, places + 2 * r,
                             right, panel_width,
                             bias + j if is_first else null,
                             offset(addend, (i + r) * g.outputs + j) if is_first else c,
@@ -130,7 +130,7 @@ def launch_direct(
     before = [prologue[0], bounds_of(prologue[1])] if prologue else [None, None]
     arrays = x, w, *epilogue_of(op.fused, terms), y, geometry_of(window, x, y), *before
     sizes = groups, panels, depth // math.prod(window.kernel), panel_width, most_rows
-    return Launch(convolve, [*arrays, *sizes, grid_rows(rows, groups * panels, parts), TILE.address], parts)
+    return Launch(convolve, [*arrays, *sizes, grid_rows(rows, groups * panels, parts)], parts)
 
 
 @Kernel

@@ -9,7 +9,7 @@ from tazza.backends.cpu.kernels.convolution import CACHED_FLOATS, cell, grid_row
 from tazza.backends.cpu.kernels.geometry import bounds_of
 from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for
 from tazza.backends.cpu.primitives import Floats, Ints, floats_at, load_first, prefetch, store
-from tazza.backends.cpu.stream import TILE, stream_tile, tables_of
+from tazza.backends.cpu.stream import stream_tile, tables_of
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array
 
@@ -25,7 +25,7 @@ def in_panel(pixel: int, depth: int) -> int:
 @Kernel
 def convolve_planes(
     task: Ints, x: Floats, w: Floats, bounds: Floats, y: Floats, batch: int, channels: int, height: int, width: int,
-    outputs: int, stride_y: int, stride_x: int, block: int, row_parts: int, tile: int,
+    outputs: int, stride_y: int, stride_x: int, block: int, row_parts: int,
 ) -> None:  # fmt: skip
     """Each filter ends with its bias, which meets a row of ones in the panels."""
     (streams, places, panels), null, depth = tables_of(task), floats_at(0), channels + 1
@@ -59,7 +59,7 @@ def convolve_planes(
         for r in range(first_row, row_stop, TILE_ROWS):
             for j in range(0, count, TILE_COLUMNS):
                 stream_tile(
-                    tile, min(TILE_ROWS, row_stop - r), min(TILE_COLUMNS, count - j), 0, 1, depth,
+                    min(TILE_ROWS, row_stop - r), min(TILE_COLUMNS, count - j), 0, 1, depth,
                     w + r * depth, places, panels + j * depth, TILE_COLUMNS, null, null, 0, bounds,
                     y + ((n * outputs + r) * pixels + first + j), pixels, streams,
                 )  # fmt: skip
@@ -72,4 +72,4 @@ def bind_planar(op: PlanarConv, inputs: Sequence[Array], outputs: Sequence[Array
     parts = parts_for(y.size * (w.shape[1] + 8) / LANES / 2, threads)
     row_parts = grid_rows(len(w), len(y) * -(-y.shape[2] * y.shape[3] // block), parts)
     sizes = *x.shape, len(w), *op.stride, block, row_parts
-    return Launch(convolve_planes, [x, w, bounds_of(op.clamp), y, *sizes, TILE.address], parts)
+    return Launch(convolve_planes, [x, w, bounds_of(op.clamp), y, *sizes], parts)

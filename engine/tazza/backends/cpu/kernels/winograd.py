@@ -35,7 +35,7 @@ from tazza.backends.cpu.primitives import (
     splat,
     store,
 )
-from tazza.backends.cpu.stream import INPUT, OUTPUT, TABLE_FLOATS, TILE, WEIGHTS, aim, stream_tile, tables_of
+from tazza.backends.cpu.stream import INPUT, OUTPUT, TABLE_FLOATS, WEIGHTS, aim, stream_tile, tables_of
 from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array
 
@@ -160,7 +160,7 @@ def _kernel(size: int) -> Kernel:
 
     def winograd(
         task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints,
-        panels: int, panel_width: int, most_rows: int, band: int, row_parts: int, tile: int,
+        panels: int, panel_width: int, most_rows: int, band: int, row_parts: int,
     ) -> None:  # fmt: skip
         g, null, (streams, places, spare) = read_geometry(geometry), floats_at(0), tables_of(task)
         tiles = g.batch * ceil_div(g.out_height, size) * ceil_div(g.out_width, size)
@@ -195,7 +195,7 @@ def _kernel(size: int) -> Kernel:
                         columns = min(panel_width, ceil_div(g.outputs - panel * panel_width, LANES) * LANES)
                         for r in range(0, rows, TILE_ROWS):
                             stream_tile(
-                                tile, min(TILE_ROWS, rows - r), columns, 0, 1, g.channels, a + r * depth, places,
+                                min(TILE_ROWS, rows - r), columns, 0, 1, g.channels, a + r * depth, places,
                                 b + panel * chunk, panel_width, null, null, 0, null, c + r * sum_row, sum_row, streams,
                             )  # fmt: skip
                 k, columns = low * panel_width, min(high * panel_width, g.outputs) - low * panel_width
@@ -223,4 +223,4 @@ def launch_winograd(op: PackedConv, inputs: Sequence[Array], y: Array, threads: 
     room = free // (points * TILE_ROWS * (channels + LANES + band * TILE_COLUMNS))
     sizes = panels, panel_width, min(wanted, room) * TILE_ROWS, band, grid_rows(tiles, panels, parts)
     geometry = geometry_of(op.fused.conv.window, x, y)
-    return Launch(KERNELS[size], [x, w, *epilogue_of(op.fused, terms), y, geometry, *sizes, TILE.address], parts)
+    return Launch(KERNELS[size], [x, w, *epilogue_of(op.fused, terms), y, geometry, *sizes], parts)
