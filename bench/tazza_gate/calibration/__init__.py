@@ -49,7 +49,7 @@ def write_suite(folder: Path, slowed: str | None = None, percent: int = 0) -> No
     from tazza_gate.calibration import workloads
 
     counts = {name: UNITS + percent * (name == slowed) for name in workloads.UNITS}
-    shutil.copy(workloads.__file__, folder)
+    shutil.copyfile(workloads.__file__, folder / "workloads.py")
     (folder / "test_workloads.py").write_text(BENCHMARKS)
     (folder / "units.py").write_text(f"COUNTS = {counts}\n")
 

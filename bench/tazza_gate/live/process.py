@@ -33,7 +33,7 @@ class Process:
         self.lost: Message | None = None
         self.suspended, self.unread = False, b""
         probe = side.folder / "tazza_probe.py"  # beside nothing that could shadow a module
-        shutil.copy(Path(__file__).with_name("probe.py"), probe)
+        shutil.copyfile(Path(__file__).with_name("probe.py"), probe)  # without its mode, which may be read-only
         self.socket, theirs = socket.socketpair()
         self.socket.settimeout(timeout)
         with theirs:
