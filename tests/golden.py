@@ -11,7 +11,7 @@ import tazza
 from support import workspace_on
 from tazza import nn, ops
 from tazza.autodiff import dense
-from tazza.formats.caffe2_operators import Call, apply_operator
+from tazza.formats.caffe2.operators import Call, apply_operator
 
 FOLDER = Path(os.environ.get("TAZZA_GOLDEN_DIR") or Path(__file__).parent / "data" / "golden")
 GIVEN = ("in", "feed", "seed")

@@ -5,7 +5,7 @@ import pytest
 
 import tazza
 from support import assert_close, inputs_like, run
-from tazza.formats.caffe2_operators import Call, apply_operator
+from tazza.formats.caffe2.operators import Call, apply_operator
 
 
 def caffe2(type, *arrays, outputs="y", **arguments):

@@ -12,9 +12,9 @@ import pytest
 import tazza
 from caffe2_files import MODELS, field, fill, op, save
 from support import TARGETS, assert_close, workspace_on
-from tazza.formats.caffe2 import TRAINING
-from tazza.formats.caffe2_messages import read_net
-from tazza.formats.caffe2_operators import ALIASES, OPERATORS
+from tazza.formats.caffe2.messages import read_net
+from tazza.formats.caffe2.operators import ALIASES, OPERATORS
+from tazza.formats.caffe2.reader import TRAINING
 
 NAMES = ["tiny_mlp", "tiny_squeezenet", "tiny_resnet", "tiny_inception"]
 

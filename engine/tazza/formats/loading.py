@@ -27,9 +27,9 @@ def load_model(
     batch_size, file = batch_size and int(batch_size), Path(path)
     try:
         if file.is_dir():
-            from tazza.formats import caffe2
+            from tazza.formats.caffe2.reader import read
 
-            return caffe2.read(file, batch_size, outputs, shapes)
+            return read(file, batch_size, outputs, shapes)
         if not file.exists():
             raise ModelError(f"{file} does not exist; give an .onnx file or the folder of a Caffe2 model")
         if file.suffix.lower() == ".onnx":

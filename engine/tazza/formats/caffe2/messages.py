@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
 
 from tazza.errors import ModelError
-from tazza.formats.caffe2_folder import content_of
+from tazza.formats.caffe2.folder import content_of
 from tazza.ir import Array
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit

@@ -10,7 +10,7 @@ import numpy as np
 
 from tazza import nn, ops
 from tazza.errors import UsageError, require_choice
-from tazza.formats.caffe2_geometry import pooled, windowed
+from tazza.formats.caffe2.geometry import pooled, windowed
 from tazza.ir import INT32, INT64, Constant, Initializer, Shape, Value, as_tuple, constant, parameter, tensor_type
 from tazza.ops import norm, update
 from tazza.ops.checks import resolve_axis

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from tazza.errors import ModelError
-from tazza.formats.caffe2_operators import DATA_TYPES
+from tazza.formats.caffe2.operators import DATA_TYPES
 from tazza.ir import TensorType, tensor_type
 
 # The first pattern that matches wins, and a binary file before a text file.

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tazza import nn
 from tazza.errors import ModelError, TazzaError, require_choice
-from tazza.formats.caffe2_arguments import checked
-from tazza.formats.caffe2_folder import VALUE_INFO, VALUE_INFO_EXAMPLE, declared_inputs, net_file
-from tazza.formats.caffe2_messages import NetDef, Operator, read_net
-from tazza.formats.caffe2_operators import OPERATORS, Call, apply_operator, known_integers
+from tazza.formats.caffe2.arguments import checked
+from tazza.formats.caffe2.folder import VALUE_INFO, VALUE_INFO_EXAMPLE, declared_inputs, net_file
+from tazza.formats.caffe2.messages import NetDef, Operator, read_net
+from tazza.formats.caffe2.operators import OPERATORS, Call, apply_operator, known_integers
 from tazza.ir import FLOAT32, Net, Shape, TensorType, Value, input, layer, tensor_type
 
 MAX_ELEMENTS = 2**31 - 1

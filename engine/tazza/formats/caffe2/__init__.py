@@ -1,0 +1,1 @@
+"""Caffe2 models, read from their own files without Caffe2."""
