@@ -1,7 +1,7 @@
 """The graph: types, operators, values, nets, and the means to copy and rewrite them."""
 
 from tazza.ir.function import Function, placeholder, trace
-from tazza.ir.graph import Node, Op, Value, ancestors, as_tuple, layer
+from tazza.ir.graph import Node, Op, Readers, Value, ancestors, as_tuple, layer, readers_of
 from tazza.ir.naming import phase
 from tazza.ir.net import Net
 from tazza.ir.rewrite import Pass, Rule, Uses, rewrite, substitute
@@ -36,6 +36,7 @@ __all__ = [
     "Op",
     "Parameter",
     "Pass",
+    "Readers",
     "Role",
     "Rule",
     "Shape",
@@ -51,6 +52,7 @@ __all__ = [
     "parameter",
     "phase",
     "placeholder",
+    "readers_of",
     "rewrite",
     "substitute",
     "tensor_type",

@@ -4,9 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from tazza.ir.graph import Node, Value, ancestors, as_tuple
+from tazza.ir.graph import Node, Value, ancestors
 from tazza.ir.net import Net
 from tazza.ir.rewrite import Pass, substitute
 from tazza.ir.sources import Parameter
@@ -40,8 +38,7 @@ class Function:
     def evaluate(self, *arrays: Array) -> list[Array]:
         known = dict(zip(self.arguments, arrays, strict=True))
         for node in self.nodes:
-            results = as_tuple(node.op.reference(*[known[x] for x in node.inputs]))
-            known.update((y, np.asarray(result, y.dtype)) for y, result in zip(node.outputs, results, strict=True))
+            known |= node.evaluate(*[known[x] for x in node.inputs])
         return [known[y] for y in self.results]
 
     def transformed(self, transform: Pass) -> "Function":

@@ -1,6 +1,7 @@
 """Operators, their applications (nodes) and their results (values)."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tazza.errors import ShapeError, UsageError
-from tazza.ir.types import Shape, TensorType
+from tazza.ir.types import Array, Shape, TensorType
 
 _serials = itertools.count()
 _layers: ContextVar[tuple[str, ...]] = ContextVar("layers", default=())
@@ -134,6 +135,11 @@ class Node:
     def flops(self) -> int:
         return self.op.flops(*[x.type for x in self.inputs])
 
+    def evaluate(self, *arrays: Array) -> dict["Value", Array]:
+        """The operator's reference on these inputs, with each output in its own element type."""
+        results = as_tuple(self.op.reference(*arrays))
+        return {y: np.asarray(result, y.dtype) for y, result in zip(self.outputs, results, strict=True)}
+
 
 @dataclass(slots=True, unsafe_hash=True, repr=False)
 class Value:
@@ -169,6 +175,18 @@ def ancestors(values: Iterable[Value], since: int = 0, stop: Container[Value] = 
             found.add(node)
             stack.extend(node.inputs)
     return sorted(found, key=attrgetter("serial"))
+
+
+Readers = defaultdict[Value, list[Node | None]]
+
+
+def readers_of(nodes: Iterable[Node], results: Iterable[Value]) -> Readers:
+    """For each value, the nodes that read it, and None if it is among the graph's `results`."""
+    readers: Readers = defaultdict(list, {y: [None] for y in results})
+    for node in nodes:
+        for x in node.inputs:
+            readers[x].append(node)
+    return readers
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

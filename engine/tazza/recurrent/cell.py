@@ -10,7 +10,7 @@ from tazza.errors import UsageError
 from tazza.ir import INT32, Array, Function, Node, Op, TensorType, Value, phase, placeholder
 from tazza.ops.checks import require_floats, require_rank, require_type
 from tazza.ops.elementwise import add, sigmoid_of
-from tazza.ops.linalg import matmul
+from tazza.ops.linalg import dense, matmul
 from tazza.ops.shape import concat, flatten, reshape, split, stack, sum_to, zeros
 from tazza.recurrent.scan import scan
 
@@ -103,6 +103,17 @@ class LSTMLayer(Gated):
             h, c = unit.reference(h, c, gates, lengths, t)
             steps.append((h, c, gates))
         return [np.stack(each) for each in zip(*steps, strict=True)]
+
+    def as_loop(self, x: Value, times: Value, lengths: Value, h0: Value, c0: Value, *weights: Value) -> Sequence[Value]:
+        """The same outputs from a loop over single steps, for wherever no whole layer will do."""
+        (w_in, w_rec, bias), unit = weights, LSTMUnit(self.forget_bias, self.drop_states)
+
+        def step(state: Sequence[Value], now: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+            gates = add(dense(state[0], w_rec), now[0])
+            following = unit.apply(*state, gates, lengths, now[1])
+            return following, [*following, gates]
+
+        return scan(step, [h0, c0], [dense(x, w_in, bias, axis=2), times])[1]
 
     def gradient(self, node: Node, dh_all: Value | None, dc_all: Value | None, dgates: Value | None) -> Any:
         if dgates:

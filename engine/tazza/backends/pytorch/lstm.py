@@ -4,21 +4,31 @@ The libraries run every row through all the steps, and give only the last c. A r
 its later ones, so its h can be put right afterwards. Its last c can be too, if an idle row's state is dropped.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
 from tazza.backends.pytorch.device import Device
-from tazza.ir import FLOAT32, Constant, Net, Node, Op, Shape, TensorType, Uses, Value, layer, rewrite
-from tazza.ops.elementwise import add
-from tazza.ops.linalg import dense
+from tazza.ir import (
+    FLOAT32,
+    Constant,
+    Net,
+    Node,
+    Op,
+    Readers,
+    Shape,
+    TensorType,
+    Uses,
+    Value,
+    layer,
+    readers_of,
+    rewrite,
+)
 from tazza.ops.shape import BroadcastTo, Concat, Split, zeros
 from tazza.passes.convolution import Fixed
 from tazza.passes.simplify import simplify
-from tazza.recurrent.cell import LSTMLayer, LSTMLayerGrad, LSTMUnit, layer_flops
-from tazza.recurrent.scan import scan
+from tazza.recurrent.cell import LSTMLayer, LSTMLayerGrad, layer_flops
 
 GRADIENT_SEEDS = 10  # where they start among the inputs of LSTMLayerGrad
 MEMO_WIDTHS = 16  # what a library keeps for the gradient, in hidden states for each step; oneDNN needs the most
@@ -77,14 +87,15 @@ def lower_lstm(net: Net, device: Device) -> Net:
         return net
     net = simplify(net)
     has_library = device.precision != "bfloat16" and (device.library == "cudnn" or torch.backends.mkldnn.is_available())
-    readers = _Readers(net)
+    readers, fixed = readers_of(net.nodes, [*net.outputs.values(), *net.updates.values()]), Fixed(net, hoist=True)
+    suited = {node for node in net.nodes if has_library and _suits_library(node, readers, fixed)}
     originals = iter(net.nodes)
     last_c: dict[Value, Value] = {}
 
     def rule(node: Node, uses: Uses) -> Sequence[Value | None] | None:
         original = next(originals)
         match node:
-            case Node(LSTMLayer() as op, (*first, w_in, w_rec, bias)) if has_library and readers.allow(original):
+            case Node(LSTMLayer() as op, (*first, w_in, w_rec, bias)) if original in suited:
                 train = bool(readers[original.outputs[2]])
                 shape = None if train or device.library == "cudnn" else first[0].shape
                 packed = PackLSTM(op.forget_bias, shape)(w_in, w_rec, bias)
@@ -94,7 +105,7 @@ def lower_lstm(net: Net, device: Device) -> Net:
                 return h_all, c_all, gates
             case Node(LSTMLayer() as op):
                 with layer(*node.layers):
-                    return _as_loop(op, *node.inputs)
+                    return op.as_loop(*node.inputs)
             case Node(Split(), (c_all,)) if c_all in last_c:
                 return None, last_c[c_all]
             case Node(LSTMLayerGrad() as op, (_, _, _, _, _, _, _, h_all, c_all, _, dh, *dc)) if c_all in last_c:
@@ -105,32 +116,21 @@ def lower_lstm(net: Net, device: Device) -> Net:
     return rewrite(net, rule)
 
 
-class _Readers(defaultdict[Value, list[Node | None]]):
-    """The nodes that read each value. None stands for an output or an update."""
-
-    def __init__(self, net: Net) -> None:
-        super().__init__(list)
-        self._fixed = Fixed(net, hoist=True)
-        for node in net.nodes:
-            for x in node.inputs:
-                self[x].append(node)
-        for y in (*net.outputs.values(), *net.updates.values()):
-            self[y].append(None)
-
-    def allow(self, node: Node) -> bool:
-        """Whether a library gives all that is read of this layer."""
-        assert isinstance(node.op, LSTMLayer)
-        _, c_all, gates = node.outputs
-        gradients = [each for each in self[gates] if each and isinstance(each.op, LSTMLayerGrad)]
-        if gates.dtype != FLOAT32 or not node.inputs[0].type.size * gates.type.size or self[gates] != gradients:
-            return False
-        # The backward pass spoils what the forward one kept, so that can be neither shared nor hoisted.
-        if len(gradients) > 1 or (gradients and gates in self._fixed):
-            return False
-        last = Split((c_all.shape[0] - 1, 1), 0)
-        reads = [each and each.op == last and not self[each.output] for each in self[c_all] if each not in gradients]
-        seeds = [_is_last_only(dc) for each in gradients for dc in each.inputs[GRADIENT_SEEDS + 1 :]]
-        return all([*reads, *seeds]) and (node.op.drop_states or not (reads or seeds) or _is_never_idle(node))
+def _suits_library(node: Node, readers: Readers, fixed: Fixed) -> bool:
+    """Whether it is a layer, and a library gives all that is read of it."""
+    if not isinstance(node.op, LSTMLayer):
+        return False
+    _, c_all, gates = node.outputs
+    gradients = [each for each in readers[gates] if each and isinstance(each.op, LSTMLayerGrad)]
+    if gates.dtype != FLOAT32 or not node.inputs[0].type.size * gates.type.size or readers[gates] != gradients:
+        return False
+    # The backward pass spoils what the forward one kept, so that can be neither shared nor hoisted.
+    if len(gradients) > 1 or (gradients and gates in fixed):
+        return False
+    last = Split((c_all.shape[0] - 1, 1), 0)
+    reads = [each and each.op == last and not readers[each.output] for each in readers[c_all] if each not in gradients]
+    seeds = [_is_last_only(dc) for each in gradients for dc in each.inputs[GRADIENT_SEEDS + 1 :]]
+    return all([*reads, *seeds]) and (node.op.drop_states or not (reads or seeds) or _is_never_idle(node))
 
 
 def _is_never_idle(node: Node) -> bool:
@@ -145,15 +145,3 @@ def _is_last_only(dc: Value) -> bool:
         case Node(Concat(0), (Value(Node(BroadcastTo(), (Value(Node(Constant() as fill)),))), last)):
             return last.shape[0] == 1 and not fill.reference().any()
     return False
-
-
-def _as_loop(op: LSTMLayer, x: Value, times: Value, lengths: Value, *rest: Value) -> Sequence[Value]:
-    h0, c0, w_in, w_rec, bias = rest
-    unit = LSTMUnit(op.forget_bias, op.drop_states)
-
-    def step(state: Sequence[Value], now: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
-        gates = add(dense(state[0], w_rec), now[0])
-        following = unit.apply(*state, gates, lengths, now[1])
-        return following, [*following, gates]
-
-    return scan(step, [h0, c0], [dense(x, w_in, bias, axis=2), times])[1]

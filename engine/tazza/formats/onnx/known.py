@@ -9,7 +9,7 @@ import numpy as np
 from tazza.errors import ModelError
 from tazza.formats.onnx import limits
 from tazza.formats.onnx.limits import Unsupported
-from tazza.ir import Array, Constant, Node, Value, ancestors, as_tuple, constant, parameter
+from tazza.ir import Array, Constant, Node, Value, ancestors, constant, parameter
 from tazza.nn.init import given
 from tazza.ops.embedding import Indexed
 from tazza.ops.slicing import Slice
@@ -104,8 +104,7 @@ class Known:
         read_bytes = 0 if isinstance(node.op, Slice | Indexed) else sum(x.nbytes for x in arrays)
         self.spend(max(read_bytes, sum(type.nbytes for type in node.types), node.flops // 16))
         with np.errstate(all="ignore"):
-            results = as_tuple(node.op.reference(*arrays))
-            return {y: np.asarray(result, y.dtype) for y, result in zip(node.outputs, results, strict=True)}
+            return node.evaluate(*arrays)
 
 
 def _is_small(array: Array) -> bool:

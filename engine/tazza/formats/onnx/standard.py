@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,21 @@ from onnx import helper
 
 from tazza import ops
 from tazza.formats.onnx.operators.recurrent import swap_gates
-from tazza.ir import FLOAT32, INT32, INT64, Constant, Function, Node, Op, TensorType, Uses, Value, ancestors, constant
+from tazza.ir import (
+    FLOAT32,
+    INT32,
+    INT64,
+    Constant,
+    Function,
+    Node,
+    Op,
+    Readers,
+    TensorType,
+    Uses,
+    Value,
+    ancestors,
+    constant,
+)
 from tazza.ops import accumulate, activation, convolution, elementary, embedding, linalg, loss, norm, pool, slicing
 from tazza.ops import shape as shaping
 from tazza.ops.elementary import if_equal
@@ -23,9 +36,7 @@ from tazza.ops.probability import Softmax
 from tazza.ops.shape import Reshape, Split, broadcast_shape, broadcast_to, cast, reshape, sum_to, transpose, zeros
 from tazza.ops.window import ImageOp, Window
 from tazza.recurrent.cell import LSTMLayer, LSTMUnit
-from tazza.recurrent.scan import scan
 
-Readers = defaultdict[Value, list[Node | None]]  # None stands for an output of the graph
 Parts = Value | Sequence[Value | None] | None
 BOOL = np.dtype("bool")
 
@@ -138,7 +149,7 @@ def in_standard_terms(node: Node, readers: Readers) -> Parts:
         case LSTMUnit() as op, _:
             return _lstm_unit(op, *node.inputs)
         case LSTMLayer() as op, _:
-            return _whole_lstm(op, node, readers) or _stepped_lstm(op, *node.inputs)
+            return _whole_lstm(op, node, readers) or op.as_loop(*node.inputs)
     return None
 
 
@@ -276,19 +287,6 @@ def _lstm_unit(op: LSTMUnit, h: Value, c: Value, gates: Value, lengths: Value, t
     c_next = ops.add(ops.mul(ops.sigmoid(ops.add(f, op.forget_bias)), c), ops.mul(ops.sigmoid(i), ops.tanh(g)))
     pairs = (ops.mul(ops.sigmoid(o), ops.tanh(c_next)), h), (c_next, c)
     return [_if_before(t, lengths, new, constant(0, h.dtype) if op.drop_states else old) for new, old in pairs]
-
-
-def _stepped_lstm(
-    op: LSTMLayer, x: Value, times: Value, lengths: Value, h0: Value, c0: Value, *weights: Value
-) -> Parts:
-    w_in, w_rec, bias = weights
-
-    def step(state: Sequence[Value], now: Sequence[Value]) -> tuple[Sequence[Value], list[Value]]:
-        gates = ops.add(ops.dense(state[0], w_rec), now[0])
-        following = LSTMUnit(op.forget_bias, op.drop_states).apply(*state, gates, lengths, now[1])
-        return following, [*following, gates]
-
-    return scan(step, [h0, c0], [ops.dense(x, w_in, bias, axis=2), times])[1]
 
 
 def _whole_lstm(op: LSTMLayer, node: Node, readers: Readers) -> Parts:

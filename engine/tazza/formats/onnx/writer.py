@@ -9,8 +9,21 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from tazza.errors import UsageError
-from tazza.formats.onnx.standard import Readers, Standard, in_standard_terms, recognised
-from tazza.ir import Array, Constant, Net, Node, Parameter, Value, ancestors, as_tuple, layer, rewrite
+from tazza.formats.onnx.standard import Standard, in_standard_terms, recognised
+from tazza.ir import (
+    Array,
+    Constant,
+    Net,
+    Node,
+    Parameter,
+    Readers,
+    Value,
+    ancestors,
+    as_tuple,
+    layer,
+    readers_of,
+    rewrite,
+)
 from tazza.recurrent.scan import Scan
 
 OPSET, IR_VERSION = 20, 9
@@ -66,10 +79,7 @@ class _Writer:
 
     def _write(self, graph: GraphProto, values: Sequence[Value], names: dict[Value, str]) -> None:
         nodes = ancestors(values, stop=names)
-        readers: Readers = defaultdict(list, {y: [None] for y in values})
-        for node in nodes:
-            for x in node.inputs:
-                readers[x].append(node)
+        readers = readers_of(nodes, values)
         for node in nodes:
             if isinstance(op := node.op, Constant | Parameter):
                 names[node.output] = self._source(op)
