@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tazza_bench import quota
+from tazza_gate import affinity
 
 if TYPE_CHECKING:
     from tazza_bench.scenario import Target
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 def usable_cores(root: Path = Path("/")) -> int:
     """How many threads can run without a pause, within this process's affinity and its container's quota."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = len(affinity.cores())
     return max(int(min(allowed, quota.cpu_quota(root) or allowed)), 1)
 
 

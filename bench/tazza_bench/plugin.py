@@ -17,10 +17,10 @@ import pytest
 from tazza_bench import baselines, collectors, discovery, machine, options, parallel, peers, table, timing, tracked
 from tazza_bench.declared import is_declared
 from tazza_bench.gpu import Gpu
-from tazza_bench.parallel import seats
 from tazza_bench.record import record, where
 from tazza_bench.scenario import SIZES, Scenario, Size, Target, Workload
 from tazza_bench.scenarios import SCENARIOS
+from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable
 
@@ -76,8 +76,8 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     """xdist would count cores that this process may not use."""
-    name = str if config.getoption("numprocesses") == "logical" else seats.physical
-    count = min(len(set(map(name, seats.allowed_cores()))), machine.usable_cores())
+    name = str if config.getoption("numprocesses") == "logical" else affinity.physical
+    count = min(len(set(map(name, affinity.cores()))), machine.usable_cores())
     return count if parallel.wants_timings(config) else None
 
 

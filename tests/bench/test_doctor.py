@@ -15,9 +15,9 @@ import tazza
 from tazza_bench import doctor, machine, plugin, quota
 from tazza_bench.cli import main
 from tazza_bench.doctor import noise, processor, software
-from tazza_bench.parallel import seats
 from tazza_bench.scenario import Target
 from tazza_bench.scenarios.fc import FullyConnected
+from tazza_gate import affinity
 
 V2 = "30 24 0:26 {} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 V1 = (
@@ -51,7 +51,7 @@ def version_1(path, limits, start="/"):
 @pytest.fixture(autouse=True)
 def eight_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    monkeypatch.setattr(seats, "CAN_PIN", True)
+    monkeypatch.setattr(affinity, "CAN_PIN", True)
     machine._host.cache_clear()
     yield
     machine._host.cache_clear()

@@ -15,14 +15,14 @@ import pytest
 from support import ROOT, python
 from tazza_bench import baselines, collectors
 from tazza_bench.machine import usable_cores
-from tazza_bench.parallel import seats
 from tazza_bench.parallel.controller import without_paths
 from tazza_bench.scenarios import SCENARIOS
+from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 from toy import Toy
 
-CORES = seats.allowed_cores()
-two_cores = pytest.mark.skipif(usable_cores() < 2 or not seats.CAN_PIN, reason="needs two cores to pin workers to")
+CORES = affinity.cores()
+two_cores = pytest.mark.skipif(usable_cores() < 2 or not affinity.CAN_PIN, reason="needs two cores to pin workers to")
 
 WITNESS = """
 import os, time, pytest
@@ -197,7 +197,7 @@ def test_shares_are_disjoint_and_keep_a_cores_threads_together_if_they_can(seed)
     draw = random.Random(seed)
     physical = draw.randint(1, 12)
     cores, workers = list(range(2 * physical)), draw.randint(1, 2 * physical)
-    shares = seats.divide([cores] * workers, lambda core: core % physical)
+    shares = affinity.divide([cores] * workers, lambda core: core % physical)
     assert sorted(itertools.chain(*shares)) == cores
     assert 0 < min(map(len, shares)) >= max(map(len, shares)) - 2
     if workers <= physical:
@@ -205,9 +205,9 @@ def test_shares_are_disjoint_and_keep_a_cores_threads_together_if_they_can(seed)
 
 
 def test_workers_that_were_confined_already_stay_so():
-    assert seats.divide([[0, 1, 2], [0], [4, 5]], int) == [[1, 2], [0], [4, 5]]
+    assert affinity.divide([[0, 1, 2], [0], [4, 5]], int) == [[1, 2], [0], [4, 5]]
     with pytest.raises(BadInput, match="2 workers"):
-        seats.divide([[3], [3]], int)
+        affinity.divide([[3], [3]], int)
 
 
 def test_paths_are_hidden_from_xdist(monkeypatch):

@@ -22,13 +22,13 @@ from support import EXECUTORS
 from tazza import Unavailable
 from tazza_bench import machine, quota, timing
 from tazza_bench.cli import main, run_ranks
-from tazza_bench.parallel import seats
 from tazza_bench.ranks import launcher, scaling
 from tazza_bench.ranks.job import TORCHRUN, Job, Place
 from tazza_bench.ranks.rank import Rank, Seat, own_target
 from tazza_bench.ranks.watch import verdict
 from tazza_bench.scenario import RunLength, Target
 from tazza_bench.scenarios import FullyConnected
+from tazza_gate import affinity
 from tazza_gate.errors import BadInput, Broken
 
 FC = "run fc --backend pytorch --layer 2 --node 16 --batch_size 3"
@@ -125,10 +125,10 @@ def test_the_figures_come_from_the_slowest_rank_and_from_rank_0_alone(monkeypatc
 )
 def test_ranks_know_whether_they_share_physical_cores(others, threads, has_cores, monkeypatch):
     """Rank 0 may use two cores, of two hardware threads each."""
-    monkeypatch.setattr(seats, "allowed_cores", lambda: [0, 1, 2, 3])
-    monkeypatch.setattr(seats, "physical", lambda core: core // 2)
+    monkeypatch.setattr(affinity, "cores", lambda: [0, 1, 2, 3])
+    monkeypatch.setattr(affinity, "physical", lambda core: core // 2)
     monkeypatch.setattr(quota, "cpu_quota", lambda: None)
-    monkeypatch.setattr(seats, "divide", functools.partial(seats.divide, unit=seats.physical))
+    monkeypatch.setattr(affinity, "divide", functools.partial(affinity.divide, unit=affinity.physical))
     everyone = [[seat] for seat in (Seat("here", [0, 1, 2, 3]), *others)]
     group = SimpleNamespace(rank=0, ranks=len(everyone), library="gloo", gather=lambda _: everyone, meet=lambda: None)
     assert Rank(None, Target("pytorch"), group, None).has_cores_for(threads) == has_cores

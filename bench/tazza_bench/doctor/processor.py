@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tazza_bench import machine
 from tazza_bench.doctor.finding import Finding
-from tazza_bench.parallel import seats
 from tazza_bench.quota import cpu_quota
+from tazza_gate import affinity
 
 CPUS = "sys/devices/system/cpu"
 HIDDEN = "the system does not say, as is usual in a virtual machine"
@@ -15,7 +15,7 @@ TURBO_SWITCHES = {"intel_pstate/no_turbo": "1", "cpufreq/boost": "0"}
 
 
 def cores(root: Path) -> Finding:
-    allowed, usable = seats.allowed_cores(), machine.usable_cores(root)
+    allowed, usable = affinity.cores(), machine.usable_cores(root)
     siblings = {core: _read(root, f"cpu{core}/topology/thread_siblings_list") for core in allowed}
     one_each = {name: core for core, name in reversed(siblings.items())}
     physical = None if None in one_each else len(one_each)
@@ -29,7 +29,7 @@ def cores(root: Path) -> Finding:
 
 
 def quota(root: Path) -> Finding:
-    limit, allowed = cpu_quota(root), len(seats.allowed_cores())
+    limit, allowed = cpu_quota(root), len(affinity.cores())
     if limit is None:
         return Finding("quota", "unknown", "this process's control group cannot be read")
     if limit == math.inf:
@@ -42,7 +42,7 @@ def quota(root: Path) -> Finding:
 
 
 def governor(root: Path) -> Finding:
-    found = [_read(root, f"cpu{core}/cpufreq/scaling_governor") for core in seats.allowed_cores()]
+    found = [_read(root, f"cpu{core}/cpufreq/scaling_governor") for core in affinity.cores()]
     names = sorted(set(filter(None, found)))
     if set(names) - {"performance"}:
         remedy = "the clock follows the load; run `sudo cpupower frequency-set --governor performance`"

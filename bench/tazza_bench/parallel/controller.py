@@ -13,8 +13,9 @@ from typing import Any
 import pytest
 
 from tazza_bench import machine
-from tazza_bench.parallel import KEY, benchmark_session, checked_out, seats
+from tazza_bench.parallel import KEY, benchmark_session, checked_out
 from tazza_bench.scenario import VARIABLES
+from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 
 MOST_LISTED = 10
@@ -35,7 +36,7 @@ class Controller:
         if option.benchmark_cprofile:
             raise BadInput("--benchmark-cprofile needs a run in one process; leave out -n and --tx")
         if option.numprocesses:
-            seats.divide([seats.allowed_cores()] * len(option.tx))
+            affinity.divide([affinity.cores()] * len(option.tx))
         elif option.maxworkerrestart is None:
             option.maxworkerrestart = "0"  # xdist would crash on trying to reach a lost runner again
         option.dist = "load" if option.dist == "no" else option.dist

@@ -10,6 +10,7 @@ import pytest
 from tazza_bench import machine, quota
 from tazza_bench.options import chosen_target
 from tazza_bench.parallel import KEY, MARKER, benchmark_session, checked_out, seats
+from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 
 SLOWEST = ("test_resnet_train[", "test_inference[", "test_net_construct[")
@@ -55,14 +56,14 @@ class Worker:
         target = chosen_target(self.config.option)
         share = min(len(cores), (quota.cpu_quota() or math.inf) / workers)
         alone = bool(item.get_closest_marker(MARKER)) or target.threads > share or target.is_gpu
-        cores = seats.allowed_cores() if alone else cores
+        cores = affinity.cores() if alone else cores
         self.sharing = {
             "worker": self.name,
             "workers": workers,
-            "cores": cores if seats.CAN_PIN else None,
+            "cores": cores if affinity.CAN_PIN else None,
             "alone": alone or workers == 1,
         }
-        with self.seat.turn(alone), seats.pinned(cores):
+        with self.seat.turn(alone), affinity.pinned(cores):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)

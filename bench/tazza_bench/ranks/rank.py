@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tazza_bench import quota
-from tazza_bench.parallel import seats
 from tazza_bench.ranks.job import LONG_STAGE, Job, Place
 from tazza_bench.ranks.watch import Watch
 from tazza_bench.scenario import Target
 from tazza_bench.scenarios.replicas import Item, Replicas
+from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:
@@ -34,22 +34,22 @@ class Rank(Replicas):
         self.job, self.target, self.number, self._group, self._watch = job, target, group.rank, group, watch
         self.count = self.processes = group.ranks
         self.prefixes, self.library = [""], group.library
-        everyone = self.gather([Seat(_host(), seats.allowed_cores())])
+        everyone = self.gather([Seat(_host(), affinity.cores())])
         here = [rank for rank, seat in enumerate(everyone) if seat.host == everyone[self.number].host]
         self.machines = len({seat.host for seat in everyone})
         allowed = [everyone[rank].cores for rank in here]
-        self._cores = seats.allowed_cores()
+        self._cores = affinity.cores()
         self._fair_share = min(len(_physical(set().union(*allowed))), quota.cpu_quota() or math.inf) / len(here)
         if not target.is_gpu:
             with contextlib.suppress(BadInput):  # there are too few to go round
-                self._cores = seats.divide(allowed)[here.index(self.number)]
+                self._cores = affinity.divide(allowed)[here.index(self.number)]
         self._memory_bytes = available_bytes() // (len(here) + (0 in here))  # rank 0 also holds a net for itself alone
         self.meet()
 
     @contextlib.contextmanager
     def on_own_cores(self) -> Iterator[None]:
         """Confines this thread and those that it starts. Gloo's stay free: on one core, they took twice as long."""
-        before, confine = seats.allowed_cores(), getattr(os, "sched_setaffinity", lambda *_: None)
+        before, confine = affinity.cores(), getattr(os, "sched_setaffinity", lambda *_: None)
         confine(0, self._cores)
         try:
             yield
@@ -97,7 +97,7 @@ def _host() -> str:
 
 
 def _physical(cores: Iterable[int]) -> set[str]:
-    return set(map(seats.physical, cores))
+    return set(map(affinity.physical, cores))
 
 
 def own_target(target: Target, place: Place) -> Target:

@@ -13,8 +13,8 @@ from tazza_bench.peers import Peer
 from tazza_bench.scenario import Scenario, Target
 from tazza_bench.versus.processes import Failed, Process, Servers
 from tazza_bench.versus.result import ENGINE, Comparison, Side
+from tazza_gate import affinity
 from tazza_gate.errors import BadInput, Broken
-from tazza_gate.live.pair import cores
 
 ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3
 SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds, and one slice in each
@@ -134,8 +134,8 @@ class Contest:
         """A random order and then its reverse, so that a steady drift cancels. All slices have as many groups."""
         order = self.random.sample(range(len(entrants)), len(entrants))
         order += [] if _is_slow(rivals) and len(entrants) > 2 else order[::-1]
-        groups = _groups(rivals)
-        (core, *others), slices = self.random.sample(cores(), len(cores())), [list[float]() for _ in entrants]
+        groups, allowed = _groups(rivals), affinity.cores()
+        (core, *others), slices = self.random.sample(allowed, len(allowed)), [list[float]() for _ in entrants]
         for k in order:
             calls = math.ceil(GROUP_SECONDS / entrants[k].step_seconds)
             own = groups if entrants[k] in rivals else max(_groups([entrants[k]]), 2)

@@ -1,12 +1,12 @@
 """A fresh process for each side, taken through the benchmarks in step."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, TypeVar
 
+from tazza_gate import affinity
 from tazza_gate.live.process import Message, Process
 from tazza_gate.sides.side import Side
 
@@ -51,7 +51,8 @@ class Rig:
         waiting = list(names)
         while waiting:
             with self.processes(waiting) as (both, collected):
-                core, could_start = self.random.choice(cores()), not any(each.get("lost") for each in collected)
+                core = self.random.choice(affinity.cores())
+                could_start = not any(each.get("lost") for each in collected)
                 while waiting and not (could_start and any(process.lost for process in both)):
                     name, turns = waiting.pop(0), Turns(self, both, core)
                     found = None
@@ -64,10 +65,6 @@ class Rig:
 
 
 Visit = tuple[str, Found | None, list[Message]]  # a name, what the work found, and how the test ended on each side
-
-
-def cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
 
 
 class Ended(Exception):

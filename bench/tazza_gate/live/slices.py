@@ -5,7 +5,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from tazza_gate.live.pair import BASE, HEAD, Turns, cores
+from tazza_gate import affinity
+from tazza_gate.live.pair import BASE, HEAD, Turns
 from tazza_gate.live.process import Message
 from tazza_gate.rule import Reading
 
@@ -90,7 +91,7 @@ def _fit(turns: Turns, single: bool) -> Plan:
 
 def _may_be_held(warmed: Message) -> bool:
     """Holding must not take a core from work that runs in parallel, or a loss of parallelism would go unseen."""
-    return bool(warmed["own"] > 0.5 and warmed["transient"] < 0.1 and warmed["helpers"] < len(cores()))
+    return bool(warmed["own"] > 0.5 and warmed["transient"] < 0.1 and warmed["helpers"] < len(affinity.cores()))
 
 
 def _reading(couples: list[tuple[Message, Message]], plan: Plan) -> Reading:

@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 from tazza_gate.output import write_json
 from tazza_gate.results import document
@@ -30,7 +31,7 @@ def describe(name: str | None) -> dict[str, str]:
         "os": f"{platform.system()} {'.'.join(platform.release().split('.')[:2])}",
         "arch": platform.machine(),
         "cpu": get_cpu_info() or platform.machine(),
-        "num_cpu": str(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()),
+        "num_cpu": str(len(affinity.cores())),
         "ram": f"{float(f'{psutil.virtual_memory().total / 1e9:.2g}'):g}GB",
         "gpu": _gpus(),
     }
