@@ -14,6 +14,7 @@ from tazza_gate.live import inspection
 from tazza_gate.live.pair import Rig
 from tazza_gate.live.rounds import Rounds
 from tazza_gate.policy import Acceptance, Policy
+from tazza_gate.report.text import some
 from tazza_gate.result import COMPARED, Benchmark, Origin, Result
 from tazza_gate.scratch import Scratch, scratch
 from tazza_gate.sides import interpreter, suite
@@ -186,8 +187,7 @@ def _cautions(repository: Repository, rig: Rig, result: Result, edited: Sequence
     if silenced := sum(each.note.startswith(roster.HEAD_ONLY) for each in result.benchmarks):
         yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
     if used := [file for file in edited if file in head.loaded or file in base.loaded or suite.is_data(file)]:
-        shown = ", ".join(used[:3]) + (f" and {len(used) - 3} more" if len(used) > 3 else "")
-        yield f"both sides ran the same benchmark code, so the changes in {shown} were not measured"
+        yield f"both sides ran the same benchmark code, so the changes in {some(used)} were not measured"
     if repository.ask("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:
         yield "base is not a known ancestor of head, so a difference may come from base's own commits"
 

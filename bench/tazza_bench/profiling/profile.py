@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from tazza_bench import timing
 from tazza_bench.scenario import RunLength
@@ -94,13 +94,11 @@ def summed(type: str, rows: Sequence[Row]) -> Row:
     )
 
 
-class Rounds(NamedTuple, Generic[Taken]):
-    plain_seconds: float
-    taken: list[Taken]
+def alternate(step: timing.Step, profiled: Callable[[], Taken], length: RunLength) -> tuple[float, list[Taken]]:
+    """Warm up, then take turns between plain and profiled steps, so that a drift of the machine touches both.
 
-
-def alternate(step: timing.Step, profiled: Callable[[], Taken], length: RunLength) -> Rounds[Taken]:
-    """Warm up, then take turns between plain and profiled steps, so that a drift of the machine touches both."""
+    It gives the median plain step's seconds, and what each profiled step gave.
+    """
     plain: list[float] = []
     taken = []
     with timing.isolated():
@@ -111,7 +109,7 @@ def alternate(step: timing.Step, profiled: Callable[[], Taken], length: RunLengt
                 step()
             plain += timing.sample(step, 1, 1)
             taken.append(profiled())
-    return Rounds(statistics.median(plain), taken)
+    return statistics.median(plain), taken
 
 
 def _limited(count: int, enough: int, seconds: float) -> Iterator[None]:

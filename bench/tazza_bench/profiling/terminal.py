@@ -1,7 +1,5 @@
 """A profile on standard output. It ends with the totals and the warnings, which are what stays on screen."""
 
-import shutil
-import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,6 +8,7 @@ from rich.cells import cell_len
 
 from tazza_bench.profiling.profile import Profile, Row, summed
 from tazza_gate.report import text
+from tazza_gate.report.console import Console
 from tazza_gate.units import scaled
 
 SHOWN_ROWS = 20
@@ -25,10 +24,8 @@ class Line(NamedTuple):
 
 
 def show(profile: Profile, every_row: bool = False) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    for line in lines(profile, max(shutil.get_terminal_size().columns, 60), every_row):
-        print(text.inert(line.encode(encoding, "backslashreplace").decode(encoding)).rstrip())
-    sys.stdout.flush()
+    console = Console()
+    console.show((line, "") for line in lines(profile, max(console.width, 60), every_row))
 
 
 def lines(profile: Profile, width: int, every_row: bool) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -94,7 +95,7 @@ class Contest:
             if best:
                 pair = [best, entrant]
                 turns = [self._round(pair, pair) for _ in range(1 if _is_slow(pair) else TRIAL_ROUNDS)]
-                trial[form] = trial[best.form] * sorted(new / old for old, new in turns)[len(turns) // 2]
+                trial[form] = trial[best.form] * statistics.median(new / old for old, new in turns)
                 entrant, loser = sorted(pair, key=lambda each: trial[each.form])
                 loser.process.close()
             best = entrant
@@ -140,7 +141,7 @@ class Contest:
             calls = math.ceil(GROUP_SECONDS / entrants[k].step_seconds)
             own = groups if entrants[k] in rivals else max(_groups([entrants[k]]), 2)
             slices[k].append(entrants[k].process.ask("time", own, calls, core, others))
-        return [math.prod(each) ** (1 / len(each)) for each in slices]
+        return list(map(statistics.geometric_mean, slices))
 
 
 def _groups(entrants: list[_Entrant]) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -25,9 +26,7 @@ class Side:
     reason: str | None = None
     seconds: Sequence[float] = ()  # per step, in each round
     form: str | None = None
-    trial: Mapping[str, float | str] = field(
-        default_factory=dict
-    )  # each form's time over the chosen one's, or its error
+    trial: Mapping[str, float | str] = field(default_factory=dict)  # by form: time over the chosen one's, or error
     peak_bytes: int | None = None
     processes: int = 0
 
@@ -93,7 +92,7 @@ def document(comparisons: Sequence[Comparison], command: str, machine: Json, pee
     speeds = [(each["speed"]["ratio"], each["title"]) for each in workloads if each["speed"]]
     summary = speeds and {
         "workloads": len(speeds),
-        "geometric_mean": math.exp(sum(math.log(speed) for speed, _ in speeds) / len(speeds)),
+        "geometric_mean": statistics.geometric_mean(speed for speed, _ in speeds),
         "minimum": min(speeds)[0],
         "slowest": min(speeds)[1],
     }

@@ -12,7 +12,7 @@ from tazza_gate.dashboard import charts, names, overview, wording
 from tazza_gate.dashboard.commits import Commits, short, shown
 from tazza_gate.dashboard.variants import Comparison
 from tazza_gate.history import History
-from tazza_gate.report import figures, text
+from tazza_gate.report import figures, html, text
 
 SCRIPTS = ("series.js", "chart.js", "page.js")
 SIGNATURE = b'<meta name="generator" content="tazza">'
@@ -28,11 +28,7 @@ def page(
     comparisons: Sequence[Comparison] = (),
 ) -> str:
     """A commit's hash is appended to `commit_url`. There is no link unless that is http(s), or `asv_site` relative."""
-    import jinja2
-
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = html.environment()
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters.update(short=short, shown=shown, change=figures.change, lines=text.lines)
     commits, script = Commits(subjects or {}, commit_url), "\n".join(map(_source, SCRIPTS))

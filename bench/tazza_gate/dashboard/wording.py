@@ -7,6 +7,7 @@ from tazza_gate.history import Change, History, Runner
 from tazza_gate.history.data import COSTS
 from tazza_gate.history.detector import FEWEST
 from tazza_gate.report import figures
+from tazza_gate.report.wording import plural
 
 # A unit's symbol, and how many of that symbol it is.
 SYMBOLS = {"seconds": ("s", 1), "ms": ("s", 1e-3), "us": ("s", 1e-6), "ns": ("s", 1e-9), "bytes": ("B", 1)}
@@ -17,14 +18,10 @@ PAIRED = {
 }
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def headline(history: History) -> str:
     if regressions := [change for change in history.changes if change.open]:
         commits = {change.commit for change in regressions}
-        return f"{count(len(regressions), 'open regression')}, from {count(len(commits), 'commit')}"
+        return f"{plural(len(regressions), 'open regression')}, from {plural(len(commits), 'commit')}"
     if not any(runner.series for runner in history.runners):
         return "No results yet"
     return "No open regression" if history.verdict == "pass" else "Too few results to judge"
@@ -34,7 +31,7 @@ def tally(history: History) -> str:
     if not (current := sum(each.current and not each.calibration for r in history.runners for each in r.series)):
         return ""
     commits = {run.commit for runner in history.runners for run in runner.runs}
-    extent = f"{current:,} series over {count(len(commits), 'commit')}, on {count(len(history.runners), 'runner')}."
+    extent = f"{current:,} series over {plural(len(commits), 'commit')}, on {plural(len(history.runners), 'runner')}."
     if history.verdict == "inconclusive":
         return f"{extent} It takes {FEWEST} results to see a change."
     return f"{extent} Changes under {figures.share(history.threshold)} are ignored." if history.threshold else extent

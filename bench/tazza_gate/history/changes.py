@@ -9,8 +9,8 @@ from tazza_gate.errors import BadInput, Broken
 from tazza_gate.history import detector
 from tazza_gate.history.data import COSTS, Change, History, Run, Runner, Series
 from tazza_gate.history.detector import Shift
-from tazza_gate.history.series import some
 from tazza_gate.report import figures
+from tazza_gate.report.text import some
 
 CALIBRATION = "calibration"
 CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where another series has one

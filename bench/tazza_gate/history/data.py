@@ -6,6 +6,8 @@ from typing import Any, Literal
 FORMAT = 1
 COSTS = ("seconds", "ms", "us", "ns", "bytes")  # the units of which more is known to be worse
 
+Paired = Literal["confirmed", "refuted", "undecided"]  # what a paired test said of a change
+
 
 @dataclass(frozen=True)
 class Run:
@@ -61,7 +63,7 @@ class Change:
     last_run: int
     reason: str | None = None  # what is known of the machine at that time
     open: bool = False  # a slowdown of the code that no later change has undone
-    paired: Literal["confirmed", "refuted", "undecided"] | None = None  # by the nightly, whose ratio then counts
+    paired: Paired | None = None  # by the nightly, whose ratio then counts
 
 
 @dataclass

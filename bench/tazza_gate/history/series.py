@@ -1,11 +1,12 @@
 """Sorts the results of successive runs into series of comparable values."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tazza_gate.errors import BadInput
 from tazza_gate.history.data import Run, Runner, Series
+from tazza_gate.report.text import some
 from tazza_gate.results import Entry
 
 MAX_RUNS = 20_000
@@ -65,7 +66,3 @@ def _runner(name: str, records: list[Record], warnings: list[str]) -> Runner:
 
 def _subject(series: Series) -> tuple[object, ...]:
     return (series.benchmark, *(item for item in series.conditions.items() if item[0] not in REVISIONS))
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(f"{name:.120}" for name in names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")

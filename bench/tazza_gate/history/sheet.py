@@ -11,7 +11,8 @@ from pathlib import Path
 from tazza_gate.errors import BadInput
 from tazza_gate.history import cells
 from tazza_gate.history.data import Run
-from tazza_gate.history.series import MAX_RUNS, RANGE, Record, some
+from tazza_gate.history.series import MAX_RUNS, RANGE, Record
+from tazza_gate.report.text import some
 from tazza_gate.results import SECONDS, Entry
 from tazza_gate.results.document import MAX_BENCHMARKS
 

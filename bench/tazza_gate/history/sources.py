@@ -12,6 +12,7 @@ from tazza_gate.history import cells, descent, series, sheet
 from tazza_gate.history.asv_folder import AsvReader, started
 from tazza_gate.history.data import History, Run
 from tazza_gate.history.series import Record
+from tazza_gate.report.text import some
 from tazza_gate.results import document, pytest_benchmark
 from tazza_gate.results.document import Node
 from tazza_gate.sides.git import Repository
@@ -92,7 +93,7 @@ def _followed(name: str, records: list[Record], repository: Repository, tip: str
     if (line := descent.line(repository, tip, {each.run.commit for each in records})) is None:
         return records
     if latest := [*itertools.takewhile(lambda commit: commit not in line, (each.run.commit for each in records[::-1]))]:
-        shown = series.some([commit[:10] for commit in latest])
+        shown = some([commit[:10] for commit in latest])
         warnings.append(f"{name}: {len(latest):,} result(s) do not lead to {tip[:10]}, and were left out: {shown}")
     return [each for each in records if each.run.commit in line]
 

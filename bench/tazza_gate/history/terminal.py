@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from tazza_gate.history.data import COSTS, Change, History, Runner
 from tazza_gate.history.detector import FEWEST
-from tazza_gate.history.series import some
 from tazza_gate.report import figures, text
 from tazza_gate.report.console import Console, Line
+from tazza_gate.report.text import some
 
 SHOWN = 8  # changes at one commit, and warnings
 SYMBOLS = {"seconds": "s", "bytes": "B"}

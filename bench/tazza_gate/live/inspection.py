@@ -65,9 +65,8 @@ def explain(rig: Rig, cases: Sequence[Case], plans: Mapping[str, Plan], is_late:
         for case in cases
         if case.benchmark.verdict == "faster" or set(case.benchmark.causes) - {"memory"}
     ]
-    chosen = sorted(changed, key=lambda each: (each.verdict == "faster", -abs(math.log(each.ratio or 1))))[
-        :MOST_EXPLAINED
-    ]
+    gravest_first = sorted(changed, key=lambda each: (each.verdict == "faster", -abs(math.log(each.ratio or 1))))
+    chosen = gravest_first[:MOST_EXPLAINED]
     profiles: dict[str, list[list[Parts]]] = {each.name: [] for each in changed if each in chosen}
 
     def work(name: str, turns: Turns) -> None:

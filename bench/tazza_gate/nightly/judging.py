@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from tazza_gate.history.data import COSTS
-from tazza_gate.history.series import some
+from tazza_gate.history.data import COSTS, Paired
 from tazza_gate.nightly.alerts import Alerts, Suspect
-from tazza_gate.nightly.ledger import Finding, Paired
+from tazza_gate.nightly.ledger import Finding
 from tazza_gate.nightly.paired import Compare, Outcome, examine
 from tazza_gate.report import figures
+from tazza_gate.report.text import some
 from tazza_gate.sides.git import Repository
 
 

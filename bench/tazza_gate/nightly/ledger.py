@@ -6,9 +6,10 @@ import itertools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 from tazza_gate.errors import BadInput
+from tazza_gate.history.data import Paired
 from tazza_gate.output import write_json
 from tazza_gate.results import document
 from tazza_gate.results.document import Node
@@ -16,8 +17,6 @@ from tazza_gate.results.document import Node
 FORMAT = 1
 SUFFIX = ".alerts"
 RATIOS = (1e-30, 1e30)
-
-Paired = Literal["confirmed", "refuted", "undecided"]
 
 
 class NewerFormat(BadInput):
@@ -102,7 +101,7 @@ def read_own(path: Path, warnings: list[str]) -> Ledger:
 
 
 def _finding(node: Node) -> Finding:
-    if node["paired"].value not in ("confirmed", "refuted", "undecided", None):
+    if node["paired"].value not in (*get_args(Paired), None):
         raise node["paired"].unexpected("a verdict")
     return Finding(
         node["benchmark"].text(),

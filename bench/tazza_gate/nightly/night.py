@@ -16,12 +16,12 @@ from tazza_gate import dashboard, gate, history, policy
 from tazza_gate.errors import BadInput, Broken
 from tazza_gate.gate import Tell
 from tazza_gate.history import Change, History
-from tazza_gate.history.series import some
 from tazza_gate.nightly import alerts, hardware, judging, ledger, site
 from tazza_gate.nightly.ledger import Finding, Ledger
 from tazza_gate.nightly.measuring import ONCE_A_NIGHT, Station
 from tazza_gate.nightly.paired import Compare
 from tazza_gate.nightly.project import Project
+from tazza_gate.report.text import some
 from tazza_gate.result import Result
 from tazza_gate.scratch import Scratch, scratch
 

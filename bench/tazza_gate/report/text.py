@@ -1,12 +1,15 @@
 """Users' text, made safe to show. Each format then adds its own quoting."""
 
 import re
+from collections.abc import Sequence
 
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def line(text: str) -> str:
     """One line, with Python's escapes for whatever cannot be seen, so that different names still look different."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
@@ -27,3 +30,8 @@ def clipped(text: str, limit: int) -> str:
 def inert(text: str) -> str:
     """GitHub's runner obeys a line of output that starts with `::` or holds `##[`."""
     return re.sub(r"(?m)^([^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")
+
+
+def some(names: Sequence[str]) -> str:
+    """The first three, and how many more there are."""
+    return ", ".join(f"{name:.120}" for name in names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")

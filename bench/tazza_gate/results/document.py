@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tazza_gate.errors import BadInput
+from tazza_gate.report.text import line
 from tazza_gate.results.run import SECONDS
 
 MAX_BYTES = 256_000_000
@@ -40,14 +41,14 @@ class Node:
     def text(self) -> str:
         if not 0 < len(self._expect(str, "text")) <= MAX_TEXT:
             raise self.unexpected(f"text of 1 to {MAX_TEXT:,} characters")
-        return _printable(self.value)
+        return line(self.value)
 
     def remark(self, *keys: str) -> str | None:
         """A description at `keys`. Users' hooks may put anything there, so other content counts as none."""
         value = self.value
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
-        return _printable(" ".join(str(value)[:200].split())) or None if isinstance(value, str | int | float) else None
+        return line(" ".join(str(value)[:200].split())) or None if isinstance(value, str | int | float) else None
 
     def number(self, low: float = -sys.float_info.max, high: float = sys.float_info.max, what: str = "") -> float:
         if type(self.value) not in (int, float) or not low <= self.value <= high:
@@ -73,7 +74,7 @@ class Node:
         return self.fault(f"is {found}, but should be {wanted}")
 
     def fault(self, problem: str, fix: str = "save the run again") -> BadInput:
-        return BadInput(f"{self.path}: {_printable(self.place)} {problem}; {fix}")
+        return BadInput(f"{self.path}: {line(self.place)} {problem}; {fix}")
 
     def too_many(self) -> BadInput:
         return self.fault(f"has over {MAX_BENCHMARKS:,} entries, which is the limit", "save a part of the suite")
@@ -132,7 +133,3 @@ def _diagnosis(error: json.JSONDecodeError) -> str:
     if start.startswith("{"):
         return f"is cut short or damaged at line {error.lineno}, column {error.colno}; save the run again"
     return f"is not JSON; {WANTED}"
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
