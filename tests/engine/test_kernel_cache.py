@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -43,6 +44,14 @@ def probe(engine, cache):
     child = python("-c", PROBE, PYTHONPATH=engine, TAZZA_CACHE_DIR=cache, PYTHONDONTWRITEBYTECODE=1)
     assert child.returncode == 0, child.stderr
     return float(child.stdout), "compiling kernel" in child.stderr
+
+
+def test_no_two_kernels_have_one_name():
+    """A kernel's name is its file's in the cache, so the second would run the code of the first."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("tazza.backends.cpu.")]
+    kernels = {each for module in modules for each in vars(module).values() if isinstance(each, jit.Kernel)}
+    assert len(kernels) > 20
+    assert [name for name, count in Counter(kernel.name for kernel in kernels).items() if count > 1] == []
 
 
 def test_editing_a_helper_in_another_file_recompiles_its_callers(tmp_path):

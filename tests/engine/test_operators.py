@@ -1,22 +1,32 @@
 """Every row of the operator table: its shapes, its gradients against finite differences, and each backend."""
 
 import ctypes
+import importlib
+import inspect
 import mmap
+import pkgutil
+import re
+import sys
+import textwrap
+from types import ModuleType
 
 import numpy as np
 import pytest
 
 import tazza
 from capture import assert_capturable
+from onnx_support import theirs
 from operator_graphs import evaluate, graph
-from operator_rows import Draw
+from operator_rows import Draw, unary
 from operator_table import TABLE
-from support import assert_close, run
+from support import ROOT, assert_close, run
 from tazza.backends import memory
-from tazza.backends.cpu import launch
+from tazza.backends.cpu import jit, launch
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.formats.onnx import standard, writer
 from tazza.ir import Op, Source
+from tazza.ops.elementwise import Elementwise
 
 SIZES = {
     "ones": (1, 1, 1),
@@ -118,8 +128,47 @@ def leaves(kind):
 
 
 def test_every_operator_has_a_row():
+    for module in pkgutil.iter_modules(tazza.ops.__path__, "tazza.ops."):  # nothing imports a new one yet
+        importlib.import_module(module.name)
     kinds = {kind.__name__ for kind in leaves(Op) if not issubclass(kind, Source)} - {"Elementwise"}
     assert kinds - set(TABLE) == set()
     for name in kinds:
         _, _, ys, _ = graph(TABLE[name], SIZES["primes"], "float32")
         assert name in {type(node.op).__name__ for node in tazza.Net(dict(enumerate(ys))).nodes}
+
+
+def test_a_formula_may_have_its_numbers_in_any_place(guarded, monkeypatch):
+    class Odd(Elementwise):
+        def formula(self, math, x):
+            bounded = math.minimum(1.0, math.maximum(-0.5, x))
+            return bounded * math.if_less(0, x, 2, 3) + math.if_zero(math.floor(x), 0.1, 0.7) / math.power(2.0, x)
+
+    monkeypatch.setitem(TABLE, "Odd", row := unary(Odd(), differentiable=False))
+    test_operator_on_pytorch(row, SIZES["primes"], guarded)
+    test_operator_could_be_captured_on_a_gpu("Odd")
+
+
+def test_the_operator_that_the_architecture_page_adds(guarded, monkeypatch, tmp_path):
+    page = (ROOT / "docs/architecture.md").read_text()
+    blocks = re.findall(r"```python\n# (\S+?),?(?: .*?)?\n(.*?)```", page, re.DOTALL)
+    assert all((ROOT / path).parent.is_dir() for path, _ in blocks)
+    operator, row, cpu_kernel, torch_kernel, export = (code for _, code in blocks)
+
+    monkeypatch.setitem(sys.modules, "tazza.ops.length", length := ModuleType("length"))
+    monkeypatch.setattr(jit, "_write", lambda *_: None)  # the cache's key does not cover the page
+    exec(operator, vars(length))
+    exec(cpu_kernel, {})
+    exec(torch_kernel, {})
+    ((name, row),) = eval(f"{{{row}}}", {"unary": unary, "length": length}).items()
+    monkeypatch.setitem(TABLE, name, row)
+    for sizes in (SIZES["primes"], SIZES["no_columns"]):
+        test_operator(row, sizes, guarded)
+        test_operator_on_pytorch(row, sizes, guarded)
+    test_operator_could_be_captured_on_a_gpu(name)
+
+    before, match, after = inspect.getsource(standard.in_standard_terms).partition("match node.op, node.inputs:\n")
+    exec(before + match + textwrap.indent(export, " " * 8) + after, names := {**vars(standard), "length": length})
+    monkeypatch.setattr(writer, "in_standard_terms", names["in_standard_terms"])
+    net = tazza.Net({"y": length.Length()(tazza.input("x", (1, 2)))})
+    tazza.save_model(net, tmp_path / "net.onnx", tazza.Workspace("reference"))
+    assert theirs(tmp_path / "net.onnx", {"x": np.array([[3, 4]], "f")})["y"].tolist() == [[5]]

@@ -14,9 +14,9 @@ from tazza.autodiff import dense
 from tazza.formats.onnx import export, limits
 from tazza.ir import as_tuple
 
-# Operators of gradients, optimizers and the cpu backend's own, which no inference net holds.
+# Operators of gradients, optimizers, ranks and the cpu backend's own, which no inference net holds.
 NOT_FORWARD = "Grad", "Pack", "Dense", "MergeRepeats", "RandomUniform", "Increment", "LearningRate", "AdamCorrection"
-NOT_FORWARD += "Update", "dropout"
+NOT_FORWARD += "Update", "dropout", "Start", "Wait"
 
 
 def is_forward(row_net):

@@ -1,14 +1,7 @@
 """Importing a module registers its kernels."""
 
-from tazza.backends.pytorch.kernels import (  # noqa: F401
-    collectives,
-    counters,
-    elementwise,
-    indexing,
-    lstm,
-    movement,
-    optimizers,
-    pooling,
-    products,
-    reductions,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,5 +1,6 @@
 """Arithmetic on each element: one ATen operator where there is one, and otherwise the operator's own formula."""
 
+import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -15,8 +16,18 @@ from tazza.ops.integer import Integer
 aten = torch.ops.aten
 
 
-def _where(condition: Tensor, then: Tensor | float, otherwise: Tensor) -> Tensor:
-    return torch.where(condition, then if isinstance(then, Tensor) else otherwise.new_full((), then), otherwise)
+def _where(test: Callable[[Any, Any], Tensor]) -> Callable[..., Tensor]:
+    def choose(a: Tensor | float, b: Tensor | float, then: Tensor | float, otherwise: Tensor | float) -> Tensor:
+        like = next(x for x in (a, b) if isinstance(x, Tensor))
+        choices = [x if isinstance(x, Tensor) else like.new_full((), x) for x in (then, otherwise)]
+        return torch.where(test(a, b), *choices)
+
+    return choose
+
+
+def _in_either_order(clamp: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Torch takes a number only as the bound."""
+    return lambda a, b: clamp(a, b) if isinstance(a, Tensor) else clamp(b, a)
 
 
 TORCH = SimpleNamespace(
@@ -30,11 +41,11 @@ TORCH = SimpleNamespace(
     cos=torch.cos,
     floor=torch.floor,
     power=torch.pow,
-    maximum=torch.clamp_min,
-    minimum=torch.clamp_max,
-    if_less=lambda a, b, then, otherwise: _where(a < b, then, otherwise),
-    if_equal=lambda a, b, then, otherwise: _where(a == b, then, otherwise),
-    if_zero=lambda a, then, otherwise: _where(a == 0, then, otherwise),
+    maximum=_in_either_order(torch.clamp_min),
+    minimum=_in_either_order(torch.clamp_max),
+    if_less=_where(operator.lt),
+    if_equal=_where(operator.eq),
+    if_zero=lambda a, then, otherwise: _where(operator.eq)(a, 0, then, otherwise),
 )
 
 DIRECT: dict[type[Op], Callable[..., Tensor]] = {
