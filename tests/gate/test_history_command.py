@@ -106,6 +106,17 @@ def test_the_machine_is_blamed_through_noise(tmp_path, levels):
     assert blamed >= 39
 
 
+def test_a_calibration_that_starts_anew_still_explains_its_past(tmp_path):
+    def calibration(version, runs, values):
+        return history.Series("calibration", "seconds", {"version": version}, list(runs), values)
+
+    series = [history.Series("a", "seconds", {}, list(range(30)), STEP + [1.25] * 10)]
+    series += [calibration("1", range(20), STEP), calibration("2", range(20, 30), [3.0] * 10)]
+    found = history.History([history.Runner("", [history.Run(f"c{k}") for k in range(30)], series)])
+    history.analyse(found, 0.05)
+    assert ([change.kind for change in found.changes], found.verdict) == (["machine"], "pass")
+
+
 def test_recorded_hardware_blames_the_machine_but_not_for_a_later_step(run, tmp_path):
     for k, value in enumerate(np.repeat([1, 1.3, 2.6], 8).tolist()):
         save_asv(tmp_path / "results", k, {"time_a": value}, cpu="old" if k < 8 else "new", ram=str(16_374_000 + k))

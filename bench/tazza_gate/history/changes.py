@@ -98,8 +98,8 @@ def _blame(
     if not shift.gradual and (swaps := _swaps(runs, shift)).keys() - {SOFTWARE}:
         return True, "; ".join(swaps.values())
     sign = math.copysign(1, shift.size)
-    moved = {series.benchmark: sum(_part(each, shift) for each in shifts) for series, shifts in witnesses}
-    if not (along := {name: size for name, size in moved.items() if size * sign > 0}):
+    moved = [(series.benchmark, sum(_part(each, shift) for each in shifts)) for series, shifts in witnesses]
+    if not (along := {name: size for name, size in moved if size * sign > 0}):  # a name may have several series
         return False, None
     reason = ", ".join(f"{name} {figures.change(math.exp(size))}" for name, size in along.items())
     most = max(map(abs, along.values()))
