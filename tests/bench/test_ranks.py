@@ -99,15 +99,15 @@ def test_ranks_train_over_nccl(count, cuda_graph, tmp_path):
 
 def test_the_figures_come_from_the_slowest_rank_and_from_rank_0_alone(monkeypatch):
     def gather(own):
-        return [*own, 0] if isinstance(own[0], int) else [*own, ([1.25 * seconds for seconds in own[0][0]], [])]
+        return [*own, 0] if isinstance(own[0], int) else [*own, [[1.25 * x for x in each] for each in own[0]]]
 
     monkeypatch.setattr(timing, "sample", lambda step, *_: [step()])
     rank = SimpleNamespace(job=Job(None, Target()), begin=lambda *_, **__: None, meet=lambda: None, gather=gather)
     together, alone = iter([99, *[4] * 50]), iter([99, *[3] * 50])
-    workload, single = (SimpleNamespace(step=each.__next__, loss=None) for each in (together, alone))
+    workload, single = (SimpleNamespace(step=each.__next__, loss=lambda: 8) for each in (together, alone))
     timings = scaling.measure(rank, workload, single, RunLength(1, 50, 10), lambda _: None)
     figures = timings.figures(single_items=6)
-    assert timings.samples == [5] * 50
+    assert (timings.samples, timings.losses) == ([5] * 50, [9] * 51)  # the loss is the ranks' mean
     assert (figures["single_items_per_second"], figures["efficiency"]) == (2, 0.6)
     assert figures["efficiency_quartiles"] == pytest.approx([0.6, 0.6])
 

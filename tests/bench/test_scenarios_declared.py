@@ -8,7 +8,7 @@ import pytest
 import tazza
 from tazza_bench import timing
 from tazza_bench.record import rate
-from tazza_bench.scenario import SIZES, Target, WrongResult
+from tazza_bench.scenario import SIZES, Target, WrongResult, require_close
 from tazza_bench.scenarios import LSTM, SCENARIOS, Dispatch, Embedding, FullyConnected, NetConstruct
 from tazza_gate.units import scaled
 
@@ -40,6 +40,12 @@ def test_a_check_notices_a_step_that_does_nothing(case, monkeypatch):
     monkeypatch.setattr(f"{type(case).__module__}.queued_step", lambda batches, per_step=1: lambda: batches[0])
     with pytest.raises(WrongResult):
         case.workload(Target()).verify()
+
+
+@pytest.mark.parametrize(("found", "expected"), [(np.nan, 1), (np.inf, 1), (1, np.nan), (1, np.inf)])
+def test_a_result_that_is_not_finite_is_never_close(found, expected):
+    with pytest.raises(WrongResult):
+        require_close("y", np.array([1.0, found]), [1.0, expected])
 
 
 def test_an_alias_is_the_same_case():

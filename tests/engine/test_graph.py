@@ -10,6 +10,8 @@ import pytest
 import tazza
 from support import assert_close, compute
 from tazza import nn, ops
+from tazza.ops.convolution import Conv
+from tazza.ops.linalg import BatchedMatMul, MatMul
 from tazza.ops.window import Window
 
 
@@ -128,6 +130,21 @@ def test_gradients_reach_both_an_inner_value_and_what_lies_behind_it():
         return ops.stack(tazza.gradients(ops.mul(inner, inner), [inner, x]))
 
     assert compute(both, np.array([2], "f")).tolist() == [[12], [36]]
+
+
+@pytest.mark.parametrize(
+    ("product", "a", "b", "multiply_adds"),
+    [
+        (MatMul(True, True), (5, 3), (7, 5), 3 * 5 * 7),
+        (BatchedMatMul(), (2, 3, 5), (2, 5, 7), 2 * 3 * 5 * 7),
+        (BatchedMatMul(True), (2, 3, 5), (2, 7, 5), 2 * 3 * 5 * 7),
+        (Conv(Window.square(3, stride=2), 2), (1, 4, 9, 9), (10, 2, 3, 3), 10 * 4 * 4 * 2 * 3 * 3),
+    ],
+)
+def test_a_product_and_each_of_its_gradients_count_two_flops_for_a_multiply_add(product, a, b, multiply_adds):
+    operands = tazza.input("a", a), tazza.input("b", b)
+    y = product(*operands)
+    assert [each.node.flops for each in (y, *tazza.gradients(y, operands))] == [2 * multiply_adds] * 3
 
 
 def test_a_graph_is_freed_without_the_collector():

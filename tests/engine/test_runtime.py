@@ -101,6 +101,13 @@ def test_blocks_that_coexist_never_overlap(spans):
         assert not owners[size:].any()
 
 
+def test_no_operator_works_in_place_on_what_another_of_its_wave_reads():
+    x = np.linspace(-1, 1, 8, dtype="f")
+    shared = ops.tanh(*inputs_like([x]))
+    (y,), _ = run([ops.concat([ops.relu(shared), ops.mul(shared, -1)])], [x], "reference", "pool", 2, fuse=False)
+    assert_close(y, np.r_[np.tanh(x).clip(0), -np.tanh(x)])
+
+
 def test_a_chain_reuses_its_buffers_and_reports_its_peak():
     x = y = tazza.input("x", (256, 256))
     for _ in range(20):

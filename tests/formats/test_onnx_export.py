@@ -8,7 +8,7 @@ import tazza
 from onnx_support import assert_same, ours, random_feeds, theirs
 from operator_rows import Draw
 from operator_table import TABLE
-from support import inputs_like
+from support import files_limited_to, inputs_like
 from tazza import nn, ops
 from tazza.autodiff import dense
 from tazza.formats.onnx import export, limits
@@ -116,6 +116,13 @@ def test_training_is_refused_and_leaves_no_file(tmp_path):
     with pytest.raises(tazza.UsageError, match="nothing like MaxPoolGrad, SoftmaxGrad"):
         tazza.save_model(tazza.Net({"dx": dx}), tmp_path / "net.onnx", tazza.Workspace("reference"))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_does_not_fit_on_the_disk_leaves_the_old_one_whole(tmp_path):
+    (path := tmp_path / "net.onnx").write_text("old")
+    with files_limited_to(1000), pytest.raises(tazza.UsageError, match="cannot be written"):
+        tazza.save_model(small_net(), path, tazza.Workspace("reference"))
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
 
 
 def test_an_unwritable_path_is_named(tmp_path):

@@ -53,6 +53,13 @@ def test_200_flat_series_give_at_most_one_alert(seed):
     assert sum(len(shifts(histories.flat(rng))) for _ in range(200)) <= 1
 
 
+def test_noise_that_lingers_from_night_to_night_is_seldom_a_shift():
+    def lingering(rng):
+        return np.exp(np.convolve(0.03 * rng.standard_normal(70), 0.6 ** np.arange(11), "valid"))
+
+    assert sum(map(bool, over_seeds(lingering, 100))) <= 10
+
+
 def test_short_flat_series_are_no_creep():
     assert sum(map(bool, over_seeds(lambda rng: histories.flat(rng)[:16], 400))) <= 1
 

@@ -14,6 +14,7 @@ from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
 from tazza_gate.history import History, Run, Runner, Series, analyse
 from tazza_gate.nightly import alerts, judging, ledger
+from tazza_gate.nightly.night import Report
 from tazza_gate.nightly.paired import counterpart
 from tazza_gate.result import Benchmark, Origin, Result
 from tazza_gate.sides.git import Repository
@@ -144,6 +145,31 @@ def test_creep_alerts_again_only_when_it_has_grown_by_the_threshold(line, tmp_pa
     assert 1 <= len(found) <= 4
     assert all(commit is None and tip < 30 for tip, commit, _ in found)
     assert math.prod(each.ratio for each in nights.open) == pytest.approx(1.25, abs=0.06)
+
+
+def still_to_report(old, new):
+    book = ledger.Ledger(findings=[old])
+    known = alerts.Alerts(History([], threshold=0.05), RUNNER, book, {"a": 0, "b": 1, "c": 2})
+    known.add(new)
+    return known.unreported() == [new]
+
+
+@pytest.mark.parametrize(("ratio", "is_news"), [(1.12, False), (1.3, True)])
+def test_a_closer_look_at_a_reported_range_is_news_only_if_it_is_worse(ratio, is_news):
+    vague = ledger.Finding(NAME, "a", "c", 1.1, 1.05, 1.15, None, reported=True)
+    assert still_to_report(vague, ledger.Finding(NAME, "b", "c", ratio, ratio, ratio, "confirmed")) == is_news
+
+
+@pytest.mark.parametrize(("name", "is_news"), [(NAME, False), ("speed.time_other", True)])
+def test_a_rebased_commit_counts_as_reported_only_for_the_same_benchmark(name, is_news):
+    figures = 1.2, 1.1, 1.3, "confirmed", True
+    old = ledger.Finding(NAME, "a", "gone", *figures, reported=True, authored="same")
+    assert still_to_report(old, ledger.Finding(name, "b", "c", *figures, authored="same")) == is_news
+
+
+def test_an_error_does_not_hide_a_regression_that_is_reported_only_once():
+    new = {RUNNER: [ledger.Finding(NAME, "a", "b", 1.2, 1.1, 1.3, "confirmed")]}
+    assert [Report(new=each, errors=["no site"]).verdict for each in (new, {})] == ["regression", "broken"]
 
 
 def test_an_accepted_slowdown_is_shown_but_raises_no_alert(line, tmp_path):
