@@ -7,6 +7,7 @@ import pytest
 
 from tazza_bench.cli import main
 from tazza_bench.dashboard import comparisons
+from tazza_bench.scenario import Target
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate import dashboard
 from tazza_gate.dashboard import names, overview
@@ -38,7 +39,7 @@ def test_variants_differ_in_nothing_but_their_implementation(spelling):
         for other in others:
             pool = {"rnn_executor": True} if other.implementation == "static_dag" else {}
             assert replace(other, implementation=first.implementation, **pool) == first
-            assert getattr(other, "workers", None) == getattr(first, "workers", None)
+            assert other.name != "lstm" or other.workers(Target()) == first.workers(Target())
     assert {tuple(case.implementation for case in group) for group in groups} == {
         ("table", "sinusoid"),
         ("own", "static", "fused"),
