@@ -354,7 +354,8 @@ def test_the_calibration_workloads_run_without_the_engine():
 import sys
 sys.modules["tazza"] = None
 from history import calibration
-calibration.timing.Budget.__new__.__defaults__ = (0.01, 2, 1e-3)
+from tazza_bench import timing
+timing.Budget.__new__.__defaults__ = (0.01, 2, 1e-3)
 for name, function in vars(calibration).items():
     if name.startswith("track_"):
         print(name, function.unit, min(function()["samples"]) > 1e-4)
