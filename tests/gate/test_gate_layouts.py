@@ -104,6 +104,15 @@ def test_an_installed_copy_of_sources_in_an_unknown_folder_is_broken_until_they_
     assert_caught(toy.gate("--python", toy.outside / "env"))
 
 
+def test_another_checkout_on_the_path_is_broken(toy):
+    toy.commit({"odd/lib/__init__.py": library(), "test_speed.py": BENCHMARK})
+    toy.git("clone", ".", other := toy.outside / "other")
+    toy.variables["PYTHONPATH"] += f":{other / 'odd'}"
+    toy.write({"odd/lib/__init__.py": library(0.02)})
+    found = toy.gate("HEAD")
+    assert (found.code, "not its own commit's code" in found.remarks) == (3, True), found
+
+
 def test_two_pythons_gate_a_dependency_on_one_commit(toy):
     toy.commit({"test_speed.py": "def test_nothing(): pass"})
     toy.write({"test_speed.py": BENCHMARK})

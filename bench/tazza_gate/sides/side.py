@@ -107,13 +107,14 @@ class Side:
             path = _resolved(self.cwd, file)
             if path.is_relative_to(self.scratch.folder):
                 self.loaded.add(os.path.relpath(path, self.tree))
-            elif name.partition(".")[0] in self.own_modules or self.counterpart(path) or self._is_copy(str(path)):
+            elif name.partition(".")[0] in self.own_modules or self.counterpart(path) or self._is_copy(name, path):
                 fix = "Remove what puts that folder on sys.path, or list the sources' folder in `source_paths`."
                 raise Broken(f"{self.name} loaded {name} from {path}, which is not its own commit's code. {fix}")
 
-    def _is_copy(self, path: str) -> bool:
-        """Whether an installed module stands in for one that the two sides differ in."""
-        name = next((path.rpartition(each)[2] for each in INSTALLED if each in path), "")
+    def _is_copy(self, module: str, path: Path) -> bool:
+        """Whether a module that is installed, or in another checkout, stands in for one that the sides differ in."""
+        depth = module.count(".") + 1 + (path.stem == "__init__")
+        name = "" if module.partition(".")[0] in sys.stdlib_module_names else "/".join(path.parts[-depth:])
         homes = [self.tree / file.removesuffix(name) for file in self.differing if name and file.endswith(f"/{name}")]
         if "/" not in name:  # any script may share its name with a lone module
             homes = [home for home in homes if _is_project(home.parent if home.name == "src" else home)]
