@@ -62,6 +62,13 @@ def test_a_fused_lstm_becomes_onnxs_own(lengths, options, tmp_path):
     assert {node.op_type for node in graph.node} & {"LSTM", "Scan"} == {"LSTM"}
 
 
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), [(True, False), (False, True)])
+def test_a_product_with_a_bias_becomes_one_gemm(transpose_a, transpose_b, tmp_path):
+    a, b, bias = tazza.input("a", (3, 3)), tazza.input("b", (3, 3)), tazza.input("bias", (3,))
+    net = tazza.Net({"y": ops.add(ops.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b), bias)})
+    assert [node.op_type for node in check(net, random_feeds(net), tmp_path).node] == ["Gemm", "Identity"]
+
+
 def small_net(training=False):
     model = nn.Model(training)
     x = model.batch_norm("norm", model.conv("conv", tazza.input("x", (2, 3, 9, 9)), 40, 3))

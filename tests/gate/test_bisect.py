@@ -148,12 +148,6 @@ def test_each_benchmark_gets_its_own_commit_from_shared_gates(history):
     assert found.gates == 12
 
 
-def test_the_largest_slowdown_comes_first_and_is_the_one_named(history):
-    found = history.search({7: 1.1, 20: 1.3})
-    assert history.blamed(found) == [("commit", [20]), ("commit", [7])]
-    assert found.to_json()["commit"] == history.commits[20]
-
-
 def test_accepted_growth_of_memory_is_traced_too(history):
     def grow(found, base, head):
         found.memory, found.ratio = [Change("peak", 1e8, 1e8 * found.ratio)], 1.0

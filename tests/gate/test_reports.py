@@ -232,6 +232,12 @@ def test_junit_is_green_only_when_the_gate_is(result):
     assert bool(found["error"]) == (result.verdict == "broken")
 
 
+@pytest.mark.parametrize("word", ["GH-12", "gh-12", "(GH-12)", "#12", "@someone", "www.example.com"])
+def test_a_word_that_github_would_link_becomes_code(word):
+    result = Result("paired", Origin("a"), Origin("b"), warnings=[f"see {word} now"])
+    assert f"see `{word}` now" in markdown.render(result)
+
+
 @settings(seeded, max_examples=30)
 @given(results)
 def test_the_page_stands_alone_and_shows_every_name_as_text(result):

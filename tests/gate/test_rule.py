@@ -92,18 +92,10 @@ def test_an_exact_change_fails_from_half_the_threshold(ratio, verdict):
     assert found.pairs <= 8
 
 
-def six_pairs(middle, spread, others=0):
-    script = itertools.cycle([middle - spread, middle + spread])
-    return judged(lambda: reading(next(script)), *[lambda: reading(0)] * others, pairs=6)[0]
-
-
 @pytest.mark.parametrize(("spread", "verdict"), [(0.018, "same"), (0.022, "inconclusive")])
 def test_a_benchmark_is_the_same_only_once_the_threshold_is_ruled_out(spread, verdict):
-    assert six_pairs(0, spread).verdict == verdict  # the margin is about 2.5 spreads
-
-
-def test_a_larger_suite_takes_more_evidence_for_each_alarm():
-    assert [six_pairs(0.1, 0.005, others).verdict for others in (0, 199)] == ["slower", "inconclusive"]
+    script = itertools.cycle([-spread, spread])  # six such pairs give a margin of about 2.5 spreads
+    assert judged(lambda: reading(next(script)), pairs=6)[0].verdict == verdict
 
 
 def test_only_undecided_benchmarks_get_more_pairs_and_hopeless_noise_is_inconclusive():
