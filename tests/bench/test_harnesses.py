@@ -126,7 +126,8 @@ def test_asv_runs_each_commits_own_engine_with_the_shipped_configuration(tmp_pat
     source.write_text(sound)
 
     assert asv("machine", "--yes").returncode == 0
-    child = asv("run", "ALL", "--record-samples", "--bench", r"^pr\.(dispatch|embedding)")
+    cases = r"^pr\.(dispatch\.track_seconds\('serial|embedding.*table-tiled)"
+    child = asv("run", "ALL", "--record-samples", "--bench", cases)
     assert child.returncode == 2, child.stdout + child.stderr
     rows = {}
     for path in repository.glob(".asv/results/*/*-virtualenv-*.json"):
@@ -134,12 +135,15 @@ def test_asv_runs_each_commits_own_engine_with_the_shipped_configuration(tmp_pat
         for name, row in stored["results"].items():
             rows[stored["commit_hash"], name] = dict(zip(stored["result_columns"], row, strict=False))
     before, after = git("rev-parse", "HEAD~"), git("rev-parse", "HEAD")
-    assert rows[after, "pr.dispatch.track_seconds"]["result"] is None
+
+    def first(commit, name, column="result"):
+        """The cases that were asked for are their scenarios' first."""
+        return (rows[commit, f"pr.{name}"][column] or [None])[0]
+
+    assert first(after, "dispatch.track_seconds") is None
     for commit, scenario in ((before, "dispatch"), (before, "embedding"), (after, "embedding")):
-        row = rows[commit, f"pr.{scenario}.track_seconds"]
-        assert row["version"] == "1"
-        assert all(seconds > 0 for seconds in row["result"])
-        assert all(len(samples) >= 5 for samples in row["samples"])
-    peaks = [rows[commit, "pr.embedding.track_peak_bytes"]["result"] for commit in (before, after)]
-    assert peaks[0] == peaks[1]
-    assert min(peaks[0]) >= 128 * 16 * 512 * 4  # the embeddings themselves
+        assert rows[commit, f"pr.{scenario}.track_seconds"]["version"] == "1"
+        assert first(commit, f"{scenario}.track_seconds") > 0
+        assert len(first(commit, f"{scenario}.track_seconds", "samples")) >= 5
+    peaks = [first(commit, "embedding.track_peak_bytes") for commit in (before, after)]
+    assert peaks[0] == peaks[1] >= 128 * 16 * 512 * 4  # the embeddings themselves

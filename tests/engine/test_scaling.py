@@ -20,11 +20,11 @@ SIZED = {
 @pytest.mark.parametrize("size", SIZED)
 def test_work_and_memory_grow_linearly(size):
     def cost(n):
+        SIZED[size](n).workload(Target())  # loads the kernels
         profile = cProfile.Profile()
         workload = profile.runcall(SIZED[size](n).workload, Target())
         return sum(each.callcount for each in profile.getstats()), workload.peak_bytes
 
-    SIZED[size](1).workload(Target())  # loads the kernels
     (calls, peak_bytes), (more_calls, more_bytes) = cost(1), cost(10)
     assert more_calls < 11.5 * calls
     assert more_bytes < 11.5 * peak_bytes
