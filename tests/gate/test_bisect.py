@@ -1,5 +1,6 @@
 """The search on scripted verdicts over real histories, and the real command once."""
 
+import io
 import json
 import math
 import os
@@ -200,6 +201,15 @@ def test_every_slow_commit_is_reported_and_no_other_is_named(history, seed):
 def test_ends_that_enclose_nothing_are_refused(history, good, bad, message):
     with pytest.raises(BadInput, match=message):
         history.search({}, good, bad)
+
+
+def test_a_subject_that_the_terminal_cannot_encode_keeps_the_verdict(history, monkeypatch):
+    found = history.search({7: 1.1})
+    found.subjects[history.commits[7]] = "Caf\xe9"
+    monkeypatch.setattr("tazza_gate.bisect.bisect", lambda *_: found)
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["bisect", "good", "bad"]) == 1
+    assert rb"Caf\xe9" in output.buffer.getvalue()
 
 
 def test_an_unknown_commit_is_a_usage_error(history, monkeypatch, capsys):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tazza_bench.cli import gate
-from tazza_bench.cli.parsing import BROKEN, INCONCLUSIVE, REGRESSION, Commands, share
+from tazza_bench.cli.parsing import INCONCLUSIVE, Commands, exit_code, share
 from tazza_gate.output import require_writable, write_json
 from tazza_gate.report import figures, text
 
@@ -52,6 +52,7 @@ def register(commands: Commands) -> None:
 def command(options: argparse.Namespace) -> int:
     from tazza_gate.bisect import bisect
     from tazza_gate.gate import Request
+    from tazza_gate.report.console import show_plain
 
     if options.json:
         require_writable(options.json)
@@ -64,9 +65,8 @@ def command(options: argparse.Namespace) -> int:
         if options.json:
             write_json(options.json, found.to_json())
     finally:
-        print(text.inert("\n".join(map(text.line, lines(found)))))
-    inconclusive = INCONCLUSIVE if options.strict else 0
-    return {"pass": 0, "regression": REGRESSION, "broken": BROKEN, "inconclusive": inconclusive}[found.verdict]
+        show_plain(lines(found))
+    return exit_code(found.verdict, options.strict)
 
 
 def lines(found: "Bisection") -> Iterator[str]:

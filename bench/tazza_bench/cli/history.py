@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from tazza_bench.cli.parsing import INCONCLUSIVE, REGRESSION, Commands, share
+from tazza_bench.cli.parsing import INCONCLUSIVE, Commands, exit_code, share
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable, write_json, write_text
 
@@ -63,7 +63,7 @@ def report(options: argparse.Namespace) -> int:
             write_text(options.html, page)
     finally:
         terminal.show(history, options.all)
-    return {"pass": 0, "regression": REGRESSION, "inconclusive": INCONCLUSIVE if options.strict else 0}[history.verdict]
+    return exit_code(history.verdict, options.strict)
 
 
 def _title(path: Path) -> str:

@@ -3,13 +3,12 @@
 import argparse
 import itertools
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tazza_bench.cli import gate
-from tazza_bench.cli.parsing import BROKEN, REGRESSION, Commands, checked, share
+from tazza_bench.cli.parsing import Commands, checked, exit_code, share
 from tazza_bench.scenario import VARIABLES
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable, write_json
@@ -52,6 +51,7 @@ def command(options: argparse.Namespace) -> int:
     from tazza_bench.dashboard import comparisons
     from tazza_gate.nightly.night import Request, night
     from tazza_gate.nightly.project import load
+    from tazza_gate.report.console import show_plain
 
     project = load(Path.cwd(), options.config)
     if options.json:
@@ -78,9 +78,8 @@ def command(options: argparse.Namespace) -> int:
         tell.close()
         if options.json:
             write_json(options.json, report.to_json())
-        shown = text.inert("\n".join(map(text.line, lines(report))))
-        print(shown.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
-    return {"pass": 0, "regression": REGRESSION, "broken": BROKEN}[report.verdict]
+        show_plain(lines(report))
+    return exit_code(report.verdict)
 
 
 def lines(report: "Report") -> Iterator[str]:

@@ -22,6 +22,10 @@ class Parser(argparse.ArgumentParser):
         self.exit(USAGE, f"tazza: error: {message}\nSee '{self.prog} --help'.\n")
 
 
+def exit_code(verdict: str, strict: bool = False) -> int:
+    return {"pass": 0, "regression": REGRESSION, "broken": BROKEN, "inconclusive": INCONCLUSIVE * strict}[verdict]
+
+
 def add_flag(parser: argparse.ArgumentParser, flag: Flag, prefix: str = "") -> None:
     """Both `--batch_size` and `--batch-size`. A switch may also be given a value, as in `--profile False`."""
     spellings = dict.fromkeys([f"--{flag.name}", f"--{flag.name.replace('_', '-')}"])

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tazza_bench.cli.parsing import BROKEN, INCONCLUSIVE, REGRESSION
+from tazza_bench.cli.parsing import INCONCLUSIVE, exit_code
 from tazza_gate.output import require_writable, write_json, write_text
 from tazza_gate.result import Result
 
@@ -39,5 +39,4 @@ def deliver(result: Result, options: argparse.Namespace) -> int:
                 write_text(path, report.render(result))
     finally:
         terminal.show(result)
-    inconclusive = INCONCLUSIVE if options.strict else 0
-    return {"pass": 0, "regression": REGRESSION, "broken": BROKEN, "inconclusive": inconclusive}[result.verdict]
+    return exit_code(result.verdict, options.strict)

@@ -16,7 +16,6 @@ from tazza_bench.versus.sets import SETS
 from tazza_gate.errors import BadInput, Broken
 from tazza_gate.output import require_writable, write_json, write_text
 from tazza_gate.progress import Progress
-from tazza_gate.report import text
 
 FILES = {
     "json": "the whole result",
@@ -60,6 +59,7 @@ def _without_default(parser: argparse.ArgumentParser) -> Callable[..., object]:
 
 def versus(options: argparse.Namespace) -> None:
     from tazza_bench.versus import charts, contest, processes, report, result
+    from tazza_gate.report.console import show_plain
 
     target, workloads, chosen = chosen_target(options), _workloads(options), options.peer or list(peers.PEERS.values())
     peers.require_comparable(target)
@@ -72,7 +72,7 @@ def versus(options: argparse.Namespace) -> None:
                 comparisons.append(contest.Contest(servers, target, progress).run(title, scenario, chosen))
             finally:
                 progress.close()
-            _show(*report.details(comparisons[-1].to_json()), "")
+            show_plain([*report.details(comparisons[-1].to_json()), ""])
     command, versions = shlex.join(["tazza", *options.arguments]), {peer.name: peer.version for peer in chosen}
     found = result.document(comparisons, command, machine.describe(target), versions)
     renderers: dict[str, Callable[[Any], str]] = {
@@ -85,7 +85,7 @@ def versus(options: argparse.Namespace) -> None:
     for kind, render in renderers.items():
         if path := getattr(options, kind):
             write_text(path, render(found))
-    _show(*report.overview(found))
+    show_plain(report.overview(found))
     if not found["summary"]:
         raise Broken("no peer could be measured, so nothing was compared")
 
@@ -103,7 +103,3 @@ def _workloads(options: argparse.Namespace) -> dict[str, Scenario]:
         if not any(part in title.lower() for title in known):
             raise BadInput(f"no title holds {part!r:.40}; they are: {'; '.join(known)}")
     return {title: case for title, case in known.items() if any(part in title.lower() for part in parts)}
-
-
-def _show(*lines: str) -> None:
-    print(text.inert("\n".join(map(text.line, lines))), flush=True)

@@ -22,3 +22,8 @@ class Console(rich.console.Console):
     def on_broken_pipe(self) -> None:
         """rich would exit with 1, which here means a regression."""
         raise BrokenPipeError
+
+
+def show_plain(lines: Iterable[str]) -> None:
+    """Lines that hold users' text."""
+    Console().show((text.line(line), "") for line in lines)
