@@ -9,7 +9,7 @@ from tazza_gate.result import Benchmark, Result
 
 LIMIT_BYTES = 60_000  # GitHub allows 65,536 characters, and whoever posts this adds a few lines
 ICONS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️", "broken": "💥"}
-PLAIN_WORD = re.compile(r"""[("]?(?!(?i:gh)-)([A-Za-z]+(['-][A-Za-z]+)*|[+-]?\d+([.,]\d+)*%?)[)".,:;]*""")
+PLAIN_WORD = re.compile(r"""[("]?([A-Za-z]+(['-][A-Za-z]+)*|[+-]?\d+([.,]\d+)*%?)[)".,:;]*""")
 
 
 @dataclass(frozen=True)
