@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tazza_bench.cli import gate
-from tazza_bench.cli.parsing import INCONCLUSIVE, Commands, exit_code, share
+from tazza_bench.cli.parsing import INCONCLUSIVE, Commands, exit_code
 from tazza_gate.output import require_writable, write_json
 from tazza_gate.report import figures, text
 
@@ -37,13 +37,7 @@ def register(commands: Commands) -> None:
     add = parser.add_argument
     add("good", metavar="GOOD", help="a commit from before the slowdown")
     add("bad", metavar="BAD", help="a later commit that has it")
-    add("--threshold", type=share, metavar="PERCENT", help="the slowdown to catch reliably (5%%)")
-    add("--memory-threshold", "--memory_threshold", type=share, metavar="PERCENT", help="the same for memory (5%%)")
-    add("--budget", type=gate.seconds, metavar="SECONDS", help="stop timing each step after so long (600)")
-    add("--timeout", type=gate.seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
-    add("--no-build", "--no_build", dest="build", action="store_false", default=None, help="run from the sources alone")
-    add("--device", metavar="NAME", help=gate.DEVICE_HELP)
-    add("--python", metavar="PATH", help="the measured interpreter (the active environment, or .venv, or tazza's own)")
+    gate.add_measuring_flags(parser, "stop timing each step")
     add("--json", type=Path, metavar="FILE", help="write the whole result")
     add("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when the verdict is inconclusive")
     parser.set_defaults(command=command)
@@ -56,7 +50,7 @@ def command(options: argparse.Namespace) -> int:
 
     if options.json:
         require_writable(options.json)
-    settings = {name: value for name in gate.SETTINGS if (value := getattr(options, name, None)) is not None}
+    settings = gate.chosen_settings(options)
     pythons = options.python, options.python
     request = Request(Path.cwd(), options.good, options.bad, *pythons, options.passed_on, settings, options.device)
     with gate.running() as tell:

@@ -20,7 +20,6 @@ from tazza_gate.result import Result
 SETTINGS = ("threshold", "memory_threshold", "budget", "timeout", "build")
 CALIBRATION: dict[str, Any] = {"runs": 20, "slowed_runs": 8, "slowdowns": [2, 3, 5, 10], "load": False}
 MOST_RUNS = 10_000
-DEVICE_HELP = "such as cuda; it is passed to pytest as --device, so the suite must have that option"
 
 
 def register(commands: Commands) -> None:
@@ -34,19 +33,7 @@ def register(commands: Commands) -> None:
     add = parser.add_argument
     add("base", nargs="?", metavar="BASE", help="a commit (the merge base with the default branch)")
     add("head", nargs="?", metavar="HEAD", help="a commit (the work tree, with uncommitted changes)")
-    add("--threshold", type=share, metavar="PERCENT", help="the slowdown to catch reliably (5%%)")
-    add(
-        "--memory-threshold",
-        "--memory_threshold",
-        type=share,
-        metavar="PERCENT",
-        help="peak memory may grow by this (5%%)",
-    )
-    add("--budget", type=seconds, metavar="SECONDS", help="stop timing after so long (600)")
-    add("--timeout", type=seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
-    add("--no-build", "--no_build", dest="build", action="store_false", default=None, help="run from the sources alone")
-    add("--device", metavar="NAME", help=DEVICE_HELP)
-    add("--python", metavar="PATH", help="the measured interpreter (the active environment, or .venv, or tazza's own)")
+    add_measuring_flags(parser, "stop timing")
     for side in ("base", "head"):
         add(
             f"--{side}-python",
@@ -64,6 +51,30 @@ def register(commands: Commands) -> None:
     parser.set_defaults(command=command)
 
 
+def add_measuring_flags(parser: argparse.ArgumentParser, budget: str) -> None:
+    """`budget` says what happens when the budget is spent."""
+    add = parser.add_argument
+    device = "such as cuda; it is passed to pytest as --device, so the suite must have that option"
+    add("--threshold", type=share, metavar="PERCENT", help="the slowdown to catch reliably (5%%)")
+    add(
+        "--memory-threshold",
+        "--memory_threshold",
+        type=share,
+        metavar="PERCENT",
+        help="peak memory may grow by this (5%%)",
+    )
+    add("--budget", type=seconds, metavar="SECONDS", help=f"{budget} after so long (600)")
+    add("--timeout", type=seconds, metavar="SECONDS", help="a process that is silent for so long has hung (120)")
+    add("--no-build", "--no_build", dest="build", action="store_false", default=None, help="run from the sources alone")
+    add("--device", metavar="NAME", help=device)
+    add("--python", metavar="PATH", help="the measured interpreter (the active environment, or .venv, or tazza's own)")
+
+
+def chosen_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The gate's settings that a command's flags have given."""
+    return {name: value for name in SETTINGS if (value := getattr(options, name, None)) is not None}
+
+
 def command(options: argparse.Namespace) -> int:
     reporting.check_files(options)
     if options.calibrate:
@@ -73,7 +84,7 @@ def command(options: argparse.Namespace) -> int:
 
     from tazza_gate.gate import Request, gate
 
-    settings = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
+    settings = chosen_settings(options)
     pythons = options.base_python or options.python, options.head_python or options.python
     request = Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, settings, options.device)
     with running() as tell:

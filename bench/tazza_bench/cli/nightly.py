@@ -59,7 +59,6 @@ def command(options: argparse.Namespace) -> int:
         if options.json.resolve().is_relative_to(project.results):
             raise BadInput(f"--json would put {options.json} among the results; name another file")
 
-    settings = {name: value for name in ("threshold", "budget") if (value := getattr(options, name)) is not None}
     # Only asv's configuration chooses the target, and pytest needs a test for each of asv's cases.
     variables = {f"TAZZA_{name.upper()}": "" for name in VARIABLES} | {"TAZZA_SIZE": "nightly"}
     request = Request(
@@ -71,7 +70,7 @@ def command(options: argparse.Namespace) -> int:
         options.confirm,
         options.passed_on,
         variables,
-        settings,
+        gate.chosen_settings(options),
         options.publish_only,
     )
     with gate.running() as tell, night(request, tell) as report:

@@ -155,11 +155,15 @@ def _time(workload: Workload, length: RunLength) -> tuple[list[float], list[floa
         for done in range(1, length.timed + 1):
             samples.append(one_step())
             if done % length.report_every == 0 or time.monotonic() - last_report > QUIET_SECONDS:
-                recent = rate(workload.items / statistics.fmean(samples[reported:]), workload.unit)
-                loss = f", loss {losses[-1]:.4g}" if losses else ""
-                print(f"  step {done * length.calls:,} of {length.timed * length.calls:,}: {recent}{loss}", flush=True)
+                show_progress(workload, length, done, samples[reported:], losses)
                 reported, last_report = done, time.monotonic()
     return samples, losses
+
+
+def show_progress(workload: Workload, length: RunLength, done: int, recent: list[float], losses: list[float]) -> None:
+    throughput = rate(workload.items / statistics.fmean(recent), workload.unit)
+    loss = f", loss {losses[-1]:.4g}" if losses else ""
+    print(f"  step {done * length.calls:,} of {length.timed * length.calls:,}: {throughput}{loss}", flush=True)
 
 
 def _check_and_profile(target: Target, workload: Workload, length: RunLength) -> None:

@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import functools
-import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -158,7 +157,5 @@ class _Progress:
         self.recent += timings.together[-1]
         is_quiet = time.monotonic() - self.reported_at > one_process.QUIET_SECONDS
         if len(self.recent) >= self.length.report_every or is_quiet:
-            recent = rate(self.workload.items / statistics.fmean(self.recent), self.workload.unit)
-            loss = f", loss {timings.losses[-1]:.4g}" if timings.losses else ""
-            print(f"  step {self.done:,} of {self.length.timed:,}: {recent}{loss}", flush=True)
+            one_process.show_progress(self.workload, self.length, self.done, self.recent, timings.losses)
             self.recent, self.reported_at = [], time.monotonic()
