@@ -148,6 +148,21 @@ def test_a_formula_may_have_its_numbers_in_any_place(guarded, monkeypatch):
     test_operator_could_be_captured_on_a_gpu("Odd")
 
 
+def test_a_formula_may_negate_and_a_zero_then_changes_its_sign(tmp_path):
+    class Negated(Elementwise):
+        def formula(self, math, x):
+            return -x
+
+    x, path = np.array([2, -3, 0, -0.0, np.inf], "f"), tmp_path / "net.onnx"
+    y = Negated()(tazza.input("0", x.shape))
+    tazza.save_model(tazza.Net({"y": y}), path, tazza.Workspace("reference"))
+    assert theirs(path, {"0": x})["y"].tobytes() == np.negative(x).tobytes()
+    for backend in ("reference", "cpu", "pytorch"):
+        for each in (y, tazza.load_model(path).outputs["y"]):
+            (found,), program = run([each], [x], backend)
+            assert (found.tobytes(), list(program.fallbacks)) == (np.negative(x).tobytes(), [])
+
+
 def test_the_operator_that_the_architecture_page_adds(guarded, monkeypatch, tmp_path):
     page = (ROOT / "docs/architecture.md").read_text()
     blocks = re.findall(r"```python\n# (\S+?),?(?: .*?)?\n(.*?)```", page, re.DOTALL)

@@ -25,7 +25,7 @@ def erf_of(x: Array) -> Any:
     return erf(x)
 
 
-# What a formula may call besides the binary + - * /. Each backend passes an object with the same names.
+# What a formula may call besides + - * / and unary minus. Each backend passes an object with the same names.
 NUMPY = SimpleNamespace(
     sqrt=np.sqrt,
     tanh=np.tanh,

@@ -193,6 +193,9 @@ class _Term:
     __mul__, __rmul__ = _arithmetic("Mul"), _arithmetic("Mul", True)
     __truediv__, __rtruediv__ = _arithmetic("Div"), _arithmetic("Div", True)
 
+    def __neg__(self) -> "_Term":
+        return _Math(self.value.dtype).apply("Neg", self)
+
 
 @dataclass(frozen=True)
 class _Math:

@@ -78,6 +78,9 @@ class _Name:
     __sub__, __rsub__ = _operator("{a} - {b}"), _operator("{b} - {a}")
     __truediv__, __rtruediv__ = _operator("{a} / {b}"), _operator("{b} / {a}")
 
+    def __neg__(self) -> "_Name":
+        return self * -1.0  # 0 - x would lose the sign of a zero
+
 
 @functools.lru_cache(maxsize=1024)
 def _generate(op: Elementwise, is_single: tuple[bool, ...], by_rows: bool) -> tuple[Kernel, Array]:
