@@ -233,6 +233,9 @@ def test_list_shows_every_flag_and_case(tazza):
     for kind in SCENARIOS.values():
         assert all(f"--{flag.name} " in out for flag in kind.flags())
         assert all(f"    {case.case_name}\n" in out for case in kind.cases("nightly"))
+        helped, listed = (tazza(command.format(kind.name))[1] for command in ("run {} --help", "list {}"))
+        taken, shown = (set(re.findall(r"^ +(--[\w-]+)", each, re.MULTILINE)) for each in (helped, listed))
+        assert taken - shown == {"--json"}
 
 
 def test_listing_imports_nothing_heavy():

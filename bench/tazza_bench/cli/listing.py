@@ -4,11 +4,13 @@ import argparse
 from pathlib import Path
 
 from tazza_bench import tracked
+from tazza_bench.cli import run_ranks
 from tazza_bench.cli.own import named
 from tazza_bench.cli.parsing import Commands, described, metavar
 from tazza_bench.options import SWITCHES, VALUES
 from tazza_bench.scenario import SIZES
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.scenarios.replicas import Replicated
 
 
 def register(commands: Commands) -> None:
@@ -32,7 +34,11 @@ def show(options: argparse.Namespace) -> None:
         if any(kind.flags()):
             print("  flags, with their defaults:")
         for flag in kind.flags():
-            print(f"    {f'--{flag.name} {metavar(flag)}':<35}{described(flag)}")
+            _show_flag(f"--{flag.name} {metavar(flag)}", described(flag))
+        if issubclass(kind, Replicated):
+            print("  and in `tazza run` only:")
+            for flag_name, (value, text) in run_ranks.FLAGS.items():
+                _show_flag(f"--{flag_name} {value}", text)
         counts = ", ".join(f"{len(kind.cases(size))} {size}" for size in SIZES)
         print(
             f"  {options.size} cases (of {counts}):",
@@ -44,7 +50,11 @@ def show(options: argparse.Namespace) -> None:
         print()
     print("Every scenario also takes these, and so does pytest:")
     for name, (_, value, text) in VALUES.items():
-        print(f"    {f'{name} {value}':<35}{text}")
+        _show_flag(f"{name} {value}", text)
     for name, text in SWITCHES.items():
-        print(f"    {name:<35}{text}")
+        _show_flag(name, text)
     found.require_whole()
+
+
+def _show_flag(usage: str, text: str) -> None:
+    print(f"    {usage:<35}{text}")

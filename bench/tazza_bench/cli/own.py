@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tazza_bench import tracked
-from tazza_bench.cli import profile, run
-from tazza_bench.cli.parsing import Parser
+from tazza_bench.cli import one_process, profile
+from tazza_bench.cli.parsing import Parser, add_scenario_flags
 from tazza_bench.scenario import WrongResult
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput, Broken
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str]) -> int:
     command, name, *flags = arguments
     kind, root = named(name), tracked.project_root(Path.cwd())
     parser = Parser(prog=f"tazza {command} {name}", description=kind.__doc__)
-    run.add_scenario_flags(parser, kind, PREFIX)
+    add_scenario_flags(parser, kind, PREFIX)
     if command == "profile":
         profile.add_flags(parser)
     options = parser.parse_args(flags)
@@ -54,7 +54,7 @@ def main(arguments: Sequence[str]) -> int:
     case = kind(tuple((flag.name, getattr(options, PREFIX + flag.name)) for flag in kind.flags()))
     try:
         with contextlib.chdir(root):
-            (profile if command == "profile" else run).run(options, case)
+            (profile if command == "profile" else one_process).run(options, case)
     except (BadInput, WrongResult, tazza.LimitError, MemoryError, BrokenPipeError, KeyboardInterrupt):
         raise
     except BaseException as error:

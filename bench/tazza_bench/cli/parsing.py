@@ -1,10 +1,13 @@
 """Exit codes, and flags made from a scenario's fields."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from tazza_bench.scenario import Flag
+from tazza_bench.options import add_target_flags
+from tazza_bench.scenario import Flag, Scenario
+from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput
 from tazza_gate.units import parse_share
 
@@ -26,11 +29,37 @@ def exit_code(verdict: str, strict: bool = False) -> int:
     return {"pass": 0, "regression": REGRESSION, "broken": BROKEN, "inconclusive": INCONCLUSIVE * strict}[verdict]
 
 
+def scenario_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
+    parser.epilog = "SCENARIO may also be one of your project's own, which `tazza list` shows."
+    scenarios = parser.add_subparsers(required=True, metavar="SCENARIO")
+    for name, kind in SCENARIOS.items():
+        own = scenarios.add_parser(name, help=kind.__doc__, description=kind.__doc__)
+        add_scenario_flags(own, kind)
+        own.set_defaults(kind=kind)
+        yield own
+
+
+def add_scenario_flags(parser: argparse.ArgumentParser, kind: type[Scenario], prefix: str = "") -> None:
+    for flag in kind.flags():
+        add_flag(parser, flag, prefix)
+    add_target_flags(parser.add_argument, **SWITCH)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result there")
+
+
+def chosen_case(options: argparse.Namespace) -> Any:
+    return options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
+
+
 def add_flag(parser: argparse.ArgumentParser, flag: Flag, prefix: str = "") -> None:
-    """Both `--batch_size` and `--batch-size`. A switch may also be given a value, as in `--profile False`."""
-    spellings = dict.fromkeys([f"--{flag.name}", f"--{flag.name.replace('_', '-')}"])
+    """A switch may also be given a value, as in `--profile False`."""
     kind = SWITCH if flag.type is bool else {"type": flag.type, "metavar": metavar(flag)}
-    parser.add_argument(*spellings, dest=prefix + flag.name, default=flag.default, help=described(flag), **kind)
+    names = spellings(flag.name)
+    parser.add_argument(*names, dest=prefix + flag.name, default=flag.default, help=described(flag), **kind)
+
+
+def spellings(name: str) -> list[str]:
+    """Both `--batch_size` and `--batch-size`."""
+    return list(dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]))
 
 
 def metavar(flag: Flag) -> str:

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from tazza_bench.cli.parsing import Commands
-from tazza_bench.cli.run import chosen_case, scenario_parsers, start
+from tazza_bench.cli.one_process import start
+from tazza_bench.cli.parsing import Commands, chosen_case, scenario_parsers
 from tazza_bench.record import record, where
 from tazza_bench.scenario import Scenario
 from tazza_gate.errors import BadInput

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tazza_bench import machine
-from tazza_bench.cli import run as one_process
-from tazza_bench.options import chosen_target
+from tazza_bench.cli import one_process
+from tazza_bench.cli.parsing import spellings
 from tazza_bench.ranks.job import BUCKET_MB, LONG_STAGE, TIMEOUT_SECONDS, Job, Place
 from tazza_bench.ranks.launcher import launch
 from tazza_bench.record import rate, where
-from tazza_bench.scenario import SEED, RunLength, Workload
+from tazza_bench.scenario import SEED, RunLength, Target, Workload
 from tazza_bench.scenarios.replicas import Replicated
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable
@@ -25,34 +25,26 @@ if TYPE_CHECKING:
     from tazza_bench.ranks.rank import Rank
     from tazza_bench.ranks.scaling import Timings
 
-# Each flag's setting in `Job`, and its range.
-FLAGS = {"timeout": ("timeout_seconds", 1, 86_400), "bucket_mb": ("bucket_mb", 0, 1_000_000)}
+# Each flag's value and help.
+FLAGS = {
+    "replicas": ("N", "the same as --num_gpus"),
+    "bucket_mb": ("X", f"ranks send their gradients in buckets of this many megabytes ({BUCKET_MB})"),
+    "timeout": (
+        "SECONDS",
+        f"ranks give up on a longer step; starting and checking get {LONG_STAGE} times as long ({TIMEOUT_SECONDS})",
+    ),
+}
+# For those that only ranks obey: the setting in `Job`, and its range.
+SETTINGS = {"timeout": ("timeout_seconds", 1, 86_400), "bucket_mb": ("bucket_mb", 0, 1_000_000)}
 
 
-def register(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(command=run)
-    if issubclass(parser.get_default("kind"), Replicated):
-        add = functools.partial(parser.add_argument, default=argparse.SUPPRESS)
-        add("--replicas", dest="num_gpus", type=int, metavar="N", help="the same as --num_gpus")
-        bucket = f"ranks send their gradients in buckets of this many megabytes ({BUCKET_MB})"
-        add("--bucket_mb", "--bucket-mb", type=float, metavar="X", help=bucket)
-        timeout = f"ranks give up on a longer step; starting and checking get {LONG_STAGE} times as long"
-        add("--timeout", type=float, metavar="SECONDS", help=f"{timeout} ({TIMEOUT_SECONDS})")
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    for name, (metavar, help) in FLAGS.items():
+        kind: dict[str, Any] = {"type": float} if name in SETTINGS else {"type": int, "dest": "num_gpus"}
+        parser.add_argument(*spellings(name), default=argparse.SUPPRESS, metavar=metavar, help=help, **kind)
 
 
-def run(options: argparse.Namespace) -> None:
-    scenario = one_process.chosen_case(options)
-    target, place = chosen_target(options), Place.under_torchrun()
-    can_spread = isinstance(scenario, Replicated) and scenario.trains and target.backend == "pytorch"
-    if place and place.ranks > 1 and not can_spread:
-        problem = "only the training of fc and resnet_train with --backend pytorch runs on several ranks"
-        raise BadInput(f"{problem}; choose that, or run without torchrun")
-    if not (can_spread and (place or scenario.num_gpus > 1)):
-        for name in FLAGS.keys() & vars(options):
-            print(f"tazza: note: --{name} has no effect in one process", file=sys.stderr)
-        one_process.run(options, scenario)
-        return
-
+def run(options: argparse.Namespace, scenario: Any, target: Target, place: Place | None) -> None:
     if place:
         if scenario.num_gpus not in (1, place.ranks):
             raise BadInput(f"--num_gpus is {scenario.num_gpus}, but torchrun starts {place.ranks} ranks; leave it out")
@@ -72,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _settings(options: argparse.Namespace) -> Iterator[tuple[str, float]]:
-    for name, (setting, least, most) in FLAGS.items():
+    for name, (setting, least, most) in SETTINGS.items():
         if name in options:
             if not least <= (value := getattr(options, name)) <= most:
                 raise BadInput(f"--{name} must be between {least:,} and {most:,}, not {value:g}")

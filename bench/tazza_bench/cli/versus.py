@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tazza_bench import machine, peers
-from tazza_bench.cli.parsing import SWITCH, Commands, add_flag, checked
+from tazza_bench.cli.parsing import SWITCH, Commands, add_flag, checked, chosen_case
 from tazza_bench.options import add_target_flags, chosen_target
 from tazza_bench.scenario import Scenario
 from tazza_bench.scenarios import SCENARIOS
@@ -45,7 +45,7 @@ def register(commands: Commands) -> None:
 
 
 def _add_shared_flags(add: Callable[..., object]) -> None:
-    listed = checked(lambda names: [peers.named(name.strip()) for name in dict.fromkeys(names.split(","))])
+    listed = checked(lambda names: list(dict.fromkeys(peers.named(name.strip()) for name in names.split(","))))
     add("--peer", type=listed, metavar="NAME[,NAME]", help=f"only these of {', '.join(peers.PEERS)}")
     add_target_flags(add, **SWITCH)
     for kind, content in FILES.items():
@@ -94,7 +94,7 @@ def _workloads(options: argparse.Namespace) -> dict[str, Scenario]:
     if options.kind:
         if options.set or options.k:
             raise BadInput("--set and -k choose among the built-in workloads; leave them out, or the scenario")
-        scenario: Scenario = options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
+        scenario: Scenario = chosen_case(options)
         if reason := peers.unmatched(scenario):
             raise BadInput(f"{reason}; leave out --num_gpus")
         return {f"{scenario.name}[{scenario.case_name}]": scenario}
