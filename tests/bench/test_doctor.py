@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tazza
+from tazza.backends.memory import available_bytes
 from tazza_bench import doctor, machine, plugin, quota
 from tazza_bench.cli import main
 from tazza_bench.doctor import noise, processor, software
@@ -78,6 +79,24 @@ def eight_cores(monkeypatch):
 def test_the_quota_is_the_tightest_above_the_process(tmp_path, files, limit, cores, status):
     root = lay(tmp_path, files)
     assert (quota.cpu_quota(root), machine.usable_cores(root), processor.quota(root).status) == (limit, cores, status)
+
+
+@pytest.mark.parametrize(
+    ("groups", "limits", "limit"),
+    [
+        ("0::/", {"memory.max": 500}, 500),
+        ("0::/jobs/7/step", {"jobs/7/step/memory.max": "max", "jobs/7/memory.max": 300, "jobs/memory.max": 400}, 300),
+        ("0::/jobs/7", {"jobs/8/memory.max": 300}, 1000),
+        ("5:cpu:/a\n4:memory:/b:c\n0::/", {"memory/b:c/memory.limit_in_bytes": 200}, 200),
+        ("4:memory:/docker/abc", {"memory/memory.limit_in_bytes": 600}, 600),
+        ("mangled", {"memory.max": 500}, 500),
+    ],
+)
+def test_the_memory_limit_is_the_tightest_above_the_process(tmp_path, monkeypatch, groups, limits, limit):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=990))
+    monkeypatch.setattr("psutil.Process.memory_info", lambda _: SimpleNamespace(rss=10))
+    files = {f"sys/fs/cgroup/{name}": f"{value}\n" for name, value in limits.items()}
+    assert available_bytes(lay(tmp_path, files | {"proc/self/cgroup": groups})) == limit - 10
 
 
 @settings(max_examples=40, derandomize=True)

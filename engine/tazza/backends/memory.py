@@ -1,6 +1,8 @@
 """Where tensors live: what the runtime asks of any memory, and the host's own, as aligned NumPy arrays."""
 
 import contextlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,7 +15,8 @@ from tazza.ir import Array, TensorType
 
 CACHE_LINE = 64
 HUGE_PAGE = 2 << 20
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# By controller: where its control groups are, and the file with a group's limit. Version 2 names no controller.
+GROUP_LIMITS = {"": ("sys/fs/cgroup", "memory.max"), "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes")}
 
 
 Storage = Any  # a tensor as its memory keeps it, with an array's `shape`, `dtype`, `size` and `nbytes`
@@ -122,10 +125,22 @@ def allocate_tensor(type: TensorType) -> Array:
     return window(allocate(type.nbytes), 0, type)
 
 
-def available_bytes() -> int:
-    """What the machine has free, or what its container allows if that is less."""
+def available_bytes(root: Path = Path("/")) -> int:
+    """What the machine has free, or what a container, a systemd unit or a cluster's job allows if that is less."""
     available: int = psutil.virtual_memory().available
-    for path in CONTAINER_LIMITS:
+    for file in _limit_files(root):
         with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-            available = min(available, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
+            available = min(available, int(file.read_text()) - psutil.Process().memory_info().rss)
     return max(available, 0)
+
+
+def _limit_files(root: Path) -> Iterator[Path]:
+    """Those of this process's control group and of the groups above it. In a container, only the top may exist."""
+    groups: dict[str, str] = {}
+    with contextlib.suppress(OSError, ValueError):
+        for line in os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines():
+            _, controllers, path = line.split(":", 2)
+            groups |= dict.fromkeys(controllers.split(","), path.lstrip("/"))
+    for controller, (top, name) in GROUP_LIMITS.items():
+        own = Path(groups.get(controller, ""))
+        yield from (root / top / each / name for each in (own, *own.parents))
