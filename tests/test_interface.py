@@ -85,7 +85,7 @@ def current():
         ]
     found["pytest"] = pytest_options()
     found["pytest's fixtures"] = re.findall(r"@pytest\.fixture.*\n *def ((?!tazza_)\w+)", inspect.getsource(plugin))
-    found |= {"[tool.tazza.gate]": policy.READERS, tracked.TABLE: tracked.SETTINGS}
+    found |= {"[tool.tazza]": policy.KEYS, "[tool.tazza.gate]": policy.READERS, tracked.TABLE: tracked.SETTINGS}
     return {(heading, entry) for heading, entries in found.items() for entry in ["", *entries]}
 
 

@@ -1,6 +1,5 @@
 """The models that a project tracks: `[[tool.tazza.models]]` in its pyproject.toml."""
 
-import difflib
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +37,7 @@ def project_root(folder: Path) -> Path:
 def cases(file: Path | None, size: Size) -> list[Inference]:
     """Their paths start from the file's folder. As with the scenarios, the nightly cases include the `pr` ones."""
     try:
-        tables = policy.settings(file) if file else {}
-        if "models" not in tables and (close := difflib.get_close_matches("models", tables, 1)):
-            raise BadInput(f"[tool.tazza] has no {close[0]!r:.40}; did you mean models?")
-        entries = tables.get("models", [])
+        entries = policy.settings(file).get("models", []) if file else []
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise BadInput(f"start each model with the line {TABLE}, in double brackets")
         declared = [each for number, entry in enumerate(entries, 1) for each in _cases_of(number, entry)]
@@ -76,11 +72,7 @@ def _cases_of(number: int, entry: dict[str, Any]) -> list[tuple[Inference, str]]
 
 
 def _key(spelling: str, value: object) -> str:
-    if (key := spelling.replace("-", "_")) not in SETTINGS:
-        close = difflib.get_close_matches(key, SETTINGS, 1)
-        fix = f"did you mean {close[0]}?" if close else f"it knows {', '.join(SETTINGS)}"
-        raise BadInput(f"there is no setting {spelling!r:.40}; {fix}")
-    kind, example = SETTINGS[key]
+    kind, example = SETTINGS[key := policy.known_key(spelling, SETTINGS, "it")]
     if isinstance(value, bool) or not isinstance(value, kind):
         raise BadInput(f"{key} must be like {example}, not {value!r:.40}")
     return key

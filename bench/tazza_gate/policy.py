@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from tazza_gate.errors import BadInput
 from tazza_gate.units import parse_share
 
+FORMAT = 1
+KEYS = ("format", "gate", "models")  # of [tool.tazza]
 TRAILER = "Accept-Slowdown"
 MAX_FILE_BYTES = 1_000_000
 MAX_SECONDS = 1_000_000
@@ -77,10 +79,7 @@ def read(path: Path, owner: str) -> Policy:
 def parse(table: Mapping[str, Any]) -> Policy:
     values = {}
     for spelling, value in table.items():
-        if (key := spelling.replace("-", "_")) not in READERS:
-            close = difflib.get_close_matches(key, READERS, 1)
-            fix = f"did you mean {close[0]}?" if close else f"it knows {', '.join(READERS)}"
-            raise BadInput(f"[tool.tazza.gate] has no setting {spelling!r:.40}; {fix}")
+        key = known_key(spelling, READERS, "[tool.tazza.gate]")
         try:
             values[key] = READERS[key](value)
         except BadInput as error:
@@ -106,7 +105,24 @@ def settings(path: Path) -> Mapping[str, Any]:
         raise BadInput(f"it is not TOML in UTF-8 ({error!s:.100})") from None
     for key in ("tool", "tazza"):
         table = _of_type(dict, "a table for [tool.tazza]")(table.get(key, {}))
+    if type(number := table.get("format", FORMAT)) is not int or number < 1:
+        raise BadInput(f"format in [tool.tazza] must be a whole number such as {FORMAT}, not {number!r:.40}")
+    if number > FORMAT:
+        raise BadInput(f"[tool.tazza] has format {number}, and this tazza reads up to {FORMAT}; upgrade tazza")
+    for spelling in table:
+        if spelling.replace("-", "_") in READERS:
+            raise BadInput(f"{spelling} is a setting of the gate; move it under [tool.tazza.gate]")
+        known_key(spelling, KEYS, "[tool.tazza]")
     return dict(table)
+
+
+def known_key(spelling: str, keys: Collection[str], table: str) -> str:
+    """A slip must not leave a setting without effect. Hyphens stand for underscores."""
+    if (key := spelling.replace("-", "_")) not in keys:
+        close = difflib.get_close_matches(key, keys, 1)
+        fix = f"did you mean {close[0]}?" if close else f"it knows {', '.join(keys)}"
+        raise BadInput(f"{table} has no setting {spelling!r:.40}; {fix}")
+    return key
 
 
 def _of_type(kind: type, description: str) -> Callable[[Any], Any]:
