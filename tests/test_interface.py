@@ -1,4 +1,4 @@
-"""The public names, commands, flags and fixtures are those in interface.txt. Run this file to record additions."""
+"""The public names, commands, flags and variables are those in interface.txt. Run this file to record additions."""
 
 import argparse
 import importlib
@@ -6,13 +6,15 @@ import inspect
 import re
 import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from tazza_bench import asv, plugin, tracked
+from tazza.backends.cpu import jit
+from tazza_bench import asv, options, parallel, plugin, tracked
 from tazza_bench.cli import command_line
+from tazza_bench.scenario import VARIABLES
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.starter import files
 from tazza_gate import policy
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
@@ -70,9 +72,19 @@ def pytest_options():
     def add(*names, choices=(), **_):
         words.extend([*names, *(f"{names[0]}={choice}" for choice in choices)])
 
-    parser = SimpleNamespace(getgroup=lambda _: SimpleNamespace(addoption=add))
-    plugin.pytest_addoption(parser, pytest.PytestPluginManager())
+    plugin._add_options(add)
     return words
+
+
+def named_by_init():
+    """`tazza init` has written these modules and variables into users' repositories."""
+    text = "".join(files.workflows("3", [], []).values()) + files._filled("conftest.py.in")
+    return re.findall(r"tazza_(?:gate|bench)\.[\w.]+|(?:INPUT|TAZZA)_[A-Z_]+", text)
+
+
+def variables():
+    text = "".join(inspect.getsource(each) for each in (options, jit))
+    return [*(f"TAZZA_{name.upper()}" for name in VARIABLES), *re.findall(r'environ.get\("(TAZZA_\w+)', text)]
 
 
 def current():
@@ -84,7 +96,11 @@ def current():
             f"--{flag.name}={each}" for flag in kind.flags() for each in flag.choices if each
         ]
     found["pytest"] = pytest_options()
-    found["pytest's fixtures"] = re.findall(r"@pytest\.fixture.*\n *def ((?!tazza_)\w+)", inspect.getsource(plugin))
+    found |= {
+        "pytest's markers": [parallel.MARKER],
+        "environment": variables(),
+        "named by init's files": named_by_init(),
+    }
     found |= {"[tool.tazza]": policy.KEYS, "[tool.tazza.gate]": policy.READERS, tracked.TABLE: tracked.SETTINGS}
     return {(heading, entry) for heading, entries in found.items() for entry in ["", *entries]}
 

@@ -1,4 +1,4 @@
 """The scenarios, and their adapters for pytest-benchmark, asv and the command line.
 
-The commands, flags, fixtures, JSON, `api` and `asv.benchmarks` are this package's interface. The rest is internal.
+The commands, flags, JSON, `api` and `asv.benchmarks` are this package's interface. The rest is internal.
 """

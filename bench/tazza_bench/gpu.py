@@ -9,16 +9,14 @@ from tazza_bench.options import is_gpu_required
 from tazza_bench.scenario import Target
 from tazza_gate.errors import BadInput
 
-MARKER = "gpu"
 SKIPPED = "no GPU: "
 
 
 class Gpu:
     """`target` is the run's own if that is on a GPU, and otherwise the default GPU."""
 
-    def __init__(self, config: pytest.Config, target: Target, is_required: bool = False) -> None:
+    def __init__(self, target: Target, is_required: bool = False) -> None:
         self.target = target if target.is_gpu else dataclasses.replace(target, backend="pytorch", device="cuda")
-        config.addinivalue_line("markers", f"{MARKER}: needs a GPU; `pytest -m gpu` verifies a runner")
         if (is_gpu_required() or is_required) and self.absence:
             raise BadInput(f"a GPU is required, but {self.absence}")
 
@@ -32,11 +30,6 @@ class Gpu:
     def skip_if_absent(self) -> None:
         if self.absence:
             pytest.skip(SKIPPED + self.absence)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if item.get_closest_marker(MARKER):
-            self.skip_if_absent()
 
     @pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

@@ -18,6 +18,7 @@ SWITCHES = {
     "--no-cuda-graph": "on a GPU, launch each kernel from Python, and do not replay a captured step",
     "--use-nvtx": "on a GPU, mark each operator with an NVTX range",
 }
+PYTEST_NAMES = {"--size", "--peer", "--require-gpu", *VALUES, *SWITCHES}  # all that the plugin adds
 
 
 def add_target_flags(add: Callable[..., object], **switch: object) -> None:

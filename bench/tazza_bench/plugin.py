@@ -1,69 +1,71 @@
-"""The pytest plugin: options, fixtures, a project's own scenarios and models, compile progress and the summary.
+"""The pytest plugin: its options, a project's own scenarios and models, and the fixture that times them.
 
-No entry point loads it. A project names it with `-p`, or else the first file with a scenario does, during collection.
+No entry point loads it, since pytest would then rewrite all of tazza's modules, and meet it in every run. The
+conftest.py that `tazza init` writes does, or `-p`, or else the first file with a scenario, during collection.
 """
 
 import argparse
 import importlib.util
 import logging
 import math
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from tazza_bench import baselines, collectors, discovery, machine, options, parallel, peers, table, timing, tracked
+from tazza_bench import baselines, collectors, discovery, machine, options, parallel, peers, timing, tracked
 from tazza_bench.declared import is_declared
 from tazza_bench.gpu import Gpu
 from tazza_bench.record import record, where
+from tazza_bench.saving import Saving
 from tazza_bench.scenario import SIZES, Scenario, Size, Target, Workload
-from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.summary import Summary
 from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable
 
-SAVED_RUNS = pytest.StashKey[list[dict[str, Any]]]()  # those that --benchmark-compare names
 TARGET = pytest.StashKey[Target]()
 PEER = pytest.StashKey[peers.Peer | None]()
 GPU = pytest.StashKey[Gpu]()
+IS_LATE = pytest.StashKey[bool]()
+PREFIX = "tazza_"  # keeps its options' values apart from the project's
 SMOKE_SECONDS = 0.02  # smoke cases are there to be checked
-
-# Whoever gives one of these options is asking for pytest-benchmark's own table.
-STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprofile", "time_unit", "verbose")
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    def add(*names: str, **settings: Any) -> None:
+        if not any(_is_taken(parser, name) for name in names):
+            parser.getgroup("tazza").addoption(*names, dest=PREFIX + names[0][2:].replace("-", "_"), **settings)
+
     if not _is_late(pluginmanager):
-        _add_options(parser.getgroup("tazza").addoption)
+        _add_options(add)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     import tazza
 
-    is_late, given = _is_late(config.pluginmanager), config.option
-    if is_late:  # an option such as --device is then the project's own
-        _add_options((parser := argparse.ArgumentParser()).add_argument)
-        given = parser.parse_args([])
+    is_late = config.stash[IS_LATE] = _is_late(config.pluginmanager)
+    given = argparse.Namespace(**{name: config.getoption(PREFIX + name, each) for name, each in _defaults().items()})
+    config.addinivalue_line("markers", f"{parallel.MARKER}: under xdist, run this benchmark alone, on every core")
     try:
         config.stash[TARGET] = options.chosen_target(given)
         config.stash[PEER] = peers.tracked(given.peer, _target(config))
         usual: Size = "pr" if config.getoption("benchmark_only") else "smoke"
         config.stash[collectors.SIZE] = given.size or options.size_from_environment() or usual
         if not is_late:
-            parallel.configure(config)
-        if not is_late or _target(config).is_gpu:  # the project may have a marker `gpu` of its own
-            config.stash[GPU] = Gpu(config, _target(config), given.require_gpu)
-            config.pluginmanager.register(config.stash[GPU])
+            parallel.configure(config, _target(config))
+        config.stash[GPU] = Gpu(_target(config), given.require_gpu)
+        summary = Summary(config, _target(config), config.stash[PEER], _lacks_gpu(config))
+        for each in (config.stash[GPU], summary, Saving()):
+            config.pluginmanager.register(each)
         _check_options(config)
         if is_late:
-            parallel.benchmark_session(config).handle_loading()  # again, for the hook below that notes the saved runs
+            parallel.benchmark_session(config).handle_loading()  # again, so that the summary notes the saved runs
         else:
             if not _lacks_gpu(config):
                 _target(config).workspace()
             config.args += _unnamed(config)
-            config.pluginmanager.register(_Fixtures())
     except (tazza.TazzaError, BadInput) as error:
         raise pytest.UsageError(str(error)) from None
     if config.getoption("benchmark_only"):
@@ -86,6 +88,9 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
     place = where(target, None if target.is_gpu else target.threads)
     hardware = "no GPU" if _lacks_gpu(config) else machine.summary(target)
     notes = [f"tazza: note: {note}" for note in target.notes()]
+    for name in _defaults():
+        if PREFIX + name not in config.option:
+            notes.append(f"tazza: note: --{name} belongs to another plugin here, and does not reach tazza")
     if peer := config.stash[PEER]:
         return [f"tazza: size {_size(config)}, {peer.title} {peer.version}, {target.threads} thread(s), {hardware}"]
     return [f"tazza: size {_size(config)}, backend {place}, {hardware}", *notes]
@@ -98,9 +103,12 @@ def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: di
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     config = parent.config
-    if file_path.name != tracked.FILE or not (
-        parent.session.isinitpath(file_path) or file_path == tracked.project_file(config.invocation_params.dir)
-    ):
+    if file_path.name not in (tracked.FILE, "conftest.py"):
+        return None
+    project = tracked.project_file(config.invocation_params.dir)
+    if project and config.stash[IS_LATE] and file_path.parent in tracked.folders(project.parent):
+        file_path = project  # pytest had passed that file before this conftest.py loaded the plugin
+    if file_path.name != tracked.FILE or not (file_path == project or parent.session.isinitpath(file_path)):
         return None
     name = None if file_path.is_relative_to(config.rootpath) else str(file_path)  # `tazza suite` has its root elsewhere
     return collectors.Models.from_parent(parent, path=file_path, nodeid=name)
@@ -114,7 +122,9 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, obj: Any) -> list[pyt
 @pytest.fixture
 def tazza_timer(benchmark: Any, pytestconfig: pytest.Config) -> Iterator[Callable[[Scenario], None]]:
     """Prepares a scenario, times it with `benchmark`, and checks its result."""
-    target, budget = _usable_target(pytestconfig), _budget(pytestconfig)
+    target, budget = _target(pytestconfig), _budget(pytestconfig)
+    if target.is_gpu:
+        pytestconfig.stash[GPU].skip_if_absent()
 
     def sampler(step: timing.Step, rounds: int, calls: int) -> None:
         benchmark.pedantic(step, rounds=rounds, iterations=calls)
@@ -161,68 +171,22 @@ def tazza_timer(benchmark: Any, pytestconfig: pytest.Config) -> Iterator[Callabl
     benchmark.tazza_parts = None  # pytest-benchmark keeps the fixture, which would keep every case's memory
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_benchmark_group_stats(config: pytest.Config) -> Generator[None, Any, Any]:
-    """The stock table rates each case against the quickest in its group, though they do different work."""
-    groups = yield
-    wanted = any(config.getoption(f"benchmark_{option}") for option in STOCK_TABLE_OPTIONS)
-    ours = {
-        *SCENARIOS,
-        *config.stash.get(collectors.DECLARED, ()),
-        *(each.record["scenario"] for each in _results(config)),
-    }
-    return [(name, cases) for name, cases in groups if wanted or name not in ours]
-
-
-def pytest_benchmark_compare_machine_info(config: pytest.Config, compared_benchmark: dict[str, Any]) -> None:
-    config.stash.setdefault(SAVED_RUNS, []).append(compared_benchmark)
-
-
-@pytest.hookimpl(wrapper=True, tryfirst=True)  # pytest-benchmark compares at the start of its own wrapper
-def pytest_sessionfinish(session: pytest.Session) -> Generator[None]:
-    """A case saved with other settings is not compared. A limit that was checked against nothing is not met."""
-    config, records = session.config, [result.record for result in _results(session.config)]
-    stock, is_met = parallel.benchmark_session(config), False
-    for saved, cases in zip(config.stash.get(SAVED_RUNS, []), stock.compared_mapping.values(), strict=True):
-        comparable = baselines.comparable(records, saved)
-        is_met |= bool(comparable)
-        for name in set(map(baselines.full_name, records)) - comparable:
-            cases.pop(name, None)
-    yield
-    if (records or _lacks_gpu(config)) and stock.compared_mapping and stock.compare_fail and not is_met:
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-
-@pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
-    results = _results(config)
-    if results and not config.getoption("benchmark_quiet"):
-        place = f", on {where(_target(config))}" * (_target(config).backend == "pytorch")
-        if peer := config.stash[PEER]:
-            place = f", in {peer.title} {peer.version} and not the engine"
-        terminalreporter.section(f"tazza: time per step, {_size(config)} size{place}")
-        for line, is_heading in table.lines(results):
-            terminalreporter.line(line, bold=is_heading)
-    skips = terminalreporter.stats.get("skipped", []) if config.stash[PEER] else []
-    for reason, count in Counter(str(each.longrepr[2]).removeprefix("Skipped: ") for each in skips).items():
-        terminalreporter.line(f"tazza: warning: skipped {count} case(s): {reason}", yellow=True)
-    for saved in config.stash.get(SAVED_RUNS, []):
-        for objection in baselines.objections([result.record for result in results], saved):
-            terminalreporter.line(f"tazza: warning: {objection}", yellow=True)
-
-
-def _results(config: pytest.Config) -> list[table.Result]:
-    """The scenarios' timings, whichever process took them."""
-    return [
-        table.Result(each.extra_info, each.stats.iqr / each.stats.median if each.stats.rounds > 3 else None)
-        for each in parallel.benchmark_session(config).benchmarks
-        if each.extra_info.keys() >= {"scenario", "case"} and each.fullname == baselines.full_name(each.extra_info)
-    ]
-
-
 def _is_late(plugins: pytest.PytestPluginManager) -> bool:
     """Whether the command line has been read without this plugin's options."""
     return plugins.has_plugin("funcmanage")  # which comes with the start of the session
+
+
+def _is_taken(parser: pytest.Parser, name: str) -> bool:
+    """By the project or another plugin, as `--device` often is. That one keeps it."""
+    try:
+        return not parser.parse_known_and_unknown_args([f"{name}=1"])[1]
+    except pytest.UsageError:
+        return True
+
+
+def _defaults() -> dict[str, Any]:
+    _add_options((parser := argparse.ArgumentParser()).add_argument)
+    return vars(parser.parse_args([]))
 
 
 def _add_options(add: Callable[..., object]) -> None:
@@ -239,7 +203,7 @@ def _unnamed(config: pytest.Config) -> list[str]:
     project, root = tracked.project_file(folder), tracked.project_root(folder)
     named = {(folder / each).resolve() for each in config.args}
     is_default, wanted = config.args_source == pytest.Config.ArgsSource.TESTPATHS, []
-    if tracked.cases(project, _size(config)) and project and (is_default or root / "benchmarks" in named):
+    if tracked.cases(project, _size(config)) and project and (is_default or named & tracked.folders(root)):
         wanted.append(project)
     if is_default and config.getoption("benchmark_only"):
         wanted += [file for file in discovery.files(root) if named.isdisjoint(file.parents)]
@@ -273,38 +237,8 @@ def _target(config: pytest.Config) -> Target:
     return config.stash[TARGET]
 
 
-def _usable_target(config: pytest.Config) -> Target:
-    if _target(config).is_gpu:
-        config.stash[GPU].skip_if_absent()
-    return _target(config)
-
-
 def _lacks_gpu(config: pytest.Config) -> bool:
     return _target(config).is_gpu and bool(config.stash[GPU].absence)
-
-
-class _Fixtures:
-    """Only for a project that names the plugin. Loaded later, they would hide the project's own of these names."""
-
-    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        """A test named after a scenario gets that scenario's cases."""
-        kind = SCENARIOS.get(metafunc.function.__name__.removeprefix("test_"))
-        if kind and "scenario" in metafunc.fixturenames:
-            cases = kind.cases(_size(metafunc.config))
-            metafunc.parametrize("case", [pytest.param(case.case_name, marks=collectors.marks(case)) for case in cases])
-
-    @pytest.fixture
-    def scenario(self, request: pytest.FixtureRequest, case: str) -> Scenario:
-        cases = SCENARIOS[request.function.__name__.removeprefix("test_")].cases(_size(request.config))
-        return next(each for each in cases if each.case_name == case)
-
-    @pytest.fixture
-    def target(self, pytestconfig: pytest.Config) -> Target:
-        return _usable_target(pytestconfig)
-
-    @pytest.fixture
-    def time_scenario(self, tazza_timer: Callable[[Scenario], None]) -> Callable[[Scenario], None]:
-        return tazza_timer
 
 
 class _Progress(logging.Handler):

@@ -2,16 +2,26 @@
 
 from collections.abc import Callable
 
+import pytest
+
+from tazza_bench import collectors
 from tazza_bench.scenario import Scenario
 from tazza_bench.scenarios import SCENARIOS
 
 
-def _benchmark(name: str) -> Callable[..., None]:
-    def test(benchmark: object, time_scenario: Callable[[Scenario], None], scenario: Scenario) -> None:
-        time_scenario(scenario)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    cases = SCENARIOS[metafunc.function.__name__.removeprefix("test_")].cases(metafunc.config.stash[collectors.SIZE])
+    metafunc.parametrize("case", [pytest.param(case.case_name, marks=collectors.marks(case)) for case in cases])
 
-    test.__name__ = f"test_{name}"
+
+def _benchmark(kind: type[Scenario]) -> Callable[..., None]:
+    def test(
+        benchmark: object, tazza_timer: Callable[[Scenario], None], pytestconfig: pytest.Config, case: str
+    ) -> None:
+        tazza_timer(next(each for each in kind.cases(pytestconfig.stash[collectors.SIZE]) if each.case_name == case))
+
+    test.__name__ = f"test_{kind.name}"
     return test
 
 
-globals().update({f"test_{name}": _benchmark(name) for name in SCENARIOS})
+globals().update({f"test_{name}": _benchmark(kind) for name, kind in SCENARIOS.items()})

@@ -10,6 +10,7 @@ from tazza_gate.errors import BadInput
 
 FILE = "pyproject.toml"
 TABLE = "[[tool.tazza.models]]"
+FOLDER, SPARE_FOLDER = "benchmarks", "perf"  # the second is for a project whose older asv setup has the first
 MAX_CASES = 1000
 
 # Each setting's type, and an example.
@@ -32,6 +33,11 @@ def project_root(folder: Path) -> Path:
     """The nearest folder that has a pyproject.toml or is the top of a repository."""
     around = (folder, *folder.parents)
     return next((each for each in around if (each / FILE).is_file() or (each / ".git").exists()), folder)
+
+
+def folders(root: Path) -> set[Path]:
+    """A pytest run that takes one of these whole also takes the models."""
+    return {root / FOLDER, root / SPARE_FOLDER}
 
 
 def cases(file: Path | None, size: Size) -> list[Inference]:

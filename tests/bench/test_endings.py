@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import ROOT, files_limited_to
+from support import ROOT, files_limited_to, python
 from tazza_bench.cli import main
 from tazza_bench.doctor import noise
 from tazza_bench.scenarios.inference import Inference
@@ -109,6 +109,19 @@ def test_a_file_that_does_not_fit_leaves_the_old_one_whole(name, flag, capsys, t
         code = main([name, *COMMANDS[name][0], flag, "report"])
     assert (code, os.listdir(), old.read_text()) == (2, ["report"], "old")
     assert capsys.readouterr().err.startswith("tazza: error: cannot write report: ")
+
+
+def test_pytests_files_that_do_not_fit_leave_no_halves(tmp_path):
+    (old := tmp_path / "here/report").write_text("old")
+    (tmp_path / "test_a.py").write_text("def test(benchmark): benchmark.pedantic(int)")
+    words = "-p", "tazza_bench.plugin", "-p", "no:cacheprovider", "--backend=reference", "../test_a.py"
+    with files_limited_to(200):
+        saving = "--benchmark-json=report", "--benchmark-save=first"
+        child = python("-B", "-m", "pytest", *words, *saving, cwd=old.parent)
+    assert [each.read_text() for each in old.parent.rglob("*") if each.is_file()] == ["old"]
+    assert (child.returncode, "Traceback" in child.stderr) == (pytest.ExitCode.USAGE_ERROR, False)
+    assert "error: cannot write report: " in child.stdout
+    assert "error: cannot save the run in " in child.stdout
 
 
 @pytest.mark.parametrize("free", [[0], [10**9, 0]], ids=["before", "during"])

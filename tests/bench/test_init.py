@@ -82,6 +82,27 @@ def test_nothing_is_overwritten(root, init):
     assert "had no effect" in init(source=ADDRESS + "d").err
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "advice"),
+    [
+        ("benchmarks/conftest.py", "", 'import_plugin("tazza_bench.plugin")'),
+        ("tests/conftest.py", "parser.addoption(\n '-D', '--device')", "tests/conftest.py adds the option --device"),
+        ("tests/test_a.py", "from conftest import helper", "tests/test_a.py imports `conftest`"),
+    ],
+)
+def test_the_plugin_is_not_set_up_where_it_would_break_the_projects_tests(root, init, name, text, advice):
+    assert advice in init({name: text}).err
+    assert not contents(root).get("benchmarks/conftest.py")
+
+
+def test_a_project_in_a_subfolder_is_told_what_works_there(root, init, monkeypatch):
+    (root / "lib").mkdir()
+    monkeypatch.chdir(root / "lib")
+    done = init({"lib/pyproject.toml": PACKAGE})
+    assert (done.code, list(contents(root))) == (2, ["lib/pyproject.toml"])
+    assert "`working-directory: lib`" in done.err
+
+
 def test_an_older_asv_setup_keeps_its_folder_to_itself(root, init):
     done = init({"asv.conf.json": "{}", "benchmarks/timings.py": "def time_it(): ..."})
     assert [name for name in contents(root) if name.startswith("benchmarks")] == ["benchmarks/timings.py"]

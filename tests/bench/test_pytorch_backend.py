@@ -159,8 +159,7 @@ def test_what_is_lacking_gets_one_line_with_the_fix(lack, verb, command, monkeyp
 def test_a_wrong_number_is_no_reason_to_skip_where_there_is_a_gpu(monkeypatch):
     monkeypatch.delenv("TAZZA_REQUIRE_GPU", raising=False)
     monkeypatch.setattr(Target, "missing_gpu", lambda target: None if target.device == "cuda" else "no such GPU")
-    config = SimpleNamespace(addinivalue_line=lambda *_: None, getoption=lambda _: False)
-    assert not Gpu(config, Target(device="cuda:7")).absence
+    assert not Gpu(Target(device="cuda:7")).absence
 
 
 @pytest.mark.filterwarnings("ignore:Benchmark fixture was not used")
@@ -168,7 +167,7 @@ def test_a_case_that_runs_out_of_memory_fails_in_one_line(request, monkeypatch):
     monkeypatch.setitem(request.config.stash, TARGET, Target("pytorch"))
     monkeypatch.setattr(torch, "addmm", out_of_memory)
     with pytest.raises(pytest.fail.Exception, match=r"^the GPU ran out of memory.*free the GPU$") as failure:
-        request.getfixturevalue("time_scenario")(CASES["fc-inference-l2-w19-n7-out5"])
+        request.getfixturevalue("tazza_timer")(CASES["fc-inference-l2-w19-n7-out5"])
     assert not failure.value.pytrace
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import subprocess
 
 import pytest
 
@@ -85,6 +86,26 @@ def test_the_suite_times_them_and_names_a_missing_file(command, folder, project,
     assert "pyproject.toml::test_inference[old_ranker.onnx-n1]" in child.stdout
     assert "old_ranker.onnx does not exist" in child.stdout
     assert "1 failed, 2 passed" in child.stdout
+
+
+def test_after_init_pytest_needs_no_settings_and_unit_tests_never_meet_tazza(project, monkeypatch):
+    (project / "pyproject.toml").write_text(RANKER.replace("[1, 4]", "4"))
+    (project / "conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--device')")
+    (project / "tests/test_unit.py").write_text("import sys\ndef test(): assert 'tazza_bench' not in sys.modules")
+    subprocess.run(["git", "init", "-q", project], check=True)
+    monkeypatch.chdir(project)
+    assert main(["init", "--source=git+https://example.com/tazza"]) == 0
+
+    def run(*words):
+        return python(
+            "-m", "pytest", "--benchmark-max-time=0.01", *words, cwd=project, TAZZA_BACKEND="reference"
+        ).stdout
+
+    assert "1 passed" in run("tests")
+    assert "1 passed, 1 skipped" in run("--benchmark-only")
+    shown = run("benchmarks", "--size=nightly", "--device=tpu", "-v")
+    assert "pyproject.toml::test_inference[models/ranker-n4] PASSED" in shown
+    assert "--device belongs to another plugin" in shown
 
 
 def test_list_shows_them(project, monkeypatch, capsys):

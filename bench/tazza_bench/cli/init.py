@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tazza_bench import tracked
 from tazza_bench.cli.parsing import Commands
+from tazza_bench.declared import PLUGIN
 from tazza_gate.errors import BadInput
 from tazza_gate.output import write_text
 from tazza_gate.report import text
@@ -41,7 +42,12 @@ def command(options: argparse.Namespace) -> None:
     except BadInput as error:
         raise BadInput(f"{str(error).partition(';')[0]}; run this in your repository, or after `git init`") from None
     if (root := repository.root) != (nearest := tracked.project_root(Path.cwd().resolve())):
-        raise BadInput(f"init sets up the project at the top of a repository, not that in {nearest}; run it in {root}")
+        inner = nearest.relative_to(root).as_posix()
+        raise BadInput(
+            f"init sets up only the top of a repository, and this project is in {inner}/.\n"
+            "  `tazza gate` works here without it. In CI, run that in this folder, or use tazza's action with\n"
+            f"  `working-directory: {inner}`. For the nightly too, keep the benchmarks in {root}, and run init there."
+        )
     project, is_named = survey.survey(repository), os.path.lexists(root / files.SOURCE)
     origin = ""
     if options.source is not None or not is_named:
@@ -90,18 +96,22 @@ def _warnings(project: "Survey", origin: str, plan: dict[str, str], new: list[st
             "  Delete that file and run `tazza init --source git+https://HOST/PATH@COMMIT` with an address of tazza,\n"
             "  or commit tazza's wheel to this repository and give its path as --source."
         )
-    for name in plan.keys() - new:
+    for name in sorted(plan.keys() - new):
         if name.endswith(".yml") and not _mentions(project.root / name, b"tazza", b"nightly-runner.yml"):
             yield f"{name} is not tazza's, so that workflow is missing; rename yours, and run `tazza init` again"
     if files.has_own_asv(project):
         yield f"{project.asv_file} was there already, so the nightly times its benchmarks, and no scenario or model"
-    elif not (project.scenarios or project.has_models or files.starter_file(project)):
+    elif not files.needs_plugin(project):
         yield (
             "the gate times your pytest-benchmark tests, but the nightly fails without a scenario or a model.\n"
             "  Add one to benchmarks/ (see docs/writing-scenarios.md in tazza), or delete the two nightly workflows."
         )
-    if project.has_models and not project.has_plugin:
-        yield 'pytest and the gate see your models only with addopts = "-p tazza_bench.plugin" in pytest\'s settings'
+    conftest = files.conftest(project)
+    if files.needs_plugin(project) and not (project.has_plugin or _mentions(project.root / conftest, PLUGIN.encode())):
+        fix = f"{project.plugin_obstacle}; change that, and run `tazza init` again"
+        if conftest in plan:
+            fix = f"add this to {conftest}:\n\n" + plan[conftest].partition("\n\n")[2].strip()
+        yield f"pytest lacks tazza's options, and the gate will not see a model that pyproject.toml lists.\n  {fix}"
 
 
 def _mentions(file: Path, *words: bytes) -> bool:

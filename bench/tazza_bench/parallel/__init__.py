@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 
+from tazza_bench.scenario import Target
 from tazza_gate.errors import BadInput
 
 MARKER = "whole_machine"
@@ -12,13 +13,12 @@ KEY = "tazza"  # in xdist's `workerinput`, and on the reports that workers send
 ASKING = ("only", "enable", "json", "save", "autosave", "compare")  # pytest-benchmark's options that ask for timings
 
 
-def configure(config: pytest.Config) -> None:
+def configure(config: pytest.Config, target: Target) -> None:
     """Must come before the plugins of pytest-benchmark and xdist are configured."""
-    config.addinivalue_line("markers", f"{MARKER}: under pytest-xdist, run this benchmark alone, on every core")
     if KEY in getattr(config, "workerinput", ()):
         from tazza_bench.parallel.worker import Worker
 
-        config.pluginmanager.register(Worker(config))
+        config.pluginmanager.register(Worker(config, target))
     elif config.getoption("tx", None) and wants_timings(config):
         if not config.getoption("collectonly"):
             from tazza_bench.parallel.controller import Controller

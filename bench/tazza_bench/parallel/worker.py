@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 
 from tazza_bench import machine, quota
-from tazza_bench.options import chosen_target
 from tazza_bench.parallel import KEY, MARKER, benchmark_session, checked_out, seats
+from tazza_bench.scenario import Target
 from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 
@@ -23,8 +23,8 @@ CONTROLLERS_OPTIONS: dict[str, Any] = {
 class Worker:
     runs = 0  # in this process, which a socket server keeps
 
-    def __init__(self, config: pytest.Config) -> None:
-        given = vars(config)["workerinput"]
+    def __init__(self, config: pytest.Config, target: Target) -> None:
+        given, self.target = vars(config)["workerinput"], target
         self.config, self.name, self.seat = config, given["workerid"], seats.Seat(given[KEY]["run"])
         self.places: dict[pytest.Item, int] = {}
         self.sharing: dict[str, Any] = {}
@@ -53,9 +53,8 @@ class Worker:
             cores, workers = self.seat.share()
         except BadInput as error:
             raise pytest.UsageError(f"{self.name}: {error}") from None
-        target = chosen_target(self.config.option)
         share = min(len(cores), (quota.cpu_quota() or math.inf) / workers)
-        alone = bool(item.get_closest_marker(MARKER)) or target.threads > share or target.is_gpu
+        alone = bool(item.get_closest_marker(MARKER)) or self.target.threads > share or self.target.is_gpu
         cores = affinity.cores() if alone else cores
         self.sharing = {
             "worker": self.name,

@@ -31,6 +31,8 @@ def planned(project: Survey, requirement: str, python: str) -> dict[str, str]:
         files[starter] = _filled("starter.py.in")
     if not project.is_package and (starter or project.scenarios) and _holds_only_scenarios(project, folder):
         files[f"{folder}/__init__.py"] = '"""This file makes pytest put the project\'s folder on the path."""\n'
+    if needs_plugin(project) and not project.plugin_obstacle:
+        files[conftest(project)] = _filled("conftest.py.in")
     files[project.asv_file or ASV] = _asv_configuration(project, f"{folder}/history")
     if not has_own_asv(project):
         files[f"{folder}/history/__init__.py"] = '"""asv\'s benchmark folder. It needs no changes."""\n'
@@ -54,7 +56,16 @@ def has_own_asv(project: Survey) -> bool:
 
 def suite_folder(project: Survey) -> str:
     """asv imports every file of its folder, so an older setup's is left alone."""
-    return "perf" if has_own_asv(project) else "benchmarks"
+    return tracked.SPARE_FOLDER if has_own_asv(project) else tracked.FOLDER
+
+
+def needs_plugin(project: Survey) -> bool:
+    """Plain pytest-benchmark tests do not, and their environment need not have tazza."""
+    return bool(project.scenarios or project.has_models or starter_file(project))
+
+
+def conftest(project: Survey) -> str:
+    return f"{suite_folder(project)}/conftest.py"
 
 
 def starter_file(project: Survey) -> str | None:
@@ -69,7 +80,7 @@ def starter_file(project: Survey) -> str | None:
 
 def selection(project: Survey) -> list[str]:
     """The top folders that hold benchmarks. The suite's own is there for those that are added later."""
-    own = [suite_folder(project)] if starter_file(project) or not has_own_asv(project) else []
+    own = [suite_folder(project)] if needs_plugin(project) or not has_own_asv(project) else []
     found = {PurePosixPath(file).parts[0] for file in (*project.benchmarks, *project.scenarios)}
     return sorted({*own, *(each for each in found if "${{" not in each and each.isprintable())})
 
@@ -77,7 +88,7 @@ def selection(project: Survey) -> list[str]:
 def _holds_only_scenarios(project: Survey, folder: str) -> bool:
     """In a package, a test could no longer import its neighbours by their bare names."""
     names = {f"{folder}/{each.name}" for each in (project.root / folder).glob("*.py")}
-    return names <= {*project.scenarios, f"{folder}/__init__.py"}
+    return names <= {*project.scenarios, f"{folder}/__init__.py", conftest(project)}
 
 
 def _asv_configuration(project: Survey, folder: str) -> str:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tazza_bench import discovery, tracked
+from tazza_bench import discovery, options, tracked
+from tazza_bench.declared import PLUGIN
 from tazza_gate import policy
 from tazza_gate.errors import BadInput
 from tazza_gate.nightly.project import FILES as ASV_FILES
@@ -28,6 +29,7 @@ class Survey:
     scenarios: list[str]  # the files that declare some
     has_models: bool
     has_plugin: bool  # in the `addopts` of its pyproject.toml
+    plugin_obstacle: str | None  # why a conftest.py that loads the plugin would break its tests
     pytest_args: tuple[str, ...]  # of the gate's settings
     asv_file: str | None
 
@@ -42,15 +44,17 @@ def survey(repository: Repository) -> Survey:
     if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
         raise BadInput(f"{file}: the dependencies in [project] must be a list of strings")
     names = repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*.py").split("\0")
+    names = sorted(name for name in names if name and not any(map(name.count, INSTALLED)))
     return Survey(
         root,
         str(project.get("name") or root.name),
         is_package(root),
         listed or (["-r", REQUIREMENTS] if (root / REQUIREMENTS).is_file() else []),
-        sorted(name for name in names if _holds_benchmarks(root / name) and not any(map(name.count, INSTALLED))),
+        [name for name in names if _holds_benchmarks(root / name)],
         [each.relative_to(root).as_posix() for each in discovery.files(root)],
         has_models,
-        "tazza_bench.plugin" in str(_table(settings.get("tool")).get("pytest")),
+        PLUGIN in str(_table(settings.get("tool")).get("pytest")),
+        next(filter(None, (_plugin_obstacle(root, name) for name in names)), None),
         rules.pytest_args,
         next((name for name in ASV_FILES if (root / name).exists()), None),
     )
@@ -58,6 +62,20 @@ def survey(repository: Repository) -> Survey:
 
 def _table(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def _plugin_obstacle(root: Path, name: str) -> str | None:
+    try:
+        source = (root / name).read_text("utf-8", "replace") if "test" in name else ""
+    except OSError:
+        return None
+    if re.search(r"^\s*(from|import) conftest\b", source, re.MULTILINE):
+        return f"{name} imports `conftest` by that name, and would get the wrong one"
+    if "/" not in name:  # the plugin comes after this conftest.py, and yields to its options
+        return None
+    added = re.findall(r"""addoption\(\s*(?:["']-\w["'],\s*)?["'](--[\w-]+)""", source)
+    clash = next((each for each in added if each.replace("_", "-") in options.PYTEST_NAMES), None)
+    return clash and f"{name} adds the option {clash}, which tazza's plugin has too"
 
 
 def _holds_benchmarks(file: Path) -> bool:
