@@ -1,4 +1,4 @@
-"""Synthetic histories. As a script, this prints the table in docs/history.md: `python tests/histories.py`."""
+"""Synthetic histories. As a script, this prints the detector's table in docs/reference/methods.md."""
 
 import numpy as np
 

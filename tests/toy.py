@@ -53,6 +53,62 @@ inspection.PROFILED_PAIRS = 0
 from tazza_bench.cli import main
 sys.exit(main())
 """
+# asv's own kinds of environment install packages. This one is the running interpreter, with asv's own checkouts.
+PLUGIN = """
+import os, sys
+from asv.environment import Environment
+
+
+class Borrowed(Environment):
+    tool_name = "borrowed"
+    matches = classmethod(lambda cls, python: True)
+
+    def __init__(self, conf, python, requirements, variables):
+        self._python, self._requirements = python, requirements
+        super().__init__(conf, python, requirements, variables)
+
+    def _setup(self):
+        os.makedirs(folder := os.path.join(self._path, "bin"))
+        for name in ("python", "pip"):
+            with open(os.path.join(folder, name), "w") as file:
+                file.write(f'#!/bin/sh\\nexec "{sys.executable}" "$@"\\n')
+            os.chmod(file.name, 0o755)
+
+    def run(self, arguments, **options):
+        return self.run_executable("python", arguments, **options)
+"""
+TRACKED = """
+import os, pathlib, re, time
+
+
+def track_work():
+    source = pathlib.Path(os.environ["ASV_ENV_DIR"], "project/lib.py").read_text()
+    with open(os.environ["CALLS"], "a") as calls:
+        print(os.environ["ASV_COMMIT"], file=calls)
+    while "wait" in source and os.path.exists(os.environ["CALLS"] + ".hold"):
+        time.sleep(0.05)
+    return float(re.search(r"spend\\((.*)\\)", source)[1])
+
+
+track_work.unit, track_work.version = "seconds", "1"
+"""
+CONFIG = {
+    "version": 1,
+    "project": "toy",
+    "repo": ".",
+    "branches": ["main"],
+    "plugins": [".borrowed"],
+    "environment_type": "borrowed",
+    **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
+    **{f"{name}_command": [] for name in ("build", "install", "uninstall")},
+}
+ASV_FILES = {
+    "borrowed.py": PLUGIN,
+    "benchmarks/__init__.py": "",
+    "benchmarks/speed.py": TRACKED,
+    "asv.conf.json": json.dumps(CONFIG),
+    ".gitignore": ".asv/\n__pycache__/\n",
+}
 UNCONFIGURED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 

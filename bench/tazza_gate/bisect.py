@@ -1,4 +1,4 @@
-"""`tazza bisect`: which commits made a benchmark slower. docs/bisect.md explains the search."""
+"""`tazza bisect`: which commits made a benchmark slower. docs/reference/methods.md explains the search."""
 
 import dataclasses
 import math

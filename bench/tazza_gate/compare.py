@@ -12,7 +12,7 @@ from tazza_gate.result import COMPARED, Benchmark, Change, Origin, Result, Verdi
 from tazza_gate.results import SECONDS, Entry, Machine, Run
 from tazza_gate.units import scaled
 
-# Noise is a standard deviation of log(new / old). docs/compare.md shows how these values do on real runs.
+# Noise is a standard deviation of log(new / old). docs/reference/methods.md tries these values on real runs.
 LEAST_DRIFT = 0.025  # between two runs, however tight their samples are
 MOST_DRIFT = 0.07  # a suite that scatters more may well have changed, and that must not hide a regression
 UNKNOWN_NOISE = 0.07  # of a run that has too few samples to tell

@@ -1,4 +1,4 @@
-"""The decision rule. It sees one reading for each pair of processes, and never a clock. docs/gate.md explains it."""
+"""The decision rule. It sees one reading for each pair of processes, and no clock. See docs/reference/methods.md."""
 
 import math
 import statistics

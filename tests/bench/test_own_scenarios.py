@@ -284,14 +284,11 @@ def test_asv_times_the_commits_code_and_refuses_the_work_trees(project, checkout
 
 
 def test_after_init_asv_times_a_scenario_and_the_gates_step_runs_each_sides_own_code(project, tmp_path):
-    """By the commands of docs/github.md."""
     (project / "benchmarks/test_layers.py").unlink()
     (project / "benchmarks/test_ranking.py").write_text(
         (project / "benchmarks/test_ranking.py").read_text().replace(", 100_000", "")
     )
-    setup, step = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/github.md").read_text(), re.DOTALL)
-    init, commit, gate = setup.splitlines()
-    assert (main(init.split()[1:]), gate.split()[1:]) == (0, manual("tazza gate")[2:])
+    assert main(["init"]) == 0
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "GITHUB_"))}
     env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "RUNNER_TEMP": tmp_path}
     env |= {f"GIT_{who}_{what}": "a" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
@@ -299,7 +296,7 @@ def test_after_init_asv_times_a_scenario_and_the_gates_step_runs_each_sides_own_
     def shell(command, **more):
         return subprocess.run(command, shell=True, env=env | more, capture_output=True, text=True)
 
-    assert shell(commit).returncode == 0
+    assert shell("git add . && git commit -m Track").returncode == 0
     (tmp_path / ".asv-machine.json").write_text('{"version": 1, "m": {"machine": "m"}}')
     paths = env.get("PYTHONPATH", "")  # asv passes it on only under this name
     timed = shell("asv run --python=same --machine=m --bench=ranking -e", HOME=tmp_path, ASV_PYTHONPATH=paths)
@@ -307,5 +304,6 @@ def test_after_init_asv_times_a_scenario_and_the_gates_step_runs_each_sides_own_
 
     with (project / "shop.py").open("a") as file:
         file.write("def top(scores, k): return scores[:k]\n")
-    assert shell(step, INPUT_PYTEST_ARGS=gate.partition(" -- ")[2]).returncode == 3
+    inputs = {"INPUT_BASE": "HEAD", "INPUT_PYTHON": "python", "INPUT_PYTEST_ARGS": "benchmarks"}
+    assert shell("python -m tazza_gate.github.gate", GITHUB_STEP_SUMMARY="summary.md", **inputs).returncode == 3
     assert "on head: Failed: its check gave False" in (project / "summary.md").read_text()

@@ -1,7 +1,6 @@
 """Whole models: PyTorch's exports against PyTorch's results, and both zoos against ONNX Runtime."""
 
 import math
-import re
 from pathlib import Path
 
 import numpy as np
@@ -108,11 +107,3 @@ def test_our_zoo_exported_matches_onnx_runtime(name, order):
     found, _ = ours(net, feeds, workspace=workspace)
     assert_same(found, theirs(export(net, workspace.read), feeds), 1e-4)
     assert_telling(found["logits"])
-
-
-def test_the_docs_example_runs(tmp_path, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/onnx.md").read_text(), re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(example, names)
-    assert names["program"].fetch("logits").any()

@@ -17,7 +17,7 @@ from tazza.formats.onnx.files import DTYPES
 from tazza.formats.onnx.operators import COMPOSITES
 
 CLAIMED = {*CONVERTERS, *COMPOSITES}
-PAGE = (ROOT / "docs/onnx.md").read_text()
+PAGE = (ROOT / "docs/reference/models.md").read_text()
 
 
 def is_claimed(case):

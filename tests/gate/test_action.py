@@ -192,7 +192,7 @@ def test_the_pull_requests_code_never_meets_a_token_that_can_write():
 
 
 def test_the_manual_names_every_input_and_output():
-    action, manual = load(ACTIONS[0]), (ROOT / "docs/github.md").read_text()
+    action, manual = load(ACTIONS[0]), (ROOT / "docs/gate.md").read_text()
     assert [name for name in action["inputs"] | action["outputs"] if f"`{name}`" not in manual] == []
 
 

@@ -16,57 +16,7 @@ from samples import assert_keeps_its_keys
 from support import ROOT
 from tazza_bench.cli import main
 from tazza_gate.nightly import hardware
-from toy import BENCHMARK, HURRIED, Toy, library
-
-# asv's own kinds of environment install packages. This one is the running interpreter, with asv's own checkouts.
-PLUGIN = """
-import os, sys
-from asv.environment import Environment
-
-
-class Borrowed(Environment):
-    tool_name = "borrowed"
-    matches = classmethod(lambda cls, python: True)
-
-    def __init__(self, conf, python, requirements, variables):
-        self._python, self._requirements = python, requirements
-        super().__init__(conf, python, requirements, variables)
-
-    def _setup(self):
-        os.makedirs(folder := os.path.join(self._path, "bin"))
-        for name in ("python", "pip"):
-            with open(os.path.join(folder, name), "w") as file:
-                file.write(f'#!/bin/sh\\nexec "{sys.executable}" "$@"\\n')
-            os.chmod(file.name, 0o755)
-
-    def run(self, arguments, **options):
-        return self.run_executable("python", arguments, **options)
-"""
-TRACKED = """
-import os, pathlib, re, time
-
-
-def track_work():
-    source = pathlib.Path(os.environ["ASV_ENV_DIR"], "project/lib.py").read_text()
-    with open(os.environ["CALLS"], "a") as calls:
-        print(os.environ["ASV_COMMIT"], file=calls)
-    while "wait" in source and os.path.exists(os.environ["CALLS"] + ".hold"):
-        time.sleep(0.05)
-    return float(re.search(r"spend\\((.*)\\)", source)[1])
-
-
-track_work.unit, track_work.version = "seconds", "1"
-"""
-CONFIG = {
-    "version": 1,
-    "project": "toy",
-    "repo": ".",
-    "branches": ["main"],
-    "plugins": [".borrowed"],
-    "environment_type": "borrowed",
-    **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
-    **{f"{name}_command": [] for name in ("build", "install", "uninstall")},
-}
+from toy import ASV_FILES, BENCHMARK, CONFIG, HURRIED, Toy, library
 
 
 class Project(Toy):
@@ -76,17 +26,7 @@ class Project(Toy):
         self.calls, self.store = folder / "calls", self.root / ".asv/results"
         self.variables |= {"HOME": str(folder / "home"), "CALLS": str(self.calls)}
         self.variables["PYTHONPATH"] += os.pathsep + str(ROOT / "bench")
-        self.first = self.commit(
-            {
-                "lib.py": library(),
-                "borrowed.py": PLUGIN,
-                "test_speed.py": BENCHMARK,
-                "benchmarks/__init__.py": "",
-                "benchmarks/speed.py": TRACKED,
-                "asv.conf.json": json.dumps(CONFIG),
-                ".gitignore": ".asv/\n__pycache__/\n",
-            }
-        )
+        self.first = self.commit({"lib.py": library(), "test_speed.py": BENCHMARK, **ASV_FILES})
 
     def start(self, *arguments, command=("-c", HURRIED, "nightly")):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

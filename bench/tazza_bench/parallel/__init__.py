@@ -1,4 +1,4 @@
-"""Timing under pytest-xdist, which pytest-benchmark refuses by itself. docs/parallel.md says what users see."""
+"""Timing under pytest-xdist, which pytest-benchmark refuses by itself. docs/scenarios.md says what users see."""
 
 from pathlib import Path
 from typing import Any

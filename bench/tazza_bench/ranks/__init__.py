@@ -1,1 +1,1 @@
-"""Training in one process for each replica. docs/distributed.md says what users see."""
+"""Training in one process for each replica. docs/reference/pytorch.md says what users see."""

@@ -1,1 +1,1 @@
-"""`tazza versus`: the engine beside its peers and the machine's ceilings. docs/versus.md explains the method."""
+"""`tazza versus`: the engine beside its peers and the machine's ceilings. docs/reference/versus.md explains it."""
