@@ -12,6 +12,7 @@ import hashlib
 import inspect
 import logging
 import os
+import re
 import tempfile
 import threading
 import typing
@@ -34,6 +35,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 ENTRY = "kernel"
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # no exceptions and no allocation: the code needs no Python
 CHECKSUM_BYTES = 32
+DEFINITION = re.compile(r"^(define .*?)(?= !| \{$)", re.MULTILINE)  # up to where a function's attributes end
 
 log = logging.getLogger("tazza.compile")
 _compiling = threading.RLock()
@@ -141,7 +143,8 @@ class Kernel(Compiled):
         scalars = {int: numba.int64, float: numba.float64}
         signature = numba.void(*[scalars.get(each) or typing.get_args(each)[1] for each in self.annotations])
         compiled = numba.cfunc(signature, **OPTIONS)(self.function)
-        module = llvm.parse_assembly(compiled.inspect_llvm())
+        # Without a frame pointer, LLVM spills vectors across cache lines, or not, as the stack happens to lie.
+        module = llvm.parse_assembly(DEFINITION.sub(r'\1 "frame-pointer"="all"', compiled.inspect_llvm()))
         # Numba's wrapper reports exceptions through Python. Kernels raise none, so those calls become traps.
         python = [f.name for f in module.functions if f.is_declaration and f.name.startswith(("Py", "numba_"))]
         traps = [f"define void @{name}() {{ call void @llvm.trap() unreachable }}" for name in python]
