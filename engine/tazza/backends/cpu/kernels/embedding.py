@@ -31,6 +31,7 @@ from tazza.backends.cpu.primitives import (
     wrapped_products,
     zero_bytes,
 )
+from tazza.backends.memory import aligned, allocate
 from tazza.ir import Array
 from tazza.ops.embedding import Gather, MergeRepeats, ScatterRows, Sinusoid
 from tazza.ops.slicing import Take
@@ -179,7 +180,12 @@ def sinusoid(
             continue
         previous, low = position, int(np.int32(position))
         high = (position >> 32) + (low < 0)
-        for k in range(0, size, LANES):
+        paired = 0 if high else size - size % (2 * LANES)  # the usual case, in a loop with no branches
+        for k in range(0, paired, 2 * LANES):
+            for at in (k, k + LANES):
+                prefetch_to_write(row + (at + AHEAD_FLOATS))
+                store(row + at, sine_of_turns(turns_of(low, coarse + at, fine + at, phase), scale))
+        for k in range(paired, size, LANES):
             prefetch_to_write(row + (k + AHEAD_FLOATS))
             turns = turns_of(low, coarse + k, fine + k, phase)
             if high:
@@ -190,7 +196,7 @@ def sinusoid(
 @functools.lru_cache(maxsize=16)
 def _frequencies(size: int, alpha: float) -> tuple[Array, Array]:
     """Turns per position, and per 2 ** 32 positions, each as a 32-bit fraction and the float that it leaves over."""
-    coarse, fine = np.zeros((2, size + LANES), np.uint32), np.zeros((2, size + LANES), np.float32)
+    coarse, fine = (allocate(2 * aligned(4 * size)).view(type).reshape(2, -1) for type in (np.uint32, np.float32))
     with decimal.localcontext(prec=60):
         ratio = decimal.Decimal(alpha) ** (decimal.Decimal(-1) / size)
         turns = 1 / decimal.Decimal("6.283185307179586476925286766559005768394338798750211641949889")
