@@ -6,7 +6,8 @@ import numpy as np
 
 from tazza import nn, ops
 from tazza.backends.cpu.filters import PackedConv, PlanarConv, pack_filters
-from tazza.backends.cpu.packing import PACK_GATES, PackedLSTMLayer
+from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedLSTMLayer
+from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
 from tazza.ops import (
     accumulate,
     convolution,
@@ -173,6 +174,18 @@ def packed_layer(x, times, lengths, h, c, w_in, w_rec, bias):
 def layer_gradient(*values):
     forward = cell.LSTMLayer(0.5, False).apply(*values)
     return cell.LSTMLayerGrad(0.5, False).apply(*values[:-1], *forward, ops.tanh(forward[1]))
+
+
+def recurrence(x, times, lengths, h, c, w_in, w_rec, bias, op=None, pack=lambda w: w):
+    h_all, c_all, gates = cell.LSTMLayer(0.5, True).apply(x, times, lengths, h, c, w_in, w_rec, bias)
+    op = op or cell.LSTMRecurrenceGrad(0.5, True)
+    return op.apply(gates, times, lengths, c, c_all, pack(w_rec), ops.tanh(h_all))
+
+
+def packed_recurrence(*values):
+    """With the gradient of h0, and without."""
+    whole, short = (PackedRecurrenceGrad(cell.LSTMRecurrenceGrad(0.5, False), each) for each in (True, False))
+    return *recurrence(*values, whole, Pack(False)), *recurrence(*values, short, Pack(False))[:2]
 
 
 def running_sums(xs, first, w, reverse=False):

@@ -19,7 +19,9 @@ from operator_rows import (
     of_counter,
     packed_conv,
     packed_layer,
+    packed_recurrence,
     planar,
+    recurrence,
     reductions,
     rule,
     running_sums,
@@ -167,6 +169,7 @@ TABLE = {
     "SoftmaxGrad": Row(lambda d, m, n, k: (probability.SoftmaxGrad(), d(m, n), d(m, n)), False),
     "SoftmaxCrossEntropy": labelled(ops.softmax_with_loss),
     "SoftmaxCrossEntropy int64": labelled(ops.softmax_with_loss, dtype="int64"),
+    "SoftmaxLoss": labelled(loss.SoftmaxLoss(), differentiable=False, portable=False),
     "SoftmaxCrossEntropyGrad": Row(
         lambda d, m, n, k: (loss.SoftmaxCrossEntropyGrad(), d(m, n), d.whole(0, n, m), d(m)), False, least=(0, 1, 0)
     ),
@@ -301,6 +304,10 @@ TABLE = {
         lambda d, m, n, k: (lambda *xs: cell.LSTMLayer(0.5, True).apply(*xs)[:2], *layer_arrays(d, m, n, k))
     ),
     "LSTMLayerGrad": Row(lambda d, m, n, k: (layer_gradient, *layer_arrays(d, m, n, k)), False),
+    "LSTMRecurrenceGrad": Row(lambda d, m, n, k: (recurrence, *layer_arrays(d, m, n, k)), False),
+    "PackedRecurrenceGrad": Row(
+        lambda d, m, n, k: (packed_recurrence, *layer_arrays(d, m, n, k)), False, portable=False
+    ),
     "PackedLSTMLayer": Row(lambda d, m, n, k: (packed_layer, *layer_arrays(d, m, n, k)), False, portable=False),
     **{f"lstm {form}": lstm(form, forget_bias=1) for form in ("stepped", "unrolled", "fused")},
     **{f"lstm {form} again": lstm(form, drop_states=True, recompute=True) for form in ("stepped", "unrolled", "fused")},

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tazza
-from support import BACKENDS, EXECUTORS, assert_close
+from support import BACKENDS, EXECUTORS, assert_close, inputs_like, run
 from tazza import nn, ops
+from tazza.recurrent.cell import LSTMUnit
 from tazza.runtime.steps import dependencies
 
 FORMS = ["stepped", "unrolled", "fused"]
@@ -39,6 +40,35 @@ def test_all_forms_backends_and_executors_agree(widths, steps, batch, drop_state
         net = build(form, widths, steps, batch, drop_states=drop_states, recompute=again)
         for found, wanted in zip(results(net, backend, executor, 3), expected, strict=True):
             assert_close(found, wanted)
+
+
+@pytest.mark.parametrize("drop_states", [False, True])
+def test_a_layer_too_large_for_the_cache_agrees_over_several_bands_of_rows(drop_states):
+    nets = [build("fused", [270], 3, 53, dtype=dtype, drop_states=drop_states) for dtype in ("float32", "float64")]
+    for found, wanted in zip(results(nets[0], "cpu", threads=2), results(nets[1], "reference"), strict=True):
+        assert_close(found, wanted)
+
+
+def test_the_gates_keep_their_precision_from_tiny_inputs_to_infinite_ones():
+    rng, rows = np.random.default_rng(0), 4000
+    gates = rng.choice([-1, 1], (rows, 12)) * 10 ** rng.uniform(-6, 3, (rows, 12))
+    gates[:400] = rng.choice([-np.inf, -1e30, -89, 0, 89, 1e30, np.inf, np.nan], (400, 12))
+    state, lengths, t = np.zeros((rows, 3), "f"), np.ones(rows, "int32"), np.zeros((), "int32")
+    arrays, unit = [state, state, gates.astype("f"), lengths, t], LSTMUnit(0.0, False)
+    found, _ = run(unit.apply(*inputs_like(arrays)), arrays, "cpu")
+    with np.errstate(invalid="ignore"):
+        wanted = unit.reference(*[x.astype("d") for x in arrays])
+    np.testing.assert_allclose(found, wanted, rtol=4e-6, atol=1e-17)
+
+
+def test_no_product_is_done_for_a_first_state_whose_gradient_is_not_wanted():
+    x = tazza.input("x", (5, 3, 7))
+    layers = nn.Model().lstm_weights("lstm", x, [8])
+    loss = ops.total(nn.lstm(x, tazza.input("lengths", (3,), "int32"), layers).h_all)
+    dc0, dh0 = tazza.gradients(loss, [layers[0].c0, layers[0].h0])
+    short, whole = tazza.Net({"dc0": dc0}), tazza.Net({"dc0": dc0, "dh0": dh0})
+    assert tazza.Workspace().compile(whole).flops - tazza.Workspace().compile(short).flops == 2 * 3 * 32 * 8
+    assert_close(results(short, "cpu")[0], results(whole, "reference")[0])
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)

@@ -51,6 +51,17 @@ class SoftmaxCrossEntropy(Labelled):
 
 
 @dataclass(frozen=True)
+class SoftmaxLoss(Labelled):
+    """What a backend may make of `SoftmaxCrossEntropy` when nothing reads the probabilities."""
+
+    def infer(self, x: TensorType, labels: TensorType) -> TensorType:
+        return SoftmaxCrossEntropy().infer(x, labels)[1]
+
+    def reference(self, x: Array, labels: Array) -> Array:
+        return SoftmaxCrossEntropy().reference(x, labels)[1]
+
+
+@dataclass(frozen=True)
 class SoftmaxCrossEntropyGrad(Labelled):
     def infer(self, p: TensorType, labels: TensorType, dloss: TensorType) -> TensorType:
         return p

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from tazza.errors import UsageError
-from tazza.ir import INT32, Array, Function, Node, Op, TensorType, Value, phase, placeholder
+from tazza.ir import INT32, Array, Function, Node, Op, TensorType, Value, constant, phase, placeholder
 from tazza.ops.checks import require_floats, require_rank, require_type
 from tazza.ops.elementwise import add, sigmoid_of
 from tazza.ops.linalg import dense, matmul
-from tazza.ops.shape import concat, flatten, reshape, split, stack, sum_to, zeros
+from tazza.ops.shape import broadcast_to, concat, flatten, reshape, split, stack, sum_to, transpose, zeros
 from tazza.recurrent.scan import scan
+
+FEW_FEATURES = 63
 
 
 @dataclass(frozen=True)
@@ -137,12 +139,37 @@ class LSTMLayerGrad(Gated):
         return x, h0, c0, w_in, w_rec, w_rec.with_shape(w_rec.shape[0])
 
     def reference(self, *arrays: Array) -> list[Array]:
-        arguments = tuple(placeholder(TensorType(array.shape, array.dtype)) for array in arrays)
-        return Function(arguments, self.expand(*arguments)).evaluate(*arrays)
+        return _by_parts(self, arrays)
 
     def expand(self, *inputs: Value) -> tuple[Value, ...]:
         """Only the recurrence is a loop. Each weight's gradient is one product over all the steps."""
         x, times, lengths, h0, c0, w_in, w_rec, h_all, c_all, gates, *seeds = inputs
+        with phase("backward", gates.node.layers):
+            recurrence = LSTMRecurrenceGrad(self.forget_bias, self.drop_states)
+            dgates, dc0, dh0 = recurrence.apply(gates, times, lengths, c0, c_all, w_rec, *seeds)
+            rows = flatten(dgates, 2)
+            dw_in, dbias = _input_gradients(rows, flatten(x, 2))
+            dw_rec = matmul(rows, flatten(_before(h0, h_all), 2), transpose_a=True)
+            return reshape(matmul(rows, w_in), x.shape), dh0, dc0, dw_in, dw_rec, dbias
+
+    def flops(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> int:
+        return 2 * layer_flops(x, h0)
+
+
+@dataclass(frozen=True)
+class LSTMRecurrenceGrad(Gated):
+    """From `(gates, times, lengths, c0, c_all, w_rec)` and the gradients of all h and perhaps all c: the gradients of
+    `(gates, c0, h0)`.
+    """
+
+    def infer(self, gates: TensorType, times: TensorType, lengths: TensorType, c0: TensorType, *_: TensorType) -> Any:
+        return gates, c0, c0
+
+    def reference(self, *arrays: Array) -> list[Array]:
+        return _by_parts(self, arrays)
+
+    def expand(self, *inputs: Value) -> tuple[Value, ...]:
+        gates, times, lengths, c0, c_all, w_rec, *seeds = inputs
         unit = LSTMUnitGrad(self.forget_bias, self.drop_states)
 
         def step(state: Sequence[Value], now: Sequence[Value]) -> tuple[list[Value], list[Value]]:
@@ -151,21 +178,32 @@ class LSTMLayerGrad(Gated):
             dh = matmul(dgates_t, w_rec)
             return [dh if self.drop_states else add(dh, passed), dc], [dgates_t]
 
-        with phase("backward", gates.node.layers):
-            sequences = [_before(c0, c_all), gates, times, *seeds]
-            (dh0, dc0), (dgates,) = scan(step, [zeros(h0.type), zeros(c0.type)], sequences, reverse=True)
-            rows = flatten(dgates, 2)
-            dw_in = matmul(rows, flatten(x, 2), transpose_a=True)
-            dw_rec = matmul(rows, flatten(_before(h0, h_all), 2), transpose_a=True)
-            return reshape(matmul(rows, w_in), x.shape), dh0, dc0, dw_in, dw_rec, sum_to(rows, rows.shape[1:])
+        sequences = [_before(c0, c_all), gates, times, *seeds]
+        (dh0, dc0), (dgates,) = scan(step, [zeros(c0.type), zeros(c0.type)], sequences, reverse=True)
+        return dgates, dc0, dh0
 
-    def flops(self, x: TensorType, times: TensorType, lengths: TensorType, h0: TensorType, *_: TensorType) -> int:
-        return 2 * layer_flops(x, h0)
+    def flops(self, gates: TensorType, times: TensorType, lengths: TensorType, c0: TensorType, *_: TensorType) -> int:
+        return 2 * gates.size * c0.shape[1]
+
+
+def _by_parts(op: LSTMLayerGrad | LSTMRecurrenceGrad, arrays: Sequence[Array]) -> list[Array]:
+    arguments = tuple(placeholder(TensorType(array.shape, array.dtype)) for array in arrays)
+    return Function(arguments, op.expand(*arguments)).evaluate(*arrays)
 
 
 def layer_flops(x: TensorType, h0: TensorType) -> int:
     steps, batch, features = x.shape
     return 2 * steps * batch * 4 * h0.shape[1] * (features + h0.shape[1])
+
+
+def _input_gradients(dgates: Value, x: Value) -> tuple[Value, Value]:
+    """Of `w_in` and the bias. With few features, reading `dgates` is the cost, so one product gives both."""
+    (rows, features), width = x.shape, dgates.shape[1]
+    if features > FEW_FEATURES:
+        return matmul(dgates, x, transpose_a=True), sum_to(dgates, (width,))
+    ones = broadcast_to(constant(1, x.dtype), (rows, 1))
+    weights, bias = split(matmul(concat([x, ones], 1), dgates, transpose_a=True), [features, 1])
+    return transpose(weights, (1, 0)), reshape(bias, (width,))
 
 
 def _before(first: Value, states: Value) -> Value:

@@ -52,6 +52,30 @@ def tanh(x: Vector) -> Vector:
 
 
 @inline
+def split_power_of_two(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """`scale`, `r` and `slope` such that `2 ** x = scale * (1 + r * slope)`. `x` is held within 60 of zero."""
+    x = minimum(maximum(x, -60.0), 60.0)
+    biased = x + (ROUNDER + 127)
+    r = x - (biased - (ROUNDER + 127))
+    slope = 0.693147144 + r * (0.240223513 + r * (0.0555050021 + r * (0.00966624542 + r * 0.00133335382)))
+    return shift_to_exponent(biased), r, slope
+
+
+# These two leave the division to the caller, who can then share it. A product of two denominators stays finite.
+@inline
+def sigmoid_denominator(x: Vector) -> Vector:
+    scale, r, slope = split_power_of_two(x * -LOG2_E)
+    return scale * (r * slope + 1.0) + 1.0
+
+
+@inline
+def tanh_fraction(x: Vector) -> tuple[Vector, Vector]:
+    scale, r, slope = split_power_of_two(x * (2 * LOG2_E))
+    grown = scale * r * slope + (scale - 1.0)
+    return grown, grown + 2.0
+
+
+@inline
 def erf(x: Vector) -> Vector:
     """The tanh of an odd polynomial, which needs no separate case for small or large `x`."""
     x = minimum(maximum(x, -4.0), 4.0)

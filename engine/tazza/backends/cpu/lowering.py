@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from tazza.backends.cpu.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
 from tazza.backends.cpu.kernels.elementwise import can_broadcast
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH
+from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
+from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
 from tazza.ir import FLOAT32, Net, Node, Uses, Value, rewrite
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.linalg import MatMul
+from tazza.ops.loss import SoftmaxCrossEntropy, SoftmaxLoss
 from tazza.ops.norm import PerChannel
 from tazza.ops.pool import AveragePool, MaxPool
 from tazza.ops.shape import broadcast_to, flatten, reshape
@@ -22,7 +24,7 @@ from tazza.passes.layout import channels_last
 from tazza.passes.loops import inside_loops, prune_loops
 from tazza.passes.prologue import Activated, fuse_prologues
 from tazza.passes.simplify import expand, simplify
-from tazza.recurrent.cell import LSTMLayer
+from tazza.recurrent.cell import LSTMLayer, LSTMRecurrenceGrad
 
 FEW_SEQUENCES = 16  # below this an LSTM's step waits for its weights, so its input's product is done for all at once
 
@@ -34,11 +36,11 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
     """
 
     def select_kernels(net: Net) -> Net:
-        net = simplify(prune_loops(expand(net)))
+        net = simplify(prune_loops(expand(net, keep=(LSTMRecurrenceGrad,))))
         if any(isinstance(node.op, ImageOp | PerChannel) for node in net.nodes):
             net = _lower_images(net, fuse, Fixed(net, hoist))
         net = rewrite(fuse_descent(fuse_products(net), BLOCK_DEPTH // 2) if fuse else net, _pack_operands)
-        net = rewrite(fuse_elementwise(net) if fuse else net, _spell_out_broadcasts)
+        net = rewrite(fuse_elementwise(rewrite(net, _drop_probabilities)) if fuse else net, _spell_out_broadcasts)
         return simplify(inside_loops(net, select_kernels))
 
     net = select_kernels(net)
@@ -68,7 +70,15 @@ def _pack_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | N
                 x = reshape(product(flatten(x, 2), Pack(transposed=True)(w_in), bias), node.types[2].shape)
                 from_below = []
             return [*PackedLSTMLayer(op, kept).apply(x, *states, PACK_GATES(w_rec), *from_below), None][:3]
+        case LSTMRecurrenceGrad(), inputs:
+            packed = PackedRecurrenceGrad(op, to_start=uses[node.outputs[2]] > 0)
+            return packed.apply(*inputs[:5], Pack(transposed=False)(inputs[5]), *inputs[6:])
     return None
+
+
+def _drop_probabilities(node: Node, uses: Uses) -> tuple[None, Value] | None:
+    is_unread = isinstance(node.op, SoftmaxCrossEntropy) and not uses[node.outputs[0]]
+    return (None, SoftmaxLoss()(*node.inputs)) if is_unread else None
 
 
 def _spell_out_broadcasts(node: Node, uses: Uses) -> Sequence[Value] | None:
@@ -82,7 +92,7 @@ def _unpack_single_uses(net: Net) -> Net:
     def rule(node: Node, uses: Uses) -> Value | None:
         match node:
             case Node(PackedDense(dense), (a, Value(Node(Pack(), (b,))) as packed, *terms)) if uses[packed] == 1:
-                return dense(a, b, *terms)
+                return dense(a, b, *terms) if node.output.shape[0] <= 2 * BLOCK_ROWS else None  # or it packs repeatedly
         return None
 
     return inside_loops(rewrite(net, rule), _unpack_single_uses)

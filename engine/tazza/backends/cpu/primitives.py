@@ -20,7 +20,7 @@ from tazza.backends.cpu.host import LANES
 Builder: TypeAlias = ir.IRBuilder
 Emitted: TypeAlias = ir.Value
 
-I1, I8, I32, I64, F32 = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+I8, I32, I64, F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
 FLOAT_LANES, INT_LANES = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 
 

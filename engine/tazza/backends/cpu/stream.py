@@ -91,13 +91,6 @@ class _StreamTile(Tile):
     def multiply(self) -> None:
         builder, unroll = self.builder, UNROLL if self.rows > TILE_ROWS // 2 else 1
         b, whole = cgutils.alloca_once_value(builder, self.b), builder.and_(self.depth, I64(-unroll))
-
-        def advance(rows: Sequence[Emitted], start: Emitted, stop: Emitted, count: int) -> None:
-            with loop(builder, start, stop, count) as first:
-                for depth in [builder.add(first, I64(more)) for more in range(count)]:
-                    self.accumulate([builder.gep(row, [depth]) for row in rows], builder.load(b))
-                    builder.store(builder.gep(builder.load(b), [self.b_step]), b)
-
         for row, vector in self.sums:
             prefetch(builder, self.at(self.c, row, self.c_row, vector))
         with loop(builder, self.first_run, self.run_stop, 1) as run:
@@ -107,9 +100,9 @@ class _StreamTile(Tile):
                 for stream in STREAMS:
                     self.fetch(builder.gep(self.streams, [I64(stream)]))
                 stop = call(builder, "llvm.smin.i64", I64, builder.add(start, I64(STRETCH)), whole)
-                advance(rows, start, stop, unroll)
+                self.along(rows, b, start, stop, unroll)
             if unroll > 1:
-                advance(rows, whole, self.depth, 1)
+                self.along(rows, b, whole, self.depth, 1)
 
     def fetch(self, stream: Emitted) -> None:
         builder, first, end = self.builder, self.word(stream, NEXT), self.word(stream, END)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -66,7 +66,7 @@ def _emit_all_sizes(kind: type["Tile"], builder: Builder, rows: Emitted, columns
     done = builder.append_basic_block()
     last_vector = builder.udiv(builder.sub(columns, I64(1)), I64(LANES))
     switch = builder.switch(builder.add(builder.mul(rows, I64(TILE_VECTORS)), last_vector), done)
-    for height, vectors in itertools.product(range(1, TILE_ROWS + 1), range(1, TILE_VECTORS + 1)):
+    for height, vectors in itertools.product(range(1, TILE_ROWS + 1), range(kind.least_vectors, TILE_VECTORS + 1)):
         builder.position_at_end(block := builder.append_basic_block())
         switch.add_case(height * TILE_VECTORS + vectors - 1, block)
         kind(builder, height, vectors, operands).emit(builder.sub(columns, I64((vectors - 1) * LANES)))
@@ -96,6 +96,8 @@ def _opaque(builder: Builder, pointer: Emitted) -> Emitted:
 
 
 class Tile:
+    least_vectors = 1  # no narrower one is compiled
+
     def __init__(self, builder: Builder, rows: int, vectors: int, operands: Sequence[Emitted]) -> None:
         self.builder, self.rows, self.vectors = builder, rows, vectors
         self.depth, self.a, self.a_row, self.a_step, self.b, self.b_step, *others = operands
@@ -147,6 +149,18 @@ class Tile:
             advance(start, call(builder, "llvm.smin.i64", I64, builder.add(start, I64(STRETCH)), whole), unroll)
         if unroll > 1:
             advance(whole, self.depth, 1)
+
+    def along(
+        self, rows: Sequence[Emitted], b: Emitted, start: Emitted, stop: Emitted, unroll: int,
+        each_turn: Callable[[Emitted], None] = lambda start: None,
+    ) -> None:  # fmt: skip
+        """Add the products of contiguous `rows` from depth `start` to `stop`. `b` is a variable, and moves on."""
+        builder = self.builder
+        with loop(builder, start, stop, unroll) as first:
+            each_turn(first)
+            for depth in [builder.add(first, I64(more)) for more in range(unroll)]:
+                self.accumulate([builder.gep(row, [depth]) for row in rows], builder.load(b))
+                builder.store(builder.gep(builder.load(b), [self.b_step]), b)
 
     def fetch_result(self, row: int | Emitted) -> None:
         for vector in range(0, self.vectors, LINE_FLOATS // LANES):

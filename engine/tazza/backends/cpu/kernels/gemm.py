@@ -243,7 +243,9 @@ def bind_dense(op: Dense | PackedDense, inputs: Sequence[Array], outputs: Sequen
     rows, depth = BLOCK_ROWS, BLOCK_DEPTH
     if is_shallow:
         rows = 2 * TILE_ROWS
-    elif left == TRANSPOSED:  # as large a block, which takes fewer passes over `b`
+    elif layout == PLAIN and m <= BLOCK_ROWS // 2 and k > BLOCK_DEPTH // 2:  # fewer rows of `b` in flight at once
+        depth = BLOCK_DEPTH // 4
+    elif left == TRANSPOSED and layout != PACKED:  # as large a block, which takes fewer passes over `b`
         rows, depth = 2 * BLOCK_ROWS, BLOCK_DEPTH // 2
     return Launch(
         gemm, [*operands, left, layout, activation, _row_parts(m, n, parts, product.transpose_a), rows, depth], parts

@@ -7,7 +7,7 @@ from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel
 from tazza.backends.cpu.kernels.reduce import CYCLES_PER_EXP, softmax_row
 from tazza.backends.cpu.launch import Launch, binds, checked_index, parts_for, share
-from tazza.backends.cpu.primitives import Floats, Ints, load_first, store_first, zero_bytes
+from tazza.backends.cpu.primitives import Floats, Ints, address_of, load_first, store_first, zero_bytes
 from tazza.ir import Array
 from tazza.ops import loss
 
@@ -22,7 +22,7 @@ def softmax_cross_entropy(
         if label < 0:
             return
         chosen = x[row * width + label]
-        top, log_total = softmax_row(x + row * width, p + row * width, width)
+        top, log_total = softmax_row(x + row * width, p + row * width if address_of(p) else p, width)
         y[row] = log_total + (top - chosen)
 
 
@@ -84,6 +84,7 @@ def in_top_k(task: Ints, rows: int, width: int, itemsize: int, x: Floats, labels
 
 KERNELS: dict[type[loss.Labelled], tuple[Kernel, list[float]]] = {
     loss.SoftmaxCrossEntropy: (softmax_cross_entropy, []),
+    loss.SoftmaxLoss: (softmax_cross_entropy, []),
     loss.SoftmaxCrossEntropyGrad: (softmax_cross_entropy_gradient, []),
     loss.LabelCrossEntropy: (label_cross_entropy, [loss.PROBABILITY_FLOOR]),
     loss.LabelCrossEntropyGrad: (label_cross_entropy_gradient, [loss.PROBABILITY_FLOOR]),
@@ -94,5 +95,6 @@ KERNELS: dict[type[loss.Labelled], tuple[Kernel, list[float]]] = {
 def bind_labelled(op: loss.Labelled, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     kernel, settings = (in_top_k, [op.k]) if isinstance(op, loss.InTopK) else KERNELS[type(op)]
     x, labels, *_ = inputs
-    parts = parts_for(outputs[0].size * CYCLES_PER_EXP, threads)
-    return Launch(kernel, [*x.shape, labels.itemsize, *inputs, *outputs, *settings], parts)
+    results, largest = ([None, *outputs], x) if isinstance(op, loss.SoftmaxLoss) else (outputs, outputs[0])
+    parts = parts_for(largest.size * CYCLES_PER_EXP, threads)
+    return Launch(kernel, [*x.shape, labels.itemsize, *inputs, *results, *settings], parts)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.functions import sigmoid, tanh
+from tazza.backends.cpu.functions import sigmoid_denominator, tanh_fraction
+from tazza.backends.cpu.gate_tile import GROUP_COLUMNS, gate_tile
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel, inline
 from tazza.backends.cpu.kernels.gemm import CACHED_FLOATS, tile_height
@@ -14,19 +15,20 @@ from tazza.backends.cpu.primitives import (
     Ints,
     Vector,
     address_of,
-    floats_at,
+    ints_at,
+    load,
     load_first,
-    prefetch,
     splat,
+    store,
     store_first,
 )
-from tazza.backends.cpu.tile import STRETCH, TILE_COLUMNS, TILE_ROWS, fetching_tile
+from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, UNROLL
 from tazza.ir import Array
-from tazza.recurrent.cell import LSTMUnit, LSTMUnitGrad
+from tazza.recurrent.cell import LSTMUnit
 
 Gates = tuple[Vector, Vector, Vector, Vector]
 
-GROUP_COLUMNS = 4 * LANES  # the gates of one vector of units
+BAND = 4 * TILE_ROWS  # rows whose gates are computed together, to keep many in flight
 CYCLES_PER_UNIT = 100 / LANES
 
 
@@ -43,15 +45,15 @@ def store_gates(first: Floats, stride: int, count: int, gates: Gates) -> None:
 
 
 @inline
-def activate(gates: Gates, forget_bias: float) -> Gates:
-    return sigmoid(gates[0]), sigmoid(gates[1] + forget_bias), sigmoid(gates[2]), tanh(gates[3])
+def next_cell(gates: Gates, c: Vector, forget_bias: float) -> Vector:
+    above, below = tanh_fraction(gates[3])
+    return c / sigmoid_denominator(gates[1] + forget_bias) + above / (below * sigmoid_denominator(gates[0]))
 
 
 @inline
-def advance(gates: Gates, c: Vector, forget_bias: float) -> tuple[Vector, Vector]:
-    i, f, o, g = activate(gates, forget_bias)
-    c = f * c + i * g
-    return o * tanh(c), c
+def next_hidden(output_gate: Vector, c: Vector) -> Vector:
+    above, below = tanh_fraction(c)
+    return above / (below * sigmoid_denominator(output_gate))
 
 
 @inline
@@ -71,63 +73,26 @@ def lstm_unit(
             at, count = row * hidden + j, hidden - j
             if t[0] < lengths[row]:
                 row_gates = load_gates(gates + (4 * row * hidden + j), hidden, count)
-                new_h, new_c = advance(row_gates, load_first(c + at, count), forget_bias)
+                new_c = next_cell(row_gates, load_first(c + at, count), forget_bias)
+                new_h = next_hidden(row_gates[2], new_c)
             else:
                 new_h, new_c = carry_over(h + at, c + at, count, drop_states)
             store_first(h_next + at, new_h, count)
             store_first(c_next + at, new_c, count)
 
 
-@Kernel
-def lstm_unit_gradient(
-    task: Ints, c: Floats, gates: Floats, lengths: Int32s, t: Int32s, dh_next: Floats, dc_next: Floats,
-    dh: Floats, dc: Floats, dgates: Floats, batch: int, hidden: int, forget_bias: float, drop_states: int,
-) -> None:  # fmt: skip
-    start, stop = share(task, batch, 1)
-    zero = splat(0.0)
-    for row in range(start, stop):
-        for j in range(0, hidden, LANES):
-            at, gates_at, count = row * hidden + j, 4 * row * hidden + j, hidden - j
-            if t[0] < lengths[row]:
-                i, f, o, g = activate(load_gates(gates + gates_at, hidden, count), forget_bias)
-                c_before, dh_after = load_first(c + at, count), load_first(dh_next + at, count)
-                squashed = tanh(f * c_before + i * g)
-                total = load_first(dc_next + at, count) + dh_after * o * (1.0 - squashed * squashed)
-                di, df = total * g * i * (1.0 - i), total * c_before * f * (1.0 - f)
-                row_dgates = di, df, dh_after * squashed * o * (1.0 - o), total * i * (1.0 - g * g)
-                new_dh, new_dc = zero, total * f
-            else:
-                row_dgates = zero, zero, zero, zero
-                new_dh, new_dc = carry_over(dh_next + at, dc_next + at, count, drop_states)
-            store_gates(dgates + gates_at, hidden, count, row_dgates)
-            store_first(dh + at, new_dh, count)
-            store_first(dc + at, new_dc, count)
-
-
-@binds(LSTMUnit, LSTMUnitGrad)
-def bind_unit(op: LSTMUnit | LSTMUnitGrad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
-    kernel, state = lstm_unit if isinstance(op, LSTMUnit) else lstm_unit_gradient, outputs[0]
-    arguments = [*inputs, *outputs, *state.shape, op.forget_bias, op.drop_states]
-    return Launch(kernel, arguments, parts_for(state.size * CYCLES_PER_UNIT, threads))
+@binds(LSTMUnit)
+def bind_unit(op: LSTMUnit, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    arguments = [*inputs, *outputs, *outputs[0].shape, op.forget_bias, op.drop_states]
+    return Launch(lstm_unit, arguments, parts_for(outputs[0].size * CYCLES_PER_UNIT, threads))
 
 
 @inline
-def multiply_group(
-    tile: Floats, rows: int, depth: int, left: Floats, panels: Floats, earlier: Floats,
-    onward: int, fetched: int, quota: int,
-) -> None:  # fmt: skip
-    """Some rows times the panels that hold one vector of units, plus `earlier` if given.
-
-    Of each stretch of the panels `onward` units on, it prefetches `quota` rows past those `fetched` already.
-    """
-    for j in range(0, GROUP_COLUMNS, TILE_COLUMNS):
-        panel, addend = panels + j * depth, earlier + j if address_of(earlier) else earlier
-        fetching_tile(
-            rows, TILE_COLUMNS, depth, left, depth, 1, panel, TILE_COLUMNS,
-            floats_at(0), addend, tile + j, GROUP_COLUMNS,
-            panel + (4 * onward * depth + fetched * TILE_COLUMNS), min(quota, STRETCH - fetched),
-            TILE_COLUMNS, TILE_COLUMNS, STRETCH * TILE_COLUMNS,
-        )  # fmt: skip
+def list_lines(lines: Ints, count: int, first: Floats, rows: int, stride: int) -> int:
+    """Append the address of each row to `count` others."""
+    for row in range(rows):
+        lines[count + row] = address_of(first + row * stride)
+    return count + rows
 
 
 @Kernel
@@ -141,39 +106,50 @@ def lstm_step(
     Without a `bias`, `x` has been through its product. The gates reach memory only if `gates` is given.
     """
     start, stop = share(task, hidden, LANES)
-    tile, null, groups, tiles = scratch(task), floats_at(0), ceil_div(stop - start, LANES), ceil_div(batch, TILE_ROWS)
-    quota = ceil_div(STRETCH, tiles) if tiles > 1 and hidden * (features + hidden) > CACHED_FLOATS else 0
+    band, groups, tiles = scratch(task), ceil_div(stop - start, LANES), ceil_div(batch, TILE_ROWS)
+    lines = ints_at(address_of(band + BAND * GROUP_COLUMNS))
+    is_far = tiles > 1 and hidden * (features + hidden) > CACHED_FLOATS
+    pace = min(ceil_div(TILE_COLUMNS, tiles), LINE_FLOATS) * is_far  # a group's tiles fetch the next one's weights
     for group in range(groups):
         j = start + LANES * (group if onward > 0 else groups - 1 - group)
-        count, first = hidden - j, 0
-        for fetched in range(tiles):
-            rows, ahead = tile_height(batch - first), (onward, fetched * quota, quota)
-            if features:
-                multiply_group(tile, rows, features, x + first * features, w_in + 4 * j * features, null, *ahead)
-            multiply_group(
-                tile, rows, hidden, h + first * hidden, w_rec + 4 * j * hidden, tile if features else null, *ahead
-            )
-            for row in range(first, first + rows):
-                # The next tile needs one line from each of its rows, which the processor would not foresee.
-                next_row, next_j = (row + rows, j) if row + rows < batch else (row + rows - batch, j + onward)
-                for state in (c, h_next, c_next):
-                    prefetch(state + (next_row * hidden + next_j))
-                for gate in range(4 if address_of(gates) else 0):
-                    prefetch(gates + ((4 * next_row + gate) * hidden + next_j))
+        count, row = hidden - j, 0
+        for first in range(0, batch, BAND):
+            end = min(first + BAND, batch)
+            while row < end:
+                rows, at, listed = tile_height(end - row), row * hidden + j, 0
+                if is_far:  # the gates will need a line from each row, which the processor would not foresee
+                    for state in (c, h_next, c_next):
+                        listed = list_lines(lines, listed, state + at, rows, hidden)
+                    if address_of(gates):
+                        listed = list_lines(lines, listed, gates + (4 * row * hidden + j), 4 * rows, hidden)
+                for column in range(0, GROUP_COLUMNS, TILE_COLUMNS):
+                    panel = 4 * j + column
+                    ahead = panel + 4 * onward + ceil_div(row, TILE_ROWS) * pace
+                    gate_tile(
+                        rows, features, x + row * features, w_in + panel * features, w_in + ahead * features,
+                        hidden, h + row * hidden, w_rec + panel * hidden, w_rec + ahead * hidden,
+                        band + ((row - first) * GROUP_COLUMNS + column), pace, lines, min(listed, hidden // UNROLL),
+                    )  # fmt: skip
+                row += rows
 
-                at, gates_at = row * hidden + j, 4 * row * hidden + j
-                sums = load_gates(tile + (row - first) * GROUP_COLUMNS, LANES, LANES)
+            # Two short passes overlap their rows better than one long chain of dependent instructions.
+            for n in range(first, end):
+                own, gates_at = band + (n - first) * GROUP_COLUMNS, 4 * n * hidden + j
+                sums = load_gates(own, LANES, LANES)
                 b = load_gates(bias + j if address_of(bias) else x + gates_at, hidden, count)
                 row_gates = sums[0] + b[0], sums[1] + b[1], sums[2] + b[2], sums[3] + b[3]
                 if address_of(gates):
                     store_gates(gates + gates_at, hidden, count, row_gates)
-                if t[0] < lengths[row]:
-                    new_h, new_c = advance(row_gates, load_first(c + at, count), forget_bias)
+                store(own, next_cell(row_gates, load_first(c + (n * hidden + j), count), forget_bias))
+                store(own + LANES, row_gates[2])
+            for n in range(first, end):
+                own, at = band + (n - first) * GROUP_COLUMNS, n * hidden + j
+                if t[0] < lengths[n]:
+                    new_h, new_c = next_hidden(load(own + LANES), load(own)), load(own)
                 else:
                     new_h, new_c = carry_over(h + at, c + at, count, drop_states)
                 store_first(h_next + at, new_h, count)
                 store_first(c_next + at, new_c, count)
-            first += rows
 
 
 @binds(PackedLSTMLayer)

@@ -12,6 +12,7 @@ from tazza.backends.cpu.launch import Launch, binds, parts_for, scratch, share
 from tazza.backends.cpu.primitives import (
     Floats,
     Ints,
+    address_of,
     if_first,
     if_zero,
     lane_max,
@@ -19,6 +20,7 @@ from tazza.backends.cpu.primitives import (
     load,
     load_first,
     maximum,
+    prefetch,
     splat,
     store,
     store_first,
@@ -83,17 +85,29 @@ def bind_sum(op: ReduceSum, inputs: Sequence[Array], outputs: Sequence[Array], t
 
 @inline
 def softmax_row(x: Floats, y: Floats, width: int) -> tuple[float, float]:
-    """Write the probabilities. Gives the largest score, and the log of the sum of `exp(score - largest)`."""
-    tops = splat(-np.inf)
-    for j in range(0, width, LANES):
-        tops = maximum(tops, if_first(min(width - j, LANES), load_first(x + j, width - j), -np.inf))
-    top = lane_max(tops)
-    for j in range(0, width, LANES):
-        store_first(y + j, exp(load_first(x + j, width - j) - top), width - j)
-    total = row_sum(y, width)
-    scale = splat(1 / total)
-    for j in range(0, width, LANES):
-        store_first(y + j, load_first(y + j, width - j) * scale, width - j)
+    """Gives the largest score, and the log of the sum of `exp(score - largest)`. Any `y` takes the probabilities."""
+    whole, rest = width - width % LANES, width % LANES
+    tops = last = if_first(rest, load_first(x + whole, rest), -np.inf)
+    others = tops  # a second chain of comparisons, to run beside the first
+    for j in range(0, whole, LANES):
+        tops, others = others, maximum(tops, load(x + j))
+    top, total = lane_max(maximum(tops, others)), 0.0
+    for first in range(0, whole, SPAN):
+        sums = splat(0.0)
+        for j in range(first, min(first + SPAN, whole), LANES):
+            prefetch(x + (width + j))
+            term = exp(load(x + j) - top)
+            sums += term
+            if address_of(y):
+                store(y + j, term)
+        total += lane_sum(sums)
+    last = exp(last - top)
+    total += lane_sum(last)
+    if address_of(y):
+        scale = splat(1 / total)
+        for j in range(0, whole, LANES):
+            store(y + j, load(y + j) * scale)
+        store_first(y + whole, last * scale, rest)
     return top, math.log(total)
 
 
