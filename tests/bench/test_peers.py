@@ -6,6 +6,7 @@ import json
 import math
 import platform
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -77,6 +78,18 @@ def test_every_form_agrees_with_the_engine_and_stays_in_step(scenario):
                 ran.add(peer)
     assert "pytorch" in ran
     assert ("onnxruntime" in ran) != peers.trains(scenario)
+
+
+def test_onnx_runtime_is_not_charged_for_a_copy_of_its_model():
+    task, _ = task_of(FullyConnected("inference", 1, 400))
+    (form,) = forms("onnxruntime", task).values()
+    tracemalloc.start()
+    try:
+        with form():
+            held_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held_bytes < task.exported.nbytes / 2
 
 
 def test_resnet_training_agrees_with_the_engine():

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,13 +31,19 @@ def _is_onnx(file: Any) -> bool:
     return file is not None and file.is_file()
 
 
-def _exported(task: Task) -> bytes:
+def _exported(task: Task) -> Array:
     if isinstance(task.exported, str):
         raise Unsuited(task.exported)
-    return bytes(task.exported)
+    return task.exported
 
 
-def _session(model: str | bytes, threads: int, sizes: dict[str, int]) -> Any:
+def _session(model: str | bytes | Array, threads: int, sizes: dict[str, int]) -> Any:
+    """From a file. A session keeps the bytes that it is made from, and they would count as its memory."""
+    if not isinstance(model, str):
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+            file.write(model)
+            file.flush()
+            return _session(file.name, threads, sizes)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = threads, 1, 4
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
@@ -56,7 +63,7 @@ def _binding(session: Any, inputs: dict[str, Array], outputs: dict[str, Array]) 
 
 
 @contextlib.contextmanager
-def _model(task: Task, model: str | bytes) -> Iterator[Contender]:
+def _model(task: Task, model: str | bytes | Array) -> Iterator[Contender]:
     with tuning.subnormals_as_zero():
         session = _session(model, task.threads, {})
         if sizes := _free_sizes(session, task.batches[0]):  # known sizes let it fold and plan more
