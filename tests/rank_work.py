@@ -12,8 +12,8 @@ from golden import Case
 from rank_nets import Training, stack
 from support import EXECUTORS
 from tazza import nn
+from tazza_bench.checks import WrongResult
 from tazza_bench.cli import run_ranks
-from tazza_bench.scenario import WrongResult
 from tazza_bench.scenarios import FullyConnected, ResNetTrain
 
 GOLDEN = ("parallel_2_sgd", "parallel_2_convnet")

@@ -12,9 +12,9 @@ import pytest
 from tazza.backends.cpu import jit
 from tazza_bench import asv, options, parallel, plugin, tracked
 from tazza_bench.cli import command_line
-from tazza_bench.scenario import VARIABLES
 from tazza_bench.scenarios import SCENARIOS
 from tazza_bench.starter import files
+from tazza_bench.target import VARIABLES
 from tazza_gate import policy
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tazza_bench import discovery, peers, timing, tracked
-from tazza_bench.scenario import VARIABLES, Scenario, Size, Target, Workload
+from tazza_bench.scenario import Scenario, Size, Workload
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.target import VARIABLES, Target
 from tazza_gate.errors import BadInput
 
 Measured = dict[str, Any] | float

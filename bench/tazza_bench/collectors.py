@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tazza_bench import discovery, parallel, tracked
+from tazza_bench.checks import WrongResult
 from tazza_bench.declared import Declared, require_distinct
-from tazza_bench.scenario import Scenario, Size, WrongResult
+from tazza_bench.scenario import Scenario, Size
 from tazza_gate.errors import BadInput
 
 SIZE = pytest.StashKey[Size]()

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tazza_bench import parameters, timing, tracked
-from tazza_bench.scenario import Flag, RunLength, Scenario, Size, Target, Workload, WrongResult
+from tazza_bench.checks import WrongResult
+from tazza_bench.scenario import Flag, RunLength, Scenario, Size, Workload
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:
@@ -196,7 +198,7 @@ def _is_lazy(result: object) -> bool:
         inspect.isgenerator(result)
         or inspect.isasyncgen(result)
         or isinstance(result, map | filter | zip)
-        or (inspect.iscoroutine(result))
+        or inspect.iscoroutine(result)
     )
 
 

@@ -6,7 +6,7 @@ import functools
 import pytest
 
 from tazza_bench.options import is_gpu_required
-from tazza_bench.scenario import Target
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 SKIPPED = "no GPU: "

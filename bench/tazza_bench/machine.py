@@ -11,7 +11,7 @@ from tazza_bench import quota
 from tazza_gate import affinity
 
 if TYPE_CHECKING:
-    from tazza_bench.scenario import Target
+    from tazza_bench.target import Target
 
 
 def usable_cores(root: Path = Path("/")) -> int:

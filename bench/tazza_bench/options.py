@@ -4,7 +4,8 @@ import argparse
 import os
 from collections.abc import Callable
 
-from tazza_bench.scenario import SIZES, Size, Target
+from tazza_bench.scenario import SIZES, Size
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 VALUES = {

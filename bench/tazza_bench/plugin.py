@@ -19,8 +19,9 @@ from tazza_bench.declared import is_declared
 from tazza_bench.gpu import Gpu
 from tazza_bench.record import record, where
 from tazza_bench.saving import Saving
-from tazza_bench.scenario import SIZES, Scenario, Size, Target, Workload
+from tazza_bench.scenario import SIZES, Scenario, Size, Workload
 from tazza_bench.summary import Summary
+from tazza_bench.target import Target
 from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable

@@ -3,7 +3,8 @@
 from typing import Any
 
 from tazza_bench import machine
-from tazza_bench.scenario import Scenario, Target, Workload
+from tazza_bench.scenario import Scenario, Workload
+from tazza_bench.target import Target
 from tazza_gate.units import scaled
 
 FORMAT = 1

@@ -9,8 +9,8 @@ import pytest
 from tazza_bench import baselines, collectors, parallel, table
 from tazza_bench.peers import Peer
 from tazza_bench.record import where
-from tazza_bench.scenario import Target
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.target import Target
 
 # Whoever gives one of these options is asking for pytest-benchmark's own table.
 STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprofile", "time_unit", "verbose")

@@ -4,8 +4,8 @@ import pytest
 
 from capture import NotCapturable, assert_capturable
 from devices import suite
-from tazza_bench.scenario import Target
 from tazza_bench.scenarios import LSTM, Embedding
+from tazza_bench.target import Target
 
 CASES = suite("smoke")
 QUEUED = (LSTM, Embedding)  # each step feeds another batch

@@ -16,8 +16,8 @@ from tazza.backends.memory import available_bytes
 from tazza_bench import doctor, machine, plugin, quota
 from tazza_bench.cli import main
 from tazza_bench.doctor import noise, processor, software
-from tazza_bench.scenario import Target
 from tazza_bench.scenarios.fc import FullyConnected
+from tazza_bench.target import Target
 from tazza_gate import affinity
 
 V2 = "30 24 0:26 {} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

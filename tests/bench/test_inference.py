@@ -9,10 +9,11 @@ import tazza
 from caffe2_files import MODELS, fill, op, save
 from tazza.ir import rewrite
 from tazza.models.catalogue import ZOO
+from tazza_bench.checks import WrongResult
 from tazza_bench.cli import main
-from tazza_bench.scenario import Target, WrongResult
 from tazza_bench.scenarios import Inference, inference
 from tazza_bench.scenarios.inference_data import seeded_inputs
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 MLP = str(MODELS / "tiny_mlp")

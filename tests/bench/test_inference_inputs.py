@@ -1,16 +1,13 @@
 """Models whose inputs the `inference` scenario cannot guess: their batch is elsewhere, or random values do not suit."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
-import tazza
+from tazza_bench.checks import WrongResult, require_alike
 from tazza_bench.cli import main
-from tazza_bench.scenario import Target, WrongResult
-from tazza_bench.scenarios.inference_data import Check
 
 LSTM = """
     w = Constant<value = float[1,4,2] {1,2,3,4,5,6,7,8}>()
@@ -64,9 +61,8 @@ def test_saved_inputs_replace_random_ones(run, tmp_path):
 
 def test_a_near_tie_may_flip_a_class_but_many_may_not():
     expected, found = np.zeros(2000, int), np.zeros(2000, int)
-    check = SimpleNamespace(net=tazza.Net({"y": tazza.input("y", (2000,), "int64")}), target=Target())
     found[:2] = 20
-    Check._require(check, {"y": found}, {"y": expected})
+    require_alike("y", found, expected, 0)
     found[2] = 1
     with pytest.raises(WrongResult, match="3 of 2,000"):
-        Check._require(check, {"y": found}, {"y": expected})
+        require_alike("y", found, expected, 0)

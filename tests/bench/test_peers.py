@@ -15,15 +15,16 @@ import tazza
 from support import ROOT, python
 from tazza import nn, ops
 from tazza_bench import asv, baselines, peers, timing
+from tazza_bench.checks import WrongResult
 from tazza_bench.peers import PEERS, plain, tuning
 from tazza_bench.peers.task import Contender, Task, of_engine
-from tazza_bench.scenario import Target, WrongResult
 from tazza_bench.scenarios import SCENARIOS
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected
 from tazza_bench.scenarios.inference import Inference
 from tazza_bench.scenarios.lstm import LSTM
 from tazza_bench.scenarios.resnet_train import ResNetTrain
+from tazza_bench.target import Target
 from tazza_bench.versus.sets import Convolution
 from tazza_gate.errors import BadInput
 

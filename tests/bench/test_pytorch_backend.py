@@ -11,10 +11,11 @@ import tazza
 from devices import suite
 from support import python
 from tazza.backends.pytorch import calls, cuda
+from tazza_bench.checks import WrongResult, require_close
 from tazza_bench.cli import main
 from tazza_bench.gpu import Gpu
 from tazza_bench.plugin import TARGET
-from tazza_bench.scenario import Target, WrongResult, require_close
+from tazza_bench.target import Target
 
 CASES = suite("smoke")
 FC = "fc --layer 1 --node 8 --train_steps 2"

@@ -26,8 +26,9 @@ from tazza_bench.ranks import launcher, scaling
 from tazza_bench.ranks.job import TORCHRUN, Job, Place
 from tazza_bench.ranks.rank import Rank, Seat, own_target
 from tazza_bench.ranks.watch import verdict
-from tazza_bench.scenario import RunLength, Target
+from tazza_bench.scenario import RunLength
 from tazza_bench.scenarios import FullyConnected
+from tazza_bench.target import Target
 from tazza_gate import affinity
 from tazza_gate.errors import BadInput, Broken
 

@@ -7,9 +7,10 @@ import pytest
 from tazza.nn import parallel
 from tazza.ops.convolution import ConvFilterGrad, ConvInputGrad
 from tazza.ops.norm import BatchNormGrad
+from tazza_bench.checks import WrongResult
 from tazza_bench.cli import main
-from tazza_bench.scenario import Target, WrongResult
 from tazza_bench.scenarios import NetConstruct, ResNetTrain
+from tazza_bench.target import Target
 
 TINY = "run resnet_train --batch_size 2 --image_size 33"
 

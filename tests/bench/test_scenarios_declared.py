@@ -7,9 +7,11 @@ import pytest
 
 import tazza
 from tazza_bench import timing
+from tazza_bench.checks import WrongResult, require_close
 from tazza_bench.record import rate
-from tazza_bench.scenario import SIZES, Target, WrongResult, require_close
+from tazza_bench.scenario import SIZES
 from tazza_bench.scenarios import LSTM, SCENARIOS, Dispatch, Embedding, FullyConnected, NetConstruct
+from tazza_bench.target import Target
 from tazza_gate.units import scaled
 
 SMALL_LSTM = LSTM("own", 16, 5, 3, 6, fixed_shape=True)

@@ -4,7 +4,7 @@ import pytest
 
 import tazza
 from tazza_bench.options import size_from_environment
-from tazza_bench.scenario import Target
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 

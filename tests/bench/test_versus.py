@@ -14,8 +14,8 @@ from markdown_it import MarkdownIt
 from samples import assert_keeps_its_keys
 from tazza_bench.cli import main
 from tazza_bench.peers import PEERS
-from tazza_bench.scenario import Target
 from tazza_bench.scenarios.inference import Inference
+from tazza_bench.target import Target
 from tazza_bench.versus import ceiling, charts, contest, report, result, sets
 from tazza_bench.versus.result import Comparison, Side
 from tazza_gate.errors import BadInput

@@ -4,9 +4,9 @@ import cProfile
 
 import pytest
 
-from tazza_bench.scenario import Target
 from tazza_bench.scenarios.fc import FullyConnected
 from tazza_bench.scenarios.lstm import LSTM
+from tazza_bench.target import Target
 
 SIZED = {
     "depth": lambda n: FullyConnected("train", 3 * n, 8, 2, 3, optimizer="adam", proto_type="pool"),

@@ -7,8 +7,8 @@ import pytest
 
 from tazza_bench.cli import main
 from tazza_bench.dashboard import comparisons
-from tazza_bench.scenario import Target
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.target import Target
 from tazza_gate import dashboard
 from tazza_gate.dashboard import names, overview
 from tazza_gate.dashboard.variants import standing

@@ -8,8 +8,8 @@ import torch
 import tazza
 from tazza_bench import timing
 from tazza_bench.cli import main
-from tazza_bench.scenario import Target
 from tazza_bench.scenarios import FullyConnected
+from tazza_bench.target import Target
 
 pytestmark = pytest.mark.gpu
 

@@ -14,7 +14,7 @@ from operator_graphs import evaluate, graph
 from operator_table import TABLE
 from support import EXECUTORS, assert_close, run
 from tazza_bench.cli import main
-from tazza_bench.scenario import Target
+from tazza_bench.target import Target
 
 ROWS = {name: row for name, row in TABLE.items() if row.portable}
 GOLDEN = {path.stem: path.stem for path in sorted(FOLDER.glob("*.npz")) if not Case(path.stem).spec["quirk"]}

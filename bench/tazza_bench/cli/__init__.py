@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from tazza_bench.checks import WrongResult
 from tazza_bench.cli import (
     bisect,
     compare,
@@ -24,7 +25,6 @@ from tazza_bench.cli import (
     versus,
 )
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
-from tazza_bench.scenario import WrongResult
 from tazza_gate.errors import BadInput, Broken
 from tazza_gate.report import text
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tazza_bench.cli import gate
 from tazza_bench.cli.parsing import Commands, checked, exit_code, share
-from tazza_bench.scenario import VARIABLES
+from tazza_bench.target import VARIABLES
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable, write_json
 from tazza_gate.report import figures, text

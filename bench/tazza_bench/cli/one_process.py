@@ -13,7 +13,8 @@ from pathlib import Path
 from tazza_bench import machine, timing
 from tazza_bench.options import chosen_target
 from tazza_bench.record import rate, record, where
-from tazza_bench.scenario import RunLength, Scenario, Target, Workload
+from tazza_bench.scenario import RunLength, Scenario, Workload
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable, write_json
 from tazza_gate.units import scaled

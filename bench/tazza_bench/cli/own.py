@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tazza_bench import tracked
+from tazza_bench.checks import WrongResult
 from tazza_bench.cli import one_process, profile
 from tazza_bench.cli.parsing import Parser, add_scenario_flags
-from tazza_bench.scenario import WrongResult
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.errors import BadInput, Broken
 

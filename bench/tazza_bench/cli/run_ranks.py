@@ -15,8 +15,9 @@ from tazza_bench.cli.parsing import spellings
 from tazza_bench.ranks.job import BUCKET_MB, LONG_STAGE, TIMEOUT_SECONDS, Job, Place
 from tazza_bench.ranks.launcher import launch
 from tazza_bench.record import rate, where
-from tazza_bench.scenario import SEED, RunLength, Target, Workload
+from tazza_bench.scenario import RunLength, Workload
 from tazza_bench.scenarios.replicas import Replicated
+from tazza_bench.target import SEED, Target
 from tazza_gate.errors import BadInput
 from tazza_gate.output import require_writable
 from tazza_gate.units import scaled

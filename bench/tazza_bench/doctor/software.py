@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tazza_bench import machine
+from tazza_bench.checks import require_close
 from tazza_bench.doctor.finding import Finding
-from tazza_bench.scenario import BACKENDS, Target, require_close
+from tazza_bench.target import BACKENDS, Target
 from tazza_gate.units import scaled
 
 THREAD_COUNTS = ("TAZZA_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from tazza_bench.scenario import Target
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 MARKER = "whole_machine"

@@ -14,7 +14,7 @@ import pytest
 
 from tazza_bench import machine
 from tazza_bench.parallel import KEY, benchmark_session, checked_out
-from tazza_bench.scenario import VARIABLES
+from tazza_bench.target import VARIABLES
 from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 

@@ -9,7 +9,7 @@ import pytest
 
 from tazza_bench import machine, quota
 from tazza_bench.parallel import KEY, MARKER, benchmark_session, checked_out, seats
-from tazza_bench.scenario import Target
+from tazza_bench.target import Target
 from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 

@@ -13,7 +13,8 @@ from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:
     from tazza_bench.peers.task import Forms, Task
-    from tazza_bench.scenario import Scenario, Target, Workload
+    from tazza_bench.scenario import Scenario, Workload
+    from tazza_bench.target import Target
     from tazza_bench.timing import Budget
 
 SCENARIOS = ("lstm", "fc", "embedding", "inference", "resnet_train")

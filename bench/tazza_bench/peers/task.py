@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tazza_bench.scenario import Scenario, Workload, WrongResult, require_close
-from tazza_gate.errors import BadInput
+from tazza_bench.checks import WrongResult, require_alike, require_close
+from tazza_bench.scenario import Scenario, Workload
+from tazza_bench.scenarios.inference_check import FILE_TOLERANCE, ZOO_TOLERANCE
 
 Array = Any
 Arrays = Mapping[str, Array]
 
-FLIPPED_SHARE = 1e-3  # of the classes or flags in an output, which rounding decides in a near tie
 OPTIMIZER_STATE = ("/momentum", "_moment", "/square_sum", "/mean_square")  # each library scales it in its own way
 
 
@@ -95,16 +95,8 @@ class Task:
             before = self.weights[name]
             last_places = 2**-22 * float(abs(before).max()) * before.size**0.5
             require_close(f"the change of {name}", found - before, expected - before, tolerance, last_places)
-        elif expected.dtype.kind != "f":
-            if (flipped := np.count_nonzero(found != expected)) > FLIPPED_SHARE * expected.size:
-                raise WrongResult(f"{name!r:.80} differs in {flipped:,} of {expected.size:,} places")
         else:
-            finite = np.isfinite(expected)
-            if expected.size and not finite.any():
-                raise BadInput(f"{name!r:.80} has no finite value to compare; give inputs that suit the model")
-            if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
-                raise WrongResult(f"{name!r:.80} differs where it is infinite or NaN")
-            require_close(f"{name!r:.80}", found[finite], expected[finite], tolerance)
+            require_alike(f"{name!r:.80}", found, expected, tolerance)
 
 
 def of_engine(workload: Workload) -> Contender:
@@ -139,7 +131,7 @@ def _tolerance(scenario: Any, name: str) -> float:
         case "embedding":
             return float(1e-5 + 1e-7 * scenario.seq_length)  # the peers round the angle to float32
         case "inference":
-            return 1e-4 if scenario.file is None else 1e-3
+            return ZOO_TOLERANCE if scenario.file is None else FILE_TOLERANCE
         case "resnet_train":
             is_exact = name.startswith(("loss", "classifier")) or name.endswith(("/mean", "/variance"))
             return 0.01 if is_exact else 0.2

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tazza_bench import timing
+from tazza_bench.checks import WrongResult
 from tazza_bench.peers import Peer, Unsuited, tuning
 from tazza_bench.peers.task import Forms, Task
-from tazza_bench.scenario import Scenario, Target, Workload, WrongResult
+from tazza_bench.scenario import Scenario, Workload
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 TRIAL_SECONDS = 0.1  # for each form

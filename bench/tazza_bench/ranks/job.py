@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from tazza_bench.scenario import Target
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:

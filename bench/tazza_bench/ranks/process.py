@@ -9,11 +9,11 @@ import sys
 import traceback
 from typing import NoReturn
 
+from tazza_bench.checks import WrongResult
 from tazza_bench.ranks.job import LONG_STAGE, Job, Place
 from tazza_bench.ranks.launcher import on_loopback
 from tazza_bench.ranks.rank import Rank, own_target
 from tazza_bench.ranks.watch import Watch
-from tazza_bench.scenario import WrongResult
 from tazza_gate.errors import BadInput, Broken
 
 EXPECTED = (BadInput, WrongResult, Broken, MemoryError, BrokenPipeError)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tazza_bench import quota
 from tazza_bench.ranks.job import LONG_STAGE, Job, Place
 from tazza_bench.ranks.watch import Watch
-from tazza_bench.scenario import Target
 from tazza_bench.scenarios.replicas import Item, Replicas
+from tazza_bench.target import Target
 from tazza_gate import affinity
 from tazza_gate.errors import BadInput
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from tazza_bench.scenario import RunLength, Scenario, Size, Target, Workload, WrongResult, flag, named
+from tazza_bench.checks import WrongResult
+from tazza_bench.scenario import RunLength, Scenario, Size, Workload, flag, named
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
+from tazza_bench.target import Target
 
 if TYPE_CHECKING:
     from numpy.random import Generator

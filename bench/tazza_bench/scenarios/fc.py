@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from tazza_bench.scenario import Materials, RunLength, Size, Target, Workload, WrongResult, flag, named, require_close
+from tazza_bench.checks import WrongResult, require_close
+from tazza_bench.scenario import Materials, RunLength, Size, Workload, flag, named
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_bench.scenarios.replicas import Alone, Replicas, Replicated
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.scenario import Materials, RunLength, Scenario, Size, Target, Workload, flag
+from tazza_bench.scenario import Materials, RunLength, Scenario, Size, Workload, flag
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 from tazza_gate.output import write_text
 
@@ -83,7 +84,7 @@ class Inference(Scenario):
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
         import tazza
-        from tazza_bench.scenarios import inference_data
+        from tazza_bench.scenarios import inference_check, inference_data
 
         path, net = self.file, self.net()
         self._require_batch(net)
@@ -106,7 +107,7 @@ class Inference(Scenario):
             write_text(dump := Path(f"{path.stem if path else self.model}_batch_{self.batch_size}.txt"), f"{net}\n")
             logging.getLogger("tazza").info("wrote the net to %s", dump)
         resized = functools.partial(self._net, path)
-        check = inference_data.Check(program, net, batch, self.batch_size, compile, resized, not path, target)
+        check = inference_check.Check(program, net, batch, self.batch_size, compile, resized, not path, target)
         size, flops, materials = program.peak_bytes, program.flops, Materials(workspace, net, [(program, batch)])
         return Workload(
             program.run,

@@ -5,22 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self
 
+from tazza_bench.checks import WrongResult, require_close
 from tazza_bench.machine import usable_cores
-from tazza_bench.scenario import (
-    Materials,
-    RunLength,
-    Scenario,
-    Size,
-    Target,
-    Workload,
-    WrongResult,
-    batch_count,
-    flag,
-    named,
-    require_close,
-)
+from tazza_bench.scenario import Materials, RunLength, Scenario, Size, Workload, batch_count, flag, named
 from tazza_bench.scenarios.feeding import Batch, queued_step
 from tazza_bench.scenarios.net_types import pool_size
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tazza_bench.machine import usable_cores
-from tazza_bench.scenario import Target
+from tazza_bench.target import Target
 
 NetType = Literal[
     "serial", "pool", "", "simple", "singlethread_async", "dag", "async_dag", "async_scheduling", "prof_dag"

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tazza_bench.scenario import Scenario, Target, Workload, WrongResult
+from tazza_bench.checks import WrongResult
+from tazza_bench.scenario import Scenario, Workload
+from tazza_bench.target import Target
 from tazza_gate.errors import BadInput
 
 if TYPE_CHECKING:

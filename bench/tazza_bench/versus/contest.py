@@ -11,7 +11,8 @@ from typing import Any
 
 from tazza_bench.machine import usable_cores
 from tazza_bench.peers import Peer
-from tazza_bench.scenario import Scenario, Target
+from tazza_bench.scenario import Scenario
+from tazza_bench.target import Target
 from tazza_bench.versus.processes import Failed, Process, Servers
 from tazza_bench.versus.result import ENGINE, Comparison, Side
 from tazza_gate import affinity

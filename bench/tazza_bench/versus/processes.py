@@ -20,7 +20,7 @@ from tazza_gate.report import text
 
 TIMEOUT_SECONDS = 1800
 MAX_REASON = 300
-ENGINE_MODULES = ("tazza.backends.cpu", "tazza.models", "tazza.nn", "tazza_bench.scenarios.inference_data")
+ENGINE_MODULES = ("tazza.backends.cpu", "tazza.models", "tazza.nn", "tazza_bench.scenarios.inference_check")
 
 
 class Failed(Exception):

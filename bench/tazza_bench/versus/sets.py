@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from tazza_bench.scenario import SEED, Materials, Scenario, Target, Workload, flag
+from tazza_bench.scenario import Materials, Scenario, Workload, flag
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected
 from tazza_bench.scenarios.inference import ZOO, Inference
 from tazza_bench.scenarios.lstm import LSTM
 from tazza_bench.scenarios.resnet_train import ResNetTrain
+from tazza_bench.target import SEED, Target
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -49,12 +50,12 @@ class Convolution(Scenario):
         return tazza.Net({"y": ops.relu(ops.conv(x, w, b, window, self.groups))})
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
-        from tazza_bench.scenarios import inference_data
+        from tazza_bench.scenarios import inference_check, inference_data
 
         net, workspace = self.net(), target.workspace()
         program, batch = workspace.compile(net), inference_data.seeded_inputs(net, rng)
         program.feed(**batch)
-        check = inference_data.Check(program, net, batch, 1, workspace.compile, lambda _: net, True, target)
+        check = inference_check.Check(program, net, batch, 1, workspace.compile, lambda _: net, True, target)
         counts = program.peak_bytes, program.flops, program.threads
         materials = Materials(workspace, net, [(program, batch)])
         return Workload(program.run, check, self.batch_size, "images", *counts, programs=[program], materials=materials)

@@ -18,9 +18,11 @@ from typing import Any
 
 import tazza
 from tazza_bench import timing
+from tazza_bench.checks import WrongResult
 from tazza_bench.peers import PEERS, tuning
 from tazza_bench.peers.task import Contender, Forms, Task, of_engine
-from tazza_bench.scenario import Scenario, Target, Workload, WrongResult
+from tazza_bench.scenario import Scenario, Workload
+from tazza_bench.target import Target
 from tazza_bench.versus import ceiling
 from tazza_bench.versus.result import ENGINE
 from tazza_gate.errors import BadInput
