@@ -101,7 +101,9 @@ TABLE = {
     ),
     "Fused": Row(lambda d, m, n, k: (Fused(elementwise.Sub(), 0, elementwise.Tanh(), 1), d(m, n), d(m, n)), False),
     "sum": Row(lambda d, m, n, k: (lambda *xs: ops.add_all(xs), d(m, n), d(m, n), d(m, n))),
-    "weighted_sum": unary(lambda x: ops.weighted_sum([x, x], [shape.constant([w], x.dtype) for w in (2, -0.5)])),
+    "weighted_sum": unary(
+        lambda x: elementwise.weighted_sum([x, x], [shape.constant([w], x.dtype) for w in (2, -0.5)])
+    ),
     "Copy": unary(shape.Copy()),
     "After": unary(lambda x: ops.relu(shape.After()(x, ops.tanh(x)))),
     "StopGradient": unary(ops.stop_gradient, differentiable=False),

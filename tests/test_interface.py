@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tazza.backends.cpu import jit
+from tazza.recurrent.lstm import LSTMOutputs
 from tazza_bench import asv, options, parallel, plugin, tracked
 from tazza_bench.cli import command_line
 from tazza_bench.scenarios import SCENARIOS
@@ -25,13 +26,13 @@ MEMBERS = {
     "InputQueue": "close get put",
     "Model": "batch_norm conv dense dropout lstm_weights net",
     "Net": "inputs outputs parameters trained updates",
-    "Program": "fallbacks feed fetch flops operators peak_bytes profile run threads",
+    "Program": "fallbacks feed fetch flops operators peak_bytes run threads",
     "SparseGradient": "dense indices values",
     "Value": "dtype shape",
     "Window": "square",
     "Workspace": "compile peak_bytes read reset resident threads write",
 }
-HANDED_OUT = {"Program", "SparseGradient", "Value"}  # users do not construct these
+HANDED_OUT = {"Optimizer", "Program", "SparseGradient", "Value"}  # users do not construct these
 
 
 def python_names(module):
@@ -90,6 +91,7 @@ def variables():
 def current():
     found = {f"import {name}": list(python_names(importlib.import_module(name))) for name in MODULES}
     found["import tazza_bench.asv"] = [signed("benchmarks", asv.benchmarks)]
+    found["import tazza.nn"].append(f"lstm gives {', '.join(LSTMOutputs._fields)}")
     found |= commands(command_line())
     for name, kind in SCENARIOS.items():
         found[f"tazza run {name}"] += [

@@ -1,7 +1,7 @@
 """Functions that add operators to a graph. The operator classes in the submodules are internal."""
 
 from tazza.ops.convolution import conv
-from tazza.ops.elementwise import add, add_all, div, mul, relu, sigmoid, sqrt, sub, tanh, weighted_sum
+from tazza.ops.elementwise import add, add_all, div, mul, relu, sigmoid, sqrt, sub, tanh
 from tazza.ops.embedding import gather, sinusoid
 from tazza.ops.linalg import dense, matmul
 from tazza.ops.loss import accuracy, label_cross_entropy, mean, softmax_with_loss, squared_l2_distance, total
@@ -15,5 +15,5 @@ __all__ = [
     "Window", "accuracy", "add", "add_all", "average_pool", "cast", "channel_shuffle", "concat", "conv", "dense", "div",
     "flatten", "gather", "label_cross_entropy", "lrn", "matmul", "max_pool", "mean", "mul", "relu", "reshape",
     "sigmoid", "sinusoid", "softmax", "softmax_with_loss", "split", "sqrt", "squared_l2_distance", "stack",
-    "stop_gradient", "sub", "tanh", "total", "transpose", "weighted_sum",
+    "stop_gradient", "sub", "tanh", "total", "transpose",
 ]  # fmt: skip

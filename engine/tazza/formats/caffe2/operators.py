@@ -14,7 +14,7 @@ from tazza.formats.caffe2.geometry import pooled, windowed
 from tazza.ir import INT32, INT64, Constant, Initializer, Shape, Value, as_tuple, constant, parameter, tensor_type
 from tazza.ops import norm, update
 from tazza.ops.checks import resolve_axis
-from tazza.ops.elementwise import Clip, Elementwise, if_less
+from tazza.ops.elementwise import Clip, Elementwise, if_less, weighted_sum
 from tazza.ops.random import apply_dropout, dropout_mask
 from tazza.ops.shape import broadcast_to, zeros
 from tazza.ops.window import Order
@@ -302,7 +302,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Tanh": lambda call, x: ops.tanh(x),
     "Transpose": lambda call, x: ops.transpose(x, call("axes", ()) or None),
     "UniformFill": lambda call, like=None: call.filled(nn.init.uniform(call("min", 0.0), call("max", 1.0)), like),
-    "WeightedSum": lambda call, *pairs: ops.weighted_sum(pairs[::2], pairs[1::2]),
+    "WeightedSum": lambda call, *pairs: weighted_sum(pairs[::2], pairs[1::2]),
     "XavierFill": lambda call, like=None: call.filled(nn.init.xavier, like),
 }
 ALIASES = {
