@@ -8,6 +8,7 @@ from tazza import nn, ops
 from tazza.backends.cpu.filters import PackedConv, PlanarConv, pack_filters
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedLSTMLayer
 from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
+from tazza.backends.cpu.updating import ProductUpdate
 from tazza.ops import (
     accumulate,
     convolution,
@@ -15,6 +16,7 @@ from tazza.ops import (
     pool,
     shape,
     slicing,
+    update,
 )
 from tazza.ops.linalg import MatMul
 from tazza.ops.window import Window
@@ -186,6 +188,10 @@ def packed_recurrence(*values):
     """With the gradient of h0, and without."""
     whole, short = (PackedRecurrenceGrad(cell.LSTMRecurrenceGrad(0.5, False), each) for each in (True, False))
     return *recurrence(*values, whole, Pack(False)), *recurrence(*values, short, Pack(False))[:2]
+
+
+def product_update(p, rate, v, a, b):
+    return ProductUpdate(update.RmsPropUpdate(0.9, 0.1), 1).apply(p, rate, v, a, Pack(False)(b))
 
 
 def running_sums(xs, first, w, reverse=False):

@@ -21,6 +21,7 @@ from operator_rows import (
     packed_layer,
     packed_recurrence,
     planar,
+    product_update,
     recurrence,
     reductions,
     rule,
@@ -309,6 +310,9 @@ TABLE = {
     "LSTMRecurrenceGrad": Row(lambda d, m, n, k: (recurrence, *layer_arrays(d, m, n, k)), False),
     "PackedRecurrenceGrad": Row(
         lambda d, m, n, k: (packed_recurrence, *layer_arrays(d, m, n, k)), False, portable=False
+    ),
+    "ProductUpdate": Row(
+        lambda d, m, n, k: (product_update, d(m, n), d(), d.positive(m, n), d(m, k), d(k, n)), False, portable=False
     ),
     "PackedLSTMLayer": Row(lambda d, m, n, k: (packed_layer, *layer_arrays(d, m, n, k)), False, portable=False),
     **{f"lstm {form}": lstm(form, forget_bias=1) for form in ("stepped", "unrolled", "fused")},

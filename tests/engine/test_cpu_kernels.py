@@ -52,6 +52,33 @@ def test_plain_descent_rides_in_a_shallow_gradient(batch, is_fused):
     assert_close(workspace.read("w"), first - 0.25 * arrays[0].T.astype(float) @ arrays[1], 5e-6)
 
 
+RULES = [update.RmsPropUpdate(0.9, 1e-5), update.AdamUpdate(0.9, 0.99, 1e-3), update.MomentumUpdate(0.9, True)]
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.label)
+@pytest.mark.parametrize(("m", "n", "batch"), [(67, 1093, 3), (541, 131, 1), (200, 333, BLOCK_DEPTH), (9, 9000, 0)])
+def test_a_rule_with_state_rides_in_a_large_gradient(rule, m, n, batch):
+    """With a factor between them, and with a reader of the old weight that comes after the gradient."""
+    rng = np.random.default_rng(m)
+    arrays = {name: rng.normal(size=shape).astype("f") for name, shape in [("dy", (batch, m)), ("x", (batch, n))]}
+    firsts = [rng.uniform(0.5, 1, (m, n)).astype("f") for _ in range(rule.output_count)]
+    w, *state = tensors = [tazza.parameter(str(k), (m, n), nn.init.given(each)) for k, each in enumerate(firsts)]
+    dy, x = (tazza.input(name, array.shape) for name, array in arrays.items())
+    gradient = ops.mul(ops.matmul(dy, x, transpose_a=True), 0.5)
+    updates = dict(zip(tensors, rule.apply(w, gradient, tazza.input("rate", ()), *state), strict=True))
+    results = []
+    for workspace in (tazza.Workspace("reference"), tazza.Workspace(threads=2)):
+        program = workspace.compile(tazza.Net({"dx": ops.matmul(dy, w)}, updates))
+        program.feed(rate=0.25, **arrays)
+        for _ in range(2):
+            program.run()
+        results.append([program.fetch("dx"), *[workspace.read(str(k)) for k in range(len(tensors))]])
+    assert any(label.startswith("Dense+") for label in program.operators)
+    assert program.flops == 4 * m * n * batch
+    for wanted, found in zip(*results, strict=True):
+        assert_close(found, wanted)
+
+
 @pytest.mark.parametrize(("function", "exact"), [(ops.tanh, np.tanh), (ops.sigmoid, lambda x: 1 / (1 + np.exp(-x)))])
 def test_activations_are_good_to_a_few_units_in_the_last_place(function, exact):
     x = np.geomspace(1e-20, 80, 50_001).astype("f")

@@ -35,7 +35,7 @@ jit._write = meet
 """
 
 # Compiling takes most of the time, so other vector widths get the kernels whose shape depends on the width.
-TILED = "products_across or PackedConv or PlanarConv or PackedLSTMLayer or PackedRecurrenceGrad or transposes_move"
+TILED = "products_across or PackedConv or PackedLSTM or PackedRec or PlanarConv or ProductUpdate or transposes_move"
 BY_LANES = "any_convolution or any_pooling or lrn_and or CentredSums or Softmax or LayerNorm or sinusoid or ReduceSum"
 
 

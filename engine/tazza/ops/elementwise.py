@@ -28,6 +28,7 @@ def erf_of(x: Array) -> Any:
 # What a formula may call besides + - * / and unary minus. Each backend passes an object with the same names.
 NUMPY = SimpleNamespace(
     sqrt=np.sqrt,
+    inverse_sqrt=lambda x: 1 / np.sqrt(x),
     tanh=np.tanh,
     sigmoid=sigmoid_of,
     exponential=np.exp,

@@ -146,7 +146,7 @@ class RmsPropUpdate(UpdateRule):
 
     def step(self, math: Any, g: Any, rate: Any, v: Any) -> tuple[Any, Any]:
         v = v + (1 - self.decay) * (g * g - v)
-        return rate * g / math.sqrt(v + self.epsilon), v
+        return rate * g * math.inverse_sqrt(v + self.epsilon), v
 
     def formula(self, math: Any, p: Any, g: Any, rate: Any, *state: Any) -> Any:
         step, v = self.step(math, g, rate, state[0])

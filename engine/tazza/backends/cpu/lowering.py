@@ -7,6 +7,7 @@ from tazza.backends.cpu.kernels.elementwise import can_broadcast
 from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
 from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
+from tazza.backends.cpu.updating import fuse_update
 from tazza.ir import FLOAT32, Net, Node, Uses, Value, rewrite
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.linalg import MatMul
@@ -44,7 +45,8 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
         return simplify(inside_loops(net, select_kernels))
 
     net = select_kernels(net)
-    return _unpack_single_uses(hoisting.hoist(net) if hoist else net)
+    net = _unpack_single_uses(hoisting.hoist(net) if hoist else net)
+    return rewrite(net, fuse_update) if fuse else net
 
 
 def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:

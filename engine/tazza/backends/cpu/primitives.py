@@ -212,6 +212,15 @@ def _intrinsic(name: str, arity: int = 1) -> Callable[..., Any]:
 
 sqrt, floor = _intrinsic("sqrt"), _intrinsic("floor")
 
+
+@primitive(VECTOR, VECTOR)
+def inverse_sqrt(builder: Builder, x: Emitted) -> Emitted:
+    """On x86 a refined estimate, which spares the divider. It gives NaN at 0 and at infinity."""
+    root = call(builder, f"llvm.sqrt.v{LANES}f32", FLOAT_LANES, x)
+    root.fastmath.add("afn")
+    return builder.fdiv(FLOAT_LANES([1.0] * LANES), root, flags=["afn", "arcp", "contract"])
+
+
 # These call the C library once for each lane. No model spends much of its time in them.
 logarithm, sin, cos, power = _intrinsic("log"), _intrinsic("sin"), _intrinsic("cos"), _intrinsic("pow", 2)
 

@@ -208,6 +208,8 @@ class _Math:
         return _Term(_broadcasting(kind, *xs, dtype=BOOL if kind in ("Less", "Equal") else None))
 
     def __getattr__(self, function: str) -> Callable[..., _Term]:
+        if function == "inverse_sqrt":
+            return lambda x: self.apply("Reciprocal", self.sqrt(x))
         if function == "if_zero":
             return lambda a, *choices: self.if_equal(a, 0.0, *choices)
         if function.startswith("if_"):

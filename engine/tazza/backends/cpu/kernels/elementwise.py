@@ -83,7 +83,7 @@ class _Name:
 
 
 @functools.lru_cache(maxsize=1024)
-def _generate(op: Elementwise, is_single: tuple[bool, ...], by_rows: bool) -> tuple[Kernel, Array]:
+def generate(op: Elementwise, is_single: tuple[bool, ...], by_rows: bool) -> tuple[Kernel, Array]:
     """All inputs are loaded before any output is stored, so an output may share memory with an input."""
     source, operands = _Source(), []
     address = (
@@ -135,7 +135,7 @@ def bind_elementwise(op: Elementwise, inputs: Sequence[Array], outputs: Sequence
     arrays, size = [*inputs, *outputs], outputs[0].size
     parts = parts_for(2 * size * sum(array.size == size for array in arrays) / LANES, threads)
     if all(x.size in (1, size) for x in inputs):
-        kernel, numbers = _generate(op, tuple(x.size != size for x in inputs), by_rows=False)
+        kernel, numbers = generate(op, tuple(x.size != size for x in inputs), by_rows=False)
         return Launch(kernel, [np.array([array.ctypes.data for array in arrays], np.int64), numbers, size], parts)
     axes = [(1, (False,) * len(arrays)), *_merged(outputs[0].shape, [array.shape for array in arrays])][-3:]
     sizes = [size for size, _ in axes]
@@ -143,6 +143,6 @@ def bind_elementwise(op: Elementwise, inputs: Sequence[Array], outputs: Sequence
         np.broadcast_to(array.reshape([size if varies[k] else 1 for size, varies in axes]), sizes)
         for k, array in enumerate(arrays)
     ]
-    kernel, numbers = _generate(op, tuple(not view.strides[2] for view in views[: len(inputs)]), by_rows=True)
+    kernel, numbers = generate(op, tuple(not view.strides[2] for view in views[: len(inputs)]), by_rows=True)
     addresses = np.array([(view.ctypes.data, *view.strides[:2]) for view in views], np.int64)
     return Launch(kernel, [addresses, numbers, *sizes], parts)

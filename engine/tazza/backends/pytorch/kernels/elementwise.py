@@ -32,6 +32,7 @@ def _in_either_order(clamp: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 TORCH = SimpleNamespace(
     sqrt=torch.sqrt,
+    inverse_sqrt=torch.rsqrt,
     tanh=torch.tanh,
     sigmoid=torch.sigmoid,
     exponential=torch.exp,
