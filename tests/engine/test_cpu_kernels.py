@@ -35,7 +35,7 @@ def test_products_across_blocks_and_threads(m, n, k, threads):
         right = tazza.parameter("b", right.shape, nn.init.given(arrays[1])) if packed else right
         y = ops.relu(ops.add(ops.add(ops.matmul(left, right, transpose_a=ta, transpose_b=tb), row), matrix))
         (found,), program = run([y], arrays, threads=threads)
-        assert program.operators == {"Dense": 1}
+        assert program.operators == {"Dense": 1} | ({"Pack": 1} if m == 530 and not packed else {})
         assert_close(found, expected, 5e-6)
 
 

@@ -183,5 +183,5 @@ def test_each_lstm_layer_keeps_its_name_through_loops_and_lowering(form, recompu
     found = names(lower(net, fuse=True, hoist=True))
     assert all(layers for _, layers in found)
     assert all(len(layers) == 1 for label, layers in found if label == "Dense")
-    for kinds, suffix in [(("LSTMUnit", "LSTMLayer"), ""), (("LSTMUnitGrad",), " (backward)")]:
+    for kinds, suffix in [(("LSTMUnit", "LSTMLayer"), ""), (("LSTMUnitGrad", "LSTMRecurrenceGrad"), " (backward)")]:
         assert {layers for label, layers in found if label in kinds} == {(f"low{suffix}",), (f"high{suffix}",)}

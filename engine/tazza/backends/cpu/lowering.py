@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tazza.backends.cpu.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
 from tazza.backends.cpu.kernels.elementwise import can_broadcast
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS
+from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS, NEAR_FLOATS
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
 from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
 from tazza.backends.cpu.updating import fuse_update
@@ -94,7 +94,8 @@ def _unpack_single_uses(net: Net) -> Net:
     def rule(node: Node, uses: Uses) -> Value | None:
         match node:
             case Node(PackedDense(dense), (a, Value(Node(Pack(), (b,))) as packed, *terms)) if uses[packed] == 1:
-                return dense(a, b, *terms) if node.output.shape[0] <= 2 * BLOCK_ROWS else None  # or it packs repeatedly
+                is_reread = node.output.shape[0] > 2 * BLOCK_ROWS and b.type.size > NEAR_FLOATS  # by each block of rows
+                return None if is_reread else dense(a, b, *terms)
         return None
 
     return inside_loops(rewrite(net, rule), _unpack_single_uses)

@@ -245,6 +245,8 @@ def bind_dense(op: Dense | PackedDense, inputs: Sequence[Array], outputs: Sequen
         rows = 2 * TILE_ROWS
     elif layout == PLAIN and m <= BLOCK_ROWS // 2 and k > BLOCK_DEPTH // 2:  # fewer rows of `b` in flight at once
         depth = BLOCK_DEPTH // 4
+    elif layout == PACKED and m <= BLOCK_ROWS // 2:  # fewer passes over the result, in no more of the cache
+        depth = BLOCK_DEPTH * 13 // 8
     elif left == TRANSPOSED and layout != PACKED:  # as large a block, which takes fewer passes over `b`
         rows, depth = 2 * BLOCK_ROWS, BLOCK_DEPTH // 2
     return Launch(
