@@ -8,6 +8,8 @@ from support import assert_close, compute, inputs_like, run
 from tazza import nn, ops
 from tazza.autodiff import backpropagate
 from tazza.backends.cpu import launch
+from tazza.backends.cpu.filters import MAX_WINOGRAD_CHANNELS
+from tazza.backends.cpu.kernels import row
 from tazza.ops.elementwise import Clip
 from tazza.ops.norm import BatchNorm, fixed_batch_norm
 from tazza.ops.slicing import sliced
@@ -102,6 +104,32 @@ def test_winograd_stays_within_its_stated_error(channels, size):
     x, w = np.maximum(rng.normal(size=(1, channels, size, size)), 0), rng.normal(size=(channels // 4, channels, 3, 3))
     program = check(lambda x, w: ops.conv(x, w, None, ops.Window.square(3, pad=1)), [x], [w], tolerance=1e-5)
     assert "WinogradConv" in program.operators
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "shape"),
+    [(70, 70, (2, 29, 30)), (140, 150, (1, 43, 41)), (130, 70, (3, 6, 6)), (MAX_WINOGRAD_CHANNELS, 150, (1, 16, 16))],
+    ids=["filters kept", "filters redone", "small tiles", "deepest"],
+)
+def test_winograd_over_several_blocks_layers_and_panels_with_a_batch_norm(inputs, outputs, shape):
+    def function(x, addend, w, *statistics):
+        y = fixed_batch_norm(ops.conv(x, w, None, ops.Window.square(3, pad=1)), *statistics)
+        return ops.relu(ops.add(y, ops.max_pool(addend, ops.Window((1, 1)))))
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(shape[0], channels, *shape[1:])) for channels in (inputs, outputs)]
+    weights = [rng.normal(size=(outputs, inputs, 3, 3)), *rng.uniform(0.5, 1.5, (4, outputs))]
+    assert "WinogradConv" in check(function, arrays, weights, threads=1 + len(arrays[0]) // 2).operators
+
+
+@pytest.mark.parametrize(("outputs", "threads"), [(5, 1), (59, 1), (59, 3)])
+def test_one_row_times_a_large_matrix(outputs, threads, monkeypatch):
+    monkeypatch.setattr(row, "LEAST_FLOATS", 1)
+    rng = np.random.default_rng(0)
+    arrays = rng.normal(size=(1, 301)), rng.normal(size=(1, outputs))
+    weights = rng.normal(size=(outputs, 301)), rng.normal(size=outputs)
+    program = check(lambda x, y, *w: ops.relu(ops.add(ops.dense(x, *w), ops.tanh(y))), arrays, weights, threads=threads)
+    assert isinstance(program._steps[-1].node.op, row.RowDense)
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from tazza.ir import naming
 from tazza.ir.graph import Node, Value, ancestors, as_tuple, outside_layers
@@ -12,11 +13,13 @@ Rule = Callable[[Node, Uses], Value | Sequence[Value | None] | None]
 Pass = Callable[[Net], Net]
 
 
-def rewrite(net: Net, rule: Rule) -> Net:
+def rewrite(net: Net, rule: Rule, notes: dict[Node, Any] | None = None) -> Net:
     """Offer each node, with its inputs already rewritten, to `rule`, which returns its replacement or None.
 
     The rule also gets the number of readers of each value, as the replacements so far have left it. It may return
     None in place of an output with none. The nodes that it makes are named after the layers that they absorb.
+
+    The rule sees copies of the net's nodes. Each copy is entered in `notes` with its original's entry, if there is one.
     """
     readers = Counter(x for node in net.nodes for x in node.inputs)
     readers.update([*net.outputs.values(), *net.updates.values()])
@@ -26,6 +29,8 @@ def rewrite(net: Net, rule: Rule) -> Net:
         for old in net.nodes:
             node = Node(old.op, tuple([new[x] for x in old.inputs]), old.types, old.layers) if old.inputs else old
             graph.alive.add(node)
+            if notes and old in notes:
+                notes[node] = notes[old]
             pairs = list(zip(old.outputs, node.outputs, strict=True))
             for before, after in pairs:
                 new[before] = after

@@ -8,9 +8,9 @@ import numpy as np
 
 from tazza.ir import FLOAT32, Array, Constant, Net, Node, Op, Parameter, TensorType, Uses, Value, constant, rewrite
 from tazza.ops.convolution import Conv, ConvFilterGrad, ConvInputGrad, ConvOp
-from tazza.ops.elementwise import Add, Clip, Div, Mul, Relu, Sub
+from tazza.ops.elementwise import Add, Clip, Div, Mul, Relu, Sub, mul
 from tazza.ops.linalg import dense, matmul
-from tazza.ops.shape import flatten, reshape, transpose
+from tazza.ops.shape import Reshape, flatten, reshape, transpose
 from tazza.ops.slicing import flip
 from tazza.ops.window import Window
 
@@ -113,8 +113,19 @@ def _absorb(y: Value, reader: Node, fixed: Fixed) -> Value | None:
         if isinstance(op, Add | Sub):
             return fused(x, w, op(bias, row), *addend)
         if not addend and w in fixed and term in fixed:
-            return fused(x, reshape(op(flatten(w), reshape(row, (*row.shape, 1))), w.shape), op(bias, row))
+            plain, factors = without_factors(w)
+            factors = op(factors or constant(np.ones((w.shape[0], 1))), reshape(row, (*row.shape, 1)))
+            return fused(x, reshape(mul(flatten(plain), factors), w.shape), op(bias, row))
     return fused(x, w, bias, term) if isinstance(op, Add) and not addend and term.type == y.type else None
+
+
+def without_factors(w: Value) -> tuple[Value, Value | None]:
+    """Filters as they were before each was multiplied by a number, and the column of those numbers."""
+    match w.node:
+        case Node(Reshape(), (Value(Node(Mul(), (rows, factors))),)):
+            if (rows.shape, factors.shape) == (flatten(w).shape, (w.shape[0], 1)):
+                return reshape(rows, w.shape), factors
+    return w, None
 
 
 def no_bias(y: Value) -> Value:

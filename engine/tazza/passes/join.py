@@ -53,15 +53,15 @@ def join_in_place(net: Net, writers: tuple[type[Op], ...]) -> Net:
 
     A concatenation that grows into a longer one lies at the start of that, if its other readers can find it there.
     """
-    widths = iter(_final_widths(net))
+    widths = _final_widths(net)
     wholes: dict[Value, Value] = {}
 
     def rule(node: Node, uses: Uses) -> Value | None:
         if isinstance(node.op, Activated) and node.inputs[0] in wholes:
             return node.op(wholes[node.inputs[0]], *node.inputs[1:])
-        if not _is_join(node):
+        if node not in widths:
             return None
-        y, width = node.output, next(widths)
+        y, width = node.output, widths[node]
         direct = [uses[x] == 1 and isinstance(x.node.op, writers) for x in node.inputs]
         whole = [wholes[node.inputs[0]]] if node.inputs[0] in wholes else []
         if not any(direct) and not whole and width == y.shape[3]:
@@ -76,7 +76,7 @@ def join_in_place(net: Net, writers: tuple[type[Op], ...]) -> Net:
         wholes[part := sliced(whole[0], 3, range(y.shape[3]))] = whole[0]
         return part
 
-    return rewrite(net, rule)
+    return rewrite(net, rule, widths)
 
 
 def _is_join(node: Node) -> bool:
@@ -84,8 +84,8 @@ def _is_join(node: Node) -> bool:
     return is_image and len(node.inputs) > 1 and all(x.type.size for x in node.inputs)
 
 
-def _final_widths(net: Net) -> list[int]:
-    """For each concatenation, in order, the channels of the last that it grows into."""
+def _final_widths(net: Net) -> dict[Node, int]:
+    """For each concatenation, the channels of the last that it grows into."""
     others = Counter([*net.outputs.values(), *net.updates.values()])
     others.update(x for node in net.nodes for x in node.inputs[isinstance(node.op, Activated) :])
     joins, widths = list(filter(_is_join, net.nodes)), dict[Value, int]()
@@ -93,4 +93,4 @@ def _final_widths(net: Net) -> list[int]:
         width = widths.setdefault(node.output, node.output.shape[3])
         if others[first := node.inputs[0]] == 1:
             widths[first] = width
-    return [widths[node.output] for node in joins]
+    return {node: widths[node.output] for node in joins}

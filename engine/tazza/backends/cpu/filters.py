@@ -3,7 +3,6 @@
 The layouts are made by ordinary operators, so they are hoisted out of an inference step and redone in a training one.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,30 +14,30 @@ from tazza.backends.cpu.launch import SCRATCH_FLOATS
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, constant, rewrite
 from tazza.ops.elementwise import Clip, Div, Elementwise, mul
-from tazza.ops.linalg import matmul
-from tazza.ops.shape import Cast, concat, flatten, reshape, transpose, zeros
+from tazza.ops.shape import Cast, concat, flatten, reshape, stack, transpose, zeros
 from tazza.ops.window import Pair, Window
-from tazza.passes.convolution import Fixed, FusedConv
+from tazza.passes.convolution import FusedConv, without_factors
 from tazza.passes.layout import TO_FIRST, TO_LAST
 
 Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
 
-# Winograd's interpolation points, besides infinity. Those for 4 x 4 tiles lose less precision than 1 and 2 would.
-NEAR, FAR = 0.625, 1.5
-POINTS = {2: (0, 1, -1), 4: (0, NEAR, -NEAR, FAR, -FAR)}
-
 MAX_PATCH_FLOATS = SCRATCH_FLOATS // (2 * TILE_ROWS)  # a larger filter is left to NumPy
-MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (36 * 2 * TILE_ROWS) - 2 * TILE_COLUMNS
+MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (3 * 36 * TILE_ROWS)  # the least block takes a third of the scratch memory
 MAX_PLANES = 2048
 
-# Costs, in multiply-adds of vectors: fetching one weight from memory, and transforming one vector of an image.
-FETCH, TRANSFORM = 2.0, 12.0
+# Costs, in multiply-adds of vectors.
+FETCH = 2.0  # one weight, from memory
+TRANSFORM_IMAGE, TRANSFORM_FILTER = 12.0, 10.0  # one vector, at one point
 TRANSPOSE = 16.0  # one vector
 
 
 @dataclass(frozen=True)
 class PackedConv(Op):
-    """`fused`, on filters of this shape that `pack_filters` has laid out."""
+    """`fused`, on filters of this shape that `pack_filters` has laid out.
+
+    The bias may have a second row, with a factor for each filter. That keeps a batch norm out of the packed filters,
+    which can then stand for the parameter.
+    """
 
     fused: FusedConv
     filters: Shape
@@ -48,21 +47,24 @@ class PackedConv(Op):
     def label(self) -> str:
         return self.method.rstrip("24").replace("direct", "").capitalize() + self.fused.role
 
-    def infer(self, x: TensorType, packed: TensorType, *terms: TensorType) -> TensorType:
-        return self.fused.infer(x, packed.with_shape(*self.filters), *terms)
+    def infer(self, x: TensorType, packed: TensorType, bias: TensorType, *_: TensorType) -> TensorType:
+        return self.fused.infer(x, packed.with_shape(*self.filters), bias.with_shape(bias.shape[-1]))
 
-    def reference(self, x: Array, packed: Array, *terms: Array) -> Any:
+    def reference(self, x: Array, packed: Array, bias: Array, *addend: Array) -> Any:
+        bias, factors = bias if bias.ndim == 2 else (bias, np.ones_like(bias))
+        return self.fused.reference(x, self._unpacked(packed) * factors.reshape(-1, 1, 1, 1), bias, *addend)
+
+    def _unpacked(self, packed: Array) -> Array:
         outputs, height, width, inputs = self.filters
         if self.method == "depthwise":
-            return self.fused.reference(x, packed.T.reshape(self.filters), *terms)
+            return packed.T.reshape(self.filters)
         if self.method != "direct":
-            plain = np.tensordot(np.linalg.pinv(winograd_matrix(int(self.method[-1]))), packed, 1).astype(x.dtype)
-            packed = plain.swapaxes(0, 1).reshape(1, plain.shape[1], 9 * inputs, plain.shape[3])
+            packed = packed.swapaxes(1, 2).reshape(1, len(packed), 9 * inputs, packed.shape[3])
         groups, panels, depth, columns = packed.shape
         w = packed.swapaxes(2, 3).reshape(groups, panels * columns, depth)[:, : outputs // groups]
         merged = self.fused.conv.groups // groups
         w = w.reshape(groups, merged, outputs // groups // merged * height * width, merged, inputs)
-        return self.fused.reference(x, np.einsum("gmomi->gmoi", w).reshape(self.filters), *terms)
+        return np.asarray(np.einsum("gmomi->gmoi", w).reshape(self.filters))
 
     def flops(self, x: TensorType, packed: TensorType, *_: TensorType) -> int:
         """Those of the direct method, whichever is used."""
@@ -122,20 +124,22 @@ def keep_planar(net: Net) -> Net:
     return rewrite(net, rule)
 
 
-def pack_convolutions(net: Net, fixed: Fixed, winograd: bool) -> Net:
-    sharp = _sharply_read(net)
-    may_round = (winograd and node not in sharp for node in net.nodes if isinstance(node.op, FusedConv))
+def pack_convolutions(net: Net, winograd: bool) -> Net:
+    sharp = dict.fromkeys(_sharply_read(net))
 
     def rule(node: Node, uses: Uses) -> Value | None:
         if not isinstance(fused := node.op, FusedConv):
             return None
-        x, w, *terms = node.inputs
-        method = _best_method(fused, node.output.shape, w.shape, w in fixed, next(may_round))
+        x, w, bias, *addend = node.inputs
         if math.prod(w.shape[1:]) > MAX_PATCH_FLOATS:
             return None
-        return PackedConv(fused, w.shape, method)(x, pack_filters(w, fused.conv.groups, method), *terms)
+        method = _best_method(fused, node.output.shape, w.shape, winograd and node not in sharp)
+        plain, factors = without_factors(w)
+        if factors and method != "depthwise":
+            w, bias = plain, stack([bias, reshape(factors, bias.shape)])
+        return PackedConv(fused, w.shape, method)(x, pack_filters(w, fused.conv.groups, method), bias, *addend)
 
-    return rewrite(net, rule)
+    return rewrite(net, rule, sharp)
 
 
 def _sharply_read(net: Net) -> set[Node]:
@@ -151,11 +155,11 @@ def _sharply_read(net: Net) -> set[Node]:
 
 
 def pack_filters(w: Value, groups: int, method: Method) -> Value:
-    """Direct: `[group, panel, tap and channel, column]`. Winograd: `[point, panel, channel, column]`."""
+    """Direct: `[group, panel, tap and channel, column]`. Winograd: `[panel, channel, tap, column]`."""
     if method == "depthwise":
         return transpose(flatten(w))
     w, groups = _widened(w, groups)
-    outputs, depth, inputs = w.shape[0] // groups, math.prod(w.shape[1:]), w.shape[3]
+    outputs, depth = w.shape[0] // groups, math.prod(w.shape[1:])
     panels = max(-(-outputs // TILE_COLUMNS), 1)
     columns = -(-outputs // (panels * LANES)) * LANES
     plain = transpose(reshape(w, (groups, outputs, depth)), (0, 2, 1))
@@ -163,9 +167,7 @@ def pack_filters(w: Value, groups: int, method: Method) -> Value:
         plain = concat([plain, zeros(w.type.with_shape(groups, depth, spare))], axis=2)
     if method == "direct":
         return transpose(reshape(plain, (groups, depth, panels, columns)), (0, 2, 1, 3))
-    by_tap = transpose(reshape(plain, (9, inputs, panels, columns)), (0, 2, 1, 3))
-    matrix = winograd_matrix(int(method[-1]))
-    return reshape(matmul(constant(matrix, w.dtype), flatten(by_tap)), (len(matrix), panels, inputs, columns))
+    return transpose(reshape(plain, (9, depth // 9, panels, columns)), (2, 1, 0, 3))
 
 
 def _widened(w: Value, groups: int) -> tuple[Value, int]:
@@ -180,16 +182,7 @@ def _widened(w: Value, groups: int) -> tuple[Value, int]:
     return reshape(spread, (w.shape[0], height, width, merged * inputs)), groups // merged
 
 
-@functools.cache
-def winograd_matrix(size: int) -> Array:
-    """From the 9 taps of a filter to its values at the points, for tiles of `size` by `size` outputs."""
-    points = POINTS[size]
-    rows = [[p**power / math.prod(p - q for q in points if q != p) for power in range(3)] for p in points]
-    along_one_axis = np.array([*rows, [0, 0, 1]])
-    return np.kron(along_one_axis, along_one_axis)
-
-
-def _best_method(fused: FusedConv, y: Shape, w: Shape, is_fixed: bool, winograd: bool) -> Method:
+def _best_method(fused: FusedConv, y: Shape, w: Shape, winograd: bool) -> Method:
     (batch, height, width, outputs), inputs, window = y, w[3], fused.conv.window
     if inputs == 1 and fused.conv.groups == outputs:
         return "depthwise"
@@ -199,13 +192,14 @@ def _best_method(fused: FusedConv, y: Shape, w: Shape, is_fixed: bool, winograd:
     vectors_in, vectors_out = -(-inputs // LANES), -(-outputs // LANES)
 
     def cost(products: int, rows: int, moved: float) -> float:
-        """Fixed weights arrive during the products. Others are first transformed."""
-        multiply, fetch = rows * inputs * vectors_out, inputs * outputs * FETCH
-        return products * (rows * moved + (math.hypot(multiply, fetch) if is_fixed else multiply + fetch))
+        """The weights arrive during the products."""
+        multiply, fetch = products * rows * inputs * vectors_out, 9 * inputs * outputs * FETCH
+        return products * rows * moved + math.hypot(multiply, fetch)
 
     def tiled(size: int) -> float:
-        tiles = batch * -(-height // size) * -(-width // size)
-        return cost((size + 2) ** 2, tiles, TRANSFORM * (vectors_in + vectors_out))
+        points, tiles = (size + 2) ** 2, batch * -(-height // size) * -(-width // size)
+        filters = points * inputs * vectors_out * TRANSFORM_FILTER
+        return cost(points, tiles, TRANSFORM_IMAGE * (vectors_in + vectors_out)) + filters
 
     direct = cost(9, batch * height * width, 2)
     costs: dict[Method, float] = {"direct": direct, "winograd2": tiled(2), "winograd4": tiled(4)}

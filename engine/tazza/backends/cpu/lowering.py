@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tazza.backends.cpu.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
 from tazza.backends.cpu.kernels.elementwise import can_broadcast
 from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS, NEAR_FLOATS
+from tazza.backends.cpu.kernels.row import RowDense, is_row_product
 from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
 from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
 from tazza.backends.cpu.updating import fuse_update
@@ -52,8 +53,8 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
 def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:
     net = restate_convolutions(simplify(expand_batch_norms(channels_last(net))), fixed)
     if not fuse:
-        return simplify(pack_convolutions(net, fixed, winograd=False))
-    net = pack_convolutions(keep_planar(fuse_convolutions(net, fixed)), fixed, winograd=True)
+        return simplify(pack_convolutions(net, winograd=False))
+    net = pack_convolutions(keep_planar(fuse_convolutions(net, fixed)), winograd=True)
     net = fuse_prologues(net, fixed, lambda op: isinstance(op, PackedConv) and is_pointwise(op))
     return simplify(join_in_place(net, (PackedConv, Activated, MaxPool, AveragePool)))
 
@@ -63,6 +64,8 @@ def _pack_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | N
     if node.types[0].dtype != FLOAT32:
         return None
     match op, node.inputs:
+        case Dense(), (a, b, *terms) if is_row_product(op, a, b):
+            return RowDense(**vars(op))(a, b, *terms)
         case Dense(), (a, b, *terms):
             return PackedDense(op, node.output.shape[1])(a, Pack(op.product.transpose_b)(b), *terms)
         case LSTMLayer(), (x, *states, w_in, w_rec, bias):

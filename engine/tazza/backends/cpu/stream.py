@@ -33,7 +33,7 @@ from tazza.backends.cpu.primitives import (
 from tazza.backends.cpu.tile import LINE_FLOATS, STRETCH, TILE_ROWS, UNROLL, Tile, loop, tile_routine
 
 LINE_BYTES = 4 * LINE_FLOATS
-OPERANDS = INT, INT, INT, INT, INT, FLOATS, INTS, FLOATS, INT, FLOATS, FLOATS, INT, FLOATS, FLOATS, INT, INTS
+OPERANDS = INT, INT, INT, INT, INT, FLOATS, INTS, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT, FLOATS, FLOATS, INT, INTS
 
 # The words of a stream, in bytes: its place, its row's end, a stretch's share, the last row's end, and the rows' sizes.
 NEXT, END, STEP, LAST_END, WIDTH, STRIDE = range(6)
@@ -69,19 +69,20 @@ def aim_rows(stream: Ints, first: Floats, width: int, rows: int, stride: int, de
 
 @primitive(VOID, *OPERANDS)
 def stream_tile(builder: Builder, *operands: Emitted) -> None:
-    """`c = clamp(a @ b + bias + addend)`. The operands are
+    """`c = clamp(a @ b * scale + bias + addend)`. The operands are
 
-        rows, columns, run, run_stop, depth, a, places, b, b_step, bias, addend, addend_row, bounds, c, c_row, streams
+        rows, columns, run, run_stop, depth, a, places, b, b_step,
+        scale, bias, addend, addend_row, bounds, c, c_row, streams
 
     Run `k` of row `r` is `depth` floats from `a + places[2r] + k * places[2r + 1]`. `b` is read in whole vectors.
-    `bias`, `addend` and the two `bounds` may be null, and `addend` may be `c`.
+    `scale`, `bias`, `addend` and the two `bounds` may be null, and `addend` may be `c`.
     """
     _STREAM.call(builder, operands)
 
 
 class _StreamTile(Tile):
     def __init__(self, builder: Builder, rows: int, vectors: int, operands: Sequence[Emitted]) -> None:
-        self.first_run, self.run_stop, depth, a, self.places, b, b_step, bias, addend, *others = operands
+        self.first_run, self.run_stop, depth, a, self.places, b, b_step, self.scale, bias, addend, *others = operands
         self.addend_stride, self.bounds, c, c_row, self.streams = others
         super().__init__(builder, rows, vectors, [depth, a, None, None, b, b_step, bias, addend, c, c_row])
 
@@ -103,6 +104,14 @@ class _StreamTile(Tile):
                 self.along(rows, b, start, stop, unroll)
             if unroll > 1:
                 self.along(rows, b, whole, self.depth, 1)
+
+    def add_terms(self, lanes: Sequence[Emitted]) -> None:
+        builder = self.builder
+        with builder.if_then(cgutils.is_not_null(builder, self.scale)):
+            factors = [self.load(self.at(self.scale, 0, I64(0), vector), count) for vector, count in enumerate(lanes)]
+            for (_, vector), sum in self.sums.items():
+                builder.store(builder.fmul(builder.load(sum), factors[vector]), sum)
+        super().add_terms(lanes)
 
     def fetch(self, stream: Emitted) -> None:
         builder, first, end = self.builder, self.word(stream, NEXT), self.word(stream, END)

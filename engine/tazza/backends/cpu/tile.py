@@ -112,14 +112,18 @@ class Tile:
     def emit(self, last_lanes: Emitted) -> None:
         builder, lanes = self.builder, [*[I64(LANES)] * (self.vectors - 1), last_lanes]
         self.multiply()
+        self.add_terms(lanes)
+        self.finish()
+        for (row, vector), sum in self.sums.items():
+            self.store(self.at(self.c, row, self.c_row, vector), builder.load(sum), lanes[vector])
+
+    def add_terms(self, lanes: Sequence[Emitted]) -> None:
+        builder = self.builder
         for term, stride in ((self.bias, I64(0)), (self.addend, self.addend_row())):
             with builder.if_then(cgutils.is_not_null(builder, term)):
                 for (row, vector), sum in self.sums.items():
                     extra = self.load(self.at(term, row, stride, vector), lanes[vector])
                     builder.store(builder.fadd(builder.load(sum), extra), sum)
-        self.finish()
-        for (row, vector), sum in self.sums.items():
-            self.store(self.at(self.c, row, self.c_row, vector), builder.load(sum), lanes[vector])
 
     def multiply(self) -> None:
         builder = self.builder

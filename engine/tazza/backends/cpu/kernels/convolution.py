@@ -9,8 +9,16 @@ from collections.abc import Sequence
 from tazza.backends.cpu.filters import PackedConv
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS, even_block, pack_left, pack_plain
-from tazza.backends.cpu.kernels.geometry import bounds_of, epilogue_of, geometry_of, offset, pixel_at, read_geometry
+from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS, even_block, pack_left, pack_plain, tile_height
+from tazza.backends.cpu.kernels.geometry import (
+    bounds_of,
+    epilogue_of,
+    geometry_of,
+    offset,
+    pixel_at,
+    read_geometry,
+    scale_of,
+)
 from tazza.backends.cpu.kernels.patches import activate_patches, move_patches, newest_pixel, patch_stride, place_patches
 from tazza.backends.cpu.launch import (
     PART,
@@ -63,9 +71,9 @@ def grid_rows(rows: int, panels: int, parts: int) -> int:
 
 @Kernel
 def convolve(
-    task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints,
-    affine: Floats, x_bounds: Floats, groups: int, panels: int, channels: int, panel_width: int, most_rows: int,
-    row_parts: int,
+    task: Ints, x: Floats, w: Floats, scale: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats,
+    geometry: Ints, affine: Floats, x_bounds: Floats, groups: int, panels: int, channels: int, panel_width: int,
+    most_rows: int, row_parts: int,
 ) -> None:  # fmt: skip
     g, null, (streams, places, patches) = read_geometry(geometry), floats_at(0), tables_of(task)
     outputs, runs, length = g.outputs // groups, g.kernel_height, g.kernel_width * channels
@@ -104,17 +112,19 @@ def convolve(
                     deep, is_first = (run_stop - run) * depth, run + p == 0
                     fetched = 0 if keeps_weights and i > first_row else deep * panel_width
                     aim(streams + WEIGHTS, right + deep * panel_width, fetched, tiles * deep)
-                    for r in range(0, rows, TILE_ROWS):
-                        c = y + ((i + r) * g.out_stride + j)
+                    r = 0
+                    while r < rows:
+                        c, height = y + ((i + r) * g.out_stride + j), tile_height(rows - r)
                         stream_tile(
-                            min(TILE_ROWS, rows - r), columns, run, run_stop, depth, left + p, places + 2 * r,
-                            right, panel_width,
+                            height, columns, run, run_stop, depth, left + p, places + 2 * r,
+                            right, panel_width, offset(scale, j),
                             bias + j if is_first else null,
                             offset(addend, (i + r) * g.outputs + j) if is_first else c,
                             g.outputs if is_first else g.out_stride,
                             bounds if run_stop == runs and p + depth == length else null,
                             c, g.out_stride, streams,
                         )  # fmt: skip
+                        r += height
 
 
 def launch_direct(
@@ -128,7 +138,7 @@ def launch_direct(
     wanted = few if w.size <= CACHED_FLOATS else many
     most_rows = min(max(wanted, LEAST_ROWS), BLOCK_ROWS, 4 * room + TILE_ROWS) // TILE_ROWS * TILE_ROWS
     before = [prologue[0], bounds_of(prologue[1])] if prologue else [None, None]
-    arrays = x, w, *epilogue_of(op.fused, terms), y, geometry_of(window, x, y), *before
+    arrays = x, w, scale_of(terms), *epilogue_of(op.fused, terms), y, geometry_of(window, x, y), *before
     sizes = groups, panels, depth // math.prod(window.kernel), panel_width, most_rows
     return Launch(convolve, [*arrays, *sizes, grid_rows(rows, groups * panels, parts)], parts)
 

@@ -75,6 +75,11 @@ def bounds_of(clamp: Clip | None) -> Array | None:
     return np.array([clamp.low, clamp.high], np.float32) if clamp else None
 
 
+def scale_of(terms: Sequence[Array]) -> Array | None:
+    """The factors that follow the bias, if there are any."""
+    return terms[0][1] if terms[0].ndim == 2 else None
+
+
 def epilogue_of(op: FusedConv, terms: Sequence[Array]) -> list[Array | None]:
     """The bias, the addend and the bounds."""
     return [terms[0], terms[1] if terms[1:] else None, bounds_of(op.clamp)]

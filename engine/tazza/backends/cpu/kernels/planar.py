@@ -8,13 +8,12 @@ from tazza.backends.cpu.jit import Kernel, inline
 from tazza.backends.cpu.kernels.convolution import CACHED_FLOATS, cell, grid_rows
 from tazza.backends.cpu.kernels.geometry import bounds_of
 from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for
-from tazza.backends.cpu.primitives import Floats, Ints, floats_at, load_first, prefetch, store
-from tazza.backends.cpu.stream import stream_tile, tables_of
-from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.backends.cpu.primitives import Floats, Ints, floats_at, load_first, store
+from tazza.backends.cpu.stream import INPUT, aim_rows, stream_tile, tables_of
+from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array
 
-MOST_PIXELS = 512  # in a block; each takes a word among the tile's places
-PLANES_AHEAD = 4
+MOST_PIXELS = 128  # in a block; each takes a word among the tile's places
 
 
 @inline
@@ -44,8 +43,11 @@ def convolve_planes(
             for c in range(channels):
                 source = image + (c * plane + first)
                 for j in range(0, count, LANES):
-                    prefetch(source + (PLANES_AHEAD * plane + j))
                     store(panels + (in_panel(j, depth) + c * TILE_COLUMNS), load_first(source + j, count - j))
+            if piece + 1 < block_stop:  # more streams than a processor follows by itself
+                ahead = image + (first + block if first + block < plane else channels * plane)
+                tiles = ceil_div(row_stop - first_row, TILE_ROWS) * ceil_div(count, TILE_COLUMNS)
+                aim_rows(streams + INPUT, ahead, block + LINE_FLOATS, channels, plane, tiles * depth)
         else:
             row, column = divmod(first, out_width)
             for j in range(count):
@@ -60,7 +62,7 @@ def convolve_planes(
             for j in range(0, count, TILE_COLUMNS):
                 stream_tile(
                     min(TILE_ROWS, row_stop - r), min(TILE_COLUMNS, count - j), 0, 1, depth,
-                    w + r * depth, places, panels + j * depth, TILE_COLUMNS, null, null, 0, bounds,
+                    w + r * depth, places, panels + j * depth, TILE_COLUMNS, null, null, null, 0, bounds,
                     y + ((n * outputs + r) * pixels + first + j), pixels, streams,
                 )  # fmt: skip
 

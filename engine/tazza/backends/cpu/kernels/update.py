@@ -46,7 +46,7 @@ def update_by_strips(
             for j in range(0, columns, TILE_COLUMNS):
                 stream_tile(
                     rows, min(TILE_COLUMNS, columns - j), 0, 1, k, a + i * k, places, b + (left + j) * k, TILE_COLUMNS,
-                    null, null, 0, null, strip + j, width, streams,
+                    null, null, null, 0, null, strip + j, width, streams,
                 )  # fmt: skip
             for word in range(0, 3 * count, 3):
                 base, stride = operands[word], operands[word + 2]

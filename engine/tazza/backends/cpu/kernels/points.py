@@ -1,0 +1,171 @@
+"""Winograd's transforms: from images and filters to their values at a square of points, and from products back.
+
+Along each axis, the points are 0, 1, -1 and infinity for tiles of `size` 2, or 0, NEAR, -NEAR, FAR, -FAR and infinity.
+"""
+
+import numpy as np
+
+from tazza.backends.cpu.host import LANES
+from tazza.backends.cpu.jit import inline
+from tazza.backends.cpu.kernels.geometry import Geometry, finish, offset, pixel_at
+from tazza.backends.cpu.launch import ceil_div
+from tazza.backends.cpu.primitives import (
+    Floats,
+    Vector,
+    address_of,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    prefetch_to_write,
+    splat,
+    store,
+)
+from tazza.backends.cpu.tile import LINE_FLOATS
+
+NEAR, FAR = 0.625, 1.5  # they lose less precision than 1 and 2 would
+LAYER = 64  # channels whose transformed filters are in the cache together
+SQUARE = 36 * LANES  # floats in the largest tile of vectors
+
+Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
+
+
+@inline
+def read(source: Floats, step: int, first: int, stop: int, count: int) -> Six:
+    """Those of six vectors that are in a range, with `count` lanes each. The rest is zero."""
+
+    def nth(k: int) -> Vector:
+        return load_first(source + k * step, count) if first <= k < stop else splat(0.0)
+
+    return nth(0), nth(1), nth(2), nth(3), nth(4), nth(5)
+
+
+@inline
+def spread(size: int, target: Floats, to: int, pixels: Six) -> None:
+    """Along one axis: from `size + 2` pixels to the points."""
+    d0, d1, d2, d3, d4, d5 = pixels
+    if size == 2:
+        store(target, d2 - d0)
+        store(target + to, d2 + d1)
+        store(target + 2 * to, d2 - d1)
+        store(target + 3 * to, d3 - d1)
+        return
+    near, far = NEAR * NEAR, FAR * FAR
+    store(target, near * far * d0 - (near + far) * d2 + d4)
+    even, odd = d4 - far * d2, d3 - far * d1
+    store(target + to, even + NEAR * odd)
+    store(target + 2 * to, even - NEAR * odd)
+    even, odd = d4 - near * d2, d3 - near * d1
+    store(target + 3 * to, even + FAR * odd)
+    store(target + 4 * to, even - FAR * odd)
+    store(target + 5 * to, near * far * d1 - (near + far) * d3 + d5)
+
+
+@inline
+def collect(size: int, source: Floats, step: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """Along one axis: from the points to `size` pixels."""
+    m0, m1, m2, m3, m4, m5 = read(source, step, 0, size + 2, LANES)
+    near_even, near_odd, far_even, far_odd = m1 + m2, m1 - m2, m3 + m4, m3 - m4
+    if size == 2:
+        return 0.5 * near_even - m0, 0.5 * near_odd + m3, m4, m5
+    apart = NEAR**2 - FAR**2
+    centre, near, far = 1 / (NEAR * FAR) ** 2, 0.5 / (NEAR**2 * apart), -0.5 / (FAR**2 * apart)
+    return (
+        centre * m0 + near * near_even + far * far_even,
+        near * NEAR * near_odd + far * FAR * far_odd,
+        near * NEAR**2 * near_even + far * FAR**2 * far_even,
+        near * NEAR**3 * near_odd + (far * FAR**3 * far_odd + m5),
+    )
+
+
+@inline
+def either_side(size: int, pair: int, a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
+    """Along one axis: from three taps to a pair of points. Pair 0 is infinity and 0, and the others are opposites."""
+    if pair == 0:
+        return c, a
+    point = 1.0 if size == 2 else NEAR if pair == 1 else FAR
+    even = a + point * point * c
+    return even + point * b, even - point * b
+
+
+@inline
+def point_of(size: int, pair: int, k: int) -> int:
+    """Where the `k`-th point in a pair of rows lies in the square."""
+    span = size + 2
+    return (k + (2 * pair + span - 1) * span) % (span * span)
+
+
+@inline
+def transform_filters(size: int, pair: int, points: Floats, stride: int, w: Floats, depth: int, width: int) -> None:
+    """A pair of rows of the square, for `depth` channels of a panel."""
+    span = size + 2
+    for channel in range(depth):
+        for k in range(0, width, LANES):
+            taps, target = w + (9 * channel * width + k), points + (channel * width + k)
+            a = either_side(size, pair, load(taps), load(taps + 3 * width), load(taps + 6 * width))
+            b = either_side(size, pair, load(taps + width), load(taps + 4 * width), load(taps + 7 * width))
+            c = either_side(size, pair, load(taps + 2 * width), load(taps + 5 * width), load(taps + 8 * width))
+            for i in range(2):
+                for j in range(span // 2):
+                    first, second = either_side(size, j, a[i], b[i], c[i])
+                    store(target + (i * span + (2 * j + span - 1) % span) * stride, first)
+                    store(target + (i * span + 2 * j) * stride, second)
+
+
+@inline
+def corner(g: Geometry, size: int, tile: int) -> tuple[int, int, int]:
+    """A tile's image, and its first output's row and column."""
+    across, down = ceil_div(g.out_width, size), ceil_div(g.out_height, size)
+    return tile // across // down, tile // across % down * size, tile % across * size
+
+
+@inline
+def transform_input(
+    size: int, points: Floats, stride: int, layer: int, x: Floats, g: Geometry, tile: int, spare: Floats
+) -> None:
+    """A tile's points lie `stride` apart, and each next `LAYER` of its channels `layer` further on."""
+    n, row, column = corner(g, size, tile)
+    top, left, span = row - g.top, column - g.left, size + 2
+    is_inside, down = 0 <= top <= g.height - span and 0 <= left <= g.width - span, g.width * g.channels
+    for k in range(0, g.channels, LANES):
+        source, count = x + (pixel_at(g, n, top, left) + k), g.channels - k
+        if is_inside and count >= LANES:
+            for j in range(span):
+                spread(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, 0, span, LANES))
+        else:
+            for j in range(span):
+                stop = min(g.height - top, span) if 0 <= left + j < g.width else 0
+                spread(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, -top, stop, count))
+        for i in range(span):
+            target = points + (k // LAYER * layer + i * span * stride + k % LAYER)
+            for j in range(span):
+                prefetch_to_write(target + (j * stride + LINE_FLOATS))
+            spread(size, target, stride, read(spare + i * span * LANES, LANES, 0, span, LANES))
+
+
+@inline
+def transform_output(
+    size: int, y: Floats, points: Floats, stride: int, g: Geometry, tile: int, columns: int,
+    scale: Floats, bias: Floats, addend: Floats, bounds: Floats, spare: Floats,
+) -> None:  # fmt: skip
+    (n, top, left), span = corner(g, size, tile), size + 2
+    first, height, width = (n * g.out_height + top) * g.out_width + left, g.out_height - top, g.out_width - left
+    low, high = (splat(bounds[0]), splat(bounds[1])) if address_of(bounds) else (splat(-np.inf), splat(np.inf))
+    for k in range(0, columns, LANES):
+        count = columns - k
+        for j in range(span):
+            halfway = collect(size, points + (j * stride + k), span * stride)
+            for i in range(size):
+                store(spare + (i * span + j) * LANES, halfway[i])
+        factor, start = load_first(scale + k, count) if address_of(scale) else splat(1.0), load_first(bias + k, count)
+        for i in range(min(size, height)):
+            pixels, pixel = collect(size, spare + i * span * LANES, LANES), first + i * g.out_width
+            target = y + (pixel * g.out_stride + k)
+            if count >= LANES and width >= size and not address_of(addend):
+                for j in range(size):
+                    prefetch_to_write(target + (j + size) * g.out_stride)
+                    store(target + j * g.out_stride, minimum(maximum(pixels[j] * factor + start, low), high))
+            else:
+                for j in range(min(size, width)):
+                    term = offset(addend, (pixel + j) * g.outputs + k)
+                    finish(target + j * g.out_stride, pixels[j] * factor + start, term, bounds, count)
