@@ -1,6 +1,7 @@
 """Where tensors live: what the runtime asks of any memory, and the host's own, as aligned NumPy arrays."""
 
 import contextlib
+import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -109,11 +110,21 @@ def aligned(nbytes: int) -> int:
 def allocate(nbytes: int, lead: int = 0) -> Array:
     """Zeroed bytes. A large block starts on a huge page, so that its speed does not depend on where it lands.
 
-    The first `lead` bytes lie before that page, which then takes no memory while only they are used.
+    The first `lead` bytes lie before that page, which then takes no memory while only they are used. Nor does the end
+    get a huge page that would be mostly empty.
     """
-    alignment = HUGE_PAGE if nbytes >= HUGE_PAGE else CACHE_LINE
-    block = np.zeros(-(-nbytes // alignment) * alignment + alignment + lead, np.uint8)
-    start = -(block.ctypes.data + lead) % alignment
+    if nbytes < HUGE_PAGE:
+        block = np.zeros(aligned(nbytes) + CACHE_LINE, np.uint8)
+        return block[-block.ctypes.data % CACHE_LINE :][:nbytes]
+    try:  # not from the heap, which would clear the spare bytes too, and so make them resident
+        mapped = mmap.mmap(-1, nbytes + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"{nbytes:,} bytes cannot be allocated: {error.strerror}") from None
+    block = np.frombuffer(mapped, np.uint8)
+    start = -(block.ctypes.data + lead) % HUGE_PAGE
+    with contextlib.suppress(AttributeError, OSError):  # a system without huge pages
+        mapped.madvise(mmap.MADV_NOHUGEPAGE)
+        mapped.madvise(mmap.MADV_HUGEPAGE, start + lead, round((nbytes - lead) / HUGE_PAGE) * HUGE_PAGE)
     return block[start : start + nbytes]
 
 

@@ -18,6 +18,13 @@ class Rearranging(Op):
     rearranges = True
 
 
+class Lossless(Op):
+    """Its result holds every bit of its first input."""
+
+    def recover(self, y: Array, x: TensorType) -> Array:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Copy(Rearranging):
     def infer(self, x: TensorType) -> TensorType:
@@ -77,7 +84,7 @@ class Cast(Op):
 
 
 @dataclass(frozen=True)
-class Reshape(Rearranging):
+class Reshape(Rearranging, Lossless):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -88,6 +95,9 @@ class Reshape(Rearranging):
     def reference(self, x: Array) -> Array:
         return x.reshape(self.shape)
 
+    def recover(self, y: Array, x: TensorType) -> Array:
+        return y.reshape(x.shape)
+
     def gradient(self, node: Node, dy: Value) -> tuple[Value]:
         return (reshape(dy, node.inputs[0].shape),)
 
@@ -96,7 +106,7 @@ class Reshape(Rearranging):
 
 
 @dataclass(frozen=True)
-class Transpose(Rearranging):
+class Transpose(Rearranging, Lossless):
     axes: tuple[int, ...]
 
     def infer(self, x: TensorType) -> TensorType:
@@ -107,12 +117,15 @@ class Transpose(Rearranging):
     def reference(self, x: Array) -> Array:
         return x.transpose(self.axes)
 
+    def recover(self, y: Array, x: TensorType) -> Array:
+        return y.transpose(np.argsort(self.axes))
+
     def gradient(self, node: Node, dy: Value) -> tuple[Value]:
         return (Transpose(tuple(map(self.axes.index, range(len(self.axes)))))(dy),)
 
 
 @dataclass(frozen=True)
-class Concat(Rearranging):
+class Concat(Rearranging, Lossless):
     axis: int
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
@@ -124,6 +137,9 @@ class Concat(Rearranging):
 
     def reference(self, *xs: Array) -> Array:
         return np.concatenate(xs, self.axis)
+
+    def recover(self, y: Array, x: TensorType) -> Array:
+        return y[tuple(map(slice, x.shape))]
 
     def gradient(self, node: Node, dy: Value) -> tuple[Value, ...]:
         return split(dy, [x.shape[self.axis] for x in node.inputs], self.axis)

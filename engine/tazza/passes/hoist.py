@@ -1,9 +1,12 @@
 """Taking work on parameters alone, such as packing weights, out of the step."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tazza.ir import Constant, Net, Node, Parameter, Uses, Value, rewrite
+from tazza.ir import Array, Constant, Net, Node, Parameter, Uses, Value, rewrite
+from tazza.ops.shape import Lossless
 from tazza.recurrent.scan import Scan
 
 
@@ -15,6 +18,13 @@ class Derived(Parameter):
     """
 
     recipe: Value = field(compare=False, repr=False)
+
+    def recover(self, array: Array) -> Array:
+        """From a tensor that `sole_forms` gave, back to its parameter."""
+        node = self.recipe.node
+        while isinstance(node.op, Lossless):
+            array, node = node.op.recover(array, node.inputs[0].type), node.inputs[0].node
+        return array
 
 
 def hoist(net: Net) -> Net:
@@ -52,6 +62,20 @@ def hoist(net: Net) -> Net:
     return rewrite(net, rule)
 
 
-def prelude(net: Net) -> Net:
-    """The net that refreshes this one's derived tensors."""
-    return Net({}, {node.output: node.op.recipe for node in net.nodes if isinstance(node.op, Derived)})
+def prelude(derived: Iterable[Derived]) -> Net:
+    """The net that refreshes these tensors."""
+    return Net({}, {op(): op.recipe for op in derived})
+
+
+def sole_forms(net: Net) -> dict[str, Derived]:
+    """The parameters that a hoisted net reads only through one derived tensor, from which they can be recovered."""
+    recipes = {op: Net({"": op.recipe}).parameters for node in net.nodes if isinstance(op := node.op, Derived)}
+    readers = Counter(name for names in (net.parameters, *recipes.values()) for name in names)
+    forms = {}
+    for op, names in recipes.items():
+        node = op.recipe.node
+        while isinstance(node.op, Lossless):
+            node = node.inputs[0].node
+        if isinstance(node.op, Parameter) and len(names) == readers[node.op.name] == 1:
+            forms[node.op.name] = op
+    return forms

@@ -52,7 +52,7 @@ class Program:
         self.flops = sum(step.node.flops for step in steps)
         self.operators: Mapping[str, int] = Counter(step.node.op.label for step in steps)
         self._runner, self._steps, self._inputs, self._outputs = runner, steps, inputs, outputs
-        self._memory, self._prelude, self._writes, self._lock = memory, prelude, writes, lock
+        self._memory, self._preludes, self._writes, self._lock = memory, [prelude], writes, lock
         self._outdates: list[weakref.ref[Prelude]] = []
         self._unfed = set(inputs)
         self._has_run = False
@@ -99,18 +99,19 @@ class Program:
         if self._unfed:
             raise UsageError(f"feed the inputs first: {', '.join(sorted(self._unfed))}")
         self._has_run = False
-        if self._prelude.stale:
-            self._prelude.runner.run()
-            self._prelude.stale = False
+        for own in self._preludes:
+            if own.stale:
+                own.runner.run()
+                own.stale = False
         for reference in self._outdates:
             if prelude := reference():
                 prelude.stale = True
 
     def _watch(self, other: "Program") -> None:
         """Note whether running this program outdates what `other` has worked out beforehand."""
-        if not self._writes.isdisjoint(other._prelude.reads):
-            self._outdates = [*[each for each in self._outdates if each()], weakref.ref(other._prelude)]
+        if outdated := [each for each in other._preludes if not self._writes.isdisjoint(each.reads)]:
+            self._outdates = [*[each for each in self._outdates if each()], *map(weakref.ref, outdated)]
 
     def _notice(self, changed: str) -> None:
-        if changed in self._prelude.reads:
-            self._prelude.stale = True
+        for prelude in self._preludes:
+            prelude.stale |= changed in prelude.reads

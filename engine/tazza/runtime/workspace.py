@@ -1,20 +1,21 @@
 """The workspace: the only mutable thing in the engine. It owns parameters, memory and threads."""
 
+import functools
 import threading
 import weakref
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tazza.backends import Options, Runner, load_backend
-from tazza.backends.memory import Storage
-from tazza.errors import LimitError, ShapeError, UsageError, require_choice
-from tazza.ir import Array, Constant, CopyOf, Given, Net, Parameter
-from tazza.passes.hoist import Derived, prelude
+from tazza.backends import Backend, Options, Runner, load_backend
+from tazza.backends.memory import HostMemory, Memory, Storage
+from tazza.errors import LimitError, UsageError, require_choice
+from tazza.ir import Array, Constant, Net, Parameter
+from tazza.passes.hoist import Derived, prelude, sole_forms
 from tazza.runtime.order import Destination
+from tazza.runtime.parameters import Parameters
 from tazza.runtime.plan import Plan
 from tazza.runtime.program import Prelude, Program
 from tazza.runtime.steps import Step, dependencies, lay_out
@@ -33,7 +34,7 @@ class _Holdings(NamedTuple):
 
     private_bytes: int  # inputs, outputs and constants
     arena: Storage
-    derived: Mapping[str, Storage]
+    derived: Mapping[Derived, Storage]
 
 
 class Workspace:
@@ -62,16 +63,15 @@ class Workspace:
             raise UsageError(f"the seed must not be negative, as {seed} is")
         self.threads = _thread_count("threads", 1 if threads is None else threads)
         self._backend, self._memory = load_backend(backend, Options(device, precision, cuda_graph, nvtx))
-        self._seed = seed
         self._memory_limit = self._memory.available_bytes() if memory_limit is None else memory_limit
-        self._parameters: dict[str, tuple[Parameter, Storage]] = {}
+        self._parameters = Parameters(self._memory, seed, functools.partial(_compute, self._backend, self._memory))
         self._programs: weakref.WeakKeyDictionary[Program, _Holdings] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
 
     @property
     def peak_bytes(self) -> int:
         """The tensor memory of all the programs here together. It is least when the largest is compiled first."""
-        holdings, tensors = list(self._programs.values()), [tensor for _, tensor in self._parameters.values()]
+        holdings, tensors = list(self._programs.values()), list(self._parameters.tensors().values())
         tensors += [tensor for each in holdings for tensor in (each.arena, *each.derived.values())]
         return sum({id(tensor): tensor.nbytes for tensor in tensors}.values()) + sum(
             each.private_bytes for each in holdings
@@ -92,31 +92,35 @@ class Workspace:
         pooled = EXECUTORS[executor] == "pool"
         threads = _thread_count("workers", workers) if pooled and workers is not None else self.threads
         lowered = self._backend.lower(net, fuse=fuse, hoist=hoist)
-        before = prelude(lowered)
+        parameters = {node.op.name: node.op for node in net.nodes if isinstance(node.op, Parameter)}
+        derived = [node.op for node in lowered.nodes if isinstance(node.op, Derived)]
+        self._parameters.require_agreement(parameters.values())
+        forms = self._forms(lowered)
+        in_place = set(forms.values())
+        before = prelude(op for op in derived if op not in in_place)
         plan, prelude_plan = Plan(lowered, threads if pooled else 1), Plan(before)
 
-        parameters = _parameters_of([net, lowered, before])
         constants = [node.output for node in (*lowered.nodes, *before.nodes) if isinstance(node.op, Constant)]
         private_bytes = sum(x.type.nbytes for x in [*net.inputs.values(), *net.outputs.values(), *constants])
         arena_bytes = max(plan.arena_bytes, prelude_plan.arena_bytes)
-        holdings = self._reserve(parameters, private_bytes, arena_bytes)
-        tensors = {name: tensor for name, (_, tensor) in self._parameters.items()} | dict(holdings.derived)
+        holdings = self._reserve(parameters, forms, derived, private_bytes, arena_bytes)
+        tensors = self._parameters.tensors() | {op.name: tensor for op, tensor in holdings.derived.items()}
 
         memory = self._memory
         inputs = {name: memory.tensor(x.type) for name, x in net.inputs.items()}
         outputs = {name: memory.tensor(y.type) for name, y in net.outputs.items()}
-        outside: dict[Destination, Storage] = {x: inputs[name] for name, x in lowered.inputs.items()}
-        outside |= {x: tensors[name] for each in (lowered, before) for name, x in each.parameters.items()}
-        outside |= {x: memory.constant(x.node.op.reference()) for x in constants}
+        outside = _sources(lowered, memory, tensors) | {x: inputs[name] for name, x in lowered.inputs.items()}
         outside |= outputs.items()
-        steps, prelude_steps = (list(lay_out(each, memory, holdings.arena, outside)) for each in (plan, prelude_plan))
+        steps = list(lay_out(plan, memory, holdings.arena, outside))
+        prelude_steps = list(lay_out(prelude_plan, memory, holdings.arena, _sources(before, memory, tensors)))
         nodes = {step.node for step in prelude_steps + steps}
-        runner = self._runner(steps, threads, pooled)
+        runner = _runner(self._backend, steps, threads, pooled)
         # With as many threads as the step's kernels have, since oneDNN's best layout for weights depends on that.
-        prelude_runner = self._runner(prelude_steps, 1 if pooled else threads, pooled=False)
+        prelude_runner = _runner(self._backend, prelude_steps, 1 if pooled else threads, pooled=False)
         with self._lock:
             measured = memory.rehearse(prelude_runner, runner, holdings.arena)
-        lasting_bytes = sum(op.type.nbytes for op in parameters.values()) + private_bytes
+        lasting = [*[op for name, op in parameters.items() if name not in forms], *derived]
+        lasting_bytes = sum(op.type.nbytes for op in lasting) + private_bytes
         program = Program(
             runner,
             steps,
@@ -143,63 +147,92 @@ class Workspace:
     def read(self, name: str) -> Array:
         """A copy of a parameter."""
         with self._lock:
-            return self._memory.load(self._tensor(name))
+            return self._memory.load(self._parameters.value(name))
 
     def write(self, name: str, array: ArrayLike) -> None:
         with self._lock:
-            self._memory.store(name, array, self._tensor(name))
+            self._parameters.write(name, array)
             for program in self._programs:
                 program._notice(name)
 
     def reset(self) -> None:
         """Give every parameter its first value again."""
-        for name, (op, _) in self._parameters.items():
-            self.write(name, self._first_value(op))
+        for name, kept in self._parameters.kept.items():
+            self.write(name, self._parameters.first_value(kept.op))
 
-    def _tensor(self, name: str) -> Storage:
-        require_choice("parameter", name, self._parameters)
-        return self._parameters[name][1]
+    def _forms(self, lowered: Net) -> dict[str, Derived]:
+        """The parameters that are, or can now be, kept in just the form that this net reads."""
+        forms, kept = sole_forms(lowered) if isinstance(self._memory, HostMemory) else {}, self._parameters.kept
+        return {name: form for name, form in forms.items() if name not in kept or kept[name].form == form}
 
-    def _first_value(self, op: Parameter) -> Storage:
-        if isinstance(op.init, CopyOf):
-            return self._tensor(op.init.name)
-        rng = np.random.default_rng([self._seed, zlib.crc32(op.name.encode())])
-        value = np.asarray(op.init(op.type.shape, rng)) if op.init else np.zeros((), op.type.dtype)
-        return value if value.shape else np.broadcast_to(value, op.type.shape)
-
-    def _reserve(self, parameters: Mapping[str, Parameter], private_bytes: int, arena_bytes: int) -> _Holdings:
-        """Create the missing parameters and find an arena, if everything fits."""
-        for name, op in parameters.items():
-            known = self._parameters[name][0] if name in self._parameters else op
-            if known.type != op.type:
-                raise ShapeError(f"{name!r} is {known.type} in this workspace but {op.type} in the net; rename one")
-            if isinstance(known.init, Given) and known.init.contradicts(op.init):
-                raise UsageError(f"another net in this workspace gave {name!r} other values; use a workspace for each")
-        holdings = list(self._programs.values())
-        derived = {name: tensor for each in holdings for name, tensor in each.derived.items() if name in parameters}
-        new = [op for name, op in parameters.items() if name not in self._parameters and name not in derived]
+    def _reserve(
+        self,
+        parameters: Mapping[str, Parameter],
+        forms: Mapping[str, Derived],
+        derived: Sequence[Derived],
+        private_bytes: int,
+        arena_bytes: int,
+    ) -> _Holdings:
+        """Create the missing parameters, unpack those that have no `forms`, and find an arena, if everything fits."""
+        own, holdings = self._parameters, list(self._programs.values())
+        new = [op for name, op in parameters.items() if name not in own.kept]
+        packed = [name for name in parameters if name in own.kept and own.kept[name].form and name not in forms]
+        held = own.tensors() | {op.name: tensor for each in holdings for op, tensor in each.derived.items()}
+        missing = [op for op in (*parameters.values(), *derived) if op.name not in held and op.name not in forms]
         arena = next((each.arena for each in holdings if each.arena.nbytes >= arena_bytes), None)
-        needed = self.peak_bytes + sum(op.type.nbytes for op in new) + private_bytes + arena_bytes * (arena is None)
+        needed = self.peak_bytes + sum(op.type.nbytes for op in missing) + private_bytes + arena_bytes * (arena is None)
         if needed > self._memory_limit:
             sizes = f"{needed / 1e9:,.2f} GB of memory, but only {self._memory_limit / 1e9:,.2f} GB can be used"
             raise LimitError(f"the net needs {sizes}; choose smaller sizes")
         for op in new:
-            tensor = self._memory.tensor(op.type)
-            if isinstance(op, Derived):
-                derived[op.name] = tensor
-            else:
-                self._memory.store(op.name, self._first_value(op), tensor)
-                self._parameters[op.name] = op, tensor
-        return _Holdings(private_bytes, self._memory.arena(arena_bytes) if arena is None else arena, derived)
+            self._create(op, forms.get(op.name))
+        held |= own.tensors()
+        if packed:
+            with self._lock:
+                self._unpack(packed)
+        tensors = {op: held[op.name] if op.name in held else self._memory.tensor(op.type) for op in derived}
+        return _Holdings(private_bytes, self._memory.arena(arena_bytes) if arena is None else arena, tensors)
 
-    def _runner(self, steps: Sequence[Step], threads: int, pooled: bool) -> Runner:
-        backend = self._backend
-        actions = [backend.bind(step.node, step.inputs, step.outputs, 1 if pooled else threads) for step in steps]
-        return backend.pool(actions, dependencies(steps), threads) if pooled else backend.serial(actions, threads)
+    def _create(self, op: Parameter, form: Derived | None) -> None:
+        first = self._parameters.first_value(op)
+        with self._lock:  # packing needs the threads
+            self._parameters.kept[op.name] = self._parameters.filled(op, form, first)
+
+    def _unpack(self, names: Collection[str]) -> None:
+        """Give these parameters plain tensors. The programs that read their forms derive those from now on."""
+        own, memory = self._parameters, self._memory
+        plain = {name: own.filled(own.kept[name].op, None, own.value(name)) for name in names}
+        forms = {own.kept[name].form for name in names}
+        tensors = own.tensors() | {name: kept.tensor for name, kept in plain.items()}
+        for program, holdings in list(self._programs.items()):
+            if (net := prelude(op for op in holdings.derived if op in forms)).updates:
+                runner, arena_bytes = _alone(self._backend, memory, net, tensors)
+                program._preludes.append(Prelude(runner, frozenset(net.parameters)))
+                self._programs[program] = holdings._replace(private_bytes=holdings.private_bytes + arena_bytes)
+        own.kept |= plain
 
 
-def _parameters_of(nets: Sequence[Net]) -> dict[str, Parameter]:
-    return {node.op.name: node.op for net in nets for node in net.nodes if isinstance(node.op, Parameter)}
+def _sources(net: Net, memory: Memory, tensors: Mapping[str, Storage]) -> dict[Destination, Storage]:
+    """The memory of a net's parameters and constants."""
+    found: dict[Destination, Storage] = {x: tensors[name] for name, x in net.parameters.items()}
+    constants = [node for node in net.nodes if isinstance(node.op, Constant)]
+    return found | {node.output: memory.constant(node.op.reference()) for node in constants}
+
+
+def _runner(backend: Backend, steps: Sequence[Step], threads: int, pooled: bool) -> Runner:
+    actions = [backend.bind(step.node, step.inputs, step.outputs, 1 if pooled else threads) for step in steps]
+    return backend.pool(actions, dependencies(steps), threads) if pooled else backend.serial(actions, threads)
+
+
+def _alone(backend: Backend, memory: Memory, net: Net, tensors: Mapping[str, Storage]) -> tuple[Runner, int]:
+    """A prelude's runner on an arena of its own, and that arena's bytes."""
+    plan = Plan(net)
+    steps = lay_out(plan, memory, memory.arena(plan.arena_bytes), _sources(net, memory, tensors))
+    return _runner(backend, list(steps), 1, pooled=False), plan.arena_bytes
+
+
+def _compute(backend: Backend, memory: Memory, op: Derived, tensors: Mapping[str, Storage]) -> None:
+    _alone(backend, memory, prelude([op]), tensors)[0].run()
 
 
 def _thread_count(what: str, count: int) -> int:

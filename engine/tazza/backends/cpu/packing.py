@@ -8,12 +8,13 @@ import numpy as np
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.tile import TILE_COLUMNS
 from tazza.ir import Array, Node, Op, TensorType
+from tazza.ops.shape import Lossless
 from tazza.passes.fuse import Dense
 from tazza.recurrent.cell import LSTMLayer
 
 
 @dataclass(frozen=True)
-class Pack(Op):
+class Pack(Lossless):
     """The right operand of a product, `[k, n]` or transposed, as `[panel, k, TILE_COLUMNS]`, padded with zeros.
 
     With several `gates`, the columns are that many blocks, and the panels take one vector from each block in turn.
@@ -43,10 +44,13 @@ class Pack(Op):
         wide[:, self.places(plain.shape[1])] = plain
         return wide.reshape(k, panels, TILE_COLUMNS).transpose(1, 0, 2)
 
+    def recover(self, y: Array, x: TensorType) -> Array:
+        return self.undo(y, self.sizes(x)[1])
+
     def undo(self, packed: Array, n: int) -> Array:
-        panels, k, _ = packed.shape
-        plain = packed.transpose(1, 0, 2).reshape(k, panels * TILE_COLUMNS)[:, self.places(n)]
-        return plain.T if self.transposed else plain
+        panel, column = np.divmod(self.places(n), TILE_COLUMNS)
+        columns = packed[panel, :, column]
+        return columns if self.transposed else columns.T
 
 
 @dataclass(frozen=True)
