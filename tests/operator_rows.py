@@ -83,7 +83,7 @@ def conv_arrays(d, m, n, k, groups=1):
     return d(m, 5, 11, k * groups), d.small(n, 3, 3, k), d(n), d(m, 5, 11, n)
 
 
-def packed_conv(method, groups=1, **options):
+def packed_conv(method, groups=1, factors=False, **options):
     def build(d, m, n, k):
         count, n, k = (n, n, 1) if method == "depthwise" else (groups, n * groups, k)
         fused = FusedConv(convolution.Conv(CONV.window, count, order="NHWC"), elementwise.Clip(-1, 2))
@@ -91,7 +91,8 @@ def packed_conv(method, groups=1, **options):
         def function(x, w, *terms):
             return PackedConv(fused, w.shape, method)(x, pack_filters(w, count, method), *terms)
 
-        return function, *conv_arrays(d, m, n, k, count)
+        x, w, bias, addend = conv_arrays(d, m, n, k, count)
+        return function, x, w, d(2, n) if factors else bias, addend
 
     return Row(build, False, portable=False, **options)
 

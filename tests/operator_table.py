@@ -31,6 +31,7 @@ from operator_rows import (
     unit_arrays,
 )
 from tazza import nn, ops
+from tazza.backends.cpu.kernels.row import RowDense
 from tazza.backends.cpu.packing import Pack, PackedDense
 from tazza.ops import (
     accumulate,
@@ -167,6 +168,11 @@ TABLE = {
         False,
         portable=False,
     ),
+    "RowDense": Row(
+        lambda d, m, n, k: (RowDense(MatMul(False, True), True, True), d(1, k), d(m * n, k), d(m * n), d(1, m * n)),
+        False,
+        portable=False,
+    ),
     "Softmax": unary(ops.softmax),
     "Softmax log": unary(probability.Softmax(log=True)),
     "SoftmaxGrad": Row(lambda d, m, n, k: (probability.SoftmaxGrad(), d(m, n), d(m, n)), False),
@@ -272,6 +278,8 @@ TABLE = {
     "PackedConv narrow groups": packed_conv("direct", groups=6),
     "PackedConv winograd2": packed_conv("winograd2"),
     "PackedConv winograd4": packed_conv("winograd4"),
+    "PackedConv with factors": packed_conv("direct", groups=2, factors=True),
+    "PackedConv winograd4 with factors": packed_conv("winograd4", factors=True),
     "PackedConv depthwise": packed_conv("depthwise", least=(0, 1, 0)),
     "Activated": Row(activated, False, portable=False),
     "PlanarConv": Row(planar, False, portable=False),
