@@ -23,6 +23,7 @@ from toy import ASV_FILES, BENCHMARK, HURRIED, SCRIPTED_CLOCK, Toy, library
 NOT_RUN = re.compile(r"^# Not run in CI: \S.*\n", re.MULTILINE)
 # The other commands judge timings or start pytest, so each gets a process with the toy's scripted clock.
 IN_PROCESS = ("compare", "doctor", "history", "init", "list", "profile", "run", "versus")
+HURRIED_TAZZA = [sys.executable, "-P", "-c", HURRIED]
 MODELS = {
     "classifier.onnx": "onnx/resnet_script14.onnx",
     "encoder.onnx": "onnx/bert_script14.onnx",
@@ -48,6 +49,8 @@ class Reader(Toy):
         super().__init__(folder)
         # Each look at this clock takes 10 ms, so code that spends nothing on it has a steady time, too.
         (folder / "clock/sitecustomize.py").write_text(SCRIPTED_CLOCK.replace("1e-9", "0.01"))
+        (tazza := folder / "clock/tazza").write_text(f'#!/bin/sh\nexec {shlex.join(HURRIED_TAZZA)} "$@"')
+        tazza.chmod(0o755)
         (self.root / "models").mkdir()
         for name, source in MODELS.items():
             (shutil.copy if "." in name else shutil.copytree)(ROOT / "tests/data" / source, self.root / "models" / name)
@@ -62,7 +65,7 @@ class Reader(Toy):
         self.variables = inherited | self.variables
         self.variables |= {f"GIT_{who}_{what}": "a" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
         self.variables |= {
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join(map(str, [tazza.parent, Path(sys.executable).parent, os.environ["PATH"]])),
             "PYTHONPATH": os.pathsep.join(map(str, [folder / "clock", ROOT / "engine", ROOT / "bench"])),
             "TAZZA_CACHE_DIR": os.environ.get("TAZZA_CACHE_DIR", os.path.expanduser("~/.cache/tazza")),
             "HOME": str(folder),
@@ -83,14 +86,10 @@ class Reader(Toy):
                     assert self.enter(line) == int((re.findall(r"#.* exits (\d)", line) or [0])[0]), line
 
     def enter(self, line):
-        match shlex.split(line, comments=True):
-            case "tazza", command, *words if command in IN_PROCESS:
-                return main([command, *words])
-            case "tazza", *words:
-                command = [sys.executable, "-P", "-c", HURRIED, *words]
-            case _:
-                command = ["sh", "-c", line]
-        return subprocess.run(command, env=self.variables, stdin=subprocess.DEVNULL, timeout=600).returncode
+        program, *words = shlex.split(line, comments=True)
+        if program == "tazza" and words[0] in IN_PROCESS:
+            return main(words)
+        return subprocess.run(line, shell=True, env=self.variables, stdin=subprocess.DEVNULL, timeout=600).returncode
 
 
 def forget():

@@ -50,7 +50,6 @@ def scripted(*programs, plain_seconds=0.01):
     workload = Workload(lambda: None, lambda: None, 1, "items", 0, programs=list(map(Scripted, programs)))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timing, "sample", lambda *_: [plain_seconds])
-        patch.setattr(timing.gc, "collect", lambda: None)
         return measure(workload, RunLength(1, len(programs[0]), 1))
 
 

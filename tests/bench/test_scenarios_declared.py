@@ -1,6 +1,7 @@
 """The scenarios' cases, their counts of work, and that their checks can fail."""
 
 import dataclasses
+import gc
 
 import numpy as np
 import pytest
@@ -172,6 +173,19 @@ def test_the_timing_loop_warms_up_and_groups_quick_steps(step_seconds, plan, mon
 
     assert timing.measure(step, timing.Budget(), lambda step, rounds, calls: (rounds, calls)) == plan
     assert timing.sample(step, 2, 3) == [step_seconds] * 2
+
+
+def test_a_timed_step_pays_for_its_own_garbage_and_not_for_older_objects(monkeypatch):
+    monkeypatch.setattr(timing, "gc", gc)  # which conftest.py keeps from the other tests
+    older = []
+
+    def visited(*_):
+        newer = []
+        return gc.isenabled(), [any(each is wanted for each in gc.get_objects()) for wanted in (older, newer)]
+
+    assert timing.measure(int, timing.Budget(0), visited) == (True, [False, True])
+    assert visited() == (True, [True, True])
+    gc.freeze()  # as conftest.py had it
 
 
 def test_figures_round_before_they_choose_a_prefix():
