@@ -12,8 +12,9 @@ from tazza_gate.scratch import MARK
 
 # A toy's calls cost what its library says, on a clock that nothing else moves. So no verdict depends on the machine.
 SCRIPTED_CLOCK = """
-import time
+import gc, time
 
+gc.set_threshold(100_000)  # for a quick start
 now = [0.0]
 
 
@@ -44,12 +45,15 @@ def test_work(benchmark):
     assert benchmark(lib.work) == 42
 """
 # Scripted timings have no noise, so two pairs decide as well as six, and most tests ask for no profile.
+# Tracing allocations takes two more processes, so it is left to the tests that ask for `traced` or `thorough`.
 HURRIED = """
-import sys
+import os, sys
 from tazza_gate import rule
 rule.LOOKS, rule.TWO_SPEEDS = (2, 4, *rule.LOOKS), 1e-9
 from tazza_gate.live import inspection
 inspection.PROFILED_PAIRS = 0
+if "TRACED" not in os.environ:
+    inspection.trace = lambda *_: None
 from tazza_bench.cli import main
 sys.exit(main())
 """

@@ -13,3 +13,9 @@ def toy(tmp_path):
 def thorough(toy):
     """The gate with its own numbers of pairs."""
     toy.is_hurried = False
+
+
+@pytest.fixture
+def traced(toy):
+    """The hurried gate, with its tracing of allocations."""
+    toy.variables["TRACED"] = "1"

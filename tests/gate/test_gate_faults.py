@@ -44,7 +44,7 @@ def wait_for(condition):
     ],
     ids=["hang", "crash", "orphan", "exit", "interrupt", "stdin"],
 )
-def test_a_benchmark_that_goes_wrong_is_broken_and_the_rest_are_still_measured(toy, statement, message):
+def test_a_benchmark_that_goes_wrong_is_broken_and_the_rest_are_still_measured(toy, traced, statement, message):
     begin(toy, statement)
     found = toy.gate("--timeout", "8" if message == "hung" else "120")
     assert (found.code, found.verdicts) == (3, {"test_odd": "failed", "test_work": "same"}), found

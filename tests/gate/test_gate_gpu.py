@@ -76,7 +76,7 @@ FILES = {
 }
 
 
-def test_queued_work_is_timed_and_the_gpus_memory_is_gated(toy, monkeypatch):
+def test_queued_work_is_timed_and_the_gpus_memory_is_gated(toy, traced, monkeypatch):
     monkeypatch.setattr("toy.HURRIED", HURRIED.replace("PAIRS = 0", "PAIRS, inspection.CONFIRMATIONS = 0, 2"))
     toy.begin(FILES)
     toy.write({"lib.py": "COST = 1.5"})

@@ -141,7 +141,7 @@ def test_a_projects_own_options_do_not_disable_share_out_or_store_the_run(toy):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs pinning")
-def test_threads_that_a_benchmark_starts_keep_every_core(toy):
+def test_threads_that_a_benchmark_starts_keep_every_core(toy, traced):
     suite = """
         import os, threading, time
         CORES, seen = os.sched_getaffinity(0), []

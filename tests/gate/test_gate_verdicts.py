@@ -38,7 +38,7 @@ def test_a_slowdown_in_the_first_of_two_commits_is_caught_though_main_has_moved_
     assert shlex.join(found.result["reproduce"]) == f"tazza gate {fork[:12]} -- -k 'work or play'"
 
 
-def test_calls_from_a_microsecond_to_seconds_and_every_style_of_benchmark(toy):
+def test_calls_from_a_microsecond_to_seconds_and_every_style_of_benchmark(toy, traced):
     lib = "from sitecustomize import spend\ndef work(seconds):\n    spend(seconds * {})\n    return seconds"
     suite = """
         import pytest
@@ -100,7 +100,7 @@ def test_every_fifth_call_twice_as_slow_is_caught(toy, thorough):
         ("kept = []", "kept or kept.append(bytes(50_000_000))", "allocated in calls"),
     ],
 )
-def test_a_leak_that_costs_no_time_is_caught(toy, at_import, in_call, seen_as):
+def test_a_leak_that_costs_no_time_is_caught(toy, traced, at_import, in_call, seen_as):
     innocent = "\ndef test_later(benchmark):\n    benchmark(lib.spend, 0.01)\n"
     toy.begin({"test_speed.py": BENCHMARK + innocent})
     toy.write({"lib.py": at_import + library().replace("return", f"{in_call}\n    return")})
