@@ -44,14 +44,15 @@ import lib
 def test_work(benchmark):
     assert benchmark(lib.work) == 42
 """
-# Scripted timings have no noise, so two pairs decide as well as six, and most tests ask for no profile.
-# Tracing allocations takes two more processes, so it is left to the tests that ask for `traced` or `thorough`.
+# Scripted timings have no noise, so two pairs decide as well as six. Profiling and tracing allocations take further
+# processes, so they are left to the tests that ask for `profiled`, `traced` or `thorough`.
 HURRIED = """
 import os, sys
 from tazza_gate import rule
 rule.LOOKS, rule.TWO_SPEEDS = (2, 4, *rule.LOOKS), 1e-9
 from tazza_gate.live import inspection
-inspection.PROFILED_PAIRS = 0
+if "PROFILED" not in os.environ:
+    inspection.PROFILED_PAIRS = 0
 if "TRACED" not in os.environ:
     inspection.trace = lambda *_: None
 from tazza_bench.cli import main

@@ -19,3 +19,9 @@ def thorough(toy):
 def traced(toy):
     """The hurried gate, with its tracing of allocations."""
     toy.variables["TRACED"] = "1"
+
+
+@pytest.fixture
+def profiled(toy):
+    """The hurried gate, with its profile of what got slower."""
+    toy.variables["PROFILED"] = "1"

@@ -111,7 +111,7 @@ def test_a_leak_that_costs_no_time_is_caught(toy, traced, at_import, in_call, se
     assert found.verdicts["test_later"] == ("same" if in_call else "slower")
 
 
-def test_a_benchmark_explains_its_change_with_the_data_that_it_hands_over(toy, thorough):
+def test_a_benchmark_explains_its_change_with_the_data_that_it_hands_over(toy, profiled, traced):
     suite = """
         import lib
 
@@ -128,7 +128,7 @@ def test_a_benchmark_explains_its_change_with_the_data_that_it_hands_over(toy, t
     assert work["moved"] == [{"name": "Gate", "base": pytest.approx(0.002), "head": pytest.approx(0.003)}]
 
 
-def test_other_suites_are_explained_by_function(toy, thorough):
+def test_other_suites_are_explained_by_function(toy, profiled):
     toy.begin()
     culprit = "\ndef culprit():\n    for _ in range(100_000): pass\n"
     toy.write({"lib.py": library(0.02).replace("return", "culprit()\n    return") + culprit})
@@ -275,7 +275,7 @@ def test_unusual_benchmarks_get_their_true_verdicts(toy):
     assert "1 benchmark(s) that base runs are skipped on head" in found.remarks
 
 
-def test_parts_that_explain_next_to_nothing_are_not_offered_as_the_cause(toy, thorough):
+def test_parts_that_explain_next_to_nothing_are_not_offered_as_the_cause(toy, profiled):
     suite = BENCHMARK.replace("    assert", "    benchmark.tazza_parts = lambda: {'idle': lib.IDLE}\n    assert")
     toy.begin({"test_speed.py": suite, "lib.py": library() + "IDLE = 1e-6"})
     toy.write({"lib.py": library(0.02) + "IDLE = 2e-6"})
