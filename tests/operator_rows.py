@@ -83,16 +83,16 @@ def conv_arrays(d, m, n, k, groups=1):
     return d(m, 5, 11, k * groups), d.small(n, 3, 3, k), d(n), d(m, 5, 11, n)
 
 
-def packed_conv(method, groups=1, factors=False, **options):
+def packed_conv(method, groups=1, factors=False, pools=False, **options):
     def build(d, m, n, k):
         count, n, k = (n, n, 1) if method == "depthwise" else (groups, n * groups, k)
         fused = FusedConv(convolution.Conv(CONV.window, count, order="NHWC"), elementwise.Clip(-1, 2))
 
         def function(x, w, *terms):
-            return PackedConv(fused, w.shape, method)(x, pack_filters(w, count, method), *terms)
+            return PackedConv(fused, w.shape, method, pools)(x, pack_filters(w, count, method), *terms)
 
         x, w, bias, addend = conv_arrays(d, m, n, k, count)
-        return function, x, w, d(2, n) if factors else bias, addend
+        return function, x, w, d(2, n) if factors else bias, *([] if pools else [addend])
 
     return Row(build, False, portable=False, **options)
 

@@ -280,6 +280,8 @@ TABLE = {
     "PackedConv winograd4": packed_conv("winograd4"),
     "PackedConv with factors": packed_conv("direct", groups=2, factors=True),
     "PackedConv winograd4 with factors": packed_conv("winograd4", factors=True),
+    "PackedConv winograd2 pooled": packed_conv("winograd2", pools=True),
+    "PackedConv winograd4 pooled": packed_conv("winograd4", factors=True, pools=True),
     "PackedConv depthwise": packed_conv("depthwise", least=(0, 1, 0)),
     "Activated": Row(activated, False, portable=False),
     "PlanarConv": Row(planar, False, portable=False),

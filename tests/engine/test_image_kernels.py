@@ -122,6 +122,19 @@ def test_winograd_over_several_blocks_layers_and_panels_with_a_batch_norm(inputs
     assert "WinogradConv" in check(function, arrays, weights, threads=1 + len(arrays[0]) // 2).operators
 
 
+@pytest.mark.parametrize("is_read_again", [False, True])
+def test_winograd_takes_in_a_halving_pool_that_alone_reads_it(is_read_again):
+    def function(x, w, *statistics):
+        y = ops.relu(fixed_batch_norm(ops.conv(x, w, None, ops.Window.square(3, pad=1)), *statistics))
+        pooled = ops.concat([ops.max_pool(each, ops.Window.square(2, stride=2)) for each in (x, y)], 1)
+        return ops.add(pooled, ops.mean(y)) if is_read_again else pooled
+
+    rng = np.random.default_rng(0)
+    weights = [rng.normal(size=(70, 40, 3, 3)), *rng.normal(size=(3, 70)), np.ones(70)]
+    operators = check(function, [rng.normal(size=(2, 40, 15, 18))], weights, threads=2).operators
+    assert (operators["WinogradConv"], operators["MaxPool"]) == (1, 1 + is_read_again)
+
+
 @pytest.mark.parametrize(("outputs", "threads"), [(5, 1), (59, 1), (59, 3)])
 def test_one_row_times_a_large_matrix(outputs, threads, monkeypatch):
     monkeypatch.setattr(row, "LEAST_FLOATS", 1)

@@ -4,7 +4,7 @@ The layouts are made by ordinary operators, so they are hoisted out of an infere
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from tazza.backends.cpu.launch import SCRATCH_FLOATS
 from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
 from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, constant, rewrite
 from tazza.ops.elementwise import Clip, Div, Elementwise, mul
+from tazza.ops.pool import MaxPool
 from tazza.ops.shape import Cast, concat, flatten, reshape, stack, transpose, zeros
 from tazza.ops.window import Pair, Window
 from tazza.passes.convolution import FusedConv, without_factors
@@ -24,6 +25,7 @@ Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
 MAX_PATCH_FLOATS = SCRATCH_FLOATS // (2 * TILE_ROWS)  # a larger filter is left to NumPy
 MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (3 * 36 * TILE_ROWS)  # the least block takes a third of the scratch memory
 MAX_PLANES = 2048
+HALVE = MaxPool(Window.square(2, stride=2), order="NHWC")
 
 # Costs, in multiply-adds of vectors.
 FETCH = 2.0  # one weight, from memory
@@ -42,17 +44,24 @@ class PackedConv(Op):
     fused: FusedConv
     filters: Shape
     method: Method
+    pools: bool = False  # whether `HALVE` follows
 
     @property
     def label(self) -> str:
-        return self.method.rstrip("24").replace("direct", "").capitalize() + self.fused.role
+        return {"direct": "", "depthwise": "Depthwise"}.get(self.method, "Winograd") + self.fused.role
+
+    @property
+    def tile_size(self) -> int:
+        return {"winograd2": 2, "winograd4": 4}[self.method]
 
     def infer(self, x: TensorType, packed: TensorType, bias: TensorType, *_: TensorType) -> TensorType:
-        return self.fused.infer(x, packed.with_shape(*self.filters), bias.with_shape(bias.shape[-1]))
+        y = self.fused.infer(x, packed.with_shape(*self.filters), bias.with_shape(bias.shape[-1]))
+        return HALVE.infer(y) if self.pools else y
 
     def reference(self, x: Array, packed: Array, bias: Array, *addend: Array) -> Any:
         bias, factors = bias if bias.ndim == 2 else (bias, np.ones_like(bias))
-        return self.fused.reference(x, self._unpacked(packed) * factors.reshape(-1, 1, 1, 1), bias, *addend)
+        y = self.fused.reference(x, self._unpacked(packed) * factors.reshape(-1, 1, 1, 1), bias, *addend)
+        return HALVE.reference(y) if self.pools else y
 
     def _unpacked(self, packed: Array) -> Array:
         outputs, height, width, inputs = self.filters
@@ -128,6 +137,8 @@ def pack_convolutions(net: Net, winograd: bool) -> Net:
     sharp = dict.fromkeys(_sharply_read(net))
 
     def rule(node: Node, uses: Uses) -> Value | None:
+        if node.op == HALVE:
+            return _with_pool(node.inputs[0], uses)
         if not isinstance(fused := node.op, FusedConv):
             return None
         x, w, bias, *addend = node.inputs
@@ -140,6 +151,14 @@ def pack_convolutions(net: Net, winograd: bool) -> Net:
         return PackedConv(fused, w.shape, method)(x, pack_filters(w, fused.conv.groups, method), bias, *addend)
 
     return rewrite(net, rule, sharp)
+
+
+def _with_pool(y: Value, uses: Uses) -> Value | None:
+    """A tile of Winograd's holds whole windows of `HALVE`, so the larger image need never be written."""
+    match y.node:
+        case Node(PackedConv(method="winograd2" | "winograd4", pools=False) as op, (x, w, bias)) if uses[y] == 1:
+            return replace(op, pools=True)(x, w, bias)
+    return None
 
 
 def _sharply_read(net: Net) -> set[Node]:

@@ -7,14 +7,19 @@ import numpy as np
 
 from tazza.backends.cpu.jit import inline
 from tazza.backends.cpu.primitives import (
+    VECTOR,
+    Builder,
+    Emitted,
     Floats,
     Ints,
     Vector,
     address_of,
     floats_at,
+    if_less,
     load_first,
     maximum,
     minimum,
+    primitive,
     store_first,
 )
 from tazza.ir import Array
@@ -42,8 +47,9 @@ class Geometry(NamedTuple):
     dilation_x: int
 
 
-def geometry_of(window: Window, x: Array, y: Array) -> Array:
-    sizes = *x.shape, *y.shape[1:], y.strides[2] // y.itemsize
+def geometry_of(window: Window, x: Array, y: Array, pool: int = 1) -> Array:
+    """Each pixel of `y` stands for `pool` by `pool` outputs."""
+    sizes = *x.shape, pool * y.shape[1], pool * y.shape[2], y.shape[3], y.strides[2] // y.itemsize
     return np.array([*sizes, *window.kernel, *window.stride, *window.pads[:2], *window.dilation], np.int64)
 
 
@@ -83,6 +89,12 @@ def scale_of(terms: Sequence[Array]) -> Array | None:
 def epilogue_of(op: FusedConv, terms: Sequence[Array]) -> list[Array | None]:
     """The bias, the addend and the bounds."""
     return [terms[0], terms[1] if terms[1:] else None, bounds_of(op.clamp)]
+
+
+@primitive(VECTOR, VECTOR, VECTOR)
+def larger(builder: Builder, a: Emitted, b: Emitted) -> Emitted:
+    """A NaN in either stays."""
+    return builder.select(builder.fcmp_unordered("uno", b, b), b, if_less(builder, a, b, b, a))
 
 
 @inline

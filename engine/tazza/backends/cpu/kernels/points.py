@@ -7,7 +7,7 @@ import numpy as np
 
 from tazza.backends.cpu.host import LANES
 from tazza.backends.cpu.jit import inline
-from tazza.backends.cpu.kernels.geometry import Geometry, finish, offset, pixel_at
+from tazza.backends.cpu.kernels.geometry import Geometry, finish, larger, offset, pixel_at
 from tazza.backends.cpu.launch import ceil_div
 from tazza.backends.cpu.primitives import (
     Floats,
@@ -27,6 +27,7 @@ NEAR, FAR = 0.625, 1.5  # they lose less precision than 1 and 2 would
 LAYER = 64  # channels whose transformed filters are in the cache together
 SQUARE = 36 * LANES  # floats in the largest tile of vectors
 
+Four = tuple[Vector, Vector, Vector, Vector]
 Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
 
@@ -62,7 +63,7 @@ def spread(size: int, target: Floats, to: int, pixels: Six) -> None:
 
 
 @inline
-def collect(size: int, source: Floats, step: int) -> tuple[Vector, Vector, Vector, Vector]:
+def collect(size: int, source: Floats, step: int) -> Four:
     """Along one axis: from the points to `size` pixels."""
     m0, m1, m2, m3, m4, m5 = read(source, step, 0, size + 2, LANES)
     near_even, near_odd, far_even, far_odd = m1 + m2, m1 - m2, m3 + m4, m3 - m4
@@ -144,10 +145,17 @@ def transform_input(
 
 
 @inline
+def output_row(size: int, halfway: Floats, i: int, factor: Vector, start: Vector) -> Four:
+    a, b, c, d = collect(size, halfway + i * (size + 2) * LANES, LANES)
+    return a * factor + start, b * factor + start, c * factor + start, d * factor + start
+
+
+@inline
 def transform_output(
     size: int, y: Floats, points: Floats, stride: int, g: Geometry, tile: int, columns: int,
-    scale: Floats, bias: Floats, addend: Floats, bounds: Floats, spare: Floats,
+    scale: Floats, bias: Floats, addend: Floats, bounds: Floats, pools: int, spare: Floats,
 ) -> None:  # fmt: skip
+    """With `pools`, `y` has half the rows and columns, and gets the largest of each 2 x 2 outputs."""
     (n, top, left), span = corner(g, size, tile), size + 2
     first, height, width = (n * g.out_height + top) * g.out_width + left, g.out_height - top, g.out_width - left
     low, high = (splat(bounds[0]), splat(bounds[1])) if address_of(bounds) else (splat(-np.inf), splat(np.inf))
@@ -158,14 +166,20 @@ def transform_output(
             for i in range(size):
                 store(spare + (i * span + j) * LANES, halfway[i])
         factor, start = load_first(scale + k, count) if address_of(scale) else splat(1.0), load_first(bias + k, count)
-        for i in range(min(size, height)):
-            pixels, pixel = collect(size, spare + i * span * LANES, LANES), first + i * g.out_width
+        for i in range(0, min(size, height), 1 + pools):
+            pixels, pixel = output_row(size, spare, i, factor, start), first + i * g.out_width
             target = y + (pixel * g.out_stride + k)
-            if count >= LANES and width >= size and not address_of(addend):
+            if pools:
+                below = output_row(size, spare, i + 1, factor, start)
+                target = y + (((pixel - left) // 4 + left // 2) * g.out_stride + k)
+                for j in range(0, min(size, width), 2):
+                    best = larger(larger(pixels[j], pixels[j + 1]), larger(below[j], below[j + 1]))
+                    finish(target + j // 2 * g.out_stride, best, addend, bounds, count)
+            elif count >= LANES and width >= size and not address_of(addend):
                 for j in range(size):
                     prefetch_to_write(target + (j + size) * g.out_stride)
-                    store(target + j * g.out_stride, minimum(maximum(pixels[j] * factor + start, low), high))
+                    store(target + j * g.out_stride, minimum(maximum(pixels[j], low), high))
             else:
                 for j in range(min(size, width)):
                     term = offset(addend, (pixel + j) * g.outputs + k)
-                    finish(target + j * g.out_stride, pixels[j] * factor + start, term, bounds, count)
+                    finish(target + j * g.out_stride, pixels[j], term, bounds, count)

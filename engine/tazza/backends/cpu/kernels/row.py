@@ -14,12 +14,16 @@ from tazza.backends.cpu.primitives import Floats, Ints, Vector, address_of, lane
 from tazza.ir import Array, Value
 from tazza.passes.fuse import Dense
 
-LEAST_FLOATS, LEAST_DEPTH = 1024 * 1024, 256
+LEAST_FLOATS = 1024 * 1024  # a smaller matrix comes from the cache
+LEAST_DEPTH = 256  # of a row, whose lanes must be added up
+
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
 
 class RowDense(Dense):
+    """A `Dense` for this kernel."""
+
     @property
     def label(self) -> str:
         return "Dense"

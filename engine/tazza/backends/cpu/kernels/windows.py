@@ -12,6 +12,7 @@ from tazza.backends.cpu.kernels.geometry import (
     epilogue_of,
     finish,
     geometry_of,
+    larger,
     offset,
     pixel_at,
     read_geometry,
@@ -19,9 +20,6 @@ from tazza.backends.cpu.kernels.geometry import (
 )
 from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, scratch, share
 from tazza.backends.cpu.primitives import (
-    VECTOR,
-    Builder,
-    Emitted,
     Floats,
     Ints,
     Vector,
@@ -31,7 +29,6 @@ from tazza.backends.cpu.primitives import (
     load,
     load_first,
     prefetch,
-    primitive,
     splat,
     store,
     store_first,
@@ -44,12 +41,6 @@ from tazza.ops.window import Window
 
 LARGEST, MEAN, WEIGHTED = range(3)
 STRIP = 4 * LANES  # channels that share one walk over the window
-
-
-@primitive(VECTOR, VECTOR, VECTOR)
-def larger(builder: Builder, a: Emitted, b: Emitted) -> Emitted:
-    """A NaN in either stays."""
-    return builder.select(builder.fcmp_unordered("uno", b, b), b, if_less(builder, a, b, b, a))
 
 
 @inline

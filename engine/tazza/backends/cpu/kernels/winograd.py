@@ -44,8 +44,13 @@ def _kernel(size: int) -> Kernel:
 
     def winograd(
         task: Ints, x: Floats, w: Floats, scale: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats,
-        geometry: Ints, panels: int, panel_width: int, most_rows: int, keeps_filters: int, row_parts: int,
+        geometry: Ints, panels: int, panel_width: int, most_rows: int, keeps_filters: int, pools: int,
+        row_parts: int,
     ) -> None:  # fmt: skip
+        """Scratch memory holds, point by point, a block's input (`left`), its `sums` for one panel, and the filters.
+
+        Of those it holds a pair of rows for one layer of channels (`right`), or all of them if it `keeps_filters`.
+        """
         g, null, (streams, places, spare) = read_geometry(geometry), floats_at(0), tables_of(task)
         tiles = g.batch * ceil_div(g.out_height, size) * ceil_div(g.out_width, size)
         first_tile, tile_stop, first_panel, panel_stop = cell(task, row_parts, tiles, panels)
@@ -96,7 +101,7 @@ def _kernel(size: int) -> Kernel:
                 for r in range(rows):
                     transform_output(
                         size, y + k, sums + r * panel_width, sum_stride, g, first + r, columns,
-                        offset(scale, k), bias + k, offset(addend, k), bounds, spare,
+                        offset(scale, k), bias + k, offset(addend, k), bounds, pools, spare,
                     )  # fmt: skip
 
     return Kernel(winograd, f"winograd{size}")
@@ -106,16 +111,18 @@ KERNELS = {size: _kernel(size) for size in (2, 4)}
 
 
 def launch_winograd(op: PackedConv, inputs: Sequence[Array], y: Array, threads: int) -> Launch:
-    (x, w, *terms), size = inputs, int(op.method[-1])
-    (panels, channels, _, panel_width), (batch, height, width, _) = w.shape, y.shape
+    (x, w, *terms), size = inputs, op.tile_size
+    (panels, channels, _, panel_width), geometry = w.shape, geometry_of(op.fused.conv.window, x, y, 1 + op.pools)
+    g = Geometry(*geometry.tolist())
     points, layers = (size + 2) ** 2, -(-channels // LAYER)
-    tiles, piece = batch * -(-height // size) * -(-width // size), LAYER * panel_width + SKEW
-    parts, transformed = parts_for(tiles * points * w.size / 9 / LANES / 2, threads), points * panels * layers * piece
-    keeps_filters = transformed <= KEPT_FLOATS and tiles > MOST_TILES
+    tiles, piece = g.batch * -(-g.out_height // size) * -(-g.out_width // size), LAYER * panel_width + SKEW
+    transformed, all_pieces = w.size // 9 * points, points * panels * layers * piece
+    parts = parts_for(tiles * transformed / LANES / 2, threads)
+    keeps_filters = all_pieces <= KEPT_FLOATS and tiles > MOST_TILES
     # More tiles in a block make better use of each filter that is fetched, but push the block out of the cache.
-    wanted = MOST_TILES if not keeps_filters else TILE_ROWS * (3 if points * w.size <= 18 * CACHED_FLOATS else 7)
-    taken = TABLE_FLOATS + SQUARE + (layers + 1) * points * SKEW + (transformed if keeps_filters else points * piece)
+    wanted = MOST_TILES if not keeps_filters else TILE_ROWS * (2 if transformed <= 2 * CACHED_FLOATS else 7)
+    taken = TABLE_FLOATS + SQUARE + (layers + 1) * points * SKEW + (all_pieces if keeps_filters else points * piece)
     room = (SCRATCH_FLOATS - taken) // (points * (layers * LAYER + panel_width)) // TILE_ROWS * TILE_ROWS
-    arrays = x, w, scale_of(terms), *epilogue_of(op.fused, terms), y, geometry_of(op.fused.conv.window, x, y)
-    sizes = panels, panel_width, min(wanted, room), keeps_filters, grid_rows(tiles, panels, parts)
+    arrays = x, w, scale_of(terms), *epilogue_of(op.fused, terms), y, geometry
+    sizes = panels, panel_width, min(wanted, room), keeps_filters, op.pools, grid_rows(tiles, panels, parts)
     return Launch(KERNELS[size], [*arrays, *sizes], parts)
