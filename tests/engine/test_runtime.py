@@ -19,7 +19,7 @@ from tazza.backends.cpu import tape, team
 from tazza.backends.pytorch import calls
 from tazza.ir import Function, Op
 from tazza.recurrent.scan import scan
-from tazza.runtime import plan
+from tazza.runtime import arena, plan
 from tazza.runtime.arena import Block, arrange
 
 
@@ -90,15 +90,32 @@ def test_any_net_gives_what_evaluating_it_value_by_value_gives(backend, executor
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4), st.sampled_from([0, 1, 64, 200, 1000, 1100]))))
-def test_blocks_that_coexist_never_overlap(spans):
+@pytest.mark.parametrize("way", [arrange, arena._sweep, arena._sweep_large_apart, arena._largest_first])
+def test_blocks_that_coexist_never_overlap(way, spans):
     blocks = [Block(nbytes, first, first + length) for first, length, nbytes in sorted(spans)]
-    size = arrange(blocks)
+    size = way(blocks)
     for now in range(14):
         owners = np.zeros(size + 2000, int)
         for block in blocks:
             owners[block.offset : block.offset + block.nbytes] += block.first <= now <= block.last
         assert owners.max() <= 1
         assert not owners[size:].any()
+
+
+def test_a_small_block_does_not_spoil_the_hole_of_a_large_one():
+    spans = [(384, 0, 1), (448, 1, 2), (640, 2, 3), (448, 3, 3)]
+    assert arrange([Block(*span) for span in spans]) == 640 + 448
+
+
+def test_a_running_sum_does_not_keep_its_terms():
+    x = tazza.input("x", (256, 256))
+    peaks = []
+    for count in (3, 9):
+        total = ops.softmax(x)
+        for k in range(count):
+            total = ops.add(total, ops.softmax(ops.mul(x, k + 2)))
+        peaks.append(tazza.Workspace().compile(tazza.Net({"y": total})).peak_bytes // x.type.nbytes)
+    assert peaks[0] == peaks[1]
 
 
 def test_no_operator_works_in_place_on_what_another_of_its_wave_reads():

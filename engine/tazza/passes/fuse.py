@@ -1,5 +1,6 @@
 """Fusion: what follows a matrix product joins it, and chains of elementwise operators become one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -100,6 +101,16 @@ def _operator_count(op: Op) -> int:
     return _operator_count(op.outer) + _operator_count(op.inner) if isinstance(op, Fused) else 1
 
 
+def _would_wait(x: Value, beside: Sequence[Value]) -> bool:
+    """Whether fusing `x` would keep several temporaries alive until a later one is there, as in a running sum."""
+
+    def temporaries(values: Sequence[Value]) -> list[Node]:
+        return [value.node for value in values if value.node.inputs and value.type.size == x.type.size]
+
+    later = [node for node in temporaries(beside) if node.serial > x.node.serial]
+    return len(temporaries(x.node.inputs)) > 1 and not all(isinstance(node.op, Elementwise) for node in later)
+
+
 def fuse_elementwise(net: Net) -> Net:
     def rule(node: Node, uses: Uses) -> tuple[Value, ...] | None:
         if not isinstance(op := node.op, Elementwise):
@@ -109,7 +120,7 @@ def fuse_elementwise(net: Net) -> Net:
             inner = x.node.op
             if not isinstance(inner, Elementwise) or x.node.types != node.types[:1] or uses[x] > 1:
                 continue
-            if _operator_count(op) + _operator_count(inner) <= MAX_FUSED_OPERATORS:
+            if _operator_count(op) + _operator_count(inner) <= MAX_FUSED_OPERATORS and not _would_wait(x, inputs):
                 op = Fused(op, position, inner, len(x.node.inputs))
                 inputs = [*inputs[:position], *inputs[position + 1 :], *x.node.inputs]
         return None if op is node.op else op.apply(*inputs)

@@ -197,9 +197,9 @@ def layer_flops(x: TensorType, h0: TensorType) -> int:
 
 
 def _input_gradients(dgates: Value, x: Value) -> tuple[Value, Value]:
-    """Of `w_in` and the bias. With few features, reading `dgates` is the cost, so one product gives both."""
+    """Of `w_in` and the bias. With few features and more rows, reading `dgates` is the cost: one product gives both."""
     (rows, features), width = x.shape, dgates.shape[1]
-    if features > FEW_FEATURES:
+    if features > min(FEW_FEATURES, rows):
         return matmul(dgates, x, transpose_a=True), sum_to(dgates, (width,))
     ones = broadcast_to(constant(1, x.dtype), (rows, 1))
     weights, bias = split(matmul(concat([x, ones], 1), dgates, transpose_a=True), [features, 1])

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from tazza.backends.memory import aligned
 
+FEW_BLOCKS = 1000  # up to here, a way that takes quadratic time costs a few hundredths of a second
+
 
 @dataclass(eq=False)
 class Block:
@@ -21,17 +23,36 @@ class Block:
 def arrange(blocks: Sequence[Block]) -> int:
     """Give each block an offset, and return the arena's size. The blocks come in the order of their first use.
 
-    One small block in the hole that a large one left can cost a whole large block more, so keeping the largest
-    apart is tried too.
+    One small block in the hole that a large one left can cost a whole large block more, so several ways are tried.
     """
+    ways = [_sweep, _sweep_large_apart, *([_largest_first] if len(blocks) <= FEW_BLOCKS else [])]
+    tried = [(way(blocks), [block.offset for block in blocks]) for way in ways]
+    size, offsets = min(tried, key=lambda each: each[0])
+    for block, offset in zip(blocks, offsets, strict=True):
+        block.offset = offset
+    return size
+
+
+def _largest_first(blocks: Sequence[Block]) -> int:
+    """Each block goes to the lowest address that is free for all of its life."""
+    placed: list[tuple[int, int, int, int]] = []  # by address
+    for block in sorted(blocks, key=lambda block: -block.nbytes):
+        nbytes, block.offset = aligned(block.nbytes), 0
+        for start, stop, first, last in placed:
+            if start >= block.offset + nbytes:
+                break
+            if first <= block.last and block.first <= last and stop > block.offset:
+                block.offset = stop
+        bisect.insort(placed, (block.offset, block.offset + nbytes, block.first, block.last))
+    return max((stop for _, stop, _, _ in placed), default=0)
+
+
+def _sweep_large_apart(blocks: Sequence[Block]) -> int:
     half = max((block.nbytes for block in blocks), default=0) / 2
-    large, small = [b for b in blocks if b.nbytes > half], [b for b in blocks if b.nbytes <= half]
-    if _sweep(large, 0) + _sweep(small, 0) < (together := _sweep(blocks, 0)):
-        return _sweep(small, _sweep(large, 0))
-    return together
+    return _sweep([b for b in blocks if b.nbytes <= half], _sweep([b for b in blocks if b.nbytes > half]))
 
 
-def _sweep(blocks: Sequence[Block], base: int) -> int:
+def _sweep(blocks: Sequence[Block], base: int = 0) -> int:
     """Best fit, through time, from `base` upwards. Gives the highest address used."""
     top = base
     holes: list[tuple[int, int]] = []  # by address
