@@ -195,6 +195,14 @@ def test_the_table_holds_losses_and_keeps_text_as_text(scripted):
     assert not re.search("<(a|b|em)[ >]", page)
 
 
+@pytest.mark.parametrize("status", ["failed", "missing"])
+def test_the_summary_names_a_peer_that_it_leaves_out(scripted, status):
+    assert "leave out" not in report.markdown(scripted)
+    scripted["workloads"][0]["sides"][1] |= {"status": status, "reason": "why", "seconds": None}
+    for shown in (report.markdown(scripted), "\n".join(report.overview(scripted))):
+        assert "The speeds leave out PyTorch on 1 of 2 workloads" in shown
+
+
 def test_the_charts_draw_losses_and_keep_text_as_text(scripted):
     bars, roofline = (ElementTree.fromstring(draw(scripted)) for draw in (charts.bars, charts.roofline))
     boxes = [(float(each.get("x")), float(each.get("width"))) for each in bars.iter(f"{SVG}rect") if each.get("x")]
@@ -218,11 +226,12 @@ def test_the_peak_loop_does_all_the_multiply_adds_that_it_counts_in_full_vectors
 
 
 @pytest.mark.parametrize(("fill", "value"), [("stores", 0x3F800000), ("memset", 0x01010101), ("memcpy", 7)])
-def test_the_memory_loops_write_exactly_their_bytes(fill, value):
+@pytest.mark.parametrize("streams", ceiling.STREAMS)
+def test_the_memory_loops_write_exactly_their_bytes(streams, fill, value):
     words = np.zeros((7, ceiling.BLOCK_BYTES // 4), np.uint32)
     block = ceiling.allocate(words.nbytes).view(np.uint32).reshape(words.shape)
     block[:3] = 7
-    ceiling.loop(fill)(block.ctypes.data, 3, 3, 2)
+    ceiling.loop(fill, streams)(block.ctypes.data, 3, 3, 2)
     assert [set(row) for row in block] == [{7}] * 3 + [{value}] * 3 + [{0}]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 
@@ -26,6 +27,11 @@ def subnormals_as_zero() -> Iterator[None]:
         yield
     finally:
         libm.fesetenv(before)
+
+
+def huge_pages() -> dict[str, str]:
+    """Variables with which a new process's allocator asks for huge pages, as the engine's does. It takes glibc 2.35."""
+    return {"GLIBC_TUNABLES": ":".join(filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")]))}
 
 
 def keep_freed_memory() -> None:

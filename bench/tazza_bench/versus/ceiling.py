@@ -23,8 +23,10 @@ FEATURES = llvm.get_host_cpu_features()
 LANES = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4
 # Independent sums hide the latency of every unit, and leave registers for the operands.
 CHAINS = 24 if LANES == 16 or FEATURES.get("neon") else 12
-VECTOR, STREAMS = f"<{LANES} x float>", 4
-BLOCK_BYTES = 4 * LANES * STREAMS
+VECTOR, BLOCK_VECTORS = f"<{LANES} x float>", 8
+BLOCK_BYTES = 4 * LANES * BLOCK_VECTORS
+STREAMS = (1, 4, 8)  # more keep more lines in flight from memory, but can crowd one set of a cache
+FILLS = ("stores", "memset")
 CALL_TURNS, CALL_BYTES = 200_000, 15_000_000  # about a millisecond: short enough to fall between interruptions
 THREADED = 8  # times as much on each of several threads, so that starting them does not count
 
@@ -61,13 +63,13 @@ def memory(demand: Demand) -> Ceiling:
     read, written = (_blocks(count, demand) for count in (demand.read_bytes, demand.written_bytes))
     repeats = math.ceil(CALL_BYTES * demand.effort / (BLOCK_BYTES * (read + written)))
 
-    def prepare(fill: str) -> Callable[[], object]:
-        block, function = allocate(BLOCK_BYTES * (read + written)), loop(fill)
+    def prepare(fill: str, streams: int) -> Callable[[], object]:
+        block, function = allocate(BLOCK_BYTES * (read + written)), loop(fill, streams)
         block[:] = 1  # untouched pages would all be one page of zeros
         return lambda: function(block.ctypes.data, read, written, repeats)
 
-    fills = {"vector stores": "stores", "memset": "memset"}
-    forms = {name: functools.partial(_spread, functools.partial(prepare, fill), demand) for name, fill in fills.items()}
+    ways = {f"{n} stream(s), {fill}": functools.partial(prepare, fill, n) for n in STREAMS for fill in FILLS}
+    forms = {name: functools.partial(_spread, way, demand) for name, way in ways.items()}
     return Ceiling({**forms}, 1 / repeats)
 
 
@@ -130,14 +132,16 @@ def _chains() -> list[str]:
     return [*places, *loads, *_counted("turn", "entry", "%first", body, carried), *stores]
 
 
-def _traffic(fill: str) -> list[str]:
-    """`block` holds `first` blocks to read, then `second` to write. Several streams keep more lines in flight."""
+def _traffic(fill: str, streams: int) -> list[str]:
+    """`block` holds `first` blocks to read, then `second` to write. A turn takes a block, shared among the streams."""
 
     def sweep(name: str, before: str, base: str, count: str, access: str) -> list[str]:
-        body = []
-        for k in range(STREAMS):
-            body += [f"%{name}.s{k} = mul i64 {count}, {k}", f"%{name}.i{k} = add i64 %{name}.s{k}, %{name}.n"]
-            body += [f"%{name}.p{k} = getelementptr {VECTOR}, ptr {base}, i64 %{name}.i{k}", f"{access} %{name}.p{k}"]
+        body, each = [], BLOCK_VECTORS // streams
+        for k in range(BLOCK_VECTORS):
+            at, (stream, vector) = f"%{name}.{k}", divmod(k, each)
+            body += [f"{at}s = mul i64 {count}, {stream}", f"{at}i = add i64 {at}s, %{name}.n"]
+            body += [f"{at}p = getelementptr [{each} x {VECTOR}], ptr {base}, i64 {at}i, i64 {vector}"]
+            body += [f"{access} {at}p"]
         return _counted(name, before, count, body)
 
     body = [f"%rest = getelementptr [{BLOCK_BYTES} x i8], ptr %block, i64 %first"]
@@ -152,14 +156,14 @@ def _traffic(fill: str) -> list[str]:
     return _counted("repeat", "entry", "%repeats", body)
 
 
-def source(name: str) -> str:
+def source(name: str, streams: int = 1) -> str:
     return "\n".join(
         [
             f"declare {VECTOR} @llvm.fmuladd.v{LANES}f32({VECTOR}, {VECTOR}, {VECTOR})",
             "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
             "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
             "define void @run(ptr %block, i64 %first, i64 %second, i64 %repeats) {\nentry:",
-            *(_chains() if name == "chains" else _traffic(name)),
+            *(_chains() if name == "chains" else _traffic(name, streams)),
             "ret void\n}",
         ]
     )
@@ -171,8 +175,8 @@ def target_machine() -> Any:
 
 
 @functools.cache
-def loop(name: str) -> Callable[..., None]:
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source(name)), target_machine())
+def loop(name: str, streams: int = 1) -> Callable[..., None]:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source(name, streams)), target_machine())
     engine.finalize_object()
     address = engine.get_function_address("run")
     engine.detach()  # the code must outlive it

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from tazza_bench.peers import PEERS
+from tazza_bench.peers import PEERS, tuning
 from tazza_gate import scratch
 from tazza_gate.live.process import SUSPEND_SECONDS
 from tazza_gate.report import text
@@ -95,6 +95,7 @@ class Servers:
                 command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno()), *modules]
                 # In this session, which may have been given a priority of its own.
                 options: dict[str, Any] = {"start_new_session": False, "process_group": 0}
+                options["variables"] = tuning.huge_pages() if side in PEERS else {}
                 self.started[name] = self.place.start(command, log, pass_fds=[theirs.fileno()], **options), ours
         return Process(self.started[name][1], side, log)
 

@@ -1,6 +1,7 @@
 """A comparison as text: in detail for the terminal, and as a table for the terminal and for Markdown."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tazza_bench.peers import PEERS
@@ -10,6 +11,7 @@ from tazza_gate.units import scaled
 
 SPEED = "Speed is a peer's time over tazza's, with its 95% interval, so above 1 tazza is faster."
 WINOGRAD = "FLOPs are those of direct convolutions. Winograd's method does fewer, so a share can exceed 100%."
+ABSENT = {"missing": "is missing", "failed": "failed"}
 BOUNDS = {"multiply-add": "multiply-add peak", "memory": "memory bandwidth"}
 
 
@@ -94,13 +96,16 @@ def _summary(result: Json) -> Iterator[str]:
     if (summary := result["summary"]) and summary["workloads"] > 1:
         mean, least = times(summary["geometric_mean"]), times(summary["minimum"])
         yield f"Over {summary['workloads']} workloads: geometric mean {mean}, minimum {least} ({summary['slowest']})."
+    sides = [side for workload in result["workloads"] for side in workload["sides"]]
+    for title, count in Counter(side["title"] for side in sides if side["status"] in ABSENT).items():
+        yield f"The speeds leave out {title} on {count} of {len(result['workloads'])} workloads: it did not run."
 
 
 def _remarks(workload: Json) -> Iterator[str]:
     measured = [side for side in workload["sides"] if side["seconds"]]
     for side in workload["sides"]:
-        if side["status"] in ("missing", "failed"):
-            yield f"{side['title']} {'is missing' if side['status'] == 'missing' else 'failed'}: {side['reason']}"
+        if side["status"] in ABSENT:
+            yield f"{side['title']} {ABSENT[side['status']]}: {side['reason']}"
         for form, outcome in side["trial"].items():
             if isinstance(outcome, str):
                 yield f"{side['title']} failed in one form ({form}): {outcome}"
