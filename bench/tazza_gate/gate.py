@@ -12,6 +12,7 @@ from tazza_gate import policy, roster, trial
 from tazza_gate.errors import BadInput, Broken
 from tazza_gate.live import inspection
 from tazza_gate.live.pair import Rig
+from tazza_gate.live.process import Message
 from tazza_gate.live.rounds import Rounds
 from tazza_gate.policy import Acceptance, Policy
 from tazza_gate.report.text import some
@@ -23,6 +24,8 @@ from tazza_gate.sides.side import Side
 
 WORK_TREE = "work tree"
 OVERRUN = 0.5  # of the budget, allowed beyond it to judge what looks slower and to explain a late verdict
+PLUGIN = "tazza_bench.plugin"
+MODEL_PATHS = (".", "pyproject.toml", "benchmarks", "perf")  # with any of these, that plugin collects the models
 
 Tell = Callable[[str], None]
 
@@ -96,6 +99,11 @@ def _run(request: Request, repository: Repository, room: Scratch, result: Result
     result.benchmarks = [*listed.benchmarks, *listed.skipped_files, *listed.removed]
     if collected[0].get("lost"):
         result.warnings.append("base's own suite could not be collected, so removed benchmarks are not listed")
+    if not request.only and _misses_models(head, collected[1]):
+        result.warnings.append(
+            "the models in pyproject.toml were not measured, because pytest does not load tazza's plugin in time; "
+            f"add `-p {PLUGIN}` to pytest's `addopts`"
+        )
     if not listed.benchmarks:
         result.errors.append(
             "no benchmark was selected: pytest found no test on head that uses the `benchmark` fixture"
@@ -137,6 +145,15 @@ def _policy(base: Side, head: Side, result: Result) -> Policy:
             "head changes [tool.tazza.gate]; base's settings were used, and head's apply once merged"
         )
     return current
+
+
+def _misses_models(head: Side, collected: Message) -> bool:
+    """Whether head lists models that pytest cannot see, unless `-k` or the paths would have left them out anyway."""
+    if collected["sees_models"] or (collected["keyword"] and collected["benchmarks"]):
+        return False
+    named = {(head.cwd / each).resolve() for each in collected["paths"] or ["."]}
+    is_wanted = not named.isdisjoint((head.project / each).resolve() for each in MODEL_PATHS)
+    return is_wanted and bool(policy.settings(head.project / "pyproject.toml").get("models"))
 
 
 def _measure(rig: Rig, benchmarks: list[Benchmark], edited: list[str], rules: Policy, tell: Tell) -> None:

@@ -226,3 +226,33 @@ def test_an_environment_that_is_passed_over_is_named(toy):
     toy.begin()
     venv.create(toy.root / ".venv", symlinks=True)
     assert ".venv cannot run pytest-benchmark" in toy.gate("--budget", "1e-6").remarks
+
+
+MODELS = '[[tool.tazza.models]]\npath = "ranker.onnx"\n'
+LOADER = "def pytest_addoption(pluginmanager): pluginmanager.import_plugin('tazza_bench.plugin')"
+SCENARIO = "from tazza_bench.api import Step, scenario\n@scenario\ndef idle(): return Step(int)"
+PYTEST = "[tool.pytest.ini_options]\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "is_warned"),
+    [
+        ({}, "", True),
+        ({}, "benchmarks", True),
+        ({}, "-k ranker", True),
+        ({"benchmarks/test_idle.py": SCENARIO}, "", True),
+        ({"benchmarks/conftest.py": LOADER, "pyproject.toml": f"{MODELS}{PYTEST}testpaths = ['speed']"}, "", True),
+        ({}, "-k work", False),
+        ({}, "speed", False),
+        ({"pyproject.toml": ""}, "", False),
+        ({"benchmarks/conftest.py": LOADER}, "", False),
+        ({"pyproject.toml": f"{MODELS}size = 'nightly'\n{PYTEST}addopts = '-p tazza_bench.plugin'"}, "", False),
+    ],
+    ids=range(10),
+)
+def test_models_that_pytest_cannot_see_are_named_unless_they_were_left_out(toy, files, arguments, is_warned):
+    suite = {"test_speed.py": "", "speed/test_work.py": BENCHMARK, "benchmarks/test_more.py": BENCHMARK}
+    toy.begin({**suite, "pyproject.toml": MODELS, **files})
+    found = toy.gate("--budget", "1e-6", "--", *arguments.split())
+    assert "could not be collected" not in found.remarks, found
+    assert ("add `-p tazza_bench.plugin`" in found.remarks) == is_warned, found

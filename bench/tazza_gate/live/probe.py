@@ -189,7 +189,7 @@ class Subject:
 class Plugin:
     def __init__(self, channel: Channel, root: str, files: list[str] | None, lenient: bool) -> None:
         self.channel, self.root, self.files, self.lenient = channel, root, files and set(files), lenient
-        self.served = False
+        self.served = self.sees_models = False
         self.uncollected: dict[str, dict[str, Any]] = {}
         self.outcome: dict[str, Any] = {}
         self.reported: set[str] = set()
@@ -212,6 +212,7 @@ class Plugin:
         BenchmarkFixture._raw, BenchmarkFixture._raw_pedantic = plain, pedantic
         vars(config.option).update({name: value for name, value in OPTIONS.items() if hasattr(config.option, name)})
         config.option.benchmark_storage = os.path.join(os.environ["TMPDIR"], "storage")
+        self.sees_models = config.pluginmanager.has_plugin("tazza_bench.plugin")
         if self.lenient:  # a file that only the other side has must not stop the rest
             config.args[:] = [each for each in config.args if os.path.exists(each.split("::")[0])] or config.args
         yield
@@ -219,6 +220,7 @@ class Plugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Iterator[None]:
         path = self.relative(collector.path)
+        self.sees_models |= collector.path.name == "pyproject.toml"  # a conftest.py has loaded the plugin since
         if (
             self.files
             and isinstance(collector, pytest.Module)
@@ -236,7 +238,11 @@ class Plugin:
             name: (self.relative(item.path), _fingerprint(item)) if not self.files else ()
             for name, item in items.items()
         }
-        self.channel.send("collected", benchmarks=found, uncollected=self.uncollected, modules=self.new_modules())
+        option = session.config.option
+        asked = {"sees_models": self.sees_models, "paths": option.file_or_dir, "keyword": option.keyword}
+        self.channel.send(
+            "collected", benchmarks=found, uncollected=self.uncollected, modules=self.new_modules(), **asked
+        )
         names = self.channel.receive()
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
