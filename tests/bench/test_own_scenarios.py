@@ -79,6 +79,7 @@ def test_only_a_program_has_flops_bytes_and_a_backend(project, monkeypatch, caps
     engine = json.loads((project / "benchmarks/engine.json").read_text())
     assert (engine["flops"], engine["backend"]) == (2 * 3 * 64 * 64, "reference")
     assert engine["peak_bytes"] > 4 * 64 * 64
+    assert (engine["items"], engine["unit"]) == (3, "rows")
 
 
 def test_parameters_keep_their_types_and_any_name(project, capsys):
