@@ -96,8 +96,9 @@ def test_onnx_runtime_is_not_charged_for_a_copy_of_its_model():
 def test_resnet_training_agrees_with_the_engine():
     task = Task.of(scenario := ResNetTrain.cases("smoke")[0], scenario.workload(Target()), export=False)
     assert len(task.expected) == 2 + 2 + 53 * 6
-    with PEERS["pytorch"].forms(task)["channels last"]() as contender:
-        task.require_agreement("PyTorch", contender)
+    for name, form in PEERS["pytorch"].forms(task).items():
+        with form() as contender:
+            task.require_agreement(name, contender)
 
 
 @pytest.mark.parametrize("scenario", [FIXED, CASES[3], CASES[6], CASES[8], CASES[9]], ids=lambda case: case.name)

@@ -10,6 +10,7 @@ IS_GLIBC = platform.libc_ver()[0] == "glibc"
 # Where glibc's fenv_t holds the control register, in 32-bit words, and the bits that make subnormals count as zero.
 FLUSH = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+PR_SET_THP_DISABLE = 41
 
 
 @contextlib.contextmanager
@@ -32,6 +33,11 @@ def subnormals_as_zero() -> Iterator[None]:
 def huge_pages() -> dict[str, str]:
     """Variables with which a new process's allocator asks for huge pages, as the engine's does. It takes glibc 2.35."""
     return {"GLIBC_TUNABLES": ":".join(filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")]))}
+
+
+def allow_huge_pages(allowed: bool) -> None:
+    if IS_GLIBC:
+        ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (not allowed, 0, 0, 0)))
 
 
 def keep_freed_memory() -> None:

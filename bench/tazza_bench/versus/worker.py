@@ -152,6 +152,7 @@ def _status(key: str) -> int:
 
 def _obey(connection: Connection) -> None:
     os.setpgid(0, 0)
+    tuning.allow_huge_pages(True)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     connection.send(os.getpid())
     seat = Seat(connection.recv())
@@ -167,6 +168,7 @@ def _obey(connection: Connection) -> None:
 
 
 def _serve(control: socket.socket, modules: list[str]) -> None:
+    tuning.allow_huge_pages(False)  # their unused parts would count as the idle library's, and hide a workload's memory
     for module in modules:
         with contextlib.suppress(Exception):  # the process that needs it will tell why
             importlib.import_module(module)

@@ -10,6 +10,8 @@ from tazza_bench.peers.pytorch import embedding, fc, inference, lstm, resnet
 from tazza_bench.peers.pytorch.setting import Function, form
 from tazza_bench.peers.task import Forms, Task
 
+OPAQUE = "oneDNN tensors"
+
 
 def forms(task: Task) -> Forms:
     scenario = task.scenario
@@ -17,17 +19,28 @@ def forms(task: Task) -> Forms:
         case "lstm":
             return {"nn.LSTM, oneDNN": form(task, lstm.layered), "nn.LSTM, no oneDNN": form(task, lstm.layered, False)}
         case "fc" if scenario.trains:
-            found = {"foreach update": form(task, fc.train, update=fc.foreach)}
-            found["update in backward hooks"] = form(task, fc.train, update=fc.in_hooks)
+            updates = {"foreach update": fc.foreach, "update in backward hooks": fc.in_hooks}
             if scenario.optimizer in fc.FUSED:
-                found["fused optimizer"] = form(task, fc.train, update=fc.fused)
-            return found
+                updates["fused optimizer"] = fc.fused
+            return {
+                name + suffix: form(task, fc.train, update=update, opaque=opaque)
+                for suffix, opaque in (("", False), (f", {OPAQUE}", True))
+                for name, update in updates.items()
+            }
         case "fc":
-            return {"inference mode": form(task, fc.infer), "TorchScript": form(task, fc.infer, capture=_scripted)}
+            return {
+                "inference mode": form(task, fc.infer),
+                "TorchScript": form(task, fc.infer, capture=_scripted),
+                OPAQUE: form(task, fc.infer, opaque=True),
+            }
         case "embedding":
             return {"into a buffer": form(task, embedding.buffered)}
         case "resnet_train":
-            return {"channels last": form(task, resnet.train), "NCHW": form(task, resnet.train, channels_last=False)}
+            return {
+                "channels last": form(task, resnet.train),
+                "NCHW": form(task, resnet.train, channels_last=False),
+                OPAQUE: form(task, resnet.train, channels_last=False, opaque=True),
+            }
     return {
         "channels last": form(task, inference.infer),
         "NCHW": form(task, inference.infer, channels_last=False),

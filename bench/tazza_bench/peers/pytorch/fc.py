@@ -2,6 +2,8 @@
 
 torch.optim's RMSprop adds epsilon outside the root, so its results differ from Caffe2's. The rules here make the same
 passes over memory as torch.optim's, with less Python around them.
+
+A linear layer goes to MKL, which is slow on AMD's processors, unless its input is one of oneDNN's `opaque` tensors.
 """
 
 import functools
@@ -22,9 +24,11 @@ FUSED = ("sgd", "adam", "adagrad")
 MOMENTS = {"sgd": 0, "rmsprop": 1, "adagrad": 1, "adam": 2}
 
 
-def infer(task: Task, capture: Function | None = None) -> Contender:
+def infer(task: Task, capture: Function | None = None, opaque: bool = False) -> Contender:
     scenario, parameters, x = task.scenario, list(_parameters(task).values()), tensor(task.batches[0]["x"])
     last: dict[str, Tensor] = {}
+    if opaque:
+        parameters, x = [each.to_mkldnn() for each in parameters], x.to_mkldnn()
 
     def forward(x: Tensor) -> Tensor:
         return _logits(scenario, parameters, x).softmax(1)
@@ -37,11 +41,11 @@ def infer(task: Task, capture: Function | None = None) -> Contender:
     return Contender(lambda: last.update(probabilities=run(x)), lambda: arrays(last))
 
 
-def train(task: Task, update: Update) -> Contender:
+def train(task: Task, update: Update, opaque: bool = False) -> Contender:
     scenario, named, last = task.scenario, _parameters(task), {}
     parameters = [each.requires_grad_() for each in named.values()]
     x, labels = (tensor(task.batches[0][name]) for name in ("x", "labels"))
-    descend = update(scenario, parameters)
+    descend, x = update(scenario, parameters), x.to_mkldnn() if opaque else x
 
     def step() -> None:
         last["loss"] = _loss(scenario, parameters, x, labels)
@@ -132,8 +136,12 @@ def _logits(scenario: Any, parameters: list[Tensor], x: Tensor) -> Tensor:
     activate = ACTIVATIONS.get(scenario.activation)
     for k in range(0, len(parameters) - 2, 2):
         x = functional.linear(x, parameters[k], parameters[k + 1])
-        x = activate(x) if activate else x
-    return functional.linear(x, *parameters[-2:])
+        if x.is_mkldnn and torch.is_grad_enabled() and activate in (torch.sigmoid_, torch.tanh_):  # no gradient there
+            x = activate(x.to_dense()).to_mkldnn()
+        elif activate:
+            x = activate(x)
+    logits = functional.linear(x, *parameters[-2:])
+    return logits.to_dense() if logits.is_mkldnn else logits
 
 
 def _loss(scenario: Any, parameters: list[Tensor], x: Tensor, labels: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ STAGES = (3, 4, 6, 3)
 DECAYED = ("/w", "/scale")
 
 
-def train(task: Task, channels_last: bool = True, capture: Function | None = None) -> Contender:
+def train(task: Task, channels_last: bool = True, capture: Function | None = None, opaque: bool = False) -> Contender:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     named = {name: tensor(array) for name, array in task.weights.items() if array.dtype.kind == "f"}
     named = {name: p.to(memory_format=layout) if p.dim() == 4 else p for name, p in named.items()}
@@ -27,7 +27,7 @@ def train(task: Task, channels_last: bool = True, capture: Function | None = Non
     schedule, last = rates(task.scenario.rate, "step", 30, 0.1), {}
 
     def forward(images: Tensor) -> tuple[Tensor, Tensor]:
-        logits = _logits(named, images.contiguous(memory_format=layout))
+        logits = _logits(named, images.to_mkldnn() if opaque else images.contiguous(memory_format=layout))
         return functional.cross_entropy(logits, labels), (logits.argmax(1) == labels).float().mean()
 
     run = capture(forward) if capture else forward
@@ -57,6 +57,5 @@ def _logits(named: dict[str, Tensor], x: Tensor) -> Tensor:
             name, stride = f"stage{stage}/block{block}", 2 if stage > 1 and not block else 1
             y = unit(f"{name}/expand", unit(f"{name}/spatial", unit(f"{name}/reduce", x).relu_(), stride).relu_())
             x = y.add_(x if block else unit(f"{name}/shortcut", x, stride)).relu_()
-    return functional.linear(
-        functional.adaptive_avg_pool2d(x, 1).flatten(1), named["classifier/w"], named["classifier/b"]
-    )
+    pooled = functional.adaptive_avg_pool2d(x.to_dense() if x.is_mkldnn else x, 1).flatten(1)
+    return functional.linear(pooled, named["classifier/w"], named["classifier/b"])
