@@ -11,6 +11,7 @@ TRIPLE: str = llvm.get_process_triple()
 IS_X86 = TRIPLE.startswith("x86_64")
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+IS_ZEN = CPU.startswith("znver")
 FEATURES: str = os.environ.get(
     "NUMBA_CPU_FEATURES", "" if os.environ.get("NUMBA_CPU_NAME") else llvm.get_host_cpu_features().flatten()
 )

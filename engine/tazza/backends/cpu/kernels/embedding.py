@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tazza.backends.cpu.functions import sine_of_turns
-from tazza.backends.cpu.host import LANES
+from tazza.backends.cpu.host import IS_ZEN, LANES
 from tazza.backends.cpu.jit import Kernel, inline
 from tazza.backends.cpu.launch import Launch, binds, checked_index, parts_for, share
 from tazza.backends.cpu.primitives import (
@@ -45,7 +45,8 @@ def copy_row(target: Bytes, source: Bytes, count: int) -> None:
     """One of many rows of `count` bytes that are written in order. The C library's copy does not look past its own."""
     to, whole = floats_at(address_of(target)), count // (4 * LANES) * LANES
     for j in range(0, whole, LANES):
-        prefetch_to_write(to + (j + AHEAD_FLOATS))
+        if not IS_ZEN:  # which foresees these lines, and is slowed by being asked
+            prefetch_to_write(to + (j + AHEAD_FLOATS))
         store(to + j, load(floats_at(address_of(source)) + j))
     if count > 4 * whole:
         copy_bytes(to + whole, floats_at(address_of(source)) + whole, count - 4 * whole)
