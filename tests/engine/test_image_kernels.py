@@ -90,6 +90,13 @@ def test_a_lone_pointwise_convolution_keeps_its_channels_first(inputs, outputs, 
     assert check(lambda *xs: ops.relu(ops.conv(*xs, window)), [x], weights, threads=3).operators == {"Conv": 1}
 
 
+@pytest.mark.parametrize(("size", "stride", "pads"), [(9, (1, 1), 1), (4, (2, 1), 1), (140, (1, 1), 0)])
+def test_a_small_image_under_a_large_window_is_padded_beforehand(size, stride, pads):
+    rng, window = np.random.default_rng(0), ops.Window((7, 5), stride, (3, 1, 2, 4))
+    x, w = rng.normal(size=(2, 19, size, size + 1)), rng.normal(size=(21, 19, 7, 5))
+    assert check(lambda x, w: ops.relu(ops.conv(x, w, None, window)), [x], [w], threads=2).operators["Pad"] == pads
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_depthwise_3x3(seed):
     rng = np.random.default_rng(seed)
@@ -207,7 +214,7 @@ def block(x, w, v, scale, bias, mean, variance):
 def test_a_block_keeps_its_channels_last_and_needs_no_operator_beside_its_convolutions_and_pools(options):
     rng = np.random.default_rng(0)
     weights = [rng.normal(size=(20, 20, 1, 1)), rng.normal(size=(7, 20, 5, 5)), *rng.uniform(0.5, 1.5, (4, 20))]
-    program = check(block, [rng.normal(size=(2, 20, 6, 5))], weights, **options)
+    program = check(block, [rng.normal(size=(2, 20, 66, 65))], weights, **options)
     if not options:
         assert program.operators == {"Transpose": 2, "MaxPool": 1, "Conv": 2, "AveragePool": 2}  # input and shuffle
 

@@ -16,6 +16,7 @@ from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, const
 from tazza.ops.elementwise import Clip, Div, Elementwise, mul
 from tazza.ops.pool import MaxPool
 from tazza.ops.shape import Cast, concat, flatten, reshape, stack, transpose, zeros
+from tazza.ops.slicing import Pad
 from tazza.ops.window import Pair, Window
 from tazza.passes.convolution import FusedConv, without_factors
 from tazza.passes.layout import TO_FIRST, TO_LAST
@@ -31,6 +32,8 @@ HALVE = MaxPool(Window.square(2, stride=2), order="NHWC")
 FETCH = 2.0  # one weight, from memory
 TRANSFORM_IMAGE, TRANSFORM_FILTER = 12.0, 10.0  # one vector, at one point
 TRANSPOSE = 16.0  # one vector
+
+PAD = 3  # what a pixel of a padded image costs, in pixels of copied patches
 
 
 @dataclass(frozen=True)
@@ -145,12 +148,28 @@ def pack_convolutions(net: Net, winograd: bool) -> Net:
         if math.prod(w.shape[1:]) > MAX_PATCH_FLOATS:
             return None
         method = _best_method(fused, node.output.shape, w.shape, winograd and node not in sharp)
+        if method == "direct":
+            fused, x = _padded_beforehand(fused, x)
         plain, factors = without_factors(w)
         if factors and method != "depthwise":
             w, bias = plain, stack([bias, reshape(factors, bias.shape)])
         return PackedConv(fused, w.shape, method)(x, pack_filters(w, fused.conv.groups, method), bias, *addend)
 
     return rewrite(net, rule, sharp)
+
+
+def _padded_beforehand(fused: FusedConv, x: Value) -> tuple[FusedConv, Value]:
+    """The kernel copies each patch that meets a pad. Under a large window, a small image is cheaper to pad."""
+    window, (batch, height, width, channels) = fused.conv.window, x.shape
+    top, left, bottom, right = window.pads
+    sizes, (rows, columns) = (height + top + bottom, width + left + right), window.output_size(height, width)
+    inner = max(rows - (top + bottom) // window.stride[0], 0) * max(columns - (left + right) // window.stride[1], 0)
+    is_joined = fused.conv.groups == 1 and window.dilation == (1, 1)  # or every patch is copied anyway
+    if not is_joined or (rows * columns - inner) * math.prod(window.kernel) <= PAD * math.prod(sizes):
+        return fused, x
+    ranges = range(batch), range(top, top + height), range(left, left + width), range(channels)
+    unpadded = replace(fused.conv, window=replace(window, pads=(0, 0, 0, 0)))
+    return replace(fused, conv=unpadded), Pad(ranges, (batch, *sizes, channels))(x, constant(0, x.dtype))
 
 
 def _with_pool(y: Value, uses: Uses) -> Value | None:
