@@ -70,6 +70,7 @@ class Reader(Toy):
             "TAZZA_CACHE_DIR": os.environ.get("TAZZA_CACHE_DIR", os.path.expanduser("~/.cache/tazza")),
             "HOME": str(folder),
             "CALLS": os.devnull,
+            "PYTHONDONTWRITEBYTECODE": "1",  # Python dates it to the second, and two checkouts can fall within one
         }
 
     def follow(self, page):
