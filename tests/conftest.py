@@ -27,5 +27,5 @@ def _quick_collections():
     """Each full collection would visit all of torch, Numba and the collected tests, and each timing starts with one."""
     gc.freeze()
     gc.set_threshold(20_000)
-    with mock.patch("tazza_bench.timing.gc"):
+    with mock.patch("tazza_bench.core.timing.gc"):
         yield

@@ -9,11 +9,11 @@ import tomllib
 import pytest
 
 import tazza
-from manual import Reader, blocks, commands, forget
-from support import ROOT
+from support.common import ROOT
+from support.manual import Reader, blocks, commands, forget
 from tazza.models.catalogue import ZOO
-from tazza_bench import declared
 from tazza_bench.cli import command_line
+from tazza_bench.project import declared
 from tazza_bench.scenarios import SCENARIOS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

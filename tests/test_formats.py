@@ -9,11 +9,13 @@ from dataclasses import asdict
 
 import pytest
 
-from samples import SAMPLES, assert_keeps_its_keys, keys
-from tazza_bench import baselines, tracked
+from support.samples import SAMPLES, assert_keeps_its_keys, keys
 from tazza_bench.cli import main
-from tazza_bench.doctor import noise, software
-from tazza_gate import policy, results
+from tazza_bench.machine.doctor import noise, software
+from tazza_bench.project import tracked
+from tazza_bench.pytest_support import baselines
+from tazza_gate import saved as results
+from tazza_gate import settings as policy
 
 SAVED, ASV = SAMPLES / "pytest-benchmark-1.json", SAMPLES / "asv-1"
 TINY = ["fc", "--layer", "1", "--node", "8", "--train_steps", "3", "--backend", "reference"]

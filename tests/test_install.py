@@ -11,8 +11,8 @@ from email import message_from_bytes
 
 import pytest
 
-from support import ROOT, python
-from toy import Toy, library
+from support.common import ROOT, python
+from support.toy import Toy, library
 
 pytestmark = pytest.mark.network
 

@@ -11,12 +11,15 @@ import pytest
 
 from tazza.backends.cpu import jit
 from tazza.recurrent.lstm import LSTMOutputs
-from tazza_bench import asv, options, parallel, plugin, tracked
+from tazza_bench import asv, plugin
 from tazza_bench.cli import command_line
+from tazza_bench.core import options
+from tazza_bench.core.target import VARIABLES
+from tazza_bench.project import tracked
+from tazza_bench.project.starter import files
+from tazza_bench.pytest_support import parallel
 from tazza_bench.scenarios import SCENARIOS
-from tazza_bench.starter import files
-from tazza_bench.target import VARIABLES
-from tazza_gate import policy
+from tazza_gate import settings as policy
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 HEADER = "# What tazza promises to keep. To record additions: python tests/test_interface.py\n"

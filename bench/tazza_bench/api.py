@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, overload
 
-from tazza_bench.declared import Step, declare
-from tazza_bench.parameters import Grid
+from tazza_bench.project.declared import Step, declare
+from tazza_bench.project.parameters import Grid
 
 __all__ = ["Step", "scenario"]
 

@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tazza_bench import discovery, peers, timing, tracked
-from tazza_bench.scenario import Scenario, Size, Workload
+from tazza_bench.core import timing
+from tazza_bench.core.scenario import Scenario, Size, Workload
+from tazza_bench.core.target import VARIABLES, Target
+from tazza_bench.project import discovery, tracked
 from tazza_bench.scenarios import SCENARIOS
-from tazza_bench.target import VARIABLES, Target
-from tazza_gate.errors import BadInput
+from tazza_bench.versus import peers
+from tazza_gate.system.errors import BadInput
 
 Measured = dict[str, Any] | float
 
@@ -50,7 +52,7 @@ def benchmarks(module: str) -> dict[str, Any]:
     """
     package, part = module.partition(".")[0], module.rpartition(".")[2]
     if part == "calibration":
-        from tazza_bench import calibration
+        from tazza_bench.machine import calibration
 
         return {name: each for name, each in vars(calibration).items() if name.startswith("track_")}
     if part not in ("pr", "nightly"):

@@ -14,17 +14,21 @@ from typing import Any
 
 import pytest
 
-from tazza_bench import baselines, collectors, discovery, machine, options, parallel, peers, timing, tracked
-from tazza_bench.declared import is_declared
-from tazza_bench.gpu import Gpu
-from tazza_bench.record import record, where
-from tazza_bench.saving import Saving
-from tazza_bench.scenario import SIZES, Scenario, Size, Workload
-from tazza_bench.summary import Summary
-from tazza_bench.target import Target
-from tazza_gate import affinity
-from tazza_gate.errors import BadInput
-from tazza_gate.output import require_writable
+from tazza_bench.core import options, timing
+from tazza_bench.core.record import record, where
+from tazza_bench.core.scenario import SIZES, Scenario, Size, Workload
+from tazza_bench.core.target import Target
+from tazza_bench.machine import description as machine
+from tazza_bench.project import discovery, tracked
+from tazza_bench.project.declared import is_declared
+from tazza_bench.pytest_support import baselines, collectors, parallel
+from tazza_bench.pytest_support.gpu import Gpu
+from tazza_bench.pytest_support.saving import Saving
+from tazza_bench.pytest_support.summary import Summary
+from tazza_bench.versus import peers
+from tazza_gate.system import affinity
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import require_writable
 
 TARGET = pytest.StashKey[Target]()
 PEER = pytest.StashKey[peers.Peer | None]()

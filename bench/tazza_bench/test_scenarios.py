@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import pytest
 
-from tazza_bench import collectors
-from tazza_bench.scenario import Scenario
+from tazza_bench.core.scenario import Scenario
+from tazza_bench.pytest_support import collectors
 from tazza_bench.scenarios import SCENARIOS
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from browsing import browser  # noqa: F401
-from toy import Toy
+from support.browsing import browser  # noqa: F401
+from support.toy import Toy
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import tazza
-from tazza_bench import timing
 from tazza_bench.cli import main
+from tazza_bench.core import timing
+from tazza_bench.core.target import Target
 from tazza_bench.scenarios import FullyConnected
-from tazza_bench.target import Target
 
 pytestmark = pytest.mark.gpu
 

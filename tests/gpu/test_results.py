@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import tazza
-from caffe2_files import MODELS
-from devices import on_gpu_and_cpu, suite
-from golden import FOLDER, Case
-from operator_graphs import evaluate, graph
-from operator_table import TABLE
-from support import EXECUTORS, assert_close, run
+from support.caffe2_files import MODELS
+from support.common import EXECUTORS, assert_close, run
+from support.devices import on_gpu_and_cpu, suite
+from support.golden import FOLDER, Case
+from support.operator_graphs import evaluate, graph
+from support.operator_table import TABLE
 from tazza_bench.cli import main
-from tazza_bench.target import Target
+from tazza_bench.core.target import Target
 
 ROWS = {name: row for name, row in TABLE.items() if row.portable}
 GOLDEN = {path.stem: path.stem for path in sorted(FOLDER.glob("*.npz")) if not Case(path.stem).spec["quirk"]}

@@ -8,7 +8,6 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from tazza_bench.checks import WrongResult
 from tazza_bench.cli import (
     bisect,
     compare,
@@ -25,8 +24,9 @@ from tazza_bench.cli import (
     versus,
 )
 from tazza_bench.cli.parsing import BROKEN, USAGE, Parser
-from tazza_gate.errors import BadInput, Broken
-from tazza_gate.report import text
+from tazza_bench.core.checks import WrongResult
+from tazza_gate.system import text
+from tazza_gate.system.errors import BadInput, Broken
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

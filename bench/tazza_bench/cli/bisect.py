@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from tazza_bench.cli import gate
 from tazza_bench.cli.parsing import INCONCLUSIVE, Commands, exit_code
-from tazza_gate.output import require_writable, write_json
-from tazza_gate.report import figures, text
+from tazza_gate.system import figures, text
+from tazza_gate.system.files import require_writable, write_json
 
 if TYPE_CHECKING:
-    from tazza_gate.bisect import Bisection, Slowdown
+    from tazza_gate.paired.bisect import Bisection, Slowdown
 
 RANGES = {
     "spread": "the slowdown is spread over them, and none is to blame alone",
@@ -44,9 +44,9 @@ def register(commands: Commands) -> None:
 
 
 def command(options: argparse.Namespace) -> int:
-    from tazza_gate.bisect import bisect
-    from tazza_gate.gate import Request
-    from tazza_gate.report.console import show_plain
+    from tazza_gate.paired.bisect import bisect
+    from tazza_gate.paired.gate import Request
+    from tazza_gate.system.console import show_plain
 
     if options.json:
         require_writable(options.json)

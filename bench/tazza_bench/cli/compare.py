@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tazza_bench.cli import reporting
 from tazza_bench.cli.parsing import Commands, share
-from tazza_gate.errors import BadInput
+from tazza_gate.system.errors import BadInput
 
 THRESHOLD = 0.05
 
@@ -28,7 +28,8 @@ def register(commands: Commands) -> None:
 
 
 def compare(options: argparse.Namespace) -> int:
-    from tazza_gate import compare, results
+    from tazza_gate import saved as results
+    from tazza_gate.saved import compare
 
     reporting.check_files(options)
     _protect_inputs(options)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tazza_bench.cli.parsing import BROKEN, Commands
-from tazza_gate.output import require_writable, write_json
-from tazza_gate.report import text
+from tazza_gate.system import text
+from tazza_gate.system.files import require_writable, write_json
 
 if TYPE_CHECKING:
-    from tazza_bench.doctor.finding import Finding
+    from tazza_bench.machine.doctor.finding import Finding
 
 FORMAT = 1
 STYLES = {"ok": "", "warning": "yellow", "broken": "red", "absent": "dim", "unknown": "dim"}
@@ -28,8 +28,9 @@ def register(commands: Commands) -> None:
 
 
 def command(options: argparse.Namespace) -> int:
-    from tazza_bench import doctor, machine
-    from tazza_gate.report.console import Console
+    from tazza_bench.machine import description as machine
+    from tazza_bench.machine import doctor
+    from tazza_gate.system.console import Console
 
     if options.json:
         require_writable(options.json)

@@ -11,11 +11,11 @@ from typing import Any
 
 from tazza_bench.cli import reporting
 from tazza_bench.cli.parsing import Commands, checked, share
-from tazza_gate import policy
-from tazza_gate.errors import BadInput
-from tazza_gate.output import write_json
-from tazza_gate.progress import Progress
+from tazza_gate import settings as policy
 from tazza_gate.result import Result
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import write_json
+from tazza_gate.system.progress import Progress
 
 SETTINGS = ("threshold", "memory_threshold", "budget", "timeout", "build")
 CALIBRATION: dict[str, Any] = {"runs": 20, "slowed_runs": 8, "slowdowns": [2, 3, 5, 10], "load": False}
@@ -82,7 +82,7 @@ def command(options: argparse.Namespace) -> int:
     if given := [name for name in CALIBRATION if getattr(options, name) is not None]:
         raise BadInput(f"--{given[0].replace('_', '-')} needs --calibrate")
 
-    from tazza_gate.gate import Request, gate
+    from tazza_gate.paired.gate import Request, gate
 
     settings = chosen_settings(options)
     pythons = options.base_python or options.python, options.head_python or options.python
@@ -100,7 +100,7 @@ def _calibrate(options: argparse.Namespace) -> int:
     ):
         raise BadInput("--calibrate gates a suite of its own; it takes only --threshold, --json and its own options")
 
-    from tazza_gate.calibration import calibrate, summary
+    from tazza_gate.paired.selftest import calibrate, summary
 
     runs, slowed_runs, slowdowns, load = (
         default if (value := getattr(options, name)) is None else value for name, default in CALIBRATION.items()

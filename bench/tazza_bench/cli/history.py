@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tazza_bench.cli.parsing import INCONCLUSIVE, Commands, exit_code, share
-from tazza_gate.errors import BadInput
-from tazza_gate.output import require_writable, write_json, write_text
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import require_writable, write_json, write_text
 
 
 def register(commands: Commands) -> None:
@@ -38,13 +38,14 @@ def register(commands: Commands) -> None:
 
 
 def report(options: argparse.Namespace) -> int:
-    from tazza_bench.dashboard import comparisons
+    from tazza_bench.scenarios.variants import comparisons
     from tazza_gate import dashboard
-    from tazza_gate.history import analyse, read, terminal
-    from tazza_gate.history.sources import is_report, store
+    from tazza_gate.history import analyse, read
     from tazza_gate.nightly.alerts import annotate
     from tazza_gate.nightly.ledger import tips
-    from tazza_gate.sides.git import Repository
+    from tazza_gate.report import history as terminal
+    from tazza_gate.saved.sources import is_report, store
+    from tazza_gate.system.git import Repository
 
     _check_output(options.path, "--json", options.json, is_report)
     _check_output(options.path, "--html", options.html, dashboard.is_page)

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tazza_bench import tracked
 from tazza_bench.cli.parsing import Commands
-from tazza_bench.declared import PLUGIN
-from tazza_gate.errors import BadInput
-from tazza_gate.output import write_text
-from tazza_gate.report import text
+from tazza_bench.project import tracked
+from tazza_bench.project.declared import PLUGIN
+from tazza_gate.system import text
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import write_text
 
 if TYPE_CHECKING:
-    from tazza_bench.starter.survey import Survey
+    from tazza_bench.project.starter.survey import Survey
 
 
 def register(commands: Commands) -> None:
@@ -34,8 +34,8 @@ def register(commands: Commands) -> None:
 
 
 def command(options: argparse.Namespace) -> None:
-    from tazza_bench.starter import files, source, survey
-    from tazza_gate.sides.git import Repository
+    from tazza_bench.project.starter import files, source, survey
+    from tazza_gate.system.git import Repository
 
     try:
         repository = Repository.around(Path.cwd())
@@ -70,7 +70,7 @@ def command(options: argparse.Namespace) -> None:
 
 
 def _steps(project: "Survey", has_new_settings: bool) -> Iterator[str]:
-    from tazza_bench.starter import files
+    from tazza_bench.project.starter import files
 
     paths = "" if project.pytest_args or has_new_settings else f" -- {shlex.join(files.selection(project))}"
     if starter := files.starter_file(project):
@@ -83,7 +83,7 @@ def _steps(project: "Survey", has_new_settings: bool) -> Iterator[str]:
 
 
 def _warnings(project: "Survey", origin: str, plan: dict[str, str], new: list[str]) -> Iterator[str]:
-    from tazza_bench.starter import files
+    from tazza_bench.project.starter import files
 
     named = (
         (project.root / files.SOURCE).read_text("utf-8", "replace") if files.SOURCE not in new else plan[files.SOURCE]

@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from tazza_bench import tracked
-from tazza_bench.cli import run_ranks
 from tazza_bench.cli.own import named
 from tazza_bench.cli.parsing import Commands, described, metavar
-from tazza_bench.options import SWITCHES, VALUES
-from tazza_bench.scenario import SIZES
+from tazza_bench.core.options import SWITCHES, VALUES
+from tazza_bench.core.scenario import SIZES
+from tazza_bench.project import tracked
+from tazza_bench.running import run_ranks
 from tazza_bench.scenarios import SCENARIOS
 from tazza_bench.scenarios.replicas import Replicated
 
@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
 
 
 def show(options: argparse.Namespace) -> None:
-    from tazza_bench import discovery
+    from tazza_bench.project import discovery
 
     found = discovery.Found() if options.scenario else discovery.load(tracked.project_root(Path.cwd()))
     kinds = {**SCENARIOS, **found.kinds}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from tazza_bench.cli import gate
 from tazza_bench.cli.parsing import Commands, checked, exit_code, share
-from tazza_bench.target import VARIABLES
-from tazza_gate.errors import BadInput
-from tazza_gate.output import require_writable, write_json
-from tazza_gate.report import figures, text
+from tazza_bench.core.target import VARIABLES
+from tazza_gate.system import figures, text
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import require_writable, write_json
 
 if TYPE_CHECKING:
     from tazza_gate.nightly.ledger import Finding
@@ -48,10 +48,10 @@ def register(commands: Commands) -> None:
 
 
 def command(options: argparse.Namespace) -> int:
-    from tazza_bench.dashboard import comparisons
+    from tazza_bench.scenarios.variants import comparisons
     from tazza_gate.nightly.night import Request, night
     from tazza_gate.nightly.project import load
-    from tazza_gate.report.console import show_plain
+    from tazza_gate.system.console import show_plain
 
     project = load(Path.cwd(), options.config)
     if options.json:

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tazza_bench import tracked
-from tazza_bench.checks import WrongResult
-from tazza_bench.cli import one_process, profile
+from tazza_bench.cli import profile
 from tazza_bench.cli.parsing import Parser, add_scenario_flags
+from tazza_bench.core.checks import WrongResult
+from tazza_bench.project import tracked
+from tazza_bench.running import one_process
 from tazza_bench.scenarios import SCENARIOS
-from tazza_gate.errors import BadInput, Broken
+from tazza_gate.system.errors import BadInput, Broken
 
 if TYPE_CHECKING:
-    from tazza_bench.declared import Declared
+    from tazza_bench.project.declared import Declared
 
 PREFIX = "own:"  # keeps its parameters apart from the command's own options
 
@@ -27,7 +28,7 @@ def is_asked_for(arguments: Sequence[str]) -> bool:
 
 
 def named(name: str) -> "type[Declared]":
-    from tazza_bench import discovery
+    from tazza_bench.project import discovery
 
     found = discovery.load(root := tracked.project_root(Path.cwd()))
     if name in found.kinds:
@@ -41,7 +42,7 @@ def named(name: str) -> "type[Declared]":
 
 def main(arguments: Sequence[str]) -> int:
     import tazza
-    from tazza_bench import discovery
+    from tazza_bench.project import discovery
 
     command, name, *flags = arguments
     kind, root = named(name), tracked.project_root(Path.cwd())

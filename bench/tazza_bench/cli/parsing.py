@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from tazza_bench.options import add_target_flags
-from tazza_bench.scenario import Flag, Scenario
+from tazza_bench.core.options import add_target_flags
+from tazza_bench.core.scenario import Flag, Scenario
 from tazza_bench.scenarios import SCENARIOS
-from tazza_gate.errors import BadInput
-from tazza_gate.units import parse_share
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.units import parse_share
 
 REGRESSION, USAGE, BROKEN, INCONCLUSIVE = 1, 2, 3, 4
 

@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from tazza_bench.cli.one_process import start
 from tazza_bench.cli.parsing import Commands, chosen_case, scenario_parsers
-from tazza_bench.record import record, where
-from tazza_bench.scenario import Scenario
-from tazza_gate.errors import BadInput
-from tazza_gate.output import require_writable, write_json, write_text
+from tazza_bench.core.record import record, where
+from tazza_bench.core.scenario import Scenario
+from tazza_bench.running.one_process import start
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import require_writable, write_json, write_text
 
 
 def register(commands: Commands) -> None:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from tazza_bench.cli.parsing import INCONCLUSIVE, exit_code
-from tazza_gate.output import require_writable, write_json, write_text
 from tazza_gate.result import Result
+from tazza_gate.system.files import require_writable, write_json, write_text
 
 FILES = {
     "json": "the whole result",

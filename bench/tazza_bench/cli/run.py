@@ -3,12 +3,12 @@
 import argparse
 import sys
 
-from tazza_bench.cli import one_process, run_ranks
 from tazza_bench.cli.parsing import Commands, chosen_case, scenario_parsers
-from tazza_bench.options import chosen_target
-from tazza_bench.ranks.job import Place
+from tazza_bench.core.options import chosen_target
+from tazza_bench.running import one_process, run_ranks
+from tazza_bench.running.ranks.job import Place
 from tazza_bench.scenarios.replicas import Replicated
-from tazza_gate.errors import BadInput
+from tazza_gate.system.errors import BadInput
 
 
 def register(commands: Commands) -> None:

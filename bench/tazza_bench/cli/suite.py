@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tazza_bench import tracked
 from tazza_bench.cli.parsing import BROKEN, REGRESSION, USAGE, Commands
-from tazza_bench.scenario import SIZES
-from tazza_gate.errors import Broken
+from tazza_bench.core.scenario import SIZES
+from tazza_bench.project import tracked
+from tazza_gate.system.errors import Broken
 
 STORAGE_OPTIONS = ("--benchmark-save", "--benchmark-autosave", "--benchmark-compare")
 
@@ -21,7 +21,8 @@ def register(commands: Commands) -> None:
 def run_suite(arguments: Sequence[str]) -> int:
     import pytest
 
-    from tazza_bench import collectors, discovery
+    from tazza_bench.project import discovery
+    from tazza_bench.pytest_support import collectors
 
     package = Path(__file__).parents[1]
     # The settings and conftest files of whatever project is in the current folder do not apply to this suite.

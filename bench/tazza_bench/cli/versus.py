@@ -7,15 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tazza_bench import machine, peers
 from tazza_bench.cli.parsing import SWITCH, Commands, add_flag, checked, chosen_case
-from tazza_bench.options import add_target_flags, chosen_target
-from tazza_bench.scenario import Scenario
+from tazza_bench.core.options import add_target_flags, chosen_target
+from tazza_bench.core.scenario import Scenario
+from tazza_bench.machine import description as machine
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.versus import peers
 from tazza_bench.versus.sets import SETS
-from tazza_gate.errors import BadInput, Broken
-from tazza_gate.output import require_writable, write_json, write_text
-from tazza_gate.progress import Progress
+from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.files import require_writable, write_json, write_text
+from tazza_gate.system.progress import Progress
 
 FILES = {
     "json": "the whole result",
@@ -59,7 +60,7 @@ def _without_default(parser: argparse.ArgumentParser) -> Callable[..., object]:
 
 def versus(options: argparse.Namespace) -> None:
     from tazza_bench.versus import charts, contest, processes, report, result
-    from tazza_gate.report.console import show_plain
+    from tazza_gate.system.console import show_plain
 
     target, workloads, chosen = chosen_target(options), _workloads(options), options.peer or list(peers.PEERS.values())
     peers.require_comparable(target)

@@ -1,8 +1,8 @@
 """Where a step's time goes: measured, then shown as tables, saved as JSON or written as a trace."""
 
+from tazza_bench.core.scenario import RunLength, Workload
 from tazza_bench.profiling import functions, operators
 from tazza_bench.profiling.profile import Profile
-from tazza_bench.scenario import RunLength, Workload
 
 
 def measure(workload: Workload, length: RunLength, on_gpu: bool = False) -> Profile:

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from tazza_bench import timing
+from tazza_bench.core import timing
+from tazza_bench.core.scenario import RunLength, Workload
 from tazza_bench.profiling.profile import Profile, Row, Slice, alternate
-from tazza_bench.scenario import RunLength, Workload
 
 TRACED_SHARE = 1e-3  # of a plain step; shorter calls would swell a trace to millions of slices
 

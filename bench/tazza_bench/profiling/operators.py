@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from tazza_bench.core.scenario import RunLength, Workload
 from tazza_bench.profiling.profile import ENOUGH_STEPS, Profile, Row, Slice, alternate, summed
-from tazza_bench.scenario import RunLength, Workload
-from tazza_gate.units import scaled
+from tazza_gate.system.units import scaled
 
 if TYPE_CHECKING:
     from tazza.runtime.events import Event

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from tazza_bench import timing
-from tazza_bench.scenario import RunLength
+from tazza_bench.core import timing
+from tazza_bench.core.scenario import RunLength
 
 Shapes = tuple[tuple[int, ...], ...]
 Taken = TypeVar("Taken")

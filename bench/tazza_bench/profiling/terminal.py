@@ -7,9 +7,9 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from tazza_bench.profiling.profile import Profile, Row, summed
-from tazza_gate.report import text
-from tazza_gate.report.console import Console
-from tazza_gate.units import scaled
+from tazza_gate.system import text
+from tazza_gate.system.console import Console
+from tazza_gate.system.units import scaled
 
 SHOWN_ROWS = 20
 LONGEST_NAME = 200

@@ -1,6 +1,6 @@
 """Every scenario, by name. pytest, asv and the command line all read this list."""
 
-from tazza_bench.scenario import Scenario
+from tazza_bench.core.scenario import Scenario
 from tazza_bench.scenarios.dispatch import Dispatch
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected

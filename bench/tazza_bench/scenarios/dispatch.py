@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from tazza_bench.checks import WrongResult
-from tazza_bench.scenario import RunLength, Scenario, Size, Workload, flag, named
+from tazza_bench.core.checks import WrongResult
+from tazza_bench.core.scenario import RunLength, Scenario, Size, Workload, flag, named
+from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
-from tazza_bench.target import Target
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.checks import require_close
-from tazza_bench.scenario import Materials, RunLength, Scenario, Size, Workload, batch_count, flag, named
+from tazza_bench.core.checks import require_close
+from tazza_bench.core.scenario import Materials, RunLength, Scenario, Size, Workload, batch_count, flag, named
+from tazza_bench.core.target import Target
 from tazza_bench.scenarios.feeding import Batch, queued_step
-from tazza_bench.target import Target
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from tazza_bench.checks import WrongResult, require_close
-from tazza_bench.scenario import Materials, RunLength, Size, Workload, flag, named
+from tazza_bench.core.checks import WrongResult, require_close
+from tazza_bench.core.scenario import Materials, RunLength, Size, Workload, flag, named
+from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_bench.scenarios.replicas import Alone, Replicas, Replicated
-from tazza_bench.target import Target
-from tazza_gate.errors import BadInput
+from tazza_gate.system.errors import BadInput
 
 if TYPE_CHECKING:
     from numpy.random import Generator

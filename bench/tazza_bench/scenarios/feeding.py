@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tazza_bench.target import Target
+from tazza_bench.core.target import Target
 
 if TYPE_CHECKING:
     import tazza

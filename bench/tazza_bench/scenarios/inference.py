@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.scenario import Materials, RunLength, Scenario, Size, Workload, flag
+from tazza_bench.core.scenario import Materials, RunLength, Scenario, Size, Workload, flag
+from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
-from tazza_bench.target import Target
-from tazza_gate.errors import BadInput
-from tazza_gate.output import write_text
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import write_text
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -9,10 +9,10 @@ import numpy as np
 
 import tazza
 from tazza.ir import Node
-from tazza_bench.checks import WrongResult, require_alike
+from tazza_bench.core.checks import WrongResult, require_alike
+from tazza_bench.core.target import SEED, Target
 from tazza_bench.scenarios.inference_data import Arrays
-from tazza_bench.target import SEED, Target
-from tazza_gate.errors import BadInput
+from tazza_gate.system.errors import BadInput
 
 SAMPLES = 3  # of a larger batch, the reference computes this many
 SOFTMAX_GAIN = 3  # a softmax makes its logits' absolute errors into relative ones, and the largest logits are about 3

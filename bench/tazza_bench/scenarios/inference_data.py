@@ -11,7 +11,7 @@ import numpy as np
 
 import tazza
 from tazza.errors import require_choice
-from tazza_gate.errors import BadInput
+from tazza_gate.system.errors import BadInput
 
 Arrays = Mapping[str, Any]
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.checks import WrongResult, require_close
-from tazza_bench.machine import usable_cores
-from tazza_bench.scenario import Materials, RunLength, Scenario, Size, Workload, batch_count, flag, named
+from tazza_bench.core.checks import WrongResult, require_close
+from tazza_bench.core.scenario import Materials, RunLength, Scenario, Size, Workload, batch_count, flag, named
+from tazza_bench.core.target import Target
+from tazza_bench.machine.description import usable_cores
 from tazza_bench.scenarios.feeding import Batch, queued_step
 from tazza_bench.scenarios.net_types import pool_size
-from tazza_bench.target import Target
-from tazza_gate.errors import BadInput
+from tazza_gate.system.errors import BadInput
 
 if TYPE_CHECKING:
     from numpy.random import Generator

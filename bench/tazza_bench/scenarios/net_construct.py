@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from tazza_bench.checks import WrongResult
-from tazza_bench.scenario import RunLength, Scenario, Size, Workload, flag
+from tazza_bench.core.checks import WrongResult
+from tazza_bench.core.scenario import RunLength, Scenario, Size, Workload, flag
+from tazza_bench.core.target import Target
 from tazza_bench.scenarios.resnet_graph import training_net
-from tazza_bench.target import Target
 
 if TYPE_CHECKING:
     from numpy.random import Generator

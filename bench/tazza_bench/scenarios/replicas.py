@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tazza_bench.checks import WrongResult
-from tazza_bench.scenario import Scenario, Workload
-from tazza_bench.target import Target
-from tazza_gate.errors import BadInput
+from tazza_bench.core.checks import WrongResult
+from tazza_bench.core.scenario import Scenario, Workload
+from tazza_bench.core.target import Target
+from tazza_gate.system.errors import BadInput
 
 if TYPE_CHECKING:
     from numpy.random import Generator

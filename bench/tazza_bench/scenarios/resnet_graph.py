@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tazza_bench.scenario import named
+from tazza_bench.core.scenario import named
 from tazza_bench.scenarios.replicas import Replicas
 
 if TYPE_CHECKING:

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tazza_bench.checks import WrongResult, require_close
-from tazza_bench.scenario import Materials, RunLength, Size, Workload, flag
+from tazza_bench.core.checks import WrongResult, require_close
+from tazza_bench.core.scenario import Materials, RunLength, Size, Workload, flag
+from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_bench.scenarios.replicas import Replicas, Replicated
 from tazza_bench.scenarios.resnet_graph import BATCH_SIZE, CLASSES, IMAGE_SIZE, MOMENTUM, WEIGHT_DECAY, training_net
-from tazza_bench.target import Target
-from tazza_gate.errors import BadInput
+from tazza_gate.system.errors import BadInput
 
 if TYPE_CHECKING:
     from numpy.random import Generator

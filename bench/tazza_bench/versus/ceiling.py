@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from tazza.backends.memory import allocate
-from tazza_bench.peers.task import Contender, Forms
+from tazza_bench.versus.peers.task import Contender, Forms
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

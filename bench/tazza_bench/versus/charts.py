@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tazza_bench.versus.report import WINOGRAD, setting, times
 from tazza_bench.versus.result import Json
-from tazza_gate.report import text
+from tazza_gate.system import text
 
 WIDTH, MARGIN, LINE = 860, 16, 17
 LETTER = 6.6  # about how wide one is

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from tazza_bench.machine import usable_cores
-from tazza_bench.peers import Peer
-from tazza_bench.scenario import Scenario
-from tazza_bench.target import Target
+from tazza_bench.core.scenario import Scenario
+from tazza_bench.core.target import Target
+from tazza_bench.machine.description import usable_cores
+from tazza_bench.versus.peers import Peer
 from tazza_bench.versus.processes import Failed, Process, Servers
 from tazza_bench.versus.result import ENGINE, Comparison, Side
-from tazza_gate import affinity
-from tazza_gate.errors import BadInput, Broken
+from tazza_gate.system import affinity
+from tazza_gate.system.errors import BadInput, Broken
 
 ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3
 SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds, and one slice in each

@@ -13,10 +13,9 @@ from typing import Any
 
 import psutil
 
-from tazza_bench.peers import PEERS, tuning
-from tazza_gate import scratch
-from tazza_gate.live.process import SUSPEND_SECONDS
-from tazza_gate.report import text
+from tazza_bench.versus.peers import PEERS, tuning
+from tazza_gate.paired.process import SUSPEND_SECONDS
+from tazza_gate.system import scratch, text
 
 TIMEOUT_SECONDS = 1800
 MAX_REASON = 300

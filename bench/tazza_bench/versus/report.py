@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tazza_bench.peers import PEERS
+from tazza_bench.versus.peers import PEERS
 from tazza_bench.versus.result import Json
-from tazza_gate.report import text
-from tazza_gate.units import scaled
+from tazza_gate.system import text
+from tazza_gate.system.units import scaled
 
 SPEED = "Speed is a peer's time over tazza's, with its 95% interval, so above 1 tazza is faster."
 WINOGRAD = "FLOPs are those of direct convolutions. Winograd's method does fewer, so a share can exceed 100%."

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tazza_bench.peers import PEERS
-from tazza_bench.scenario import Scenario
-from tazza_gate.rule import Estimate
+from tazza_bench.core.scenario import Scenario
+from tazza_bench.versus.peers import PEERS
+from tazza_gate.paired.rule import Estimate
 
 FORMAT = 1
 ENGINE = "tazza"

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from tazza_bench.scenario import Materials, Scenario, Workload, flag
+from tazza_bench.core.scenario import Materials, Scenario, Workload, flag
+from tazza_bench.core.target import SEED, Target
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected
 from tazza_bench.scenarios.inference import ZOO, Inference
 from tazza_bench.scenarios.lstm import LSTM
 from tazza_bench.scenarios.resnet_train import ResNetTrain
-from tazza_bench.target import SEED, Target
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -17,15 +17,15 @@ from pathlib import Path
 from typing import Any
 
 import tazza
-from tazza_bench import timing
-from tazza_bench.checks import WrongResult
-from tazza_bench.peers import PEERS, tuning
-from tazza_bench.peers.task import Contender, Forms, Task, of_engine
-from tazza_bench.scenario import Scenario, Workload
-from tazza_bench.target import Target
+from tazza_bench.core import timing
+from tazza_bench.core.checks import WrongResult
+from tazza_bench.core.scenario import Scenario, Workload
+from tazza_bench.core.target import Target
 from tazza_bench.versus import ceiling
+from tazza_bench.versus.peers import PEERS, tuning
+from tazza_bench.versus.peers.task import Contender, Forms, Task, of_engine
 from tazza_bench.versus.result import ENGINE
-from tazza_gate.errors import BadInput
+from tazza_gate.system.errors import BadInput
 
 ALIGNMENT = 64
 

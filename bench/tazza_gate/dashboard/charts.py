@@ -13,7 +13,7 @@ from tazza_gate.dashboard.commits import Commits, short, shown
 from tazza_gate.dashboard.variants import Comparison, standing
 from tazza_gate.history import Change, History, Runner, Series
 from tazza_gate.history.series import REVISIONS
-from tazza_gate.report import figures
+from tazza_gate.system import figures
 
 GRAIN = 10_000  # steps in a unit of a value's logarithm: a value is kept to 0.005%, and shown to three digits
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tazza_gate.history import History
-from tazza_gate.report import text
-from tazza_gate.sides.git import Repository
+from tazza_gate.system import text
+from tazza_gate.system.git import Repository
 
 HASH = re.compile("[0-9a-f]{7,64}")
 

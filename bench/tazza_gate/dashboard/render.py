@@ -12,7 +12,8 @@ from tazza_gate.dashboard import charts, names, overview, wording
 from tazza_gate.dashboard.commits import Commits, short, shown
 from tazza_gate.dashboard.variants import Comparison
 from tazza_gate.history import History
-from tazza_gate.report import figures, html, text
+from tazza_gate.report import html
+from tazza_gate.system import figures, text
 
 SCRIPTS = ("series.js", "chart.js", "page.js")
 SIGNATURE = b'<meta name="generator" content="tazza">'

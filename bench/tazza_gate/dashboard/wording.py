@@ -6,8 +6,8 @@ from tazza_gate.dashboard.commits import short, shown
 from tazza_gate.history import Change, History, Runner
 from tazza_gate.history.data import COSTS
 from tazza_gate.history.detector import FEWEST
-from tazza_gate.report import figures
 from tazza_gate.report.wording import plural
+from tazza_gate.system import figures
 
 # A unit's symbol, and how many of that symbol it is.
 SYMBOLS = {"seconds": ("s", 1), "ms": ("s", 1e-3), "us": ("s", 1e-6), "ns": ("s", 1e-9), "bytes": ("B", 1)}

@@ -2,6 +2,6 @@
 
 from tazza_gate.history.changes import analyse
 from tazza_gate.history.data import Change, History, Run, Runner, Series
-from tazza_gate.history.sources import read
+from tazza_gate.saved.sources import read
 
 __all__ = ["Change", "History", "Run", "Runner", "Series", "analyse", "read"]

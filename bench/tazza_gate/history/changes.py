@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tazza_gate.errors import BadInput, Broken
 from tazza_gate.history import detector
 from tazza_gate.history.data import COSTS, Change, History, Run, Runner, Series
 from tazza_gate.history.detector import Shift
-from tazza_gate.report import figures
-from tazza_gate.report.text import some
+from tazza_gate.system import figures
+from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.text import some
 
 CALIBRATION = "calibration"
 CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where another series has one

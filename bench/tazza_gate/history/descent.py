@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from tazza_gate.sides.git import Repository
+from tazza_gate.system.git import Repository
 
 
 def line(repository: Repository, tip: str, measured: Collection[str]) -> set[str] | None:

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tazza_gate.errors import BadInput
 from tazza_gate.history.data import Run, Runner, Series
-from tazza_gate.report.text import some
-from tazza_gate.results import Entry
+from tazza_gate.saved import Entry
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.text import some
 
 MAX_RUNS = 20_000
 RANGE = (1e-30, 1e30)  # only positive values have ratios

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tazza_gate.errors import BadInput
 from tazza_gate.history import Change, History, Runner
 from tazza_gate.history.changes import mark_open
 from tazza_gate.history.data import COSTS
 from tazza_gate.history.detector import LASTING
 from tazza_gate.nightly.ledger import Finding, Ledger, files, read
-from tazza_gate.sides.git import Repository
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.git import Repository
 
 Span = tuple[float, float]  # after the first place, up to the second
 

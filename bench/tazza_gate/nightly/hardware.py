@@ -9,10 +9,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from tazza_gate import affinity
-from tazza_gate.errors import BadInput
-from tazza_gate.output import write_json
-from tazza_gate.results import document
+from tazza_gate.saved import document
+from tazza_gate.system import affinity
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import write_json
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 ANSWER_SECONDS = 60

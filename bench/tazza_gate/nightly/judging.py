@@ -7,9 +7,9 @@ from tazza_gate.history.data import COSTS, Paired
 from tazza_gate.nightly.alerts import Alerts, Suspect
 from tazza_gate.nightly.ledger import Finding
 from tazza_gate.nightly.paired import Compare, Outcome, examine
-from tazza_gate.report import figures
-from tazza_gate.report.text import some
-from tazza_gate.sides.git import Repository
+from tazza_gate.system import figures
+from tazza_gate.system.git import Repository
+from tazza_gate.system.text import some
 
 
 def sweep(
@@ -76,7 +76,9 @@ def _findings(suspect: Suspect, outcome: Outcome) -> list[Finding]:
     # The gate measures memory in its own way, so it can name a commit for a change in bytes, but not refute it.
     if change.unit != "bytes" and (own := outcome.verdicts.get(change.benchmark)) and own.ratio:
         paired = "undecided" if own.verdict not in ("same", "faster") else "refuted"
-        note = f"side by side, the commits differ by {figures.change(own.ratio)} ({figures.interval(own)})"
+        note = (
+            f"side by side, the commits differ by {figures.change(own.ratio)} ({figures.interval(own.low, own.high)})"
+        )
     return [
         Finding(change.benchmark, change.good, change.bad, change.ratio, change.low, change.high, paired, note=note)
     ]

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
-from tazza_gate.errors import BadInput
 from tazza_gate.history.data import Paired
-from tazza_gate.output import write_json
-from tazza_gate.results import document
-from tazza_gate.results.document import Node
+from tazza_gate.saved import document
+from tazza_gate.saved.document import Node
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import write_json
 
 FORMAT = 1
 SUFFIX = ".alerts"

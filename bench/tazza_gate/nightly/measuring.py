@@ -13,14 +13,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tazza_gate import results
-from tazza_gate.errors import BadInput, Broken
+from tazza_gate import saved as results
 from tazza_gate.history.changes import CALIBRATION
 from tazza_gate.nightly import ledger
 from tazza_gate.nightly.project import Environment, Project
-from tazza_gate.output import write_json, write_text
-from tazza_gate.results import Entry, document
-from tazza_gate.scratch import Scratch
+from tazza_gate.saved import Entry, document
+from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.files import write_json, write_text
+from tazza_gate.system.scratch import Scratch
 
 CATALOGUE = "benchmarks.json"
 ONCE_A_NIGHT = "nightly."  # benchmarks in a module of this name are measured only on the newest commit

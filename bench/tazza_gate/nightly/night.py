@@ -12,18 +12,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tazza_gate import dashboard, gate, history, policy
-from tazza_gate.errors import BadInput, Broken
-from tazza_gate.gate import Tell
+from tazza_gate import dashboard, history
+from tazza_gate import settings as policy
 from tazza_gate.history import Change, History
 from tazza_gate.nightly import alerts, hardware, judging, ledger, site
 from tazza_gate.nightly.ledger import Finding, Ledger
 from tazza_gate.nightly.measuring import ONCE_A_NIGHT, Station
 from tazza_gate.nightly.paired import Compare
 from tazza_gate.nightly.project import Project
-from tazza_gate.report.text import some
+from tazza_gate.paired import gate
+from tazza_gate.paired.gate import Tell
 from tazza_gate.result import Result
-from tazza_gate.scratch import Scratch, scratch
+from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.scratch import Scratch, scratch
+from tazza_gate.system.text import some
 
 FORMAT = 1
 

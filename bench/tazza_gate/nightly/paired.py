@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from tazza_gate import bisect, policy
-from tazza_gate.errors import BadInput
+from tazza_gate import settings as policy
 from tazza_gate.nightly.ledger import Finding
+from tazza_gate.paired import bisect
 from tazza_gate.result import Benchmark, Origin, Result
-from tazza_gate.sides.git import Repository
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.git import Repository
 
 Compare = Callable[[str, str, Collection[str]], Result]  # one gate, from base to head, on the tests of these names
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tazza_gate.errors import BadInput
-from tazza_gate.output import write_json
-from tazza_gate.scratch import Scratch
-from tazza_gate.sides.git import UNSHALLOW, Repository
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import write_json
+from tazza_gate.system.git import UNSHALLOW, Repository
+from tazza_gate.system.scratch import Scratch
 
 FILES = ("asv.conf.json", "asv.conf.jsonc")
 MAX_FILE_BYTES = 100_000

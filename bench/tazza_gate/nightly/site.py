@@ -6,12 +6,12 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from tazza_gate.errors import BadInput
 from tazza_gate.nightly.measuring import CATALOGUE
 from tazza_gate.nightly.project import Project
-from tazza_gate.output import write_json, write_text
-from tazza_gate.results import document
-from tazza_gate.scratch import Scratch
+from tazza_gate.saved import document
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import write_json, write_text
+from tazza_gate.system.scratch import Scratch
 
 ASV_FOLDER = "asv"
 FRONT_PAGE = "index.html"

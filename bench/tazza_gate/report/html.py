@@ -3,9 +3,10 @@
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from tazza_gate.report import text, wording
+from tazza_gate.report import wording
 from tazza_gate.report.plot import Axis
 from tazza_gate.result import COMPARED, Result
+from tazza_gate.system import text
 
 if TYPE_CHECKING:
     import jinja2

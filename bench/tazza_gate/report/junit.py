@@ -2,8 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tazza_gate.report import text, wording
+from tazza_gate.report import wording
 from tazza_gate.result import Benchmark, Result
+from tazza_gate.system import text
 
 OUTCOMES = {
     "slower": "failure",

@@ -4,8 +4,9 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from tazza_gate.report import text, wording
+from tazza_gate.report import wording
 from tazza_gate.result import Benchmark, Result
+from tazza_gate.system import text
 
 LIMIT_BYTES = 60_000  # GitHub allows 65,536 characters, and whoever posts this adds a few lines
 ICONS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️", "broken": "💥"}

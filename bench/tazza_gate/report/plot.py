@@ -4,8 +4,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from tazza_gate.report import figures
 from tazza_gate.result import Benchmark
+from tazza_gate.system import figures
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 FACTORS = (2, 5, *(10.0**power for power in range(1, 10)))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len
 
-from tazza_gate.report import text, wording
-from tazza_gate.report.console import Console, Line
+from tazza_gate.report import wording
 from tazza_gate.result import COMPARED, Benchmark, Result
+from tazza_gate.system import text
+from tazza_gate.system.console import Console, Line
 
 BLANK: Line = ("", "")
 STYLES = {

@@ -5,8 +5,8 @@ import shlex
 from collections import Counter
 from typing import NamedTuple
 
-from tazza_gate.report import figures, text
 from tazza_gate.result import COMPARED, Benchmark, Origin, Result, Verdict
+from tazza_gate.system import figures, text
 
 CHANGED: tuple[Verdict, ...] = ("slower", "inconclusive", "accepted", "faster")
 ORDER: tuple[Verdict, ...] = ("failed", *CHANGED, "new", "removed", "skipped", "same")
@@ -99,7 +99,7 @@ def cells(benchmark: Benchmark) -> Cells:
     change = figures.change(benchmark.ratio)
     return Cells(
         f"{change} mean" if change and "some calls" in benchmark.causes else change,
-        figures.interval(benchmark),
+        figures.interval(benchmark.low, benchmark.high),
         figures.amount(benchmark.base_seconds, "s"),
         figures.amount(benchmark.head_seconds, "s"),
         figures.share(benchmark.threshold),
@@ -138,14 +138,17 @@ def reasons(benchmark: Benchmark) -> list[Reason]:
     """Exact counts are always worth showing. Measured evidence is shown for a change only: elsewhere it is noise."""
     changed = benchmark.verdict in CHANGED
     memory = [
-        (text.line(row.name), figures.measured(row, "B"))
+        (text.line(row.name), figures.measured(row.base, row.head, "B"))
         for row in benchmark.memory
         if "memory" in benchmark.causes or (changed and abs(row.head - row.base) > MEMORY_NOISE * row.base)
     ]
-    moved = [(text.line(row.name), figures.measured(row, "s")) for row in benchmark.moved if changed]
+    moved = [(text.line(row.name), figures.measured(row.base, row.head, "s")) for row in benchmark.moved if changed]
     found = [
         Reason("Where time moved (under a profiler, so it need not add up)", moved),
-        Reason("Exact counts", [(text.line(row.name), figures.counted(row)) for row in benchmark.counts]),
+        Reason(
+            "Exact counts",
+            [(text.line(row.name), figures.counted(int(row.base), int(row.head))) for row in benchmark.counts],
+        ),
     ]
     found.insert(0 if "memory" in benchmark.causes else len(found), Reason("Peak memory", memory))
     return [reason for reason in found if reason.rows]

@@ -1,0 +1,1 @@
+"""What a scenario is, where it runs, and how it is timed, checked and recorded."""

@@ -1,0 +1,42 @@
+"""Compares a result with what it should be."""
+
+import math
+from typing import Any
+
+from tazza_gate.system.errors import BadInput
+
+FLIPPED_SHARE = 1e-3  # of the classes or flags in an output, which rounding decides in a near tie
+MOST_FLIPPED_SHARE = 0.25  # in any precision; guessing gets half of all flags right
+LOOSEST = 0.75  # of any tolerance, however deep the net: a result that is left at zero is off by 1
+VANISHED = 1e-20  # a deep net's gradients can underflow in float32
+
+
+class WrongResult(Exception):
+    """The engine computed something else than the scenario describes, so its timing means nothing."""
+
+
+def require_close(what: str, found: Any, expected: Any, tolerance: float = 1e-4, slack: float = 0.0) -> None:
+    """The error's norm must be within `tolerance` of the expected value's norm, give or take `slack`."""
+    import numpy as np
+
+    expected = np.asarray(expected, float)
+    error, scale = float(np.linalg.norm(found - expected)), float(np.linalg.norm(expected))
+    if not error <= min(tolerance, LOOSEST) * scale + slack + VANISHED < math.inf:
+        raise WrongResult(f"{what} is off by {error:.3g}, in a value of size {scale:.3g}")
+
+
+def require_alike(what: str, found: Any, expected: Any, tolerance: float, rounding: float = 0.0) -> None:
+    """For a model's output, which may hold classes, flags, infinities or NaN. `rounding` is the precision's own."""
+    import numpy as np
+
+    finite = np.isfinite(expected)
+    if expected.size and not finite.any():
+        raise BadInput(f"{what} has no finite value to check; give inputs that suit it with --inputs FILE.npz")
+    if expected.dtype.kind != "f":
+        share = min(FLIPPED_SHARE + rounding, MOST_FLIPPED_SHARE)
+        if (flipped := np.count_nonzero(found != expected)) > share * expected.size:
+            raise WrongResult(f"{what} differs in {flipped:,} of {expected.size:,} places")
+    elif not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
+        raise WrongResult(f"{what} differs where it should be infinite or NaN")
+    else:
+        require_close(what, found[finite], expected[finite], tolerance + rounding)

@@ -1,0 +1,60 @@
+"""What is saved beside a timing, and how figures are written for people."""
+
+from typing import Any
+
+from tazza_bench.core.scenario import Scenario, Workload
+from tazza_bench.core.target import Target
+from tazza_bench.machine import description as machine
+from tazza_gate.system.units import scaled
+
+FORMAT = 1
+
+
+def record(scenario: Scenario, target: Target, workload: Workload, median_seconds: float) -> dict[str, Any]:
+    found = {
+        "format": FORMAT,
+        "scenario": scenario.name,
+        "revision": scenario.revision,
+        "case": scenario.case_name,
+        "params": scenario.params,
+        "backend": target.backend,
+        "device": target.device,
+        "precision": target.precision,
+        "cuda_graph": target.is_gpu and target.cuda_graph,
+        "nvtx": target.is_gpu and target.nvtx,
+        "threads": workload.threads,
+        "median_seconds": median_seconds,
+        "items": workload.items,
+        "unit": workload.unit,
+        "items_per_second": workload.items / median_seconds,
+        "flops": workload.flops,
+        "peak_bytes": workload.peak_bytes,
+        "checked": workload.check is not None,
+        "machine": machine.describe(target),
+    }
+    if scenario.origin:
+        found["file"] = scenario.origin
+    if workload.peak_bytes is None:
+        found |= {"flops": None, "threads": None}
+    if not scenario.follows_target:
+        found |= dict.fromkeys(["backend", "device", "precision", "cuda_graph", "nvtx"])
+    if peer := workload.peer:  # timings on different backends are never compared
+        found |= {"backend": f"peer:{peer['name']}", "peer": dict(peer), "peak_bytes": None}
+    return found
+
+
+def where(target: Target, threads: int | None = None) -> str:
+    """Such as `pytorch, cuda, tf32, CUDA graph, 2 stream(s)`."""
+    parts = [target.backend]
+    if target.backend == "pytorch":
+        parts += [target.device, target.precision]
+    if target.is_gpu:
+        parts += ["CUDA graph" if target.cuda_graph else "no CUDA graph", *["NVTX"] * target.nvtx]
+    if threads:
+        parts.append(f"{threads} {'stream' if target.is_gpu else 'thread'}(s)")
+    return ", ".join(parts)
+
+
+def rate(per_second: float, unit: str) -> str:
+    """Such as `12.3 k entries/s`."""
+    return f"{scaled(per_second) if per_second >= 1 else f'{per_second:.3g}'} {unit}/s"

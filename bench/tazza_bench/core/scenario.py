@@ -1,0 +1,226 @@
+"""What a scenario is. Its fields become flags and case names; it touches the engine only inside `prepare`."""
+
+import contextlib
+import dataclasses
+import typing
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+
+from tazza_bench.core.checks import WrongResult
+from tazza_bench.core.target import SEED, Target
+from tazza_gate.system.errors import BadInput
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    import tazza
+
+Size = Literal["smoke", "pr", "nightly"]
+SIZES: tuple[Size, ...] = typing.get_args(Size)
+
+
+class Materials(NamedTuple):
+    """What a peer needs to do the same work."""
+
+    workspace: "tazza.Workspace"
+    net: "tazza.Net"
+    batches: Sequence[tuple["tazza.Program", Mapping[str, Any]]]  # in the order of the steps
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A scenario, ready to time. Every call of `step` does the same work: `items` of `unit`, and `flops`."""
+
+    step: Callable[[], object]
+    check: Callable[[], None] | None  # raises WrongResult; a project's own scenario may have none
+    items: int
+    unit: str
+    peak_bytes: int | None  # None for a plain callable, whose FLOPs and threads are not counted either
+    flops: int = 0
+    threads: int = 1
+    batches: int = 1  # in a step
+    programs: Sequence["tazza.Program"] = ()
+    loss: Callable[[], float] | None = None  # of the last step, if it is worth watching
+    materials: Materials | None = None
+    peer: Mapping[str, Any] | None = None  # the name, version and form of a library that runs in the engine's place
+
+    def counts(self) -> dict[str, int]:
+        """The exact quantities of a step."""
+        if not self.programs:
+            return {self.unit: self.items}  # its peak bytes are measured, and vary a little
+        operators = sum(sum(program.operators.values()) for program in self.programs)
+        return {"operators": operators, "FLOPs": self.flops, "peak bytes": self.peak_bytes or 0}
+
+    def operator_seconds(self) -> dict[str, float]:
+        """Run a step's programs, and give the time spent in each kind of operator."""
+        seconds: dict[str, float] = defaultdict(float)
+        for program in self.programs:
+            for event in program.profile()[0]:
+                seconds[event.operator] += event.end_seconds - event.start_seconds
+        return seconds
+
+    @property
+    def fallbacks(self) -> list[str]:
+        return sorted({name for program in self.programs for name in program.fallbacks})
+
+    def verify(self) -> None:
+        self.refuse_fallbacks()
+        self.check_result()
+
+    def refuse_fallbacks(self) -> None:
+        if self.fallbacks:
+            raise WrongResult(f"the backend has no kernel for {', '.join(self.fallbacks)}, so NumPy was timed instead")
+
+    def check_result(self) -> None:
+        """On one thread: idle BLAS threads spin for a while, and would disturb the next timing."""
+        from threadpoolctl import threadpool_limits
+
+        if self.check:
+            with threadpool_limits(1):
+                self.check()
+
+
+class RunLength(NamedTuple):
+    """How long `tazza run` runs, in steps."""
+
+    warmup: int
+    timed: int
+    report_every: int
+    calls: int = 1  # of a quick step, which are timed together and count as one above
+
+    @classmethod
+    def of_batches(cls, batches: int, report_every: int, workload: Workload) -> "RunLength":
+        """The first batch warms up, as in Caffe2's scripts. The others are rounded to whole steps."""
+        return cls(1, max(round((batches - 1) / workload.batches), 1), max(report_every // workload.batches, 1))
+
+
+def flag(default: Any, help: str, *, short: str | None = None, least: float = 1, most: float = 2**31 - 1) -> Any:
+    """A field of a scenario. Numbers must lie between `least` and `most`.
+
+    In a case's name, the value follows `short`. A field without `short` stays out of the name, and out of the suite.
+    """
+    return dataclasses.field(default=default, metadata={"help": help, "short": short, "least": least, "most": most})
+
+
+class Flag(NamedTuple):
+    name: str
+    type: type
+    choices: tuple[str, ...]
+    default: Any
+    help: str
+    short: str | None
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: ClassVar[str]
+    revision: ClassVar[int]  # raise it when the timed work changes: saved timings are then no longer comparable
+    always_named: ClassVar[int] = 1  # how many of the first fields a case's name shows even at their defaults
+    aliases: ClassVar[dict[str, str]] = {}  # other words for a choice
+    needs: ClassVar[str] = "Workspace"  # a name in `tazza`; asv skips the commits that lack it
+    origin: ClassVar[str | None] = None  # the file of a project's own scenario, from the project's folder
+    follows_target: ClassVar[bool] = True  # or else nothing is known of where it runs
+
+    def __post_init__(self) -> None:
+        for each in self.flags():
+            value = getattr(self, each.name)
+            if each.choices and value is not None:
+                if value not in each.choices:
+                    raise BadInput(
+                        f"--{each.name} cannot be {value!r}; choose from {', '.join(filter(None, each.choices))}"
+                    )
+                object.__setattr__(self, each.name, self.aliases.get(value, value))
+            elif each.type in (int, float) and value is not None and not each.least <= value <= each.most:
+                raise BadInput(f"--{each.name} must be between {each.least:,} and {each.most:,}, not {value:,}")
+
+    @classmethod
+    def flags(cls) -> Iterator[Flag]:
+        for field in dataclasses.fields(cls):
+            kind: Any = field.type
+            if type(None) in typing.get_args(kind):
+                kind = typing.get_args(kind)[0]
+            choices = typing.get_args(kind)
+            yield Flag(field.name, str if choices else kind, choices, field.default, **field.metadata)
+
+    @classmethod
+    def cases(cls, size: Size) -> list[Self]:
+        """The suite's cases. The nightly ones include those for pull requests."""
+        return list(dict.fromkeys(cls.chosen(size) + (cls.chosen("pr") if size == "nightly" else [])))
+
+    @classmethod
+    def chosen(cls, size: Size) -> list[Self]:
+        raise NotImplementedError
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @property
+    def case_name(self) -> str:
+        """The first fields, and each other that is not at its default and has an effect."""
+        parts, inert = [], dict(self.inert())
+        for number, each in enumerate(self.flags()):
+            value = getattr(self, each.name)
+            if (
+                each.short is not None
+                and each.name not in inert
+                and (value != each.default or number < self.always_named)
+            ):
+                parts.append(each.short if each.type is bool else f"{each.short}{value}")
+        return "-".join(parts)
+
+    def obstacle(self, target: Target) -> str | None:
+        """Why one process cannot run this case there. pytest and asv then skip it."""
+        return None
+
+    def prepare(self, target: Target, rng: "Generator") -> Workload:
+        raise NotImplementedError
+
+    def workload(self, target: Target) -> Workload:
+        import numpy as np
+
+        return self.prepare(target, np.random.default_rng(SEED))
+
+    def run_length(self, workload: Workload) -> RunLength:
+        raise NotImplementedError
+
+    def metric(self, workload: Workload, seconds_per_step: float) -> tuple[float, str]:
+        """The figure that Caffe2's script printed, and its unit."""
+        return workload.items / seconds_per_step, f"{workload.unit}/s"
+
+    def inert(self) -> Iterator[tuple[str, str]]:
+        """The flags that the others leave without effect, each with the circumstance."""
+        yield from ()
+
+    def notes(self) -> Iterator[str]:
+        """What whoever reads the result should know."""
+        inert = dict(self.inert())
+        for each in self.flags():
+            if each.name in inert and getattr(self, each.name) != each.default:
+                yield f"--{each.name} has no effect {inert[each.name]}"
+
+    def target_notes(self, target: Target) -> Iterator[str]:
+        """The same, where it depends on the target."""
+        yield from ()
+
+    def wants_profile(self) -> bool:
+        return False
+
+
+def named(layer: str) -> contextlib.AbstractContextManager[object]:
+    """`tazza.layer`, which asv's older commits lack."""
+    import tazza
+
+    return tazza.layer(layer) if hasattr(tazza, "layer") else contextlib.nullcontext()
+
+
+def batch_count(data_size: int, per_batch: int) -> int:
+    if data_size < 2 * per_batch:
+        raise BadInput(
+            f"--data_size {data_size:,} gives no batch to time after the warm-up; use at least {2 * per_batch:,}"
+        )
+    return data_size // per_batch

@@ -1,0 +1,18 @@
+"""What `tazza doctor` examines. It changes no setting."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tazza_bench.machine.doctor import noise, processor, software
+from tazza_bench.machine.doctor.finding import Finding
+
+ROOT = Path("/")
+
+
+def examine() -> Iterator[Finding]:
+    yield noise.judge(noise.measure())  # before any library has started threads
+    yield from (check(ROOT) for check in (processor.cores, processor.quota, processor.governor, processor.turbo))
+    yield from software.backends()
+    yield software.gpu(ROOT)
+    yield software.threads()  # now that the backends have loaded their libraries
+    yield software.kernel_cache()

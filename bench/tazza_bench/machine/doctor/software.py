@@ -1,0 +1,133 @@
+"""The backends, the GPU, the libraries that start threads, and the kernel cache."""
+
+import contextlib
+import importlib.util
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tazza_bench.core.checks import require_close
+from tazza_bench.core.target import BACKENDS, Target
+from tazza_bench.machine import description as machine
+from tazza_bench.machine.doctor.finding import Finding
+from tazza_gate.system.units import scaled
+
+THREAD_COUNTS = ("TAZZA_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
+THREAD_SETTINGS = ("OMP_WAIT_POLICY", "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+OTHER_PROCESSOR = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
+REINSTALL = {"cpu": "numba llvmlite", "reference": "numpy", "pytorch": "torch"}
+TRIAL_BYTES = 1 << 20  # more than any one kernel
+LARGE_CACHE_BYTES = 500e6
+
+
+def backends() -> Iterator[Finding]:
+    for backend in BACKENDS:
+        name = f"backend {backend}"
+        if backend == "pytorch" and not importlib.util.find_spec("torch"):
+            yield Finding(name, "absent", "torch is not installed", "if you want this backend, run `pip install torch`")
+            continue
+        found = _trial(name, Target(backend), f"run `pip install --upgrade --force-reinstall {REINSTALL[backend]}`")
+        if backend == "cpu" and found.status == "ok" and (given := [*filter(os.environ.get, OTHER_PROCESSOR)]):
+            remedy = f"the kernels may be for another processor; unset {' and '.join(given)}"
+            found = Finding(name, "warning", found.summary, remedy)
+        yield found
+
+
+def gpu(root: Path) -> Finding:
+    target = Target("pytorch", "cuda")
+    try:
+        reason = target.missing_gpu()
+    except Exception as error:
+        return Finding("gpu", "unknown", f"torch cannot be asked: {_gist(error)}")
+    if not reason:
+        return _trial("gpu", target, "check the driver with nvidia-smi, and that torch was built for this GPU")
+    if any(root.glob("proc/driver/nvidia/gpus/*")) or any(root.glob("dev/nvidia[0-9]*")):
+        cause, _, remedy = reason.rpartition("; ")
+        return Finding("gpu", "warning", f"NVIDIA's driver shows a GPU, but {cause}", remedy)
+    return Finding("gpu", "absent", "no NVIDIA driver shows a GPU")
+
+
+def threads() -> Finding:
+    """The `cpu` backend uses none of these libraries. NumPy, the other backends and the peers do."""
+    from threadpoolctl import threadpool_info
+
+    usable = machine.usable_cores()
+    pools = [
+        {"library": each["prefix"], "version": each["version"], "threads": each["num_threads"]}
+        for each in threadpool_info()
+    ]
+    variables = {name: os.environ[name] for name in (*THREAD_COUNTS, *THREAD_SETTINGS) if os.environ.get(name)}
+    loaded = ", ".join(dict.fromkeys("{library} with {threads}".format(**each) for each in pools))
+    given = ", ".join(f"{name}={value:.40}" for name, value in variables.items())
+    remedies = [
+        f"set {name} to a number from 1 to {usable}, or unset it"
+        for name in THREAD_COUNTS
+        if not 1 <= _count(variables.get(name, "1")) <= usable
+    ]
+    if not remedies and any((each["threads"] or 0) > usable for each in pools):
+        remedies.append(f"a library starts more threads than can run; set OMP_NUM_THREADS={usable}")
+    if len(runtimes := {each["library"] for each in pools} & {"libgomp", "libomp", "libiomp"}) > 1:
+        remedies.append(f"{' and '.join(sorted(runtimes))} compete; install NumPy and torch from one source")
+    summary = f"{loaded or 'no known library is loaded'}; {given or 'no variable is set'}"
+    facts = {"libraries": pools, "variables": variables}
+    return Finding("threads", "warning" if remedies else "ok", summary, "; ".join(remedies) or None, facts)
+
+
+def kernel_cache() -> Finding:
+    try:
+        from tazza.backends.cpu.jit import cache_folder
+    except Exception:
+        return Finding("kernel cache", "unknown", "the cpu backend does not load")
+    try:
+        (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            trial.write(bytes(TRIAL_BYTES))
+    except OSError as error:
+        remedy = "every run compiles its kernels again; set TAZZA_CACHE_DIR to a writable folder with room"
+        return Finding("kernel cache", "warning", f"it cannot be written: {error}", remedy)
+    sizes = {}
+    for path in folder.parent.glob("*/*.o"):
+        with contextlib.suppress(OSError):
+            sizes[path] = path.stat().st_size
+    count, total = sum(path.parent == folder for path in sizes), sum(sizes.values())
+    summary = f"{count} kernel(s) of this version, and {scaled(total, 'B')} in all, in {folder.parent}"
+    remedy = "other versions' kernels take room; delete the folder" * (total > LARGE_CACHE_BYTES)
+    facts = {"folder": str(folder.parent), "kernels": count, "bytes": total}
+    return Finding("kernel cache", "warning" if remedy else "ok", summary, remedy or None, facts)
+
+
+def _trial(name: str, target: Target, remedy: str) -> Finding:
+    """Runs a small net there. The engine's own errors come with their remedy."""
+    try:
+        import tazza
+
+        try:
+            x = tazza.input("x", (3,))
+            program = target.workspace().compile(tazza.Net({"y": tazza.ops.mul(x, x)}))
+            program.feed(x=[1.0, 2.0, 3.0])
+            program.run()
+            require_close("a square", program.fetch("y"), [1, 4, 9])
+        except tazza.TazzaError as error:
+            cause, _, fix = str(error).rpartition("; ")
+            return Finding(name, "broken", cause or fix, fix if cause else remedy)
+        tools = {
+            "cpu": "numba {numba}, for {kernel_target} with {vector_instructions}",
+            "reference": "numpy {numpy}",
+            "pytorch": "{gpu}, CUDA {cuda}, cuDNN {cudnn}" if target.is_gpu else "torch {torch}",
+        }
+        facts = machine.basics() if target.backend == "reference" else machine.describe(target)
+        return Finding(name, "ok", f"works ({tools[target.backend].format(**facts)})")
+    except Exception as error:
+        return Finding(name, "broken", _gist(error), remedy)
+
+
+def _gist(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+
+
+def _count(text: str) -> int:
+    """OpenMP takes a list, for nested regions."""
+    match = re.fullmatch(r"\s*([0-9]{1,9})(,[0-9]+)*\s*", text)
+    return int(match[1]) if match else 0

@@ -1,0 +1,1 @@
+"""A user's project: its scenarios and models, finding them, and `tazza init`."""

@@ -1,0 +1,155 @@
+"""Finds and imports a project's own scenarios outside pytest, and says where their code went wrong."""
+
+import ast
+import contextlib
+import importlib.machinery
+import importlib.util
+import pkgutil
+import sys
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from tazza_bench.project import tracked
+from tazza_bench.project.declared import Declared, is_declared, require_distinct
+from tazza_gate import settings as policy
+from tazza_gate.checkout.build import is_package
+from tazza_gate.checkout.side import INSTALLED
+from tazza_gate.checkout.suite import SUITE_FOLDERS
+from tazza_gate.system.errors import BadInput
+
+API = "tazza_bench.api"
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+@dataclass
+class Found:
+    kinds: dict[str, type[Declared]] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)  # one file's does not hide the others' scenarios
+
+    def require_whole(self) -> None:
+        if self.problems:
+            raise BadInput("\n".join(self.problems))
+
+
+def places(root: Path) -> list[Path]:
+    """What the gate takes for benchmark code."""
+    declared = policy.read(root / tracked.FILE, "the project").benchmark_paths
+    return [root / each for each in sorted(SUITE_FOLDERS if declared is None else declared) if (root / each).exists()]
+
+
+def files(root: Path) -> list[Path]:
+    """Those that import the API. Nothing is run to find them."""
+    candidates = {file for each in places(root) for file in (each.rglob("*.py") if each.is_dir() else [each])}
+    return sorted(
+        file
+        for file in candidates
+        if file.suffix == ".py"
+        and not any(part.startswith(".") or f"/{part}/" in INSTALLED for part in file.relative_to(root).parts)
+        and _imports_api(file)
+    )
+
+
+def load(root: Path, code: Path | None = None) -> Found:
+    """`code` is the checkout whose modules the scenarios import, if that is not the project's own folder."""
+    found, code = Found(), code or root
+    if holders := files(root):
+        # A package's installed copy has its compiled parts, so it comes first.
+        place = len(sys.path) if is_package(code) else 0
+        sys.path[place:place] = [str(each) for each in (code, code / "src") if each.is_dir()]
+    for file in holders:
+        try:
+            with contextlib.chdir(code):
+                module = _imported(file, root)
+            for kind in filter(is_declared, list(vars(module).values())):
+                earlier = found.kinds.pop(kind.name, kind)  # after a clash, the name means neither
+                require_distinct(kind, earlier)
+                found.kinds[kind.name] = kind
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # such as SystemExit, from a script
+            if is_skip(error):
+                print(f"tazza: note: {file.relative_to(root)} is skipped: {error}", file=sys.stderr)
+            else:
+                found.problems.append(_failed_import(error, file, root))
+    for note in _installed_copies(root) if holders and code == root else ():
+        print(note, file=sys.stderr)
+    return found
+
+
+def _installed_copies(root: Path) -> Iterator[str]:
+    """A note for each of the project's modules that was imported from a copy, which would not show an edit."""
+    for each in pkgutil.iter_modules([str(root), str(root / "src")]):
+        file = str(getattr(sys.modules.get(each.name), "__file__", ""))
+        if any(folder in file for folder in INSTALLED):
+            yield f"tazza: note: {each.name} is an installed copy; to time your edits, run: pip install -e ."
+
+
+def is_skip(error: BaseException) -> bool:
+    return "pytest" in sys.modules and isinstance(error, sys.modules["pytest"].skip.Exception)
+
+
+def described(error: BaseException, root: Path) -> str:
+    """The error, after the last of the project's lines that led to it."""
+    lines = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
+    lines += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
+    own = [f"{Path(file).relative_to(root)}:{line}: " for file, line in lines if is_own(file, root)]
+    text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
+    kind = "" if isinstance(error, BadInput) else f"{type(error).__name__}: "
+    return f"{''.join(own[-1:])}{kind}{text:.500}".removesuffix(": ")
+
+
+def is_own(file: str, root: Path) -> bool:
+    is_installed = any(each in file for each in INSTALLED) or Path(file).is_relative_to(PACKAGE)
+    in_environment = Path(file).is_relative_to(sys.prefix) and not root.is_relative_to(sys.prefix)
+    return Path(file).is_relative_to(root) and not is_installed and not in_environment
+
+
+def _failed_import(error: BaseException, file: Path, root: Path) -> str:
+    if isinstance(error, BadInput):
+        return described(error, root)
+    fix = f"install it for {sys.executable}" if isinstance(error, ModuleNotFoundError) else "mend that line"
+    return f"{file.relative_to(root)} cannot be imported: {described(error, root)}; {fix}"
+
+
+def _imports_api(file: Path) -> bool:
+    try:
+        source = file.read_bytes()
+        nodes = ast.walk(ast.parse(source)) if b"tazza_bench" in source and b"api" in source else iter(())
+    except OSError:
+        return False
+    except (SyntaxError, ValueError):
+        return True  # its import will say what is wrong
+    return not file.resolve().is_relative_to(PACKAGE) and API in (name for node in nodes for name in _imports(node))
+
+
+def _imports(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (each.name for each in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from (str(node.module), *(f"{node.module}.{each.name}" for each in node.names))
+
+
+def _imported(path: Path, root: Path) -> ModuleType:
+    """As a module of the packages above it, but without the project's folder on the path: asv measures another."""
+    name = ".".join(path.relative_to(root).parts).removesuffix(".py")
+    source = path / "__init__.py" if path.is_dir() else path
+    if (known := sys.modules.get(name)) and str(path) in (vars(known).get("__file__"), *getattr(known, "__path__", ())):
+        return known
+    if path.parent != root:
+        _imported(path.parent, root)
+        if source == path and not (path.parent / "__init__.py").exists():  # pytest, too, lets it import its neighbours
+            sys.path.insert(0, str(path.parent))
+    loader = importlib.machinery.SourceFileLoader(name, str(source)) if source.exists() else None
+    spec = importlib.machinery.ModuleSpec(name, loader, origin=str(source))
+    spec.has_location, spec.submodule_search_locations = bool(loader), [str(path)] if path.is_dir() else None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        if loader:
+            loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,91 @@
+"""What a repository already has. Nothing in it is run."""
+
+import ast
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tazza_bench.core import options
+from tazza_bench.project import discovery, tracked
+from tazza_bench.project.declared import PLUGIN
+from tazza_gate import settings as policy
+from tazza_gate.checkout.build import is_package
+from tazza_gate.checkout.side import INSTALLED
+from tazza_gate.nightly.project import FILES as ASV_FILES
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.git import Repository
+
+REQUIREMENTS = "requirements.txt"
+
+
+@dataclass(frozen=True)
+class Survey:
+    root: Path
+    name: str
+    is_package: bool
+    dependencies: list[str]  # pip's arguments, for a project that is not built
+    benchmarks: list[str]  # the files with tests that take `benchmark`
+    scenarios: list[str]  # the files that declare some
+    has_models: bool
+    has_plugin: bool  # in the `addopts` of its pyproject.toml
+    plugin_obstacle: str | None  # why a conftest.py that loads the plugin would break its tests
+    pytest_args: tuple[str, ...]  # of the gate's settings
+    asv_file: str | None
+
+
+def survey(repository: Repository) -> Survey:
+    root = repository.root
+    file = root / tracked.FILE
+    rules, has_models = policy.read(file, "the project"), bool(tracked.cases(file, "nightly"))
+    settings = tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
+    project = _table(settings.get("project"))
+    listed = project.get("dependencies", [])
+    if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
+        raise BadInput(f"{file}: the dependencies in [project] must be a list of strings")
+    names = repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*.py").split("\0")
+    names = sorted(name for name in names if name and not any(map(name.count, INSTALLED)))
+    return Survey(
+        root,
+        str(project.get("name") or root.name),
+        is_package(root),
+        listed or (["-r", REQUIREMENTS] if (root / REQUIREMENTS).is_file() else []),
+        [name for name in names if _holds_benchmarks(root / name)],
+        [each.relative_to(root).as_posix() for each in discovery.files(root)],
+        has_models,
+        PLUGIN in str(_table(settings.get("tool")).get("pytest")),
+        next(filter(None, (_plugin_obstacle(root, name) for name in names)), None),
+        rules.pytest_args,
+        next((name for name in ASV_FILES if (root / name).exists()), None),
+    )
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _plugin_obstacle(root: Path, name: str) -> str | None:
+    try:
+        source = (root / name).read_text("utf-8", "replace") if "test" in name else ""
+    except OSError:
+        return None
+    if re.search(r"^\s*(from|import) conftest\b", source, re.MULTILINE):
+        return f"{name} imports `conftest` by that name, and would get the wrong one"
+    if "/" not in name:  # the plugin comes after this conftest.py, and yields to its options
+        return None
+    added = re.findall(r"""addoption\(\s*(?:["']-\w["'],\s*)?["'](--[\w-]+)""", source)
+    clash = next((each for each in added if each.replace("_", "-") in options.PYTEST_NAMES), None)
+    return clash and f"{name} adds the option {clash}, which tazza's plugin has too"
+
+
+def _holds_benchmarks(file: Path) -> bool:
+    if not re.search("test|bench|perf", file.name) or file.name == "conftest.py":
+        return False
+    try:
+        source = file.read_bytes()
+        nodes = ast.walk(ast.parse(source if b"benchmark" in source else b""))
+    except (OSError, SyntaxError, ValueError):
+        return False
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    return any(each.arg == "benchmark" for function in functions for each in function.args.args)

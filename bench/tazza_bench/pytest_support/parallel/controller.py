@@ -1,0 +1,150 @@
+"""The controller hands the workers' samples to pytest-benchmark, which saves and compares them as if they were its."""
+
+import bisect
+import dataclasses
+import json
+import os
+import uuid
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from tazza_bench.core.target import VARIABLES
+from tazza_bench.machine import description as machine
+from tazza_bench.pytest_support.parallel import KEY, benchmark_session, checked_out
+from tazza_gate.system import affinity
+from tazza_gate.system.errors import BadInput
+
+MOST_LISTED = 10
+SETTINGS = [f"TAZZA_{name.upper()}" for name in (*VARIABLES, "size")]
+
+
+class Controller:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.run, option = config, uuid.uuid4().hex, config.option
+        self.paths: list[str] = []  # to collect, if xdist does not pass them on
+        self.places: list[int] = []  # of the results so far, in a serial run
+        self.unreported: dict[str, None] = {}
+        self.lost: list[str] = []
+        self.connecting: list[Any] = []
+        self.commit = None if option.numprocesses else checked_out()  # local workers share this folder
+        if option.dist == "each":
+            raise BadInput("--dist each would save every case several times under one name; use --dist load")
+        if option.benchmark_cprofile:
+            raise BadInput("--benchmark-cprofile needs a run in one process; leave out -n and --tx")
+        if option.numprocesses:
+            affinity.divide([affinity.cores()] * len(option.tx))
+        elif option.maxworkerrestart is None:
+            option.maxworkerrestart = "0"  # xdist would crash on trying to reach a lost runner again
+        option.dist = "load" if option.dist == "no" else option.dist
+        option.maxschedchunk = option.maxschedchunk or 1  # a case takes far longer than asking for the next
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Generator[None]:
+        from execnet.gateway_bootstrap import HostNotFound
+
+        try:
+            yield
+        except (OSError, EOFError, HostNotFound) as error:
+            if not self.connecting:
+                raise
+            reason = f"the worker {self.connecting[0]} could not be started, so nothing was measured: {error}"
+            raise pytest.exit.Exception(reason, pytest.ExitCode.INTERNAL_ERROR) from None
+
+    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+        """Runners have their own copy. xdist would write pytest into it, and refuse any argument that is a path."""
+        config, self.connecting = self.config, list(specs)
+        for spec in specs:  # or a runner would time another size or backend than this run reports
+            spec.env = {name: os.environ[name] for name in SETTINGS if name in os.environ} | spec.env
+        manager = vars(config.pluginmanager.get_plugin("dsession"))["nodemanager"]
+        if manager.roots and not config.option.rsyncdir and not config.getini("rsyncdirs"):
+            manager.roots, self.paths, given = [], config.option.file_or_dir, config.invocation_params
+            config.invocation_params = dataclasses.replace(given, args=without_paths(given.args, self.paths))
+
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[KEY] = {"run": self.run, "paths": self.paths, "commit": self.commit}
+        del self.connecting[:1]
+
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        if not self.lost:  # or this is a replacement, and some have been reported
+            self.unreported.update(dict.fromkeys(ids))
+
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error:
+            self.lost.append(f"{node.gateway.id} ({str(node.gateway.spec).partition('main_thread_only//')[2]})")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if text := vars(report).pop(KEY, None):
+            sent = json.loads(text)
+            self.unreported.pop(report.nodeid, None)
+            for packed in sent["benchmarks"]:
+                self.places.insert(index := bisect.bisect(self.places, sent["place"]), sent["place"])
+                benchmark_session(self.config).benchmarks.insert(index, _unpacked(packed))
+
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        """The file's one description of a machine is the controller's, which may have timed nothing."""
+        names = {_cpu(each["extra_info"]) for each in output_json["benchmarks"]}
+        if names - {machine.describe()["cpu"]}:
+            output_json["machine_info"] = {
+                **output_json["machine_info"],
+                "cpu": {"brand_raw": " + ".join(sorted(names))},
+            }
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        is_quiet = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if is_quiet and (self.lost or self.unreported):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if described := list(self._workers()):
+            terminalreporter.section("tazza: workers")
+        for line in described:
+            terminalreporter.line(line)
+        for worker in self.lost:
+            terminalreporter.line(f"tazza: error: lost the worker {worker}", red=True)
+        if self.unreported:
+            terminalreporter.line(f"tazza: error: no result came back for {len(self.unreported)} case(s):", red=True)
+            for name in list(self.unreported)[:MOST_LISTED]:
+                terminalreporter.line(f"  {name}")
+
+    def _workers(self) -> Iterator[str]:
+        infos = [each.extra_info for each in benchmark_session(self.config).benchmarks if not each.has_error]
+        for name, count in sorted(Counter(info["sharing"]["worker"] for info in infos).items()):
+            own = [info for info in infos if info["sharing"]["worker"] == name]
+            shared = [info["sharing"] for info in own if not info["sharing"]["alone"]]
+            line = f"{name}: {_cpu(own[0])}; {count - len(shared)} case(s) alone"
+            if shared:
+                cores = f"on core(s) {','.join(map(str, shared[0]['cores']))}" if shared[0]["cores"] else "unpinned"
+                line += f", {len(shared)} {cores} beside {shared[0]['workers'] - 1} other worker(s)"
+            yield line
+
+
+def without_paths(arguments: Sequence[object], positional: Sequence[str]) -> tuple[str, ...]:
+    """Without the positional arguments, and with each value that happens to be a path joined to its option."""
+    kept: list[str] = []
+    for argument in map(str, arguments):
+        if argument in positional:
+            continue
+        if kept and kept[-1].startswith("-") and os.path.exists(argument.partition("::")[0]):
+            kept[-1] += f"={argument}" if kept[-1].startswith("--") else argument
+        else:
+            kept.append(argument)
+    return tuple(kept)
+
+
+def _cpu(info: dict[str, Any]) -> str:
+    """A project's own benchmark may have put anything under that key."""
+    return str(info["machine"].get("cpu") if isinstance(info["machine"], dict) else info["machine"])
+
+
+def _unpacked(packed: dict[str, Any]) -> Any:
+    from pytest_benchmark.stats import Metadata
+
+    timed = Metadata(SimpleNamespace(**packed, cprofile_stats=None), packed["iterations"], packed["options"])
+    for seconds in packed["data"]:
+        timed.stats.update(seconds)
+    return timed

@@ -1,0 +1,73 @@
+"""The end of a pytest run: the table of scenarios, and the comparison with saved runs."""
+
+from collections import Counter
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from tazza_bench.core.record import where
+from tazza_bench.core.target import Target
+from tazza_bench.pytest_support import baselines, collectors, parallel, table
+from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.versus.peers import Peer
+
+# Whoever gives one of these options is asking for pytest-benchmark's own table.
+STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprofile", "time_unit", "verbose")
+
+
+class Summary:
+    def __init__(self, config: pytest.Config, target: Target, peer: Peer | None, lacks_gpu: bool) -> None:
+        self.config, self.target, self.peer, self.lacks_gpu = config, target, peer, lacks_gpu
+        self.saved_runs: list[dict[str, Any]] = []  # those that --benchmark-compare names
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_benchmark_group_stats(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        """The stock table rates each case against the quickest in its group, though they do different work."""
+        groups = yield
+        wanted = any(config.getoption(f"benchmark_{option}") for option in STOCK_TABLE_OPTIONS)
+        ours = {*SCENARIOS, *config.stash.get(collectors.DECLARED, ()), *(each["scenario"] for each in self._records())}
+        return [(name, cases) for name, cases in groups if wanted or name not in ours]
+
+    def pytest_benchmark_compare_machine_info(self, compared_benchmark: dict[str, Any]) -> None:
+        self.saved_runs.append(compared_benchmark)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # pytest-benchmark compares at the start of its own wrapper
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        """A case saved with other settings is not compared. A limit that was checked against nothing is not met."""
+        records, stock, is_met = self._records(), parallel.benchmark_session(self.config), False
+        for saved, cases in zip(self.saved_runs, stock.compared_mapping.values(), strict=True):
+            comparable = baselines.comparable(records, saved)
+            is_met |= bool(comparable)
+            for name in set(map(baselines.full_name, records)) - comparable:
+                cases.pop(name, None)
+        yield
+        if (records or self.lacks_gpu) and stock.compared_mapping and stock.compare_fail and not is_met:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+        if (results := self._results()) and not config.getoption("benchmark_quiet"):
+            place = f", on {where(self.target)}" * (self.target.backend == "pytorch")
+            if self.peer:
+                place = f", in {self.peer.title} {self.peer.version} and not the engine"
+            terminalreporter.section(f"tazza: time per step, {config.stash[collectors.SIZE]} size{place}")
+            for line, is_heading in table.lines(results):
+                terminalreporter.line(line, bold=is_heading)
+        skips = terminalreporter.stats.get("skipped", []) if self.peer else []
+        for reason, count in Counter(str(each.longrepr[2]).removeprefix("Skipped: ") for each in skips).items():
+            terminalreporter.line(f"tazza: warning: skipped {count} case(s): {reason}", yellow=True)
+        for saved in self.saved_runs:
+            for objection in baselines.objections(self._records(), saved):
+                terminalreporter.line(f"tazza: warning: {objection}", yellow=True)
+
+    def _results(self) -> list[table.Result]:
+        """The scenarios' timings, whichever process took them."""
+        return [
+            table.Result(each.extra_info, each.stats.iqr / each.stats.median if each.stats.rounds > 3 else None)
+            for each in parallel.benchmark_session(self.config).benchmarks
+            if each.extra_info.keys() >= {"scenario", "case"} and each.fullname == baselines.full_name(each.extra_info)
+        ]
+
+    def _records(self) -> list[baselines.Record]:
+        return [result.record for result in self._results()]

@@ -1,8 +1,0 @@
-"""A rank that our own launcher has started."""
-
-import pickle
-import sys
-
-from tazza_bench.ranks.process import serve
-
-serve(*pickle.load(sys.stdin.buffer))

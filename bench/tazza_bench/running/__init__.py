@@ -1,0 +1,1 @@
+"""`tazza run`, in one process or in several ranks."""

@@ -1,0 +1,114 @@
+"""One replica in a process of its own, and its share of the machine."""
+
+import contextlib
+import math
+import os
+import platform
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tazza_bench.core.target import Target
+from tazza_bench.machine import quota
+from tazza_bench.running.ranks.job import LONG_STAGE, Job, Place
+from tazza_bench.running.ranks.watch import Watch
+from tazza_bench.scenarios.replicas import Item, Replicas
+from tazza_gate.system import affinity
+from tazza_gate.system.errors import BadInput
+
+if TYPE_CHECKING:
+    import tazza
+    from tazza.backends.pytorch.group import Group
+
+
+class Seat(NamedTuple):
+    host: str  # never recorded
+    cores: list[int]
+
+
+class Rank(Replicas):
+    def __init__(self, job: Job, target: Target, group: "Group", watch: Watch) -> None:
+        from tazza.backends.memory import available_bytes
+
+        self.job, self.target, self.number, self._group, self._watch = job, target, group.rank, group, watch
+        self.count = self.processes = group.ranks
+        self.prefixes, self.library = [""], group.library
+        everyone = self.gather([Seat(_host(), affinity.cores())])
+        here = [rank for rank, seat in enumerate(everyone) if seat.host == everyone[self.number].host]
+        self.machines = len({seat.host for seat in everyone})
+        allowed = [everyone[rank].cores for rank in here]
+        self._cores = affinity.cores()
+        self._fair_share = min(len(_physical(set().union(*allowed))), quota.cpu_quota() or math.inf) / len(here)
+        if not target.is_gpu:
+            with contextlib.suppress(BadInput):  # there are too few to go round
+                self._cores = affinity.divide(allowed)[here.index(self.number)]
+        self._memory_bytes = available_bytes() // (len(here) + (0 in here))  # rank 0 also holds a net for itself alone
+        self.meet()
+
+    @contextlib.contextmanager
+    def on_own_cores(self) -> Iterator[None]:
+        """Confines this thread and those that it starts. Gloo's stay free: on one core, they took twice as long."""
+        before, confine = affinity.cores(), getattr(os, "sched_setaffinity", lambda *_: None)
+        confine(0, self._cores)
+        try:
+            yield
+        finally:
+            confine(0, before)
+
+    def has_cores_for(self, threads: int) -> bool:
+        """Whether each of them gets a physical core, which no other rank computes on."""
+        return threads <= min(self._fair_share, len(_physical(self._cores)))
+
+    def begin(self, stage: str, long: bool = False) -> None:
+        self._watch.allow(stage, self.job.timeout_seconds * (LONG_STAGE if long else 1))
+
+    def meet(self) -> None:
+        self._group.meet()
+
+    def gather(self, own: Sequence[Item]) -> list[Item]:
+        return [item for items in self._group.gather(list(own)) for item in items]
+
+    def total(self, own: Sequence[Any]) -> Sequence[Any]:
+        return list(map(self._group.total, own))
+
+    def workspace(self, target: Target, kept_back_bytes: int) -> "tazza.Workspace":
+        """Each rank would otherwise count on all the free memory."""
+        from tazza.backends.memory import available_bytes
+
+        if kept_back_bytes > (share := self._memory_bytes):
+            sizes = f"{kept_back_bytes / 1e9:,.1f} GB of memory, but each rank has only {share / 1e9:,.1f} GB"
+            raise BadInput(f"the data and the check of the result need {sizes}; choose smaller sizes or fewer ranks")
+        return target.workspace(kept_back_bytes + max(available_bytes() - share, 0))
+
+    def train(self, net: "tazza.Net", optimizer: "tazza.nn.Optimizer") -> "tazza.Net":
+        from tazza import nn
+
+        bucket_bytes = round(self.job.bucket_mb * 1e6)
+        return nn.data_parallel_rank(net, optimizer, self.number, self.count, bucket_bytes=bucket_bytes)
+
+
+def _host() -> str:
+    """Containers on one machine have names of their own, but share its kernel."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        return platform.node()
+
+
+def _physical(cores: Iterable[int]) -> set[str]:
+    return set(map(affinity.physical, cores))
+
+
+def own_target(target: Target, place: Place) -> Target:
+    """With this rank's GPU, and without touching another's. Raises if torch or the device is missing."""
+    if target.is_gpu:
+        Target(target.backend).workspace()
+        from tazza.backends.pytorch.group import gpu_count
+
+        if 0 < (count := gpu_count()) < place.local_ranks:
+            fix = "start fewer, or see CUDA_VISIBLE_DEVICES"
+            raise BadInput(f"{place.local_ranks} ranks need a GPU each, and this machine shows {count}; {fix}")
+        target = replace(target, device=f"cuda:{place.local_rank}")
+    target.workspace()
+    return target

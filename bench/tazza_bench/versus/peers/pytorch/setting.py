@@ -1,0 +1,44 @@
+"""What all of PyTorch's forms share."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from tazza_bench.versus.peers import trains, tuning
+from tazza_bench.versus.peers.task import Array, Contender, Form, Task
+
+Tensor = Any
+Function = Callable[..., Any]
+
+
+def form(task: Task, build: Callable[..., Contender], onednn: bool = True, **options: Any) -> Form:
+    """The modes are entered once, so that no step pays for them."""
+
+    @contextlib.contextmanager
+    def opened() -> Iterator[Contender]:
+        before = torch.get_num_threads(), torch.backends.mkldnn.enabled
+        # Compilers and TorchScript want ordinary tensors. Eager code is quickest without their bookkeeping.
+        is_captured = options.get("capture") is not None
+        mode = torch.enable_grad if trains(task.scenario) else torch.no_grad if is_captured else torch.inference_mode
+        try:
+            with tuning.subnormals_as_zero(), mode():
+                torch.set_num_threads(task.threads)
+                torch.backends.mkldnn.enabled = onednn
+                yield build(task, **options)
+        finally:
+            torch.set_num_threads(before[0])
+            torch.backends.mkldnn.enabled = before[1]
+
+    return opened
+
+
+def tensor(array: Array, dtype: Any = None) -> Tensor:
+    """A copy in torch's own aligned memory."""
+    return torch.from_numpy(np.array(array, dtype, order="C")).clone()
+
+
+def arrays(tensors: dict[str, Tensor]) -> dict[str, Array]:
+    return {name: each.detach().numpy() for name, each in tensors.items()}

@@ -1,0 +1,138 @@
+"""What every side is given, and the test that it computed the same as the engine."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tazza_bench.core.checks import WrongResult, require_alike, require_close
+from tazza_bench.core.scenario import Scenario, Workload
+from tazza_bench.scenarios.inference_check import FILE_TOLERANCE, ZOO_TOLERANCE
+
+Array = Any
+Arrays = Mapping[str, Array]
+
+OPTIMIZER_STATE = ("/momentum", "_moment", "/square_sum", "/mean_square")  # each library scales it in its own way
+
+
+class Contender(NamedTuple):
+    """One side, ready to time."""
+
+    step: Callable[[], object]
+    results: Callable[[], Arrays]  # the last step's outputs, and the parameters that it changed
+
+
+Form = Callable[[], AbstractContextManager[Contender]]
+Forms = dict[str, Form]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A scenario's first weights, its batches, and the results of the engine's first step."""
+
+    scenario: Any
+    threads: int
+    weights: Arrays
+    batches: list[dict[str, Array]]
+    per_step: int
+    expected: Arrays
+    exported: Any = None  # the net as an ONNX file's bytes, or why there is none
+
+    @classmethod
+    def of(cls, scenario: Scenario, workload: Workload, export: bool) -> "Task":
+        """It runs the first step of a new workload."""
+        import tazza
+        from tazza.formats import onnx
+
+        assert workload.materials
+        workspace, net, batches = workload.materials
+        weights = {_plain(name): workspace.read(name) for name in net.parameters if _is_shared(name, net)}
+        workload.refuse_fallbacks()
+        workload.step()
+        arrays = [{_plain(name): array for name, array in each.items()} for _, each in batches]
+        if scenario.name == "lstm":  # the engine draws these anew for every batch; the peers are spared that
+            arrays = [{**each, "weights": program.fetch("weights")} for program, each in batches]
+        exported: Any = None
+        if export and not net.updates:
+            try:
+                exported = np.frombuffer(onnx.export(net, weights.__getitem__).SerializeToString(), np.uint8)
+            except (tazza.TazzaError, ValueError) as error:
+                exported = str(error)
+        expected = of_engine(workload).results()
+        return cls(scenario, workload.threads, weights, arrays, workload.batches, expected, exported)
+
+    def steps(self, convert: Callable[[dict[str, Array]], Any]) -> Iterator[list[Any]]:
+        """Without end, the batches of each step."""
+        batches = list(map(convert, self.batches))
+        return itertools.cycle([batches[k : k + self.per_step] for k in range(0, len(batches), self.per_step)])
+
+    def require_agreement(self, who: str, contender: Contender) -> None:
+        """It runs a contender's first step."""
+        contender.step()
+        found = contender.results()
+        try:
+            for name in self.expected:
+                if name not in found or np.shape(found[name]) != self.expected[name].shape:
+                    raise WrongResult(f"{name!r:.80} is missing or has another shape")
+                self._compare(name, np.asarray(found[name]))
+        except WrongResult as error:
+            raise WrongResult(f"{who} and the engine disagree: {error}. `tazza run` checks the engine alone") from None
+
+    def require_finite(self, who: str, contender: Contender) -> None:
+        """Arithmetic on infinities and NaN has another speed."""
+        for name, array in contender.results().items():
+            if name in self.expected and np.isfinite(self.expected[name]).all() and not np.isfinite(array).all():
+                raise WrongResult(f"{name!r:.80} diverged in {who} while it was timed; lower --learning_rate")
+
+    def _compare(self, name: str, found: Array) -> None:
+        expected, tolerance = self.expected[name], _tolerance(self.scenario, name)
+        if self.scenario.name == "resnet_train" and name.startswith(("stem", "stage")) and name.endswith("/b"):
+            return  # batch normalisation cancels a convolution's bias, so that gradient is rounding alone
+        if name in self.weights:  # a change is far smaller than a weight, so the change is compared
+            before = self.weights[name]
+            last_places = 2**-22 * float(abs(before).max()) * before.size**0.5
+            require_close(f"the change of {name}", found - before, expected - before, tolerance, last_places)
+        else:
+            require_alike(f"{name!r:.80}", found, expected, tolerance)
+
+
+def of_engine(workload: Workload) -> Contender:
+    assert workload.materials
+    workspace, net, batches = workload.materials
+    program, _ = batches[workload.batches - 1]
+    changed = [name for name, x in net.parameters.items() if x in net.updates and x.type.is_float]
+
+    def results() -> Arrays:
+        found = {name: program.fetch(name) for name in net.outputs}
+        found |= {name: workspace.read(name) for name in changed if _is_shared(name, net)}
+        return {_plain(name): array for name, array in found.items()}
+
+    return Contender(workload.step, results)
+
+
+def _plain(name: str) -> str:
+    return name.removeprefix("replica_0/")
+
+
+def _is_shared(parameter: str, net: Any) -> bool:
+    return not (net.updates and parameter.endswith(OPTIMIZER_STATE))
+
+
+def _tolerance(scenario: Any, name: str) -> float:
+    """Those of the scenarios' own checks. Rounding moves units across ReLU's kink, and that moves gradients."""
+    match scenario.name:
+        case "lstm":
+            return 1e-3 if name.endswith("/gradient") else 1e-4
+        case "fc" if name.endswith(("/w", "/b")):
+            return 0.25 if scenario.activation == "relu" else 0.02
+        case "embedding":
+            return float(1e-5 + 1e-7 * scenario.seq_length)  # the peers round the angle to float32
+        case "inference":
+            return ZOO_TOLERANCE if scenario.file is None else FILE_TOLERANCE
+        case "resnet_train":
+            is_exact = name.startswith(("loss", "classifier")) or name.endswith(("/mean", "/variance"))
+            return 0.01 if is_exact else 0.2
+    return 1e-4

@@ -1,0 +1,53 @@
+"""A peer in the engine's place, for pytest and asv. The engine only supplies the weights and the expected results."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from tazza_bench.core import timing
+from tazza_bench.core.checks import WrongResult
+from tazza_bench.core.scenario import Scenario, Workload
+from tazza_bench.core.target import Target
+from tazza_bench.versus.peers import Peer, Unsuited, tuning
+from tazza_bench.versus.peers.task import Forms, Task
+from tazza_gate.system.errors import BadInput
+
+TRIAL_SECONDS = 0.1  # for each form
+
+
+@contextlib.contextmanager
+def workload(peer: Peer, scenario: Scenario, target: Target, budget: timing.Budget) -> Iterator[Workload]:
+    """The peer's quickest form, which has agreed with the engine. It raises Unsuited if there is none to time."""
+    if obstacle := peer.obstacle(scenario):
+        raise Unsuited(obstacle)
+    ours = scenario.workload(target)
+    task = Task.of(scenario, ours, export=peer.name == "onnxruntime")
+    ours = dataclasses.replace(ours, step=dict, check=lambda: None, programs=(), loss=None, materials=None)
+    tuning.keep_freed_memory()
+    forms = peer.forms(task)
+    form, failures = _quickest(peer, task, forms, timing.Budget(min(budget.seconds, TRIAL_SECONDS), 2))
+    with forms[form]() as contender:
+        task.require_agreement(who := f"{peer.title} ({form})", contender)
+        about = {"name": peer.name, "version": peer.version, "form": form, "failed_forms": failures}
+        check = functools.partial(task.require_finite, who, contender)
+        yield dataclasses.replace(ours, step=contender.step, check=check, peak_bytes=0, peer=about)
+
+
+def _quickest(peer: Peer, task: Task, forms: Forms, budget: timing.Budget) -> tuple[str, dict[str, str]]:
+    seconds, errors = dict[str, float](), dict[str, Any]()
+    if len(forms) == 1:
+        return next(iter(forms)), {}
+    for name, form in forms.items():
+        try:
+            with form() as contender:
+                task.require_agreement(f"{peer.title} ({name})", contender)
+                seconds[name] = min(timing.measure(contender.step, budget, timing.sample))
+        except (WrongResult, BadInput):
+            raise
+        except Exception as error:
+            errors[name] = error
+    if not seconds:
+        raise next(iter(errors.values()))
+    return min(seconds, key=seconds.__getitem__), {name: f"{error!r:.300}" for name, error in errors.items()}

@@ -1,0 +1,66 @@
+"""Builds an exported project, and finds the folders that its modules are imported from."""
+
+import filecmp
+import shutil
+import sys
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tazza_gate.checkout.interpreter import Interpreter
+from tazza_gate.system.errors import Broken
+from tazza_gate.system.scratch import Scratch
+
+BUILD_SECONDS = 3600
+
+
+def is_package(project: Path) -> bool:
+    """`[project]` alone does not count: applications use it to list dependencies, and often cannot be built."""
+    try:
+        settings = tomllib.loads((project / "pyproject.toml").read_text("utf-8-sig"))
+    except FileNotFoundError:
+        settings = {}
+    except (ValueError, RecursionError):
+        return True  # the build will say what is wrong
+    return "build-system" in settings or (project / "setup.py").exists()
+
+
+def install(name: str, project: Path, site: Path, python: Interpreter, scratch: Scratch) -> None:
+    """First with the build tools that are at hand, which is quick and needs no network; then with fresh ones."""
+    program = str(python.program)
+    pip = [program, "-m", "pip"] if python.has_pip else [sys.executable, "-m", "pip", "--python", program]
+    options = ["--no-deps", "--no-compile", "--no-input", "--disable-pip-version-check", "--quiet", f"--target={site}"]
+    for attempt in (["--no-build-isolation", "--check-build-dependencies"], []):
+        built, output = scratch.run([*pip, "install", *options, *attempt, project], BUILD_SECONDS, cwd=scratch.folder)
+        if built:
+            return
+    fix = "If the benchmarks run from the sources alone, set `build = false` in [tool.tazza.gate], or give --no-build."
+    raise Broken(f"{name} did not build. {fix}\n{output}")
+
+
+def merge(site: Path, tree: Path, files: Sequence[str]) -> Iterator[Path]:
+    """Lay each installed package over its sources, and yield the folders that hold those.
+
+    Then there is one complete copy, extensions and generated files included, however pytest comes to import it.
+    """
+    for installed in sorted(site.iterdir()) if site.exists() else ():
+        modules = sorted(installed.rglob("*.py"), key=lambda path: -path.stat().st_size) or [installed]
+        if folder := next((home for each in modules if (home := _home(each, site, tree, files))), None):
+            if installed.is_dir():
+                shutil.copytree(installed, folder / installed.name, dirs_exist_ok=True, copy_function=place)
+            yield folder
+
+
+def place(source: Path | str, destination: Path | str) -> None:
+    """Copy a file without writing through a link, which might lead out of the export."""
+    Path(destination).parent.mkdir(parents=True, exist_ok=True)
+    Path(destination).unlink(missing_ok=True)
+    shutil.copy(source, destination, follow_symlinks=False)
+
+
+def _home(module: Path, site: Path, tree: Path, files: Sequence[str]) -> Path | None:
+    name = module.relative_to(site).as_posix()
+    for file in sorted((each for each in files if f"/{each}".endswith(f"/{name}")), key=len):
+        if module.suffix == ".py" and (tree / file).is_file() and filecmp.cmp(module, tree / file, shallow=False):
+            return tree / file.removesuffix(name)
+    return None

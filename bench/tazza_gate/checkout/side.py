@@ -1,0 +1,134 @@
+"""One side of the comparison, and the proof that its processes load its code."""
+
+import functools
+import os
+import pkgutil
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tazza_gate.checkout import build
+from tazza_gate.checkout.interpreter import Interpreter, user_paths
+from tazza_gate.system.errors import Broken
+from tazza_gate.system.scratch import Scratch
+
+INSTALLED = ("/site-packages/", "/dist-packages/")
+PROJECT_FILES = ("pyproject.toml", "setup.py")
+
+
+@dataclass
+class Side:
+    name: str  # "base" or "head": of one length, since even the length of a path can shift a timing
+    python: Interpreter
+    work_tree: Path
+    scratch: Scratch
+    start: Path  # the folder that the gate was run in, from the repository's root
+    paths: list[Path] = field(default_factory=list)  # searched first for imports
+    files: list[str] = field(default_factory=list)  # as exported
+    differing: Collection[str] = ()  # from the other side's
+    loaded: set[str] = field(default_factory=set)  # the files that its processes have imported
+    own_modules: list[str] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        return self.scratch.folder / self.name
+
+    @property
+    def tree(self) -> Path:
+        return self.folder / "tree" / self.work_tree.name
+
+    @property
+    def cwd(self) -> Path:
+        return self.tree / self.start
+
+    @property
+    def project(self) -> Path:
+        around = [self.tree / each for each in (self.start, *self.start.parents)]
+        return next(filter(_is_project, around), self.tree)
+
+    def take_stock(self) -> None:
+        """Note the exported files, and turn links into the work tree into links within the export."""
+        for folder, folders, files in os.walk(self.tree):
+            for path in (Path(folder, each) for each in folders + files):
+                if path.is_symlink() and (target := self.counterpart(path.readlink())):
+                    path.unlink()
+                    path.symlink_to(os.path.relpath(target, folder))
+                if path.is_symlink() or path.is_file():
+                    self.files.append(path.relative_to(self.tree).as_posix())
+        self.cwd.mkdir(parents=True, exist_ok=True)
+        (self.folder / "temporary").mkdir()
+
+    def build(self, wanted: bool, source_paths: Sequence[str]) -> None:
+        site = self.folder / "site"
+        if wanted and build.is_package(self.project):
+            build.install(self.name, self.project, site, self.python, self.scratch)
+        built = list(build.merge(site, self.tree, self.files))
+        editable = filter(None, map(self.counterpart, self.python.search_path))
+        paths = [*(self.project / each for each in source_paths), *built, site, *editable]
+        guesses, src = [self.cwd, self.project, self.tree], self.project / "src"
+        if not (src / "__init__.py").exists() and _modules([src]).isdisjoint(sys.stdlib_module_names):
+            guesses.append(src)
+        self.paths = [each for each in dict.fromkeys(paths + guesses) if each.is_dir()]
+        self.own_modules = sorted(_modules(self.paths) - sys.stdlib_module_names)
+
+    def moved(self, argument: str) -> str:
+        """One of pytest's arguments, with paths into the work tree turned into this side's."""
+        path, colons, test = argument.partition("::")
+        if os.path.isabs(path) and (inside := self.counterpart(Path(path).resolve())):
+            return f"{inside}{colons}{test}"
+        return argument.replace(f"{self.work_tree}/", f"{self.tree}/")
+
+    def counterpart(self, path: Path) -> Path | None:
+        """Where a path in the user's work tree lies in this side. An environment kept there is not part of it."""
+        prefix = self.python.prefix
+        in_environment = (
+            prefix != self.work_tree and prefix.is_relative_to(self.work_tree) and path.is_relative_to(prefix)
+        )
+        if not path.is_relative_to(self.work_tree) or in_environment or any(each in f"{path}/" for each in INSTALLED):
+            return None
+        return self.tree / path.relative_to(self.work_tree)
+
+    def variables(self, seed: int) -> dict[str, str]:
+        paths = [*self.paths, *(self.counterpart(each) or each for each in user_paths())]
+        programs = [self.folder / "site/bin", self.python.program.parent, os.environ.get("PATH", os.defpath)]
+        return {
+            "PYTHONPATH": os.pathsep.join(map(str, dict.fromkeys(paths))),
+            "PATH": os.pathsep.join(map(str, programs)),
+            "TMPDIR": str(self.folder / "temporary"),
+            "PWD": str(self.cwd),
+            "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", str(seed)),
+            "PYTHONDONTWRITEBYTECODE": "",  # every process would compile the project again
+        }
+
+    def verify(self, modules: Mapping[str, str]) -> None:
+        """Check where a process found its modules."""
+        for name, file in modules.items():
+            path = _resolved(self.cwd, file)
+            if path.is_relative_to(self.scratch.folder):
+                self.loaded.add(os.path.relpath(path, self.tree))
+            elif name.partition(".")[0] in self.own_modules or self.counterpart(path) or self._is_copy(name, path):
+                fix = "Remove what puts that folder on sys.path, or list the sources' folder in `source_paths`."
+                raise Broken(f"{self.name} loaded {name} from {path}, which is not its own commit's code. {fix}")
+
+    def _is_copy(self, module: str, path: Path) -> bool:
+        """Whether a module that is installed, or in another checkout, stands in for one that the sides differ in."""
+        depth = module.count(".") + 1 + (path.stem == "__init__")
+        name = "" if module.partition(".")[0] in sys.stdlib_module_names else "/".join(path.parts[-depth:])
+        homes = [self.tree / file.removesuffix(name) for file in self.differing if name and file.endswith(f"/{name}")]
+        if "/" not in name:  # any script may share its name with a lone module
+            homes = [home for home in homes if _is_project(home.parent if home.name == "src" else home)]
+        return any(not (home / "__init__.py").exists() for home in homes)  # or else it is vendored
+
+
+def _is_project(folder: Path) -> bool:
+    return any((folder / file).exists() for file in PROJECT_FILES)
+
+
+def _modules(folders: Sequence[Path]) -> set[str]:
+    return {module.name for module in pkgutil.iter_modules(map(str, folders))}
+
+
+@functools.cache
+def _resolved(folder: Path, file: str) -> Path:
+    return (folder / file).resolve()

@@ -1,0 +1,193 @@
+"""Judges two saved runs. Each is a single draw of its machine's noise, so the rule must assume how large that is."""
+
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tazza_gate.result import COMPARED, Benchmark, Change, Origin, Result, Verdict
+from tazza_gate.saved import SECONDS, Entry, Machine, Run
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.units import scaled
+
+# Noise is a standard deviation of log(new / old). docs/reference/history.md tries these values on real runs.
+LEAST_DRIFT = 0.025  # between two runs, however tight their samples are
+MOST_DRIFT = 0.07  # a suite that scatters more may well have changed, and that must not hide a regression
+UNKNOWN_NOISE = 0.07  # of a run that has too few samples to tell
+HEAVY_TAILS = 1.4  # large drifts are more common than a normal curve says
+ALARM_LEVEL = 0.01  # one-sided, shared among the benchmarks
+
+LEAST_SAMPLES = 3
+LEAST_SUITE = 8  # benchmarks, to learn anything from how they move together
+
+UNPAIRED = "unpaired runs are weaker evidence: a busier machine looks like slower code; confirm with tazza gate"
+
+
+def compare(old: Run, new: Run, threshold: float, any_cpu: bool = False) -> Result:
+    if old.tool != new.tool:
+        raise BadInput(f"{old.path} is from {old.tool} but {new.path} is from {new.tool}; name two runs of one tool")
+    pairs = {name: (old.entries.get(name), new.entries.get(name)) for name in {**new.entries, **old.entries}}
+    benchmarks = [_match(name, *pair) for name, pair in pairs.items()]
+    moves = sorted(math.log(each.ratio) for each in benchmarks if each.ratio)
+    drift, processors = _drift(moves), _other_processor(old.machine, new.machine)
+    for index, each in enumerate(benchmarks):
+        if each.verdict not in COMPARED:
+            continue
+        before, after = old.entries[each.name], new.entries[each.name]
+        if processors and not any_cpu:
+            each = replace(each, note="measured on different CPUs")
+        elif each.memory:
+            each = _judge_memory(each, threshold)
+        else:
+            each = _judge_time(each, before, after, threshold, drift, len(moves))
+        benchmarks[index] = replace(each, threshold=threshold)
+
+    result = Result("unpaired", _origin(old, new), _origin(new, old), benchmarks)
+    if processors:
+        effect = "a change may be the CPU's" if any_cpu else "nothing is judged unless you pass --any-cpu"
+        result.warnings.append(f"the CPUs differ, so {effect}: {processors}")
+    result.warnings += [*_setting_warnings(old, new), *_suite_warnings(old, new, moves, threshold), UNPAIRED]
+    if all(each.verdict not in COMPARED for each in benchmarks):
+        result.errors.append(f"nothing was compared: {_why_nothing(old, new)}")
+    return result
+
+
+def _match(name: str, old: Entry | None, new: Entry | None) -> Benchmark:
+    """Two values that can be compared come back `inconclusive`, to be judged."""
+    if new is None:
+        return Benchmark(name, "removed", base_seconds=_seconds(old))
+    if isinstance(new.value, str):
+        if old and old.value == new.value:  # an old failure says nothing about this change
+            return Benchmark(name, "skipped", note=f"{new.value} in both runs")
+        return Benchmark(name, new.value, note=f"{new.value} in the new run", added=old is None)
+    if old is None or isinstance(old.value, str):
+        note = f"{old.value} in the old run" if old else ""
+        return Benchmark(name, "new", head_seconds=_seconds(new), note=note, added=old is None)
+    if differences := _differences(old, new):
+        told = "; ".join(f"{key} {before:.12} became {after:.12}" for key, (before, after) in differences.items())
+        return Benchmark(name, "skipped", note=f"not comparable: {told}")
+    unit = new.unit or old.unit  # a copied file has left its benchmarks.json behind
+    if unit == "seconds" and all(SECONDS[0] <= value <= SECONDS[1] for value in (old.value, new.value)):
+        return Benchmark(name, "inconclusive", new.value / old.value, base_seconds=old.value, head_seconds=new.value)
+    if unit == "bytes" and min(old.value, new.value) >= 0:
+        return Benchmark(name, "inconclusive", memory=[Change("memory", old.value, new.value)])
+    told = f"unit: {unit}" if unit else "no benchmarks.json gives its unit"
+    return Benchmark(name, "skipped", note=f"not judged: {old.value:.6g} became {new.value:.6g} ({told})")
+
+
+def _seconds(entry: Entry | None) -> float | None:
+    return entry.value if entry and entry.unit == "seconds" and not isinstance(entry.value, str) else None
+
+
+def _differences(old: Entry, new: Entry) -> dict[str, tuple[str, str]]:
+    before, after = ({**each.conditions, "unit": each.unit} for each in (old, new))
+    return {key: (a, b) for key, a in before.items() if a and (b := after.get(key)) and a != b}
+
+
+def _drift(moves: Sequence[float]) -> float:
+    """From the narrowest half of the sorted moves, which changes to the other half cannot widen."""
+    if len(moves) < LEAST_SUITE:
+        return LEAST_DRIFT
+    width = min(high - low for low, high in zip(moves, moves[(len(moves) - 1) // 2 :], strict=False))
+    return min(max(LEAST_DRIFT, width / 1.349), MOST_DRIFT)  # half of a normal curve spans 1.349 deviations
+
+
+def _noise(entry: Entry) -> float | None:
+    """It stops shrinking at about 40 samples: those of one process share its luck, so thousands tell little more."""
+    if entry.iqr is None or entry.samples is None or entry.samples < LEAST_SAMPLES:
+        return None
+    return min(1, entry.iqr / float(entry.value) * max(0.25, 1.6 / math.sqrt(entry.samples)))
+
+
+def _judge_time(each: Benchmark, old: Entry, new: Entry, threshold: float, drift: float, count: int) -> Benchmark:
+    move, limit, normal = math.log(each.ratio or 1), math.log1p(threshold), statistics.NormalDist()
+    noises = [_noise(old), _noise(new)]
+    deviation = math.hypot(drift, *(UNKNOWN_NOISE if noise is None else noise for noise in noises))
+    margin = normal.inv_cdf(0.975) * deviation
+    beyond_noise = normal.inv_cdf(1 - ALARM_LEVEL / count) * HEAVY_TAILS * deviation
+    if None not in noises:
+        each = replace(each, low=math.exp(move - margin), high=math.exp(move + margin))
+
+    if abs(move) > max(limit, beyond_noise):
+        return replace(each, verdict="slower", causes=["time"]) if move > 0 else replace(each, verdict="faster")
+    if move <= limit and move + margin < math.log1p(2 * threshold):
+        return replace(each, verdict="same")
+    if (old.value, old.iqr, old.samples) == (new.value, new.iqr, new.samples):
+        return replace(each, verdict="same", note="both files hold the same measurement")
+    if None in noises:
+        return replace(each, note="too few samples were saved to tell the noise")
+    if move > limit:
+        return replace(each, note=f"noise between runs could explain up to {math.expm1(beyond_noise):+.0%}")
+    return replace(each, note="too noisy to rule out twice the threshold")
+
+
+def _judge_memory(each: Benchmark, threshold: float) -> Benchmark:
+    """asv saves one figure, which other load hardly moves."""
+    (size,) = each.memory
+    if size.head > size.base * (1 + threshold):
+        return replace(each, verdict="slower", causes=["memory"])
+    verdict: Verdict = "faster" if size.base > size.head * (1 + threshold) else "same"
+    return replace(
+        each, verdict=verdict, note=f"memory, not time: {scaled(size.base, 'B')}, then {scaled(size.head, 'B')}"
+    )
+
+
+def _other_processor(old: Machine, new: Machine) -> str | None:
+    """Both descriptions, if what was recorded shows that they differ."""
+    if old.cpu and new.cpu:
+        if _model(old.cpu) != _model(new.cpu):
+            return f"{old.cpu}, then {new.cpu}"
+        if old.cpu_id and new.cpu_id and old.cpu_id != new.cpu_id:
+            return f"{old.cpu} ({old.cpu_id}), then {new.cpu} ({new.cpu_id})"
+    elif old.architecture and new.architecture and old.architecture != new.architecture:
+        return f"{old.architecture}, then {new.architecture}"
+    return None
+
+
+def _model(cpu: str) -> str:
+    """Without the clock rate, unless nothing else tells it apart, as in `Intel(R) Xeon(R) CPU @ 2.20GHz`."""
+    name = re.sub(r"\s*@\s*[\d.]+\s*[GM]Hz", "", cpu)
+    return (name if re.search(r"\d", name) else cpu).casefold()
+
+
+def _setting_warnings(old: Run, new: Run) -> Iterator[str]:
+    if unknown := [side for side, run in (("old", old), ("new", new)) if not run.machine.cpu]:
+        yield f"the CPU of the {' and the '.join(unknown)} run is not recorded; the verdicts assume one model for both"
+    for what, before, after in (
+        ("Python", old.python, new.python),
+        ("the system", old.machine.system, new.machine.system),
+        ("the number of cores", old.machine.cores, new.machine.cores),
+    ):
+        if before and after and before != after:
+            yield f"{what} differs, which may explain a change: {before}, then {after}"
+
+
+def _suite_warnings(old: Run, new: Run, moves: Sequence[float], threshold: float) -> Iterator[str]:
+    pairs = [(entry, new.entries[name]) for name, entry in old.entries.items() if name in new.entries]
+    for key, count in Counter(key for pair in pairs for key in _differences(*pair)).items():
+        yield f"{count} of {len(pairs)} benchmarks were not compared, because their {key} differs"
+    if count := sum(before.value == after.value == "failed" for before, after in pairs):
+        yield f"{count} of {len(pairs)} benchmarks failed in both runs"
+    if moves and old.entries == new.entries:
+        yield "both files hold the same timings; check that they are two runs"
+    if len(moves) >= LEAST_SUITE and abs(typical := statistics.median(moves)) > math.log1p(threshold):
+        yield f"the median benchmark moved by {math.expm1(typical):+.0%}, which the machine's state can also cause"
+
+
+def _why_nothing(old: Run, new: Run) -> str:
+    for run in (old, new):
+        if not run.entries:
+            return f"{run.path} holds no benchmarks"
+    if old.entries.keys().isdisjoint(new.entries):
+        examples = " and ".join(f"{next(iter(run.entries)):.120}" for run in (old, new))
+        return f"the runs share no name (they begin with {examples}); save both from one suite and one folder"
+    return "each benchmark in both runs failed, was skipped or is not comparable; save both runs with the same suite"
+
+
+def _origin(run: Run, other: Run) -> Origin:
+    """A commit is named only if it is what was measured."""
+    label = str(run.path) if run.path.name == other.path.name else run.path.name
+    is_commit = not run.dirty and re.fullmatch(r"[0-9a-f]{7,64}", run.commit or "")
+    return Origin(label, run.commit if is_commit else None, python=run.python)

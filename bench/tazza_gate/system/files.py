@@ -1,0 +1,44 @@
+"""Files that commands write."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tazza_gate.system.errors import BadInput
+
+
+def require_writable(path: Path) -> None:
+    """Called before the long work, so that a slip in a path does not waste it."""
+    if os.path.isdir(path):
+        raise BadInput(f"{path} is a folder; name a file")
+    folder = os.path.dirname(os.path.realpath(path))
+    if not _is_stream(path) and not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+        raise BadInput(f"cannot write {path}: its folder is missing or read-only")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    """The file is replaced whole or not at all."""
+    try:
+        if _is_stream(path):
+            with path.open("a", encoding="utf-8") as stream:
+                stream.write(text)
+            return
+        with tempfile.TemporaryDirectory(dir=path.resolve().parent, prefix=".tazza-") as folder:
+            draft = Path(folder, "draft")
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path.resolve())
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device cannot be replaced, and neither may the file behind /dev/stdout."""
+    return os.path.exists(path) and (
+        not os.path.isfile(path) or os.path.abspath(path).startswith(("/dev/std", "/dev/fd/"))
+    )

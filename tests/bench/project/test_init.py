@@ -1,0 +1,186 @@
+"""`tazza init`, in repositories of several kinds."""
+
+import importlib.metadata
+import json
+import shlex
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from support.common import ROOT
+from tazza_bench.cli import main
+from tazza_bench.project import declared
+from tazza_bench.project.starter import files
+from tazza_gate import settings as policy
+from tazza_gate.nightly.project import load
+
+ADDRESS = "git+https://example.com/us/tazza@abc"
+PACKAGE = '[build-system]\nrequires = []\n[project]\nname = "shop"\n'
+PLAIN = "def test_sort(benchmark): benchmark(sorted, [])"
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    subprocess.run(["git", "init", "-q", tmp_path / "shop"], check=True)
+    monkeypatch.chdir(tmp_path / "shop")
+    return tmp_path / "shop"
+
+
+@pytest.fixture
+def init(root, capsys):
+    def run(existing=(), source=ADDRESS):
+        for name, text in dict(existing).items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+        code = main(["init", *([] if source is None else ["--source", source])])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err)
+
+    return run
+
+
+def contents(root):
+    found = (each for each in root.rglob("*") if each.is_file() and ".git" not in each.parts)
+    return {each.relative_to(root).as_posix(): each.read_text() for each in found}
+
+
+def step(root, workflow, name):
+    jobs = yaml.safe_load((root / ".github/workflows" / workflow).read_text())["jobs"]
+    return next(each for job in jobs.values() for each in job["steps"] if each.get("name") == name)
+
+
+def test_an_empty_repository_gets_a_working_setup_and_a_second_run_changes_nothing(root, init, monkeypatch):
+    first, written = init(), contents(root)
+    assert (first.code, first.err) == (0, "")
+    assert {line[7:] for line in first.out.splitlines() if line.startswith("wrote ")} == set(written)
+    second = init(source=None)
+    assert (contents(root), second.err) == (written, "")
+    assert {line[7:] for line in second.out.splitlines() if line.startswith("left ")} == set(written)
+    assert policy.read(root / "pyproject.toml", "it").pytest_args == ("benchmarks",)
+    assert load(root, None).results == root / ".asv/results"
+    manual = (ROOT / "docs/gate.md").read_text()
+    assert [name for name in written if name.rpartition("/")[2] not in manual and "history" not in name] == []
+    monkeypatch.setattr(declared, "RUN_SECONDS", 0.01)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert main(["run", "starter"]) == 0
+
+
+def test_nothing_is_overwritten(root, init):
+    own = {"pyproject.toml": PACKAGE, ".github/workflows/nightly.yml": "name: Ours", "tests/my test_a.py": PLAIN}
+    (root / "asv.conf.json").symlink_to("nowhere")
+    done = init(own)
+    assert contents(root).items() >= own.items()
+    assert not (root / "nowhere").exists()
+    assert "benchmarks/test_starter.py" not in contents(root)
+    assert "nightly.yml is not tazza's" in done.err
+    assert "the nightly fails without a scenario" in done.err
+    assert "tazza gate -- benchmarks tests" in done.out
+    assert "had no effect" in init(source=ADDRESS + "d").err
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "advice"),
+    [
+        ("benchmarks/conftest.py", "", 'import_plugin("tazza_bench.plugin")'),
+        ("tests/conftest.py", "parser.addoption(\n '-D', '--device')", "tests/conftest.py adds the option --device"),
+        ("tests/test_a.py", "from conftest import helper", "tests/test_a.py imports `conftest`"),
+    ],
+)
+def test_the_plugin_is_not_set_up_where_it_would_break_the_projects_tests(root, init, name, text, advice):
+    assert advice in init({name: text}).err
+    assert not contents(root).get("benchmarks/conftest.py")
+
+
+def test_a_project_in_a_subfolder_is_told_what_works_there(root, init, monkeypatch):
+    (root / "lib").mkdir()
+    monkeypatch.chdir(root / "lib")
+    done = init({"lib/pyproject.toml": PACKAGE})
+    assert (done.code, list(contents(root))) == (2, ["lib/pyproject.toml"])
+    assert "`working-directory: lib`" in done.err
+
+
+def test_an_older_asv_setup_keeps_its_folder_to_itself(root, init):
+    done = init({"asv.conf.json": "{}", "benchmarks/timings.py": "def time_it(): ..."})
+    assert [name for name in contents(root) if name.startswith("benchmarks")] == ["benchmarks/timings.py"]
+    assert "perf/test_starter.py" in contents(root)
+    assert "times its benchmarks, and no scenario" in done.err
+
+
+@pytest.mark.parametrize(
+    ("existing", "installed", "is_built"),
+    [
+        ({"pyproject.toml": PACKAGE}, ["."], True),
+        ({"requirements.txt": "numpy"}, ["-r", "requirements.txt"], False),
+        ({"pyproject.toml": "[project]\ndependencies = [\"a>=1; os_name == 'b'\"]"}, ["a>=1; os_name == 'b'"], False),
+    ],
+)
+def test_both_environments_get_the_project(root, init, existing, installed, is_built):
+    init(existing | {"perf #1/test_a.py": PLAIN})
+    script = step(root, "performance.yml", "Install the measured environment")["run"]
+    assert shlex.split(script.splitlines()[1])[5:] == installed
+    settings = json.loads((root / "asv.conf.json").read_text())
+    assert bool(settings["build_command"]) == is_built
+    assert shlex.split(settings["install_command"][-1])[5:] == (["{wheel_file}"] if is_built else installed)
+    selection = step(root, "performance.yml", "Run the gate")["env"]["INPUT_PYTEST_ARGS"]
+    nightly = step(root, "nightly-runner.yml", "Measure and judge")["run"]
+    assert shlex.split(selection) == shlex.split(nightly)[-2:] == ["benchmarks", "perf #1"]
+
+
+@pytest.mark.parametrize(
+    ("noted", "url", "is_local"),
+    [
+        ({"url": "https://example.com/us/tazza", "vcs_info": {"vcs": "git", "commit_id": "abc"}}, ADDRESS, False),
+        (
+            {"url": "https://example.com/tazza-1-py3-none-any.whl"},
+            "https://example.com/tazza-1-py3-none-any.whl",
+            False,
+        ),
+        ({"url": "file:///my%20tazza", "dir_info": {}}, "file:///my%20tazza", True),
+        ({"url": "file:///tazza", "vcs_info": {"vcs": "git", "commit_id": "abc"}}, "git+file:///tazza@abc", True),
+        (None, None, False),
+    ],
+)
+def test_the_source_is_where_tazza_came_from(root, init, monkeypatch, noted, url, is_local):
+    record = SimpleNamespace(read_text=lambda name: noted and json.dumps(noted))
+    monkeypatch.setattr(importlib.metadata, "distribution", lambda name: record)
+    done = init(source=None)
+    assert ("names a path on this machine" in done.err) == is_local
+    if url:
+        assert Requirement(contents(root)[files.SOURCE].splitlines()[-1]).url == url
+        assert [name for name, text in contents(root).items() if url in text] == [files.SOURCE]
+    else:
+        assert (done.code, contents(root), "give --source" in done.err) == (2, {}, True)
+
+
+def test_a_wheel_in_the_repository_is_named_from_its_top(root, init):
+    assert init({"vendor/tazza.whl": ""}, str(root / "vendor/tazza.whl")).err == ""
+    assert contents(root)[files.SOURCE].endswith("\n./vendor/tazza.whl[asv,onnx]\n")
+
+
+@pytest.mark.parametrize(
+    ("existing", "source", "message"),
+    [
+        ({}, "tazza", "neither an address nor a file"),
+        ({"tazza/notes.txt": ""}, "tazza", "neither a wheel nor a project"),
+        ({}, "https://example.com/a\n--index-url=b", "pip cannot install from that"),
+        ({}, "https://[example.com/a", "pip cannot install from that"),
+        ({}, "git+https://me:secret@example.com/tazza", "a password or a token"),
+        ({}, "git+https://secret@example.com/tazza", "a password or a token"),
+        ({"pyproject.toml": "="}, ADDRESS, "not TOML"),
+        ({"benchmarks": ""}, ADDRESS, "move what is in its way"),
+    ],
+)
+def test_bad_input_writes_nothing(root, init, existing, source, message):
+    done = init(existing, source)
+    assert (done.code, contents(root)) == (2, existing)
+    assert message in done.err
+    assert "secret" not in done.err
+
+
+def test_tazzas_own_workflows_are_the_templates():
+    for name, text in files.workflows("3.12", [], ["bench/tazza_bench", "pyproject.toml"]).items():
+        assert (ROOT / name).read_text() == text, f"make {name} the same as its template"

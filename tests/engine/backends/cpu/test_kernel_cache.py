@@ -1,0 +1,151 @@
+"""The compiled cache, on a copy of the engine in real child processes; and kernels for other processors."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from support.common import ROOT, files_limited_to, python
+from tazza.backends.cpu import host, jit
+from tazza.backends.cpu.primitives import Ints
+
+PROBE = """
+import logging, tazza
+logging.basicConfig(level="INFO")
+program = tazza.Workspace().compile(tazza.Net({"y": tazza.ops.sigmoid(tazza.input("x", ()))}))
+program.feed(x=0.0)
+program.run()
+print(program.fetch("y"))
+"""
+MEETING = """
+import sys
+from tazza.backends.cpu import jit
+
+def meet(*arguments, write=jit._write):
+    open(sys.argv[1], sys.argv[2]).close()
+    jit._write = write
+    write(*arguments)
+
+jit._write = meet
+"""
+
+# Compiling takes most of the time, so other vector widths get the kernels whose shape depends on the width.
+TILED = "products_across or PackedConv or PackedLSTM or PackedRec or PlanarConv or ProductUpdate or transposes_move"
+BY_LANES = "any_convolution or any_pooling or lrn_and or CentredSums or Softmax or LayerNorm or sinusoid or ReduceSum"
+
+
+def probe(engine, cache):
+    """The sigmoid of 0, and whether anything was compiled."""
+    child = python("-c", PROBE, PYTHONPATH=engine, TAZZA_CACHE_DIR=cache, PYTHONDONTWRITEBYTECODE=1)
+    assert child.returncode == 0, child.stderr
+    return float(child.stdout), "compiling kernel" in child.stderr
+
+
+def test_no_two_kernels_have_one_name():
+    """A kernel's name is its file's in the cache, so the second would run the code of the first."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("tazza.backends.cpu.")]
+    kernels = {each for module in modules for each in vars(module).values() if isinstance(each, jit.Kernel)}
+    assert len(kernels) > 20
+    assert [name for name, count in Counter(kernel.name for kernel in kernels).items() if count > 1] == []
+
+
+def test_editing_a_helper_in_another_file_recompiles_its_callers(tmp_path):
+    engine, cache = shutil.copytree(ROOT / "engine", tmp_path / "copy"), tmp_path / "cache"
+    assert probe(ROOT / "engine", cache) == (0.5, True)
+    assert probe(engine, cache) == (0.5, False)  # the same sources in another place share the cache
+
+    helper = engine / "tazza/backends/cpu/functions.py"
+    original = helper.read_text()
+    helper.write_text(original.replace("return 1.0 / (1.0 + exp", "return 3.0 / (1.0 + exp"))
+    assert probe(engine, cache) == (1.5, True)
+    helper.write_text(original)
+    assert probe(engine, cache) == (0.5, False)
+
+
+def test_processes_that_compile_at_once_leave_a_whole_cache(tmp_path):
+    """Neither stores its first kernel before the other has compiled it too."""
+    fifo, cache = tmp_path / "meeting", tmp_path / "cache"
+    os.mkfifo(fifo)
+    variables = os.environ | {"TAZZA_CACHE_DIR": str(cache)}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with contextlib.ExitStack() as stack:
+        commands = [[sys.executable, "-c", MEETING + PROBE, fifo, mode] for mode in "rw"]
+        children = [stack.enter_context(subprocess.Popen(each, env=variables, **streams)) for each in commands]
+        for child in children:
+            stack.callback(child.kill)
+        outputs = [child.communicate(timeout=600)[0] for child in children]
+    assert all(each.endswith("\n0.5\n") and "compiling" in each and "WARNING" not in each for each in outputs), outputs
+    assert {path.suffix for path in cache.glob("kernels/*/*")} == {".o"}
+    assert probe(ROOT / "engine", cache) == (0.5, False)
+
+
+def add_to(numbers: Ints, amount: int) -> None:
+    numbers[0] += amount
+
+
+@pytest.fixture
+def use_kernel(tmp_path, monkeypatch, caplog):
+    """Runs a kernel as a new process would, and gives the levels of what was logged."""
+    monkeypatch.setenv("TAZZA_CACHE_DIR", str(tmp_path))
+    caplog.set_level("INFO", "tazza.compile")
+    jit._warn_once.cache_clear()
+
+    def use(name="add"):
+        caplog.clear()
+        number, address = ctypes.c_int64(40), jit.Kernel(add_to, name).address
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address)(ctypes.byref(number), 2)
+        assert number.value == 42
+        return [each.levelname for each in caplog.records]
+
+    return use
+
+
+DAMAGE = {
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-100]),
+    "empty": lambda path: path.write_bytes(b""),
+    "garbage": lambda path: path.write_bytes(path.read_bytes()[::-1]),
+    "unreadable": lambda path: (path.unlink(), path.symlink_to(path.name)),  # root would read past permissions
+    "misplaced": lambda path: path.with_name("other.o").replace(path),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_is_rebuilt(use_kernel, damage):
+    assert use_kernel() == use_kernel("other") == ["INFO"]
+    DAMAGE[damage](jit.cache_folder() / "add.o")
+    assert [use_kernel(), use_kernel()] == [["INFO"], []]
+
+
+@pytest.mark.parametrize("obstacle", ["a file", "a full disk", "no home"])
+def test_a_cache_that_cannot_be_written_costs_only_time(use_kernel, obstacle, tmp_path, monkeypatch, caplog):
+    def homeless(_):
+        raise RuntimeError("could not determine the home directory")
+
+    if obstacle == "a file":
+        (tmp_path / "kernels").touch()
+    elif obstacle == "no home":
+        monkeypatch.delenv("TAZZA_CACHE_DIR")
+        monkeypatch.setattr(jit.platformdirs, "user_cache_path", homeless)
+    with files_limited_to(100) if obstacle == "a full disk" else contextlib.nullcontext():
+        first, message, second = use_kernel(), caplog.text, use_kernel("other")
+    assert (first, "set TAZZA_CACHE_DIR" in message, second) == (["INFO", "WARNING"], True, ["INFO"])
+    assert list(tmp_path.glob("kernels/*/*")) == []
+
+
+@pytest.mark.skipif(not host.IS_X86, reason="names x86 processors")
+@pytest.mark.parametrize(
+    ("cpu", "lanes", "chosen"), [("nehalem", 4, TILED), ("haswell", 8, f"{TILED} or {BY_LANES}")], ids=["SSE", "AVX2"]
+)
+def test_the_kernels_pass_when_compiled_for_narrower_vectors(cpu, lanes, chosen):
+    if lanes >= host.LANES:
+        pytest.skip("this processor's own vectors are no wider")
+    target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
+    assert python("-c", "from tazza.backends.cpu import host; print(host.LANES)", **target).stdout == f"{lanes}\n"
+    tests = [f"tests/engine/test_{name}.py" for name in ("operators", "cpu_kernels", "image_kernels")]
+    child = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests, "-k", chosen, **target)
+    assert child.returncode == 0, child.stdout[-3000:]

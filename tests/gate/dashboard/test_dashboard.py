@@ -1,0 +1,130 @@
+"""What goes into the dashboard, and `tazza history --html`."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from tazza_bench.cli import main
+from tazza_bench.core.target import Target
+from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.scenarios.variants import comparisons
+from tazza_gate import dashboard
+from tazza_gate.dashboard import names, overview
+from tazza_gate.dashboard.variants import standing
+from tazza_gate.history import History, Run, Runner, Series
+from tazza_gate.system.git import Repository
+
+RUNS = [Run(f"{k:040x}", f"2024-03-{k + 1:02}") for k in range(4)]
+
+
+def series(name, unit="seconds", values=(1.0,), **conditions):
+    return Series(name, unit, conditions, list(range(len(values))), list(values))
+
+
+def compared(*each):
+    found = comparisons(History([Runner("box", RUNS, list(each))]))
+    return [{name: each[index] for name, index in comparison.variants.items()} for comparison in found]
+
+
+@pytest.mark.parametrize("spelling", ["nightly.{}.track_seconds('{}')", "bench/test_scenarios.py::test_{}[{}]"])
+def test_variants_differ_in_nothing_but_their_implementation(spelling):
+    cases = {
+        spelling.format(name, case.case_name): case
+        for name, kind in SCENARIOS.items()
+        for case in kind.cases("nightly")
+    }
+    groups = [[cases[each.benchmark] for each in group.values()] for group in compared(*map(series, cases))]
+    for first, *others in groups:
+        for other in others:
+            pool = {"rnn_executor": True} if other.implementation == "static_dag" else {}
+            assert replace(other, implementation=first.implementation, **pool) == first
+            assert other.name != "lstm" or other.workers(Target()) == first.workers(Target())
+    assert {tuple(case.implementation for case in group) for group in groups} == {
+        ("table", "sinusoid"),
+        ("own", "static", "fused"),
+        ("own", "fused"),
+        ("own", "static_dag"),
+    }
+
+
+def test_variants_share_their_quantity_and_conditions():
+    table, sinusoid = (f"pr.embedding.track_seconds('{name}-tiled')" for name in ("table", "sinusoid"))
+    assert len(compared(series(table), series(sinusoid))) == 1
+    assert not compared(series(table, threads="1"), series(sinusoid, threads="2"))
+    assert not compared(series(table, version="1"), series(sinusoid, version="2"))
+    assert not compared(series(table), series(sinusoid.replace("seconds", "peak_bytes"), "bytes"))
+    assert not compared(series(table), replace(series(sinusoid), current=False))
+
+
+def test_variants_are_compared_within_one_run_that_is_no_spike():
+    one, other = series("a", values=[1, 2, 9, 4]), series("b", values=[1, 2.1, 3])
+    one.spikes, one.noise, other.noise = [2], 0.02, 0.02
+    comparison, runner = dashboard.Comparison("box", "", "", {"a": 0, "b": 1}), Runner("box", RUNS, [one, other])
+    found = standing(comparison, runner)
+    assert (found["run"], [(row["ratio"], row["close"]) for row in found["variants"]]) == (
+        1,
+        [(1, False), (1.05, True)],
+    )
+    other.noise = 0.01
+    assert not standing(comparison, runner)["variants"][1]["close"]
+    one.runs, one.values = [3], [4]
+    assert standing(comparison, runner) is None
+
+
+def test_names_are_shortened_but_stay_distinct():
+    expected = {
+        "pr.lstm.track_seconds('own')": ("lstm", "own"),
+        "pr.fc.track_seconds('a')": ("fc", "pr.fc.track_seconds('a')"),
+        "nightly.fc.track_seconds('a')": ("fc", "nightly.fc.track_seconds('a')"),
+        "m.Suite.time_a(1, 'x')": ("Suite", "time_a 1, x"),
+        "m.Suite.time_b(1, 'x')": ("Suite", "time_b 1, x"),
+        "m.Suite.time_c": ("m", "Suite.time_c"),
+        "tests/test_x.py::test_sort[a::b-1.5]": ("test_sort", "a::b-1.5"),
+        "tests/test_x.py::TestY::test_z": ("tests/test_x.py", "TestY::test_z"),
+        "load 1.5 GB": ("Benchmarks", "load 1.5 GB"),
+    }
+    assert names.places(expected) == expected
+    assert list(names.runners(["a/py3", "b/py3", "b/py4", ""]).values()) == ["a", "b/py3", "b/py4", ""]
+
+
+def test_a_runner_is_behind_by_the_later_commits_of_another():
+    runners = [Runner("", runs, []) for runs in (RUNS, RUNS[:2], [Run("elsewhere", "2024-03-03")], [Run("undated")])]
+    assert [overview.behind(runner, History(runners)) for runner in runners] == [0, 2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("commit_url", "asv_site", "links"),
+    [
+        ("https://example.org/c/", "asv/", ["asv/", f"https://example.org/c/{RUNS[-1].commit}"]),
+        ("javascript:alert(1)//", "javascript:alert(1)", []),
+        ("#", "//example.org/", []),
+    ],
+)
+def test_only_web_addresses_and_relative_paths_become_links(commit_url, asv_site, links):
+    history = History([Runner("box", RUNS, [series("a")])])
+    page = dashboard.page(history, title="", commit_url=commit_url, asv_site=asv_site)
+    assert re.findall(r'<a href="(?!#trends)([^"]*)', page) == links
+
+
+def test_the_command_writes_the_page_with_subjects_and_spares_results(tmp_path, capsys):
+    git = Repository(tmp_path).git
+    git("init")
+    git("-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "--allow-empty", "-m", "Pack <weights>")
+    commits = [*"abcdefgh", git("rev-parse", "--short=8", "HEAD"), *"jklmnop"]
+    content = "commit,sort\n" + "".join(f"{commit},{1 + (k >= 8) / 2}\n" for k, commit in enumerate(commits))
+    (sheet := tmp_path / "times.csv").write_text(content)
+    page = tmp_path / "page.html"
+
+    assert main(["history", str(sheet), "--html", str(page)]) == 1
+    assert re.search(rf"<h3><code>{commits[8]}</code> Pack &lt;weights&gt;</h3>.*\+50\.0%", page.read_text(), re.DOTALL)
+    assert (dashboard.is_page(page), dashboard.is_page(sheet)) == (True, False)
+
+    for flags, message in [
+        (["--html", sheet], "--html would overwrite"),
+        (["--html", page, "--json", page], "give each its own file"),
+        (["--html", tmp_path / "missing/page.html"], "its folder is missing"),
+    ]:
+        assert main(["history", str(sheet), *map(str, flags)]) == 2
+        assert message in capsys.readouterr().err
+    assert sheet.read_text() == content

@@ -1,0 +1,382 @@
+"""`tazza history` on each kind of store."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from support.common import ROOT
+from tazza_bench.cli import main
+from tazza_gate import history
+from tazza_gate import saved as results
+from tazza_gate.system.errors import BadInput
+
+FLAT, STEP = [1.0] * 20, [1.0] * 12 + [1.25] * 8
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def run(path, *flags):
+        (report := tmp_path / "report.out").unlink(missing_ok=True)
+        code = main(["history", str(path), "--json", str(report), *map(str, flags)])
+        printed = capsys.readouterr()
+        return code, json.loads(report.read_text()) if report.exists() else None, printed.out + printed.err
+
+    return run
+
+
+def changes(report):
+    return [(each["benchmark"], each["kind"], each["commit"], round(each["ratio"], 2)) for each in report["changes"]]
+
+
+def sheet(folder, **columns):
+    rows = [["commit", *columns], *([f"c{k}", *row] for k, row in enumerate(zip(*columns.values(), strict=True)))]
+    (path := folder / "history.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    return path
+
+
+def save_asv(folder, k, results, machine="box", env="py3", version="1", commit=None, **params):
+    (folder / machine).mkdir(parents=True, exist_ok=True)
+    commit = commit or f"c{k}"
+    content = {
+        "version": 2,
+        "commit_hash": commit,
+        "env_name": env,
+        "date": 1_700_000_000_000 + k * 86_400_000,
+        "params": {"machine": machine, **params},
+        "result_columns": ["result", "params", "version"],
+        "results": {name: [[value], [], version] for name, value in results.items()},
+    }
+    (path := folder / machine / f"{commit}-{env}.json").write_text(json.dumps(content))
+    return path
+
+
+def test_a_step_is_reported_with_its_series(run, tmp_path):
+    code, report, printed = run(sheet(tmp_path, slow=STEP, steady=FLAT, fast=STEP[::-1]))
+    assert (code, report["format"], report["verdict"]) == (1, 1, "regression")
+    assert changes(report) == [("fast", "step", "c8", 0.8), ("slow", "step", "c12", 1.25)]
+    change = report["changes"][1]
+    assert (change["good"], change["bad"], change["open"]) == ("c11", "c12", True)
+    assert change["low"] < 1.25 < change["high"]
+    series = report["runners"][0]["series"][change["series"]]
+    assert series["values"] == STEP
+    assert np.allclose(series["trend"], [[0, 1], [11, 1], [12, 1.25], [19, 1.25]])
+    assert "step     +25.0%  slow" in printed
+    assert run(tmp_path / "history.csv", "--threshold", "30%")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("levels", "still_open"),
+    [([1, 1.3, 1], []), ([1, 2, 1.3], ["c8"]), ([1, 1.2, 2.4, 2], ["c16"]), ([1, 0.5, 1], ["c16"])],
+)
+def test_a_regression_is_open_until_it_is_undone(run, tmp_path, levels, still_open):
+    code, report, _ = run(sheet(tmp_path, a=np.repeat(levels, 8)))
+    assert [each["commit"] for each in report["changes"] if each["open"]] == still_open
+    assert code == bool(still_open)
+
+
+@pytest.mark.parametrize(
+    ("calibration", "kind"),
+    [
+        (STEP, "machine"),
+        ([1] * 12 + [1.19] * 8, "machine"),
+        ([1] * 12 + [1.06] * 8, "step"),
+        ([1] * 12 + [0.8] * 8, "step"),
+        ([1] * 15 + [1.25] * 5, "step"),
+        ([1] * 12 + [1.25] + [1] * 7, "step"),
+        (FLAT, "step"),
+    ],
+)
+def test_only_a_calibration_that_moved_along_blames_the_machine(run, tmp_path, calibration, kind):
+    code, report, _ = run(sheet(tmp_path, a=STEP, calibration_copy=calibration, calibration_loop=FLAT))
+    assert (code, changes(report)) == (int(kind == "step"), [("a", kind, "c12", 1.25)])
+
+
+@pytest.mark.parametrize("levels", [np.repeat([1, 1.25], 30), 1.015 ** np.r_[np.zeros(20), 1:16, np.full(25, 15)]])
+def test_the_machine_is_blamed_through_noise(tmp_path, levels):
+    blamed = 0
+    for seed in range(40):
+        a, probe = levels * (1 + 0.03 * np.random.default_rng(seed).standard_normal((2, 60)))
+        found = history.read(sheet(tmp_path, a=a, probe=probe))
+        history.analyse(found, 0.05, ["probe"])
+        blamed += {change.kind for change in found.changes} == {"machine"}
+    assert blamed >= 39
+
+
+def test_a_calibration_that_starts_anew_still_explains_its_past(tmp_path):
+    def calibration(version, runs, values):
+        return history.Series("calibration", "seconds", {"version": version}, list(runs), values)
+
+    series = [history.Series("a", "seconds", {}, list(range(30)), STEP + [1.25] * 10)]
+    series += [calibration("1", range(20), STEP), calibration("2", range(20, 30), [3.0] * 10)]
+    found = history.History([history.Runner("", [history.Run(f"c{k}") for k in range(30)], series)])
+    history.analyse(found, 0.05)
+    assert ([change.kind for change in found.changes], found.verdict) == (["machine"], "pass")
+
+
+def test_recorded_hardware_blames_the_machine_but_not_for_a_later_step(run, tmp_path):
+    for k, value in enumerate(np.repeat([1, 1.3, 2.6], 8).tolist()):
+        save_asv(tmp_path / "results", k, {"time_a": value}, cpu="old" if k < 8 else "new", ram=str(16_374_000 + k))
+    _, report, printed = run(tmp_path)
+    assert changes(report) == [("time_a", "machine", "c8", 1.3), ("time_a", "step", "c16", 2)]
+    assert "cpu changed from old to new" in printed
+
+
+def test_a_new_kernel_is_noted_but_does_not_clear_the_code(run, tmp_path):
+    for k, value in enumerate(STEP):
+        save_asv(tmp_path, k, {"time_a": value}, cpu="one", os=f"Linux 6.8.0-{1020 + (k >= 12)}")
+    code, report, printed = run(tmp_path)
+    assert (code, changes(report)) == (1, [("time_a", "step", "c12", 1.25)])
+    assert "system changed from Linux 6.8.0-1020 to Linux 6.8.0-1021" in printed
+
+
+def test_a_step_between_runs_of_one_commit_says_so(run, tmp_path):
+    (path := tmp_path / "a.csv").write_text("commit,a\n" + "".join(f"abc,{value}\n" for value in STEP))
+    assert "the commit is the same on both sides" in run(path)[2]
+
+
+def test_a_pass_names_what_it_could_not_see(run, tmp_path):
+    wild = np.exp(0.15 * np.random.default_rng(0).standard_normal(20))
+    code, report, _ = run(sheet(tmp_path, steady=FLAT, wild=wild, lost=[*FLAT[:17], "", "", ""]))
+    assert (code, report["warnings"]) == (
+        0,
+        [
+            "1 benchmark(s) have no result in the latest run: lost",
+            "1 of 3 series are too noisy for their length to show a step of 10%: wild",
+        ],
+    )
+
+
+def test_machines_that_take_turns_are_taken_apart(run, tmp_path):
+    cpus = ["quick", "slow"] * 10
+    _, report, _ = run(sheet(tmp_path, cpu=cpus, a=np.multiply(STEP, [1, 2] * 10)))
+    assert changes(report) == [("a", "step", "c12", 1.25), ("a", "step", "c13", 1.25)]
+
+
+def test_runners_and_versions_are_never_compared(run, tmp_path):
+    for k in range(20):
+        save_asv(tmp_path, k, {"time_a": STEP[k]}, version=str(k < 12))
+        save_asv(tmp_path, k, {"time_a": 3}, machine="other")
+        save_asv(tmp_path, k, {"time_a": STEP[k], "time_b": None, "time_c": float("nan")}, env="py4")
+    _, report, printed = run(tmp_path)
+    assert [(each["runner"], each["commit"]) for each in report["changes"]] == [("box/py4", "c12")]
+    assert [each["current"] for each in report["runners"][0]["series"]] == [False, True]
+    assert "1 benchmark(s) failed in the latest run: time_b" in printed
+
+
+def test_asvs_first_format_with_parameters_and_memory(run, tmp_path):
+    for k in range(20):
+        sizes = ["1", "2"] if k % 2 else ["2", "1"]
+        results = {"time_a": {"params": [sizes], "result": [STEP[k] if size == "2" else 9 for size in sizes]}}
+        results |= {"peakmem_a": 1e6 * STEP[k], "track_score": STEP[k], "calibration.time_loop": STEP[k]}
+        content = {"version": 1, "commit_hash": f"c{k}", "date": 1_400_000_000_000 + k * 1000, "results": results}
+        (tmp_path / f"c{k}-py2.7.json").write_text(json.dumps(content))
+    found = {each["benchmark"]: (each["kind"], each["open"]) for each in run(tmp_path)[1]["changes"]}
+    assert found == {"peakmem_a": ("step", True), "time_a(2)": ("machine", False), "track_score": ("machine", False)}
+
+
+def test_git_orders_commits_whose_dates_do_not(run, tmp_path):
+    def git(*words):
+        settings = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        return subprocess.check_output(["git", *settings, *words], cwd=clone, text=True).strip()
+
+    (clone := tmp_path / "clone").mkdir()
+    git("init", "-q")
+    for k in range(8):
+        git("commit", "-qm", str(k), "--allow-empty")
+        for folder in (clone / ".asv/results", tmp_path / "apart"):
+            save_asv(folder, -k, {"time_a": 1 + (k >= 5)}, commit=git("rev-parse", "HEAD"))
+    expected = [("time_a", "step", git("rev-parse", "HEAD~2"), 2)]
+    assert changes(run(clone)[1]) == changes(run(tmp_path / "apart", "--repo", clone)[1]) == expected
+    assert run(tmp_path / "apart")[1]["changes"][0]["ratio"] == pytest.approx(0.5)
+
+
+def test_pytest_benchmarks_storage(run, tmp_path):
+    (folder := tmp_path / ".benchmarks/Linux-CPython-3.12-64bit").mkdir(parents=True)
+    for k, value in enumerate(STEP):
+        content = {
+            "benchmarks": [{"fullname": "t.py::test_a", "stats": {"median": value}}],
+            "commit_info": {"id": f"c{k}"},
+            "machine_info": {"node": f"host{k}", "cpu": {"brand_raw": "one", "hz_actual": k}},
+            "datetime": f"2024-01-{k + 1:02}T03:00:00.123456",
+        }
+        (folder / f"0001_{99 - k}.json").write_text(json.dumps(content))
+    for path in (tmp_path, folder.parent, folder):
+        assert changes(run(path)[1]) == [("t.py::test_a", "step", "c12", 1.25)]
+
+
+def test_damaged_results_are_named_skipped_and_left_alone(run, tmp_path):
+    paths = [save_asv(tmp_path, k, {"time_a": value}) for k, value in enumerate(STEP)]
+    damage = dict(zip(paths, [paths[0].read_text()[:90], "", "[" * 100_000, "\0" * 99, "[]"], strict=False))
+    damage[tmp_path / "benchmarks.json"] = "{"
+    for path, content in damage.items():
+        path.write_text(content)
+    _, report, printed = run(tmp_path)
+    assert changes(report) == [("time_a", "step", "c12", 1.25)]
+    assert all(path.name in printed for path in damage)
+    assert main(["history", str(tmp_path), "--json", str(paths[0])]) == 2
+    assert all(path.read_text() == content for path, content in damage.items())
+
+
+def test_no_wrong_type_in_a_result_stops_the_others(tmp_path):
+    path = [save_asv(tmp_path, k, {"time_a": 1}) for k in range(2)][1]
+    sound = json.loads(path.read_text())
+    for key in [*sound, "started_at"]:
+        for wrong in (None, 1e308, "x", [], [{}], {"time_a": 5}, {"time_a": [[{}]]}, {"time_a": []}):
+            path.write_text(json.dumps({**sound, key: wrong}))
+            assert any(each.series for each in history.read(tmp_path).runners)
+
+
+def test_exit_codes_where_nothing_can_be_judged(run, tmp_path):
+    assert run(tmp_path)[0] == run(tmp_path / "absent.csv")[0] == 2
+    save_asv(tmp_path, 0, {"time_a": None})
+    assert run(tmp_path)[0] == run(sheet(tmp_path, calibration=FLAT))[0] == 3
+    short = sheet(tmp_path, a=[1, 1, 2, 2, 2])
+    assert (run(short)[0], run(short, "--strict")[0], run(short, "--calibration", "typo")[0]) == (0, 4, 2)
+    assert main(["history", str(short), "--json", str(short)]) == 2
+
+
+def test_a_high_last_result_is_a_warning_and_names_stay_text(run, tmp_path):
+    code, _, printed = run(sheet(tmp_path, **{"[red]\x1b[2J##[error]": [*FLAT, 2]}))
+    assert (code, "end on a high result" in printed) == (0, True)
+    assert r"[red]\x1b[2J##\[error]" in printed
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_csv_file_reads_the_same_however_it_is_saved(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    values = (10 ** rng.uniform(-6, 4, (5, 2))).round(9)
+    mark, layout = pick(".", ","), pick("{:.9f}", "{:,.9f}", "{:.13E}", " {:.9f} s")
+    date = pick(
+        "2024-03-{}", "{}.03.2024", "3/{}/24", "{} Mar 2024", "March {}, 2024", "2024/03/{}", "2024-03-{}T00:00Z"
+    )
+    rows = [*pick([], [["Nightly, résumé"], []]), [pick("commit", " Commit "), pick("date", "Measured"), "é", "b"]]
+    for k, row in enumerate(values):
+        numbers = [layout.format(x).translate({} if mark == "." else str.maketrans(".,", ",.")) for x in row]
+        rows += [[f"00{k}e1", date.format(11 + k), *numbers], *pick([], [[]], [["", "", "", ""]])]
+    text = io.StringIO()
+    csv.writer(text, delimiter=pick(*",;\t"), lineterminator=pick("\n", "\r\n", "\r")).writerows(rows)
+    (path := tmp_path / "a.csv").write_bytes(text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252")))
+    found = history.read(path)
+    (runner,) = found.runners
+    assert [(run.commit, run.date[:10]) for run in runner.runs] == [(f"00{k}e1", f"2024-03-1{k + 1}") for k in range(5)]
+    assert {each.benchmark: each.values for each in runner.series} == {
+        "é": pytest.approx(values[:, 0]),
+        "b": pytest.approx(values[:, 1]),
+    }
+    assert found.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "warning"),
+    [
+        ("commit,a\nx,1.5\ny,oops\nz,2", [1.5, 2], "'oops' on line 3"),
+        ("commit,a,b\nx,1.5,3\ny,2.", [1.5], "line 3: it is cut short"),
+        ("commit,a\nx,1.5\ny,2.5\nTotal,4", [1.5, 2.5], "line 4: it names no commit"),
+        ("commit,note,a\nx,hello,1500 ms\ny,,2.5", [1.5, 2.5], "column 'note'"),
+        ("commit,date,a\nz,2024-01-03,3.5\ny,2024-01-02,2\nx,2024-01-01,1", [1, 2, 3.5], "from the bottom up"),
+        ("commit,date,a\nz,03/01/2024,3.5\ny,02/01/2024,2\nx,01/01/2024,1", [1, 2, 3.5], "from the bottom up"),
+        ("commit,date,a\nx,2024-01-02,2\ny,2024-01-03,3.5\nz,2024-01-01,1", [2, 3.5, 1], "out of order"),
+        ("commit,Build number,z\nx,101,1.5\ny,104,2.5\nz,105,2", [1.5, 2.5, 2], "column 'Build number'"),
+        ("commit,a,peak\nx,1.5,3e9\ny,2,4e9\nz,2,3e9", [1.5, 2, 2], "column 'peak': not a time"),
+        ("commit,a\na1b2c3d,1.5\nb2c3d4e,\n", [1.5], "no result in the latest run: a"),
+    ],
+)
+def test_what_a_csv_reader_leaves_out_or_turns_round_is_named(tmp_path, text, values, warning):
+    (path := tmp_path / "a.csv").write_text(text)
+    found = history.read(path)
+    assert found.runners[0].series[0].values == values
+    assert warning in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ("x,1\ny,2", "no header"),
+        ("commit,a\n", "no usable rows"),
+        ("commit,a\nx,1,5\ny,2,5", "quote any that hold a comma"),
+        ("commit,a,a\nx,0.1,0.2", "two columns named 'a'"),
+        ("commit,date\nx,2024-01-01", "no column of times"),
+        ("commit,benchmark,seconds\nx,a,0.1\nx,b,0.2", "names a benchmark on each row"),
+        ("PK\x03\x04", "save it as CSV"),
+    ],
+)
+def test_an_unusable_csv_file_is_refused_with_its_cause(tmp_path, text, cause):
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.raises(BadInput, match=cause):
+        history.read(path)
+
+
+@pytest.mark.parametrize(
+    ("heading", "unit", "value"),
+    [
+        ("a (ms)", "seconds", 4e6),
+        ("a [\N{MICRO SIGN}s]", "seconds", 4e3),
+        ("a\N{FULLWIDTH LEFT PARENTHESIS}ms\N{FULLWIDTH RIGHT PARENTHESIS}", "seconds", 4e6),
+        ("a\n,,ns", "seconds", 4),
+        ("peak (KiB)", "bytes", 4096e9),
+        ("a (ops/s)", "ops/s", 4e9),
+    ],
+)
+def test_a_columns_unit_is_taken_from_its_heading(tmp_path, heading, unit, value):
+    text = f"commit,timestamp (s),{heading}\nx,1700000000,4e9\ny,1700086400,5e9"
+    (path := tmp_path / "a.csv").write_text(text, "utf-8")
+    found = history.read(path)
+    (series,) = found.runners[0].series
+    assert (series.unit, series.values, found.warnings) == (unit, pytest.approx([value, 1.25 * value]), [])
+
+
+def test_a_rise_in_throughput_is_no_regression_and_parameters_are_no_units(run, tmp_path):
+    _, report, _ = run(sheet(tmp_path, **{"a (ops/s)": STEP, "b[ms]": STEP}))
+    assert [(each["open"], each["after"]) for each in report["changes"]] == [(False, 1.25), (True, 1.25)]
+
+
+def test_a_mangled_csv_file_never_crashes(run, tmp_path):
+    sound = sheet(tmp_path, date=[f"{k + 1}/1/2024" for k in range(20)], a=STEP).read_bytes()
+    rng = np.random.default_rng(0)
+    for _ in range(80):
+        mangled = np.frombuffer(sound, np.uint8).copy()
+        mangled[rng.integers(len(sound), size=6)] = rng.choice(list(b'\0\n",;.e-9\xff'), 6)
+        (tmp_path / "history.csv").write_bytes(mangled.tobytes())
+        assert run(tmp_path / "history.csv")[0] in (0, 1, 2)
+
+
+def test_the_calibration_workloads_run_without_the_engine():
+    code = """
+import sys
+sys.modules["tazza"] = None
+from history import calibration
+from tazza_bench import timing
+timing.Budget.__new__.__defaults__ = (0.01, 2, 1e-3)
+for name, function in vars(calibration).items():
+    if name.startswith("track_"):
+        print(name, function.unit, min(function()["samples"]) > 1e-4)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "bench", text=True)
+    assert printed.splitlines() == [
+        f"track_{name} seconds True" for name in ("multiply_add", "memory_copy", "python_loop")
+    ]
+
+
+def test_a_folder_gives_the_values_of_its_files_read_one_by_one(tmp_path):
+    rng, expected = np.random.default_rng(0), {}
+    for k in range(60):
+        path = save_asv(tmp_path, k, {})
+        sizes = [["1", "2"], ["2", "1"], ["3"]][k // 7 % 3]
+        values = [[float(rng.random()), None, float("nan"), 2][rng.choice(4, p=[0.7, 0.1, 0.1, 0.1])] for _ in sizes]
+        row = [values, [sizes], str(k // 25)]
+        path.write_text(json.dumps({**json.loads(path.read_text()), "results": {"time_a": row}}))
+        for name, entry in results.read(path).entries.items():
+            if not isinstance(entry.value, str):
+                expected.setdefault((name, entry.conditions["version"]), []).append(entry.value)
+    (runner,) = history.read(tmp_path).runners
+    assert {(each.benchmark, each.conditions["version"]): each.values for each in runner.series} == expected

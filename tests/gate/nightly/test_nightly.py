@@ -1,0 +1,219 @@
+"""`tazza nightly` with real asv, real git and the real gate, on a library whose calls cost what it says."""
+
+import json
+import math
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from support.common import ROOT
+from support.samples import assert_keeps_its_keys
+from support.toy import ASV_FILES, BENCHMARK, CONFIG, HURRIED, Toy, library
+from tazza_bench.cli import main
+from tazza_gate.nightly import hardware
+
+
+class Project(Toy):
+    def __init__(self, folder):
+        super().__init__(folder)
+        (folder / "home").mkdir()
+        self.calls, self.store = folder / "calls", self.root / ".asv/results"
+        self.variables |= {"HOME": str(folder / "home"), "CALLS": str(self.calls)}
+        self.variables["PYTHONPATH"] += os.pathsep + str(ROOT / "bench")
+        self.first = self.commit({"lib.py": library(), "test_speed.py": BENCHMARK, **ASV_FILES})
+
+    def start(self, *arguments, command=("-c", HURRIED, "nightly")):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        environment = {**os.environ, **self.variables}
+        return subprocess.Popen([sys.executable, *command, *arguments], cwd=self.root, env=environment, **streams)
+
+    def nightly(self, *arguments, machine="box"):
+        saved = self.outside / "report.json"
+        process = self.start("--machine", machine, "--json", saved, *arguments)
+        out, err = process.communicate(timeout=600)
+        assert "Traceback" not in err, err
+        assert (self.git("status", "--porcelain"), self.leftovers()) == ("", [])
+        return process.returncode, out + err, json.loads(saved.read_text()) if saved.exists() else None
+
+    def result(self, commit, machine="box"):
+        [path] = self.store.glob(f"{machine}/{commit[:8]}-*.json")
+        return path
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path.resolve())
+
+
+def test_a_slow_commit_is_named_once_and_the_store_is_plain_asv(project):
+    slow = project.commit({"lib.py": library(0.011)}, "<b>Slow</b>")
+    tip = project.commit({"notes": "Nothing"})
+    code, shown, report = project.nightly()
+    assert code == 1, shown
+    assert f"Commit {slow[:10]}: <b>Slow</b>" in shown
+    assert_keeps_its_keys("nightly", report)
+    assert report["measured"] == [project.first, slow, tip]
+    assert [(each["benchmark"], each["bad"], each["named"]) for each in report["new"]] == [
+        ("speed.track_work", slow, True)
+    ]
+    assert report["new"][0]["ratio"] == pytest.approx(1.1, abs=0.001)
+
+    code, shown, report = project.nightly()
+    assert (code, report["measured"], report["new"]) == (0, [], [])
+    assert "Nothing new; 1 open in all." in shown
+    assert len(project.calls.read_text().split()) == 3
+    page = (project.root / ".asv/html/index.html").read_text()
+    assert "&lt;b&gt;Slow" in page
+    assert "asv/index.html" in page
+
+    stored = json.loads(project.result(slow).read_text())["params"]
+    assert stored.items() >= hardware.describe("box").items()
+    compared = project.start(project.first, slow, command=("-m", "asv", "compare")).communicate()[0]
+    assert re.search(r"10.0ms.*11.0ms.*speed.track_work", compared)
+    history = project.start(".asv/results", command=("-m", "tazza_bench", "history"))
+    assert (f"{slow[:10]}" in history.communicate()[0], history.returncode) == (True, 1)
+
+
+def test_a_killed_run_is_resumed_by_the_one_that_waited_for_it(project):
+    held = project.commit({"lib.py": library() + "# wait\n"})
+    tip = project.commit({"lib.py": library()})
+    (hold := project.outside / "calls.hold").touch()
+    options = "--machine=box", "--no-confirm", "--commits=2"
+    first = project.start(*options)
+    while not (project.calls.exists() and held in project.calls.read_text()):
+        assert first.poll() is None
+        time.sleep(0.05)
+    kept, second = project.result(tip).read_bytes(), project.start(*options)
+    assert "waiting for another nightly" in second.stderr.readline()
+    first.send_signal(signal.SIGKILL)
+    first.communicate()
+    hold.unlink()
+    out, err = second.communicate(timeout=300)
+    assert (second.returncode, out.splitlines()[0]) == (0, "Measured 1 commit(s)."), err
+    assert project.calls.read_text().split() == [tip, held, held]
+    assert project.result(tip).read_bytes() == kept
+    assert project.result(held).exists()
+    assert project.leftovers() == []
+
+
+def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path):
+    project.write({"benchmarks/other.py": "def track_other():\n    return 1\n"})
+    project.commit({})
+    gpus = tmp_path / "bin/nvidia-smi"
+    gpus.parent.mkdir()
+    gpus.write_text("#!/bin/sh\necho 'Big One'\necho 'Big One'\n")
+    gpus.chmod(0o755)
+    project.variables["PATH"] = f"{gpus.parent}{os.pathsep}{os.environ['PATH']}"
+    assert project.nightly("--commits=1", machine="gpu")[0] == 0
+    del project.variables["PATH"]
+
+    torn = project.commit({"benchmarks/other.py": None})
+    tip = project.commit({"notes": "Nothing"})
+    (project.store / "box").mkdir()
+    [sound] = project.store.glob("gpu/*-*.json")
+    damaged = {project.store / "box" / (torn[:8] + sound.name[8:]): b"[]", sound.with_name("0-x.json"): b'{"\xff'}
+    for path, content in damaged.items():
+        path.write_bytes(content)
+    (project.store / "gpu/machine.json").write_text("{")
+    code, shown, report = project.nightly("--commits=2", "--no-confirm")
+    assert (code, report["measured"]) == (0, [tip]), shown
+    assert all(path.name in shown and path.read_bytes() == content for path, content in damaged.items())
+    index = json.loads((project.root / ".asv/html/asv/index.json").read_text())
+    assert sorted(index["machines"]) == ["box", "gpu"]
+    assert sorted(index["benchmarks"]) == ["other.track_other", "speed.track_work"]
+    assert "2 x Big One" in index["params"]["gpu"]
+
+    broken = project.commit({"lib.py": "nonsense"})
+    code, shown, report = project.nightly("--no-confirm")
+    assert (code, report["measured"]) == (3, [])
+    assert f"{broken[:10]} does not build or run" in shown
+    assert "TypeError" in shown
+
+
+def test_a_result_made_by_hand_is_completed_and_keeps_its_values(project, monkeypatch):
+    cases = "import os\n\ndef track_pid(case):\n    return os.getpid()\n\ntrack_pid.params = ['a+', 'b']\n"
+    tip = project.commit({"benchmarks/speed.py": cases})
+    monkeypatch.setenv("HOME", project.variables["HOME"])
+    hardware.register(hardware.describe("box"))
+    project.start("run", "--bench=.b.[)]", f"{tip}^!", command=("-m", "asv")).communicate()
+    unselected, by_hand = json.loads(project.result(tip).read_text())["results"]["speed.track_pid"][0]
+    code, shown, report = project.nightly("--commits=1")
+    assert (code, report["measured"]) == (0, [tip]), shown
+    added, kept = json.loads(project.result(tip).read_text())["results"]["speed.track_pid"][0]
+    assert (math.isnan(unselected), added > 0, kept) == (True, True, by_hand)
+
+
+@pytest.mark.parametrize(
+    ("edit", "arguments", "message"),
+    [
+        (None, [], "there is no asv.conf.json"),
+        ("{", [], "asv cannot use"),
+        ("[" * 50_000, [], "asv cannot use"),
+        ("x" * 200_000, [], "past the limit"),
+        ({"results_dir": 3}, [], "`results_dir` should be text, not 3"),
+        ({"project": None}, [], "`project` should be text, not null"),
+        ({"branches": "main"}, [], "`branches` should be a list"),
+        ({"version": "1"}, [], '"version": 1'),
+        ({"repo": "../home"}, [], "its `repo` is ../home"),
+        ({"repo": "git@example.invalid:someone/other.git"}, [], "its `repo` is git@"),
+        ({"html_dir": "."}, [], "a folder of its own"),
+        ({"html_dir": "benchmarks"}, [], "git tracks files in"),
+        ({"environment_type": "existing"}, [], "cannot change commits"),
+        ({"branches": ["trunk"]}, [], "no commit is called 'trunk'"),
+        ({}, ["--machine", "../up"], "cannot name a machine"),
+        ({}, ["--json", ".asv/results/benchmarks.json"], "among the results"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_input_is_refused_before_anything_is_measured(project, monkeypatch, capsys, edit, arguments, message):
+    plain = CONFIG | {"plugins": [], "environment_type": "virtualenv"}
+    project.write({"asv.conf.json": json.dumps(plain | edit) if isinstance(edit, dict) else edit})
+    project.store.mkdir(parents=True)
+    monkeypatch.chdir(project.root)
+    monkeypatch.setenv("HOME", project.variables["HOME"])
+    assert main(["nightly", *arguments]) == 2
+    assert message in capsys.readouterr().err
+    assert list(project.store.rglob("*.json")) == []
+
+
+def test_two_runners_keep_their_results_on_one_branch(project, tmp_path):
+    project.git("clone", "--bare", ".", origin := tmp_path / "origin")
+
+    def results(clone, action):
+        command = [sys.executable, "-m", "tazza_gate.github.results", action, ".asv/results", "results"]
+        done = subprocess.run(command, cwd=tmp_path / clone, env={**os.environ, **project.variables}, text=True)
+        return done.returncode
+
+    def list_benchmarks(clone, versions):
+        path = tmp_path / clone / ".asv/results/benchmarks.json"
+        listed = json.loads(path.read_text()) if path.exists() else {}
+        path.write_text(json.dumps(listed | {name: {"version": each} for name, each in versions.items()}, indent=2))
+
+    for name in ("cpu", "gpu"):  # both start before the branch exists
+        project.git("clone", origin, tmp_path / name)
+        assert results(name, "push") == 2
+        assert results(name, "fetch") == 0
+        for file in (f"{name}/result.json", f"{name}/.lock", f"{name}/.tazza-1/draft"):
+            (path := tmp_path / name / ".asv/results" / file).parent.mkdir(exist_ok=True)
+            path.write_text(name)
+        list_benchmarks(name, {name: 1, "both": 1})
+    assert (results("cpu", "push"), results("gpu", "push")) == (0, 0)
+    shutil.rmtree(tmp_path / "cpu/.asv")  # as a self-hosted runner does between jobs
+    assert results("cpu", "fetch") == 0
+    list_benchmarks("gpu", {"both": 2, "later on gpu": 1})
+    list_benchmarks("cpu", {"later on cpu": 1})
+    assert (results("gpu", "push"), results("cpu", "push")) == (0, 0)
+    listed = json.loads(project.git("-C", origin, "show", "results:benchmarks.json"))
+    assert listed == {"both": {"version": 2}} | {
+        prefix + name: {"version": 1} for prefix in ("", "later on ") for name in ("cpu", "gpu")
+    }
+    kept = project.git("-C", origin, "ls-tree", "-r", "--name-only", "results").split()
+    assert kept == ["benchmarks.json", "cpu/result.json", "gpu/result.json"]
+    assert (tmp_path / "cpu/.asv/results/gpu/result.json").read_text() == "gpu"
+    assert project.git("-C", tmp_path / "cpu", "status", "--porcelain") == ""

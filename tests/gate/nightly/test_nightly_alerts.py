@@ -1,0 +1,233 @@
+"""Which changes become alerts, night after night: synthetic series and scripted verdicts over a real history."""
+
+import json
+import math
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.common import ROOT
+from support.toy import Toy
+from tazza_bench import asv
+from tazza_bench.scenarios import SCENARIOS
+from tazza_gate.history import History, Run, Runner, Series, analyse
+from tazza_gate.nightly import alerts, judging, ledger
+from tazza_gate.nightly.night import Report
+from tazza_gate.nightly.paired import counterpart
+from tazza_gate.result import Benchmark, Origin, Result
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.git import Repository
+
+NAME, RUNNER, ACCEPTED = "speed.time_work", "box/env", 50
+SAMPLE = ROOT / "tests/data/formats/nightly-1.alerts"
+
+
+@pytest.fixture(scope="module")
+def line(tmp_path_factory):
+    toy = Toy(tmp_path_factory.mktemp("line"))
+    commits, tree = [], toy.git("write-tree")
+    for number in range(60):
+        message = "Change" + "\n\nAccept-Slowdown: test_work: it checks more" * (number == ACCEPTED)
+        commits.append(toy.git("commit-tree", tree, "-m", message, *[f"-p{each}" for each in commits[-1:]]))
+    toy.git("update-ref", "refs/heads/main", commits[-1])
+    return Repository(toy.root), commits
+
+
+class Nights:
+    """A commit multiplies the time of all later ones by its cost. `machine` does so too, but only as asv sees it."""
+
+    def __init__(self, line, folder, costs, machine=(), noise=0.01, seed=0, verdict=None, unit="seconds"):
+        (self.repository, self.commits), self.costs, self.verdict, self.unit = line, costs, verdict, unit
+        self.store, self.gates, self.warnings, rng = folder, 0, [], random.Random(seed)
+        self.path = folder / f"{RUNNER}{ledger.SUFFIX}"
+        self.path.parent.mkdir()
+        self.values = [
+            level(costs, k) * level(dict(machine), k) * math.exp(rng.gauss(0, noise)) for k in range(len(self.commits))
+        ]
+
+    def compare(self, base, head, tests):
+        self.gates += 1
+        ratio = level(self.costs, self.commits.index(head)) / level(self.costs, self.commits.index(base))
+        verdict = self.verdict or ("slower" if ratio > 1.035 else "faster" if ratio < 0.965 else "same")
+        found = Benchmark("test_speed.py::test_work", verdict, ratio, ratio * 0.99, ratio * 1.01, threshold=0.05)
+        found.causes = ["time"] * (verdict == "slower")
+        return Result("paired", Origin(base), Origin(head), [found])
+
+    def night(self, tip, since=None, confirm=True):
+        """The new alerts. Without `since`, the benchmark is one that only the history watches."""
+        series = Series(NAME, self.unit, {}, list(range(tip + 1)), self.values[: tip + 1])
+        self.history = History([Runner(RUNNER, [*map(Run, self.commits[: tip + 1])], [series])])
+        analyse(self.history, 0.05)
+        own, places = ledger.read(self.path), alerts.places(self.repository, self.commits[tip])
+        known = alerts.Alerts(self.history, RUNNER, own, places)
+        if since is not None:
+            ends = self.commits[since], self.commits[tip]
+            own.bases = {}
+            self.warnings += judging.sweep(known, self.repository, self.compare, *ends, {NAME: self.unit})
+        list(judging.judge(known, self.repository, self.compare if confirm else None))
+        new = known.unreported()
+        for each in new:
+            each.reported = True
+        own.save(self.path)
+        alerts.annotate(self.history, self.store, self.repository)
+        return [(tip, self.commits.index(each.bad) if each.named else None, each.paired) for each in new]
+
+    def run(self, last, swept=False, **options):
+        nights = range(1, last + 1)
+        return [each for tip in nights for each in self.night(tip, tip - 1 if swept else None, **options)]
+
+    @property
+    def open(self):
+        return [each for each in self.history.changes if each.open]
+
+
+def level(costs, commit):
+    return math.prod(cost for each, cost in costs.items() if each <= commit)
+
+
+def test_a_step_that_noise_hides_from_the_history_is_reported_on_its_own_night(line, tmp_path):
+    nights = Nights(line, tmp_path, {7: 1.1}, noise=0.2)
+    assert nights.night(11, since=0) == [(11, 7, "confirmed")]
+    [change] = nights.open
+    assert (change.commit, change.good, change.run, change.confidence) == (line[1][7], line[1][6], 7, None)
+    assert change.after / change.before == pytest.approx(change.ratio) == pytest.approx(1.1)
+    assert nights.night(11) == []
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_history_does_not_repeat_what_the_paired_test_reported(line, tmp_path, seed):
+    nights = Nights(line, tmp_path, {10: 1.25}, noise=0.06, seed=seed)
+    assert nights.run(30, swept=True) == [(10, 10, "confirmed")]
+    [change] = nights.history.changes
+    assert (change.open, change.run, change.paired, change.confidence > 0.999) == (True, 10, "confirmed", True)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("confirm", [True, False])
+def test_a_step_is_reported_once_though_its_estimated_place_moves(line, tmp_path, seed, confirm):
+    nights = Nights(line, tmp_path, {20: 1.25}, noise=0.1, seed=seed)
+    [(_, commit, paired)] = nights.run(45, confirm=confirm)
+    assert (commit, paired) == ((20, "confirmed") if confirm else (None, None))
+    assert len(nights.open) == 1
+
+
+def test_a_shift_that_the_commits_do_not_show_is_refuted_once_and_hides_no_later_one(line, tmp_path):
+    nights = Nights(line, tmp_path, {30: 1.2}, machine={10: 1.3})
+    assert (nights.run(25), nights.gates, nights.open) == ([], 1, [])
+    assert [(each.paired, each.reason[:12]) for each in nights.history.changes] == [("refuted", "side by side")]
+    assert nights.night(35) == [(35, 30, "confirmed")]
+
+
+def test_the_end_of_a_refuted_shift_does_not_close_a_regression(line, tmp_path):
+    nights = Nights(line, tmp_path, {8: 1.1}, machine={16: 1.3, 24: 1 / 1.3})
+    nights.run(32)
+    assert [each.run for each in nights.open] == [8]
+
+
+def test_a_second_step_beside_a_reported_one_is_news(line, tmp_path):
+    nights = Nights(line, tmp_path, {10: 1.2, 12: 1.2})
+    assert [commit for _, commit, _ in nights.run(25, swept=True)] == [10, 12]
+    assert [each.run for each in nights.open] == [10, 12]
+
+
+def test_a_speedup_closes_one_regression_and_its_return_is_news(line, tmp_path):
+    nights = Nights(line, tmp_path, {3: 1.1, 6: 1.3, 9: 1 / 1.3, 12: 1.3}, noise=0.3)
+    nights.run(10, swept=True)
+    assert [each.run for each in nights.open] == [3]
+    assert nights.night(13, since=10) == [(13, 12, "confirmed")]
+
+
+def test_creep_alerts_again_only_when_it_has_grown_by_the_threshold(line, tmp_path):
+    nights = Nights(line, tmp_path, dict.fromkeys(range(11, 26), 1.015), noise=0.005)
+    found = nights.run(40, swept=True)
+    assert 1 <= len(found) <= 4
+    assert all(commit is None and tip < 30 for tip, commit, _ in found)
+    assert math.prod(each.ratio for each in nights.open) == pytest.approx(1.25, abs=0.06)
+
+
+def still_to_report(old, new):
+    book = ledger.Ledger(findings=[old])
+    known = alerts.Alerts(History([], threshold=0.05), RUNNER, book, {"a": 0, "b": 1, "c": 2})
+    known.add(new)
+    return known.unreported() == [new]
+
+
+@pytest.mark.parametrize(("ratio", "is_news"), [(1.12, False), (1.3, True)])
+def test_a_closer_look_at_a_reported_range_is_news_only_if_it_is_worse(ratio, is_news):
+    vague = ledger.Finding(NAME, "a", "c", 1.1, 1.05, 1.15, None, reported=True)
+    assert still_to_report(vague, ledger.Finding(NAME, "b", "c", ratio, ratio, ratio, "confirmed")) == is_news
+
+
+@pytest.mark.parametrize(("name", "is_news"), [(NAME, False), ("speed.time_other", True)])
+def test_a_rebased_commit_counts_as_reported_only_for_the_same_benchmark(name, is_news):
+    figures = 1.2, 1.1, 1.3, "confirmed", True
+    old = ledger.Finding(NAME, "a", "gone", *figures, reported=True, authored="same")
+    assert still_to_report(old, ledger.Finding(name, "b", "c", *figures, authored="same")) == is_news
+
+
+def test_an_error_does_not_hide_a_regression_that_is_reported_only_once():
+    new = {RUNNER: [ledger.Finding(NAME, "a", "b", 1.2, 1.1, 1.3, "confirmed")]}
+    assert [Report(new=each, errors=["no site"]).verdict for each in (new, {})] == ["regression", "broken"]
+
+
+def test_an_accepted_slowdown_is_shown_but_raises_no_alert(line, tmp_path):
+    nights = Nights(line, tmp_path, {ACCEPTED: 1.3})
+    assert (nights.night(55, since=45), nights.open) == ([], [])
+    assert [each.reason for each in nights.history.changes] == ["accepted: it checks more"]
+
+
+def test_an_undecided_test_neither_silences_the_history_nor_passes_in_silence(line, tmp_path):
+    nights = Nights(line, tmp_path, {10: 1.3}, verdict="inconclusive")
+    assert nights.night(20, since=0) == [(20, None, "undecided")]
+    assert "settled nothing for 1 benchmark(s)" in nights.warnings[0]
+
+
+def test_a_step_in_bytes_is_not_refuted_by_equal_times(line, tmp_path):
+    assert Nights(line, tmp_path, {}, machine={10: 1.3}, noise=0, unit="bytes").night(20) == [(20, None, None)]
+
+
+@pytest.mark.parametrize(
+    ("benchmark_name", "test"),
+    [
+        ("speed.Suite.time_parse", "test_parse"),
+        ("speed.peakmem_load(10, 'json')", "test_load[10-json]"),
+        ("pr.inference.track_peak_bytes('models/a.b-n4')", "test_inference[models/a.b-n4]"),
+        ("speed.TimeThings.run", None),
+    ],
+)
+def test_a_benchmark_finds_its_test_by_name(benchmark_name, test):
+    assert counterpart(benchmark_name) == test
+
+
+def test_each_of_the_suites_asv_cases_has_a_test():
+    classes = [each for size in ("pr", "nightly") for each in asv.scenarios(size, size, ROOT).items()]
+    found = {counterpart(f"pr.{name}.track_seconds({case!r})") for name, kind in classes for case in kind.params[0]}
+    assert found == {f"test_{name}[{x.case_name}]" for name, kind in SCENARIOS.items() for x in kind.cases("nightly")}
+
+
+def test_a_ledger_of_the_first_format_opens_whole(tmp_path):
+    ledger.read(SAMPLE).save(tmp_path / "again")
+    assert json.loads((tmp_path / "again").read_text()) == json.loads(SAMPLE.read_text())
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.data())
+def test_a_mangled_ledger_is_read_or_moved_aside(tmp_path_factory, data):
+    content, path = json.loads(SAMPLE.read_text()), tmp_path_factory.mktemp("ledger") / "env.alerts"
+    owner = data.draw(st.sampled_from([content, *content["findings"]]))
+    key = data.draw(st.sampled_from(sorted(owner.keys() - {"format"})))
+    owner[key] = data.draw(st.none() | st.floats() | st.sampled_from(["", "x"]) | st.lists(st.integers(), max_size=1))
+    path.write_text(written := json.dumps(content)[: data.draw(st.none() | st.integers(0, 300))])
+    found = ledger.read_own(path, warnings := [])
+    assert [each.read_text() for each in path.parent.iterdir()] == [written]
+    assert path.exists() != bool(warnings)
+    found.save(path)
+
+
+def test_a_newer_ledger_is_refused_and_left_alone(tmp_path):
+    (path := tmp_path / "env.alerts").write_text('{"format": 2}')
+    with pytest.raises(BadInput, match="upgrade tazza"):
+        ledger.read_own(path, [])
+    assert path.exists()

@@ -1,0 +1,73 @@
+"""Synthetic histories. As a script, this prints the detector's table in docs/reference/history.md."""
+
+import numpy as np
+
+NIGHTS = 60
+
+
+def noisy(rng, levels, noise):
+    return np.asarray(levels, float) * (1 + noise * rng.standard_normal(len(levels)))
+
+
+def spiked(rng, values):
+    values[rng.choice(len(values), 2, replace=False)] *= rng.uniform(1.5, 3, 2)
+    return values
+
+
+def step(rng, size=1.25, noise=0.1):
+    return spiked(rng, noisy(rng, np.where(np.arange(NIGHTS) < rng.integers(20, 41), 1, size), noise))
+
+
+def creep(rng, noise, before=20, after=25):
+    return noisy(rng, 1.015 ** np.r_[np.zeros(before), 1:16, np.full(after, 15)], noise)
+
+
+def flat(rng, noise=0.03):
+    return noisy(rng, np.ones(NIGHTS), noise)
+
+
+def two_speeds(rng):
+    return flat(rng, 0.02) * np.where(rng.random(NIGHTS) < 0.2, 1.3, 1)
+
+
+ROWS = {  # the series, and the ratio of its one change
+    "10% noise, two spikes, a 25% step": (step, 1.25),
+    "3% noise, two spikes, a 10% step": (lambda rng: step(rng, 1.1, 0.03), 1.1),
+    "10% noise, two spikes, a 10% step": (lambda rng: step(rng, 1.1), 1.1),
+    "1% noise, 15 commits of +1.5%": (lambda rng: creep(rng, 0.01), 1.25),
+    "3% noise, 15 commits of +1.5%": (lambda rng: creep(rng, 0.03), 1.25),
+    "The same, ending with the 15th": (lambda rng: creep(rng, 0.03, 45, 0), 1.25),
+    "The same, with only one result before them": (lambda rng: creep(rng, 0.03, 1, 0), 1.25),
+    "Flat, 3% noise": (flat, None),
+    "Flat, 3% noise, 16 results": (lambda rng: flat(rng)[:16], None),
+    "Flat, 10% noise, two spikes": (lambda rng: spiked(rng, flat(rng, 0.1)), None),
+    "Flat, 2% noise, the last night +50%": (lambda rng: flat(rng, 0.02) * np.r_[np.ones(NIGHTS - 1), 1.5], None),
+    "Flat, 2% noise, a fifth of the nights +30%": (two_speeds, None),
+}
+
+
+def by_tazza(values):
+    from tazza_gate.history.detector import detect
+
+    return [np.exp(shift.size) for shift in detect(values, 0.05).shifts if shift.size > 0]
+
+
+def by_asv(values):
+    from asv.step_detect import detect_regressions, detect_steps
+
+    regressions = detect_regressions(detect_steps(values.tolist()), threshold=0.05)[2] or []
+    return [after / before for _, _, before, after in regressions]
+
+
+def main(seeds=200):
+    for name, (make, truth) in ROWS.items():
+        cells = []
+        for detector in (by_tazza, by_asv):
+            found = [detector(make(np.random.default_rng(seed))) for seed in range(seeds)]
+            counts = np.bincount([min(len(each), 2) for each in found], minlength=3) / seeds
+            cells.append(" / ".join(f"{100 * share:.1f}" for share in counts))
+        print(f"| {name} | {int(truth is not None)} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
