@@ -93,7 +93,7 @@ def failed(error: BaseException) -> int:
 
 def _fail(code: int, message: str) -> int:
     with contextlib.suppress(OSError):
-        print(text.inert("\n".join(text.lines(f"tazza: {message}"))), file=sys.stderr)
+        print(text.escape_workflow_commands("\n".join(text.lines(f"tazza: {message}"))), file=sys.stderr)
     return code
 
 

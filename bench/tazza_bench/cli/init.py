@@ -64,9 +64,9 @@ def command(options: argparse.Namespace) -> None:
     lines = [f"{'wrote' if name in new else 'left '}  {name}" for name in plan]
     lines += ["", f"Wrote {len(new)} file(s), and left {len(plan) - len(new)} as they were."]
     lines += ["", "Next:", *(f"  {step}" for step in _steps(project, tracked.FILE in new))]
-    print(text.inert("\n".join(lines)), flush=True)
+    print(text.escape_workflow_commands("\n".join(lines)), flush=True)
     for warning in _warnings(project, origin, plan, new):
-        print(text.inert(f"\ntazza: warning: {warning}"), file=sys.stderr)
+        print(text.escape_workflow_commands(f"\ntazza: warning: {warning}"), file=sys.stderr)
 
 
 def _steps(project: "Survey", has_new_settings: bool) -> Iterator[str]:

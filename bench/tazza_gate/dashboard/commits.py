@@ -42,6 +42,6 @@ def subjects(history: History, folder: Path) -> dict[str, str]:
     lengths = {len(commit) for commit in commits if HASH.fullmatch(commit)}
     if not (lengths and os.path.isdir(folder)):
         return {}
-    log = Repository(folder).ask("log", "--all", "--no-show-signature", "--format=%H %s") or ""
+    log = Repository(folder).try_git("log", "--all", "--no-show-signature", "--format=%H %s") or ""
     rows = (row.partition(" ") for row in log.split("\n"))
     return {name[:length]: subject for name, _, subject in rows for length in lengths if name[:length] in commits}

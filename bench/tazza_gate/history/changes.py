@@ -10,7 +10,7 @@ from tazza_gate.history.data import COSTS, Change, History, Run, Runner, Series
 from tazza_gate.history.detector import Shift
 from tazza_gate.system import figures
 from tazza_gate.system.errors import BadInput, Broken
-from tazza_gate.system.text import some
+from tazza_gate.system.text import first_few
 
 CALIBRATION = "calibration"
 CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where another series has one
@@ -180,7 +180,7 @@ def _warnings(runner: Runner, threshold: float) -> list[str]:
     }
     prefix = f"{runner.name}: " if runner.name else ""
     return [
-        f"{prefix}{len(group):,} of {len(current):,} series {problem}: {some([each.benchmark for each in group])}"
+        f"{prefix}{len(group):,} of {len(current):,} series {problem}: {first_few([each.benchmark for each in group])}"
         for problem, group in groups.items()
         if group
     ]

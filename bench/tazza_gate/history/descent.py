@@ -10,7 +10,7 @@ def line(repository: Repository, tip: str, measured: Collection[str]) -> set[str
 
     First parents alone would not do: a merge made by `git pull` has the branch's past as its second one.
     """
-    listing = repository.ask("rev-list", "--topo-order", "--reverse", "--parents", "--end-of-options", tip, "--")
+    listing = repository.try_git("rev-list", "--topo-order", "--reverse", "--parents", "--end-of-options", tip, "--")
     if listing is None:
         return None
     counts: dict[str, int] = {}

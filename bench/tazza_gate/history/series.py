@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tazza_gate.history.data import Run, Runner, Series
 from tazza_gate.saved import Entry
 from tazza_gate.system.errors import BadInput
-from tazza_gate.system.text import some
+from tazza_gate.system.text import first_few
 
 MAX_RUNS = 20_000
 RANGE = (1e-30, 1e30)  # only positive values have ratios
@@ -55,12 +55,12 @@ def _runner(name: str, records: list[Record], warnings: list[str]) -> Runner:
         each.current = latest[_subject(each)] is each and len(records) - each.runs[-1] <= GIVEN_UP
     prefix = f"{name}: " if name else ""
     if failed := [benchmark for benchmark, entry in records[-1].entries.items() if entry.value == "failed"]:
-        warnings.append(f"{prefix}{len(failed):,} benchmark(s) failed in the latest run: {some(failed)}")
+        warnings.append(f"{prefix}{len(failed):,} benchmark(s) failed in the latest run: {first_few(failed)}")
     measured = {each.benchmark for each in series if each.runs[-1] == len(records) - 1}.union(failed)
     if missing := [
         *dict.fromkeys(each.benchmark for each in series if each.current and each.benchmark not in measured)
     ]:
-        warnings.append(f"{prefix}{len(missing):,} benchmark(s) have no result in the latest run: {some(missing)}")
+        warnings.append(f"{prefix}{len(missing):,} benchmark(s) have no result in the latest run: {first_few(missing)}")
     return Runner(name, [record.run for record in records], series)
 
 

@@ -31,7 +31,7 @@ class Suspect(NamedTuple):
 
 def places(repository: Repository, tip: str) -> dict[str, float]:
     """A merged branch comes just before its merge."""
-    commits = (repository.ask("rev-list", "--topo-order", "--reverse", tip, "--") or "").split()
+    commits = (repository.try_git("rev-list", "--topo-order", "--reverse", tip, "--") or "").split()
     return {commit: float(place) for place, commit in enumerate(commits)}
 
 

@@ -9,7 +9,7 @@ from tazza_gate.nightly.ledger import Finding
 from tazza_gate.nightly.paired import Compare, Outcome, examine
 from tazza_gate.system import figures
 from tazza_gate.system.git import Repository
-from tazza_gate.system.text import some
+from tazza_gate.system.text import first_few
 
 
 def sweep(
@@ -50,7 +50,7 @@ def _record(alerts: Alerts, outcome: Outcome, base: str, tip: str) -> Iterator[s
         why = outcome.error or "no test matches a benchmark"
         yield f"{base[:10]}..{tip[:10]} had no paired test, so only the history can show a slowdown: {why}"
     elif undecided:
-        yield f"the paired test settled nothing for {len(undecided):,} benchmark(s): {some(sorted(undecided))}"
+        yield f"the paired test settled nothing for {len(undecided):,} benchmark(s): {first_few(sorted(undecided))}"
 
 
 def judge(alerts: Alerts, repository: Repository, compare: Compare | None) -> Iterator[None]:

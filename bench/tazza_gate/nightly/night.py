@@ -25,7 +25,7 @@ from tazza_gate.paired.gate import Tell
 from tazza_gate.result import Result
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.scratch import Scratch, scratch
-from tazza_gate.system.text import some
+from tazza_gate.system.text import first_few
 
 FORMAT = 1
 
@@ -167,7 +167,7 @@ class _Night:
     def _measure(self, station: Station, own: Ledger, window: list[str]) -> None:
         missing, measured = [commit for commit in window if not os.path.lexists(station.file(commit))], []
         if lacking := station.lacking(self.tip, self.request.patterns):
-            self.tell(f"{self.tip[:10]} is being completed with {some(lacking)}")
+            self.tell(f"{self.tip[:10]} is being completed with {first_few(lacking)}")
             measured += [self.tip] * station.complete(self.tip, lacking)
         random.Random(self.tip).shuffle(missing)  # in their order, a drift of the machine would look like a change
         for number, commit in enumerate(sorted(missing, key=lambda commit: commit != self.tip), 1):
@@ -185,7 +185,7 @@ class _Night:
         if failed := [name for name, each in station.entries(self.tip).items() if each.value == "failed"]:
             flags = [f"--config={self.project.config}", f"--machine={station.machine['machine']}", f"{self.tip[:10]}^!"]
             advice = f"To see why: asv run --quick --dry-run --show-stderr {shlex.join(flags)}"
-            problem = f"{len(failed):,} benchmark(s) fail on {station.name}: {some(failed)}"
+            problem = f"{len(failed):,} benchmark(s) fail on {station.name}: {first_few(failed)}"
             _note(own, self.report.errors, f"{problem}\n{advice}")
         elif os.path.lexists(file := station.file(self.tip)) and not station.units(self.tip):
             problem = f"{self.tip[:10]} has no usable result on {station.name}"
@@ -198,7 +198,7 @@ class _Night:
         @functools.cache
         def common(commit: str) -> str | None:
             found = self.repository.find(commit)
-            return self.repository.ask("merge-base", found, self.tip) if found else None
+            return self.repository.try_git("merge-base", found, self.tip) if found else None
 
         if own.checked:
             line = self.repository.git("rev-list", "--first-parent", self.tip, "--").split()

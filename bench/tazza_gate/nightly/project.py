@@ -78,7 +78,7 @@ def load(folder: Path, config: Path | None) -> Project:
     kept = (repository.root, config, project.results, project.workshop)
     if any(each.is_relative_to(project.site) for each in kept) or project.site.is_relative_to(project.results):
         raise BadInput(f"html_dir is replaced each night, so give it a folder of its own in {config}")
-    if repository.ask("ls-files", "--", f":(literal){project.site}"):
+    if repository.try_git("ls-files", "--", f":(literal){project.site}"):
         raise BadInput(f"html_dir is replaced each night, but git tracks files in {project.site}; choose another")
     return project
 
@@ -93,7 +93,7 @@ def _find(folder: Path) -> Path:
 def _is_another(repo: str, repository: Repository) -> bool:
     """An address counts as this project's if it ends as a remote's does, which allows for forks and mirrors."""
     if os.path.isdir(repo):
-        return Repository(Path(repo)).ask("rev-parse", "--show-toplevel") != str(repository.root)
+        return Repository(Path(repo)).try_git("rev-parse", "--show-toplevel") != str(repository.root)
     remotes = [repository.git("remote", "get-url", "--", each) for each in repository.git("remote").split()]
     own, *others = (re.split("[/:]", each.rstrip("/"))[-1].removesuffix(".git").lower() for each in (repo, *remotes))
     return own not in (*others, repository.root.name.lower())

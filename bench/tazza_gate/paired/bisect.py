@@ -195,7 +195,7 @@ class _Search:
         """What a merge brought with it. If its branches were not slower by themselves, the merge is to blame."""
         found = []
         for tip in self.repository.git("rev-parse", f"{commit}^@").split():
-            fork = tip != parent and self.repository.ask("merge-base", parent, tip)
+            fork = tip != parent and self.repository.try_git("merge-base", parent, tip)
             if not fork or fork == tip:
                 continue
             if not (reading := self.read(fork, tip)):

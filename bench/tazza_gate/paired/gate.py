@@ -20,7 +20,7 @@ from tazza_gate.settings import Acceptance, Policy
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch, scratch
-from tazza_gate.system.text import some
+from tazza_gate.system.text import first_few
 
 WORK_TREE = "work tree"
 OVERRUN = 0.5  # of the budget, allowed beyond it to judge what looks slower and to explain a late verdict
@@ -204,8 +204,8 @@ def _cautions(repository: Repository, rig: Rig, result: Result, edited: Sequence
     if silenced := sum(each.note.startswith(roster.HEAD_ONLY) for each in result.benchmarks):
         yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
     if used := [file for file in edited if file in head.loaded or file in base.loaded or suite.is_data(file)]:
-        yield f"both sides ran the same benchmark code, so the changes in {some(used)} were not measured"
-    if repository.ask("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:
+        yield f"both sides ran the same benchmark code, so the changes in {first_few(used)} were not measured"
+    if repository.try_git("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:
         yield "base is not a known ancestor of head, so a difference may come from base's own commits"
 
 

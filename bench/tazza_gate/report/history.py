@@ -9,7 +9,7 @@ from tazza_gate.history.data import COSTS, Change, History, Runner
 from tazza_gate.history.detector import FEWEST
 from tazza_gate.system import figures, text
 from tazza_gate.system.console import Console, Line
-from tazza_gate.system.text import some
+from tazza_gate.system.text import first_few
 
 SHOWN = 8  # changes at one commit, and warnings
 SYMBOLS = {"seconds": "s", "bytes": "B"}
@@ -40,7 +40,7 @@ def _report(history: History, limit: int | None) -> Iterator[Line]:
 def _description(runner: Runner) -> str:
     calibration = list(dict.fromkeys(series.benchmark for series in runner.series if series.calibration))
     if calibration:
-        machine = f"Calibration: {some(calibration)}."
+        machine = f"Calibration: {first_few(calibration)}."
     elif any(run.hardware for run in runner.runs):
         machine = "No calibration, so a busy machine looks like slower code."
     else:

@@ -123,7 +123,7 @@ def _code(line: str, limit: int = 300) -> str:
 
 
 def _fenced(lines: list[str], limit: int = 2000) -> str:
-    content = text.inert(text.clipped("\n".join(lines), limit))
+    content = text.escape_workflow_commands(text.clipped("\n".join(lines), limit))
     fence = "`" * max(3, _longest_ticks(content) + 1)
     return f"{fence}\n{content}\n{fence}"
 

@@ -13,7 +13,7 @@ from tazza_gate.history.series import MAX_RUNS, RANGE, Record
 from tazza_gate.saved import SECONDS, Entry, cells
 from tazza_gate.saved.document import MAX_BENCHMARKS
 from tazza_gate.system.errors import BadInput
-from tazza_gate.system.text import some
+from tazza_gate.system.text import first_few
 
 Row = tuple[int, list[str]]  # a line's number and its cells
 
@@ -193,7 +193,7 @@ def _entries(
     ]
     if faults:
         wanted = "a time between zero and 30 years" if unit == "seconds" else "a number above zero"
-        problems.append(f"column {name!r:.80}: not {wanted}: {some(faults)}")
+        problems.append(f"column {name!r:.80}: not {wanted}: {first_few(faults)}")
     return entries
 
 

@@ -15,7 +15,7 @@ from tazza_gate.saved.asv_folder import AsvReader, started
 from tazza_gate.saved.document import Node
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
-from tazza_gate.system.text import some
+from tazza_gate.system.text import first_few
 
 MAX_FILES = 100_000
 DEPTH = 2  # of result files, below the folder that holds them all
@@ -93,7 +93,7 @@ def _followed(name: str, records: list[Record], repository: Repository, tip: str
     if (line := descent.line(repository, tip, {each.run.commit for each in records})) is None:
         return records
     if latest := [*itertools.takewhile(lambda commit: commit not in line, (each.run.commit for each in records[::-1]))]:
-        shown = some([commit[:10] for commit in latest])
+        shown = first_few([commit[:10] for commit in latest])
         warnings.append(f"{name}: {len(latest):,} result(s) do not lead to {tip[:10]}, and were left out: {shown}")
     return [each for each in records if each.run.commit in line]
 

@@ -17,7 +17,7 @@ class Console(rich.console.Console):
     def show(self, lines: Iterable[Line]) -> None:
         for content, style in lines:
             encodable = content.encode(self.encoding, "backslashreplace").decode(self.encoding)
-            self.print(Text(text.inert(encodable).rstrip(), style))
+            self.print(Text(text.escape_workflow_commands(encodable).rstrip(), style))
 
     def on_broken_pipe(self) -> None:
         """rich would exit with 1, which here means a regression."""

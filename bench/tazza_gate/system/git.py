@@ -43,7 +43,7 @@ class Repository:
             raise GitError(f"git: {os.fsdecode(done.stderr).strip().removeprefix('fatal: ')[:400]}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
-    def ask(self, *words: str) -> str | None:
+    def try_git(self, *words: str) -> str | None:
         try:
             return self.git(*words)
         except GitError:
@@ -54,7 +54,7 @@ class Repository:
         return self.git("rev-parse", "--is-shallow-repository") == "true"
 
     def find(self, ref: str) -> str | None:
-        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        return self.try_git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
     def commit(self, ref: str) -> str:
         if found := self.find(ref):
@@ -73,12 +73,12 @@ class Repository:
     def fork_point(self, head: str) -> tuple[str, str]:
         """The default branch, and the commit where `head` left it."""
         branch = next((each for each in DEFAULT_BRANCHES if self.find(each)), None)
-        base = branch and self.ask("merge-base", branch, head)
+        base = branch and self.try_git("merge-base", branch, head)
         if not branch or not base:
             problem = f"there is no merge base with {branch}" if branch else "the default branch was not found"
             fix = f"{UNSHALLOW}, and fetch that branch" if self.is_shallow else "name the base: `tazza gate BASE`"
             raise BadInput(f"{problem}; {fix}")
-        return self.ask("rev-parse", "--abbrev-ref", branch) or branch, base
+        return self.try_git("rev-parse", "--abbrev-ref", branch) or branch, base
 
     def subject(self, commit: str) -> str:
         return self.git("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
@@ -96,7 +96,7 @@ class Repository:
         for path, inner in self._write_commit(commit, folder) if commit else self._copy_work_tree(folder):
             if (self.root / path / ".git").exists():
                 submodule = Repository(self.root / path)
-                if inner and submodule.ask("cat-file", "-e", inner) is None:
+                if inner and submodule.try_git("cat-file", "-e", inner) is None:
                     raise BadInput(
                         f"the submodule {path} lacks commit {inner[:12]}; run `git fetch origin {inner}` in it"
                     )

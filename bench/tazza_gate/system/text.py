@@ -27,11 +27,11 @@ def clipped(text: str, limit: int) -> str:
     return f"{text[:half]} [{len(text) - 2 * half:,} characters left out] {text[-half:]}"
 
 
-def inert(text: str) -> str:
+def escape_workflow_commands(text: str) -> str:
     """GitHub's runner obeys a line of output that starts with `::` or holds `##[`."""
     return re.sub(r"(?m)^([^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")
 
 
-def some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
     """The first three, and how many more there are."""
     return ", ".join(f"{name:.120}" for name in names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
