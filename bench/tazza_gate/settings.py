@@ -23,6 +23,7 @@ MAX_SECONDS = 1_000_000
 class Policy:
     threshold: float = 0.05
     memory_threshold: float = 0.05
+    first_call_threshold: float = 0.25
     thresholds: Mapping[str, float] = field(default_factory=dict)  # by pattern; the last that matches wins
     memory_thresholds: Mapping[str, float] = field(default_factory=dict)
     budget: float = 600
@@ -154,7 +155,7 @@ def _paths(value: Any) -> tuple[str, ...]:
 
 
 READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(["threshold", "memory_threshold"], parse_share),
+    **dict.fromkeys(["threshold", "memory_threshold", "first_call_threshold"], parse_share),
     **dict.fromkeys(["thresholds", "memory_thresholds"], _shares),
     **dict.fromkeys(["budget", "timeout"], seconds),
     **dict.fromkeys(["source_paths", "benchmark_paths"], _paths),
