@@ -4,44 +4,41 @@ import contextlib
 import os
 import platform
 import re
-import subprocess
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from tazza_gate.saved import document
-from tazza_gate.system import affinity
+from tazza_gate.system import machine
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-ANSWER_SECONDS = 60
 
 
 def describe(name: str | None) -> dict[str, str]:
     """asv starts a new graph when any of these changes, so details that change from boot to boot are left out."""
-    import psutil
-    from asv.util import get_cpu_info
-
     name = _usual_name() if name is None else name
     if not NAME.fullmatch(name) or name == "version" or name.endswith(".json"):
         raise BadInput(f"{name!r:.80} cannot name a machine; give --machine up to 64 letters, digits and `-_.`")
+    found = machine.describe()
+    gpus = sorted(Counter(found.gpus).items())
     return {
         "machine": name,
-        "os": f"{platform.system()} {'.'.join(platform.release().split('.')[:2])}",
-        "arch": platform.machine(),
-        "cpu": get_cpu_info() or platform.machine(),
-        "num_cpu": str(len(affinity.cores())),
-        "ram": f"{float(f'{psutil.virtual_memory().total / 1e9:.2g}'):g}GB",
-        "gpu": _gpus(),
+        "os": f"{found.system} {'.'.join(found.release.split('.')[:2])}",
+        "arch": found.architecture,
+        "cpu": found.processor,
+        "num_cpu": str(found.cores),
+        "ram": f"{float(f'{found.memory_bytes / 1e9:.2g}'):g}GB",
+        "gpu": ", ".join(f"{count} x {model}" if count > 1 else model for model, count in gpus) or "none",
     }
 
 
-def register(machine: dict[str, str]) -> None:
+def register(entry: dict[str, str]) -> None:
     """Tells asv's own commands of it, so that they record the same when run by hand."""
     known = _registered()
-    if known.get(machine["machine"]) != machine:
-        write_json(_file(), {**known, "version": 1, machine["machine"]: machine})
+    if known.get(entry["machine"]) != entry:
+        write_json(_file(), {**known, "version": 1, entry["machine"]: entry})
 
 
 def _file() -> Path:
@@ -60,13 +57,3 @@ def _usual_name() -> str:
         if len(known := _registered()) == 1:
             return next(iter(known))
     return platform.node()
-
-
-def _gpus() -> str:
-    try:
-        command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=ANSWER_SECONDS, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        answer = ""
-    models = Counter(filter(None, map(str.strip, answer.splitlines())))
-    return ", ".join(f"{count} x {model}" if count > 1 else model for model, count in sorted(models.items())) or "none"
