@@ -15,7 +15,6 @@ from tazza_bench import asv, plugin
 from tazza_bench.cli import command_line
 from tazza_bench.core import options
 from tazza_bench.core.target import VARIABLES
-from tazza_bench.project import tracked
 from tazza_bench.project.starter import files
 from tazza_bench.pytest_support import parallel
 from tazza_bench.scenarios import SCENARIOS
@@ -106,7 +105,11 @@ def current():
         "environment": variables(),
         "named by init's files": named_by_init(),
     }
-    found |= {"[tool.tazza]": policy.KEYS, "[tool.tazza.gate]": policy.READERS, tracked.TABLE: tracked.SETTINGS}
+    found |= {
+        "[tool.tazza]": policy.KEYS,
+        policy.GATE_TABLE: policy.readers(policy.Policy),
+        policy.MODELS_TABLE: policy.readers(policy.Model),
+    }
     return {(heading, entry) for heading, entries in found.items() for entry in ["", *entries]}
 
 

@@ -1,37 +1,126 @@
-"""What a project asks of its gate: `[tool.tazza.gate]`, and the trailers that accept a slowdown."""
+"""`[tool.tazza]` in a project's pyproject.toml: its schema and its loader.
 
-import dataclasses
+A table is a dataclass. Each field is one key, annotated with the function that checks and converts its value.
+"""
+
 import difflib
-import tomllib
+import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
+from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.units import parse_share
 
+FILE = "pyproject.toml"
 FORMAT = 1
 KEYS = ("format", "gate", "models")  # of [tool.tazza]
+GATE_TABLE, MODELS_TABLE = "[tool.tazza.gate]", "[[tool.tazza.models]]"
 TRAILER = "Accept-Slowdown"
-MAX_FILE_BYTES = 1_000_000
-MAX_SECONDS = 1_000_000
+MAX_SECONDS = 1_000_000  # over eleven days; much larger timeouts overflow the system's timers
+
+Schema = TypeVar("Schema")
+Reader = Callable[[Any], Any]
+ModelSize = Literal["smoke", "pr", "nightly"]
+
+
+def seconds(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= MAX_SECONDS:
+        raise BadInput(f"expected a number of seconds, above 0 and up to {MAX_SECONDS:,}, not {value!r:.40}")
+    return float(value)
+
+
+def _of_type(kind: type, description: str) -> Reader:
+    def check(value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise BadInput(f"expected {description}, not {value!r:.40}")
+        return value
+
+    return check
+
+
+def _shares(value: Any) -> dict[str, float]:
+    table = _of_type(dict, 'a table such as {"test_parse*" = "10%"}')(value)
+    return {pattern: parse_share(share) for pattern, share in table.items()}
+
+
+def _words(value: Any) -> tuple[str, ...]:
+    words = tuple(map(_of_type(str, "a string"), _of_type(list, "a list of strings")(value)))
+    if any("\0" in word for word in words):
+        raise BadInput("a string holds a null character")
+    return words
+
+
+def _paths(value: Any) -> tuple[str, ...]:
+    for path in map(PurePosixPath, _words(value)):
+        if path.is_absolute() or ".." in path.parts:
+            raise BadInput(f"expected a path inside the project, not {str(path)!r:.40}")
+    return _words(value)
+
+
+def _like(example: str, is_valid: Callable[[Any], object]) -> Reader:
+    def check(value: Any) -> Any:
+        if not is_valid(value):
+            raise BadInput(f"must be like {example}, not {value!r:.40}")
+        return value
+
+    return check
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_whole(value: object) -> bool:
+    return type(value) is int
+
+
+def _is_list_of(value: object, is_valid: Callable[[Any], bool]) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(is_valid, value))
+
+
+def _are_shapes(value: object) -> bool:
+    def is_length(length: Any) -> bool:
+        return length == "N" or (_is_whole(length) and length > 0)
+
+    return isinstance(value, dict) and all(_is_list_of(shape, is_length) for shape in value.values())
+
+
+@dataclass(frozen=True)
+class Model:
+    """One of `[[tool.tazza.models]]`. Where a key is None, the `inference` scenario's default holds."""
+
+    path: Annotated[str, _like('"models/mine.onnx"', lambda value: _is_text(value) and value.strip())]
+    batch_size: Annotated[
+        int | list[int], _like("1 or [1, 16]", lambda value: _is_whole(value) or _is_list_of(value, _is_whole))
+    ] = 1
+    shapes: Annotated[Mapping[str, list[int | str]], _like('{ ids = ["N", 128] }', _are_shapes)] = field(
+        default_factory=dict
+    )
+    inputs: Annotated[str | None, _like('"models/sample.npz"', _is_text)] = None
+    net_type: Annotated[str | None, _like('"serial" or "pool"', _is_text)] = None
+    num_workers: Annotated[int | None, _like("2", _is_whole)] = None
+    size: Annotated[ModelSize, _like('"smoke", "pr" or "nightly"', typing.get_args(ModelSize).__contains__)] = "pr"
 
 
 @dataclass(frozen=True)
 class Policy:
-    threshold: float = 0.05
-    memory_threshold: float = 0.05
-    first_call_threshold: float = 0.25
-    thresholds: Mapping[str, float] = field(default_factory=dict)  # by pattern; the last that matches wins
-    memory_thresholds: Mapping[str, float] = field(default_factory=dict)
-    budget: float = 600
-    timeout: float = 120
-    build: bool = True
-    pytest_args: tuple[str, ...] = ()
-    source_paths: tuple[str, ...] = ()
-    benchmark_paths: tuple[str, ...] | None = None
+    """`[tool.tazza.gate]`. In the thresholds by pattern, the last pattern that matches wins."""
+
+    threshold: Annotated[float, parse_share] = 0.05
+    memory_threshold: Annotated[float, parse_share] = 0.05
+    first_call_threshold: Annotated[float, parse_share] = 0.25  # wider, since a process has only one first call
+    thresholds: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
+    memory_thresholds: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
+    budget: Annotated[float, seconds] = 600
+    timeout: Annotated[float, seconds] = 120
+    build: Annotated[bool, _of_type(bool, "true or false")] = True
+    pytest_args: Annotated[tuple[str, ...], _words] = ()
+    source_paths: Annotated[tuple[str, ...], _paths] = ()
+    benchmark_paths: Annotated[tuple[str, ...] | None, _paths] = None
 
     def limits(self, name: str) -> tuple[float, float]:
         """A benchmark's thresholds for time and for memory."""
@@ -71,39 +160,33 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def read(path: Path, owner: str) -> Policy:
+    """The gate's settings in a pyproject.toml. `owner` says in an error whose file that is."""
     try:
-        return parse(_of_type(dict, "a table for [tool.tazza.gate]")(settings(path).get("gate", {})))
+        return parse(_of_type(dict, f"a table for {GATE_TABLE}")(settings(path).get("gate", {})))
     except BadInput as error:
-        raise BadInput(f"{owner}'s pyproject.toml: {error}") from None
+        raise BadInput(f"{owner}'s {FILE}: {error}") from None
 
 
-def parse(table: Mapping[str, Any]) -> Policy:
-    values = {}
-    for spelling, value in table.items():
-        key = known_key(spelling, READERS, "[tool.tazza.gate]")
+def parse(table: toml.Table) -> Policy:
+    return _convert(table, Policy, GATE_TABLE, "{key} in {name}: {problem}")
+
+
+def read_models(path: Path) -> list[Model]:
+    """The models that a pyproject.toml lists. The caller names the file in front of an error."""
+    entries, models = settings(path).get("models", []), []
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise BadInput(f"start each model with the line {MODELS_TABLE}, in double brackets")
+    for number, entry in enumerate(entries, 1):
         try:
-            values[key] = READERS[key](value)
+            models.append(_convert(entry | {"path": entry.get("path", "")}, Model, "it", "{key} {problem}"))
         except BadInput as error:
-            raise BadInput(f"{spelling} in [tool.tazza.gate]: {error}") from None
-    return dataclasses.replace(Policy(), **values)
+            raise BadInput(f"model {number} of {MODELS_TABLE}: {error}") from None
+    return models
 
 
-def seconds(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= MAX_SECONDS:
-        raise BadInput(f"expected a number of seconds, above 0 and up to {MAX_SECONDS:,}, not {value!r:.40}")
-    return float(value)
-
-
-def settings(path: Path) -> Mapping[str, Any]:
-    """All of `[tool.tazza]`."""
-    if not path.is_file():
-        return {}
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise BadInput(f"it is past the limit of {MAX_FILE_BYTES:,} bytes")
-    try:
-        table: Any = tomllib.loads(path.read_text("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"it is not TOML in UTF-8 ({error!s:.100})") from None
+def settings(path: Path) -> toml.Table:
+    """All of `[tool.tazza]`, with its format and its own keys checked."""
+    table = toml.load(path)
     for key in ("tool", "tazza"):
         table = _of_type(dict, "a table for [tool.tazza]")(table.get(key, {}))
     if type(number := table.get("format", FORMAT)) is not int or number < 1:
@@ -111,54 +194,32 @@ def settings(path: Path) -> Mapping[str, Any]:
     if number > FORMAT:
         raise BadInput(f"[tool.tazza] has format {number}, and this tazza reads up to {FORMAT}; upgrade tazza")
     for spelling in table:
-        if spelling.replace("-", "_") in READERS:
-            raise BadInput(f"{spelling} is a setting of the gate; move it under [tool.tazza.gate]")
-        known_key(spelling, KEYS, "[tool.tazza]")
-    return dict(table)
+        if spelling.replace("-", "_") in readers(Policy):
+            raise BadInput(f"{spelling} is a setting of the gate; move it under {GATE_TABLE}")
+        _known_key(spelling, KEYS, "[tool.tazza]")
+    return table
 
 
-def known_key(spelling: str, keys: Collection[str], table: str) -> str:
-    """A slip must not leave a setting without effect. Hyphens stand for underscores."""
+def readers(schema: type) -> dict[str, Reader]:
+    """Each key of a table, with the function that checks and converts its value."""
+    return {key: hint.__metadata__[0] for key, hint in typing.get_type_hints(schema, include_extras=True).items()}
+
+
+def _convert(table: toml.Table, schema: type[Schema], name: str, wording: str) -> Schema:
+    values, known = {}, readers(schema)
+    for spelling, value in table.items():
+        key = _known_key(spelling, known, name)
+        try:
+            values[key] = known[key](value)
+        except BadInput as error:
+            raise BadInput(wording.format(key=spelling, name=name, problem=error)) from None
+    return schema(**values)
+
+
+def _known_key(spelling: str, keys: Collection[str], table: str) -> str:
+    """Refuse an unknown key, so that a slip cannot leave a setting without effect. Hyphens stand for underscores."""
     if (key := spelling.replace("-", "_")) not in keys:
         close = difflib.get_close_matches(key, keys, 1)
         fix = f"did you mean {close[0]}?" if close else f"it knows {', '.join(keys)}"
         raise BadInput(f"{table} has no setting {spelling!r:.40}; {fix}")
     return key
-
-
-def _of_type(kind: type, description: str) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        if not isinstance(value, kind):
-            raise BadInput(f"expected {description}, not {value!r:.40}")
-        return value
-
-    return check
-
-
-def _shares(value: Any) -> dict[str, float]:
-    table = _of_type(dict, 'a table such as {"test_parse*" = "10%"}')(value)
-    return {pattern: parse_share(share) for pattern, share in table.items()}
-
-
-def _words(value: Any) -> tuple[str, ...]:
-    words = tuple(map(_of_type(str, "a string"), _of_type(list, "a list of strings")(value)))
-    if any("\0" in word for word in words):
-        raise BadInput("a string holds a null character")
-    return words
-
-
-def _paths(value: Any) -> tuple[str, ...]:
-    for path in map(PurePosixPath, _words(value)):
-        if path.is_absolute() or ".." in path.parts:
-            raise BadInput(f"expected a path inside the project, not {str(path)!r:.40}")
-    return _words(value)
-
-
-READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(["threshold", "memory_threshold", "first_call_threshold"], parse_share),
-    **dict.fromkeys(["thresholds", "memory_thresholds"], _shares),
-    **dict.fromkeys(["budget", "timeout"], seconds),
-    **dict.fromkeys(["source_paths", "benchmark_paths"], _paths),
-    "pytest_args": _words,
-    "build": _of_type(bool, "true or false"),
-}

@@ -71,7 +71,7 @@ def test_a_wrong_setting_names_its_cause(tmp_path, content, message):
 
 
 @settings(derandomize=True, max_examples=300)
-@given(st.dictionaries(st.sampled_from(list(policy.READERS)), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from(list(policy.readers(Policy))), VALUES, max_size=2))
 def test_any_table_gives_usable_limits_or_a_refusal(table):
     found = Policy()
     with contextlib.suppress(BadInput):

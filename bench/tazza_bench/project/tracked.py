@@ -1,28 +1,15 @@
 """The models that a project tracks: `[[tool.tazza.models]]` in its pyproject.toml."""
 
 from pathlib import Path
-from typing import Any
 
-from tazza_bench.core.scenario import SIZES, Size
-from tazza_bench.scenarios.inference import BATCH, ZOO, Inference
-from tazza_gate import settings as policy
+from tazza_bench.core.scenario import Size
+from tazza_bench.scenarios.inference import ZOO, Inference
+from tazza_gate import settings
 from tazza_gate.system.errors import BadInput
 
-FILE = "pyproject.toml"
-TABLE = "[[tool.tazza.models]]"
+FILE = settings.FILE
 FOLDER, SPARE_FOLDER = "benchmarks", "perf"  # the second is for a project whose older asv setup has the first
-MAX_CASES = 1000
-
-# Each setting's type, and an example.
-SETTINGS: dict[str, tuple[Any, str]] = {
-    "path": (str, '"models/mine.onnx"'),
-    "batch_size": (int | list, "1 or [1, 16]"),
-    "shapes": (dict, f'{{ ids = ["{BATCH}", 128] }}'),
-    "inputs": (str, '"models/sample.npz"'),
-    "net_type": (str, '"serial" or "pool"'),
-    "num_workers": (int, "2"),
-    "size": (str, '"smoke", "pr" or "nightly"'),
-}
+MAX_CASES = 1000  # more would take a night to run, and comes from a slip
 
 
 def project_file(folder: Path) -> Path | None:
@@ -36,53 +23,33 @@ def project_root(folder: Path) -> Path:
 
 
 def folders(root: Path) -> set[Path]:
-    """A pytest run that takes one of these whole also takes the models."""
+    """The folders that stand for the models: a pytest run that takes one of them whole also takes the models."""
     return {root / FOLDER, root / SPARE_FOLDER}
 
 
 def cases(file: Path | None, size: Size) -> list[Inference]:
-    """Their paths start from the file's folder. As with the scenarios, the nightly cases include the `pr` ones."""
+    """The cases of one size that a pyproject.toml lists. Their paths start from the file's folder.
+
+    As with the scenarios, the nightly cases include the `pr` ones.
+    """
     try:
-        entries = policy.settings(file).get("models", []) if file else []
-        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-            raise BadInput(f"start each model with the line {TABLE}, in double brackets")
-        declared = [each for number, entry in enumerate(entries, 1) for each in _cases_of(number, entry)]
+        models = settings.read_models(file) if file else []
+        listed = [(model, case) for number, model in enumerate(models, 1) for case in _cases_of(number, model)]
     except BadInput as error:
         raise BadInput(f"{file}: {error}") from None
-    if len(declared) > MAX_CASES:
-        raise BadInput(f"{file}: {TABLE} makes {len(declared):,} cases; the limit is {MAX_CASES:,}")
+    if len(listed) > MAX_CASES:
+        raise BadInput(f"{file}: {settings.MODELS_TABLE} makes {len(listed):,} cases; the limit is {MAX_CASES:,}")
     wanted = (size, "pr") if size == "nightly" else (size,)
-    return list({case.case_name: case for case, own in declared if own in wanted}.values())
+    return list({case.case_name: case for model, case in listed if model.size in wanted}.values())
 
 
-def _cases_of(number: int, entry: dict[str, Any]) -> list[tuple[Inference, str]]:
+def _cases_of(number: int, model: settings.Model) -> list[Inference]:
+    """One case for each of a model's batch sizes."""
+    path = model.path.replace("\\", "/")
+    batch_sizes = model.batch_size if isinstance(model.batch_size, list) else [model.batch_size]
+    shapes = ",".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in model.shapes.items())
+    given = {key: value for key in ("inputs", "net_type", "num_workers") if (value := getattr(model, key)) is not None}
     try:
-        given = {_key(spelling, value): value for spelling, value in entry.items()}
-        path, batches = given.pop("path", "").replace("\\", "/"), given.pop("batch_size", 1)
-        size, shapes = given.pop("size", "pr"), given.pop("shapes", {})
-        batches = batches if isinstance(batches, list) else [batches]
-        problems = {
-            "path": not path.strip(),
-            "size": size not in SIZES,
-            "batch_size": not batches or any(type(each) is not int for each in batches),
-            "shapes": not all(
-                isinstance(sizes, list) and sizes and all(map(_is_size, sizes)) for sizes in shapes.values()
-            ),
-        }
-        for key in filter(problems.get, problems):
-            raise BadInput(f"{key} must be like {SETTINGS[key][1]}")
-        spelled = ",".join(f"{name}={'x'.join(map(str, sizes))}" for name, sizes in shapes.items())
-        return [(Inference(f"./{path}" if path in ZOO else path, each, spelled, **given), size) for each in batches]
+        return [Inference(f"./{path}" if path in ZOO else path, each, shapes, **given) for each in batch_sizes]
     except BadInput as error:
-        raise BadInput(f"model {number} of {TABLE}: {str(error).removeprefix('--')}") from None
-
-
-def _key(spelling: str, value: object) -> str:
-    kind, example = SETTINGS[key := policy.known_key(spelling, SETTINGS, "it")]
-    if isinstance(value, bool) or not isinstance(value, kind):
-        raise BadInput(f"{key} must be like {example}, not {value!r:.40}")
-    return key
-
-
-def _is_size(size: object) -> bool:
-    return size == BATCH or (type(size) is int and size > 0)
+        raise BadInput(f"model {number} of {settings.MODELS_TABLE}: {str(error).removeprefix('--')}") from None

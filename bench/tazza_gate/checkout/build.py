@@ -3,26 +3,23 @@
 import filecmp
 import shutil
 import sys
-import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tazza_gate.checkout.interpreter import Interpreter
-from tazza_gate.system.errors import Broken
+from tazza_gate.system import toml
+from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.scratch import Scratch
 
 BUILD_SECONDS = 3600
 
 
 def is_package(project: Path) -> bool:
-    """`[project]` alone does not count: applications use it to list dependencies, and often cannot be built."""
+    """Whether a project can be built. `[project]` alone does not count: applications list dependencies there."""
     try:
-        settings = tomllib.loads((project / "pyproject.toml").read_text("utf-8-sig"))
-    except FileNotFoundError:
-        settings = {}
-    except (ValueError, RecursionError):
+        return "build-system" in toml.load(project / "pyproject.toml") or (project / "setup.py").exists()
+    except BadInput:
         return True  # the build will say what is wrong
-    return "build-system" in settings or (project / "setup.py").exists()
 
 
 def install(name: str, project: Path, site: Path, python: Interpreter, scratch: Scratch) -> None:

@@ -23,7 +23,7 @@ def physical(core: int) -> str:
 
 
 def divide(allowed: Sequence[Sequence[int]], unit: Callable[[int], object] = physical) -> list[list[int]]:
-    """Disjoint shares of what each worker is allowed: whole physical cores, if there are enough to go round."""
+    """Give each worker its own share of the cores that it is allowed: whole physical ones, if there are enough."""
     for name in (unit, int):
         shares: list[list[int]] = [[] for _ in allowed]
         taken, names = set(), {core: name(core) for core in set().union(*allowed)}
@@ -41,8 +41,8 @@ def divide(allowed: Sequence[Sequence[int]], unit: Callable[[int], object] = phy
 
 
 @contextlib.contextmanager
-def pinned(own: Sequence[int]) -> Iterator[None]:
-    """Confines every thread of this process. New threads inherit that."""
+def pinned(allowed: Sequence[int]) -> Iterator[None]:
+    """Confine every thread of this process to some cores. New threads inherit that."""
 
     def confine(chosen: Sequence[int]) -> None:
         for thread in os.listdir("/proc/self/task") if CAN_PIN else ():
@@ -50,7 +50,7 @@ def pinned(own: Sequence[int]) -> Iterator[None]:
                 os.sched_setaffinity(int(thread), chosen)
 
     before = cores()
-    confine(own)
+    confine(allowed)
     try:
         yield
     finally:

@@ -20,10 +20,10 @@ class Console(rich.console.Console):
             self.print(Text(text.escape_workflow_commands(encodable).rstrip(), style))
 
     def on_broken_pipe(self) -> None:
-        """rich would exit with 1, which here means a regression."""
+        """Raise, where rich would exit with 1, which here means a regression."""
         raise BrokenPipeError
 
 
 def show_plain(lines: Iterable[str]) -> None:
-    """Lines that hold users' text."""
+    """Print lines that hold users' text, without styles."""
     Console().show((text.line(line), "") for line in lines)

@@ -1,3 +1,6 @@
+"""The two ways in which a command fails with a message, not a traceback."""
+
+
 class BadInput(Exception):
     """What the user gave is wrong. The message names the cause and the fix."""
 

@@ -10,7 +10,7 @@ from tazza_gate.system.errors import BadInput
 
 
 def require_writable(path: Path) -> None:
-    """Called before the long work, so that a slip in a path does not waste it."""
+    """Refuse a path that cannot be written. Call it before the long work, so that a slip does not waste that."""
     if os.path.isdir(path):
         raise BadInput(f"{path} is a folder; name a file")
     folder = os.path.dirname(os.path.realpath(path))
@@ -23,7 +23,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """The file is replaced whole or not at all."""
+    """Replace a file, whole or not at all."""
     try:
         if _is_stream(path):
             with path.open("a", encoding="utf-8") as stream:
@@ -38,7 +38,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device cannot be replaced, and neither may the file behind /dev/stdout."""
+    """Whether a path must be appended to, not replaced: a pipe, a device, or the file behind /dev/stdout."""
     return os.path.exists(path) and (
         not os.path.isfile(path) or os.path.abspath(path).startswith(("/dev/std", "/dev/fd/"))
     )

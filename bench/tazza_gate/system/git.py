@@ -12,7 +12,7 @@ from tazza_gate.system.errors import BadInput
 from tazza_gate.system.scratch import inherited
 
 DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master", "trunk")
-SUBMODULE = "160000"
+SUBMODULE = "160000"  # its mode in a tree
 UNSHALLOW = "this clone is shallow; run `git fetch --unshallow`, or set `fetch-depth: 0` in GitHub Actions"
 
 
@@ -26,12 +26,14 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> Self:
+        """The repository that holds a folder."""
         try:
             return cls(Path(cls(folder).git("rev-parse", "--show-toplevel")).resolve())
         except GitError as error:
             raise BadInput(f"{error}; run the gate inside the repository that it should measure") from None
 
     def git(self, *words: str | Path, **variables: str) -> str:
+        """Run git, and return its output."""
         environment = {**inherited(), "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **variables}
         try:
             done = subprocess.run(
@@ -44,6 +46,7 @@ class Repository:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def try_git(self, *words: str) -> str | None:
+        """Run git, and return its output, or None if it fails."""
         try:
             return self.git(*words)
         except GitError:
@@ -54,9 +57,11 @@ class Repository:
         return self.git("rev-parse", "--is-shallow-repository") == "true"
 
     def find(self, ref: str) -> str | None:
+        """The commit that a ref names, or None."""
         return self.try_git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
     def commit(self, ref: str) -> str:
+        """The commit that a ref names, or an error that suggests a fix."""
         if found := self.find(ref):
             return found
         if ref == "HEAD":
@@ -84,7 +89,10 @@ class Repository:
         return self.git("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
 
     def trailers(self, key: str, base: str, head: str) -> list[str]:
-        """Any line of a message counts, since git does not take a trailer that a blank line parts from the others."""
+        """The values of a trailer in the commits from base to head.
+
+        Any line of a message counts, since git does not take a trailer that a blank line parts from the others.
+        """
         lines = self.git("log", "--no-show-signature", "--format=%B", f"{base}..{head}", "--").replace("\n ", " ")
         return [
             line[len(key) + 1 :].strip() for line in lines.splitlines() if line.lower().startswith(f"{key.lower()}:")
@@ -116,7 +124,7 @@ class Repository:
         copy.git("read-tree", commit)
 
     def _write_commit(self, commit: str, folder: Path) -> Iterator[tuple[str, str | None]]:
-        """Unlike `git archive`, this keeps files marked export-ignore. It yields the submodules."""
+        """Write a commit's files, and yield its submodules. `git archive` would drop files marked export-ignore."""
         index = str(folder.with_name(f"{folder.name}.tazza-index"))
         settings = ["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false"]
         self.git(*settings, "read-tree", commit, GIT_INDEX_FILE=index)
@@ -127,6 +135,7 @@ class Repository:
                 yield entry.partition("\t")[2], entry.split()[2]
 
     def _copy_work_tree(self, folder: Path) -> Iterator[tuple[str, str | None]]:
+        """Copy the files that git does not ignore, except virtual environments, and yield the submodules."""
         paths = dict.fromkeys(self.git("ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0"))
         environments = tuple(path.removesuffix("pyvenv.cfg") for path in paths if path.endswith("/pyvenv.cfg"))
         for path in paths:

@@ -1,11 +1,12 @@
-"""What the gate is doing. There is no spinner, since its thread would run during the timings."""
+"""Shows what the gate is doing. There is no spinner, since its thread would run during the timings."""
 
 import contextlib
 import math
 import time
 from typing import TextIO
 
-TERMINAL_SECONDS, LOG_SECONDS = 0.1, 10.0
+TERMINAL_SECONDS = 0.1  # between updates: as often as anyone can read
+LOG_SECONDS = 10.0  # between lines: shows life in CI without filling the log
 
 
 class Progress:

@@ -17,26 +17,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-MARK = "TAZZA_GATE"
-MAX_LOG_BYTES = 4000
-LEAST_FREE_BYTES = 1 << 20
+MARK = "TAZZA_GATE"  # the variable that marks the gate's processes; it holds the scratch folder
+MAX_LOG_BYTES = 4000  # holds a traceback's cause or a compiler's last error
+LEAST_FREE_BYTES = 1 << 20  # a full disk may still show a few free blocks
 
 # These would point a side at the user's repository, or make pytest believe that it is a worker.
 WITHHELD = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "PYTEST_XDIST", "PYTEST_CURRENT_TEST")
 
 
 def inherited() -> dict[str, str]:
+    """The variables of the environment that child processes get."""
     return {name: value for name, value in os.environ.items() if not name.startswith(WITHHELD)}
 
 
 class Scratch:
+    """A temporary folder, and the way to start processes that end with it."""
+
     def __init__(self, folder: Path, variables: Mapping[str, str] = {}) -> None:
         self.folder, self.variables = folder, variables
 
     def start(
         self, command: Sequence[str | Path], log: Path, variables: Mapping[str, str] = {}, **options: Any
     ) -> subprocess.Popen[bytes]:
-        """A process that leads a group of its own, reads nothing and writes to `log`."""
+        """Start a process that leads a group of its own, reads nothing and writes to `log`."""
         with log.open("wb") as output:
             return subprocess.Popen(
                 command,
@@ -48,7 +51,7 @@ class Scratch:
             )
 
     def run(self, command: Sequence[str | Path], seconds: float | None, **options: Any) -> tuple[bool, str]:
-        """Whether the command succeeded in time, and the end of its output."""
+        """Run a command. Returns whether it succeeded in time, and the end of its output."""
         with tempfile.NamedTemporaryFile(dir=self.folder) as log:
             process = self.start(command, Path(log.name), **options)
             try:
@@ -61,6 +64,7 @@ class Scratch:
 
 @contextlib.contextmanager
 def scratch(variables: Mapping[str, str] = {}) -> Iterator[Scratch]:
+    """Make a scratch folder, and start the watcher that removes it. Every process gets `variables`."""
     folder = Path(tempfile.mkdtemp(prefix="tazza-gate-")).resolve()
     with subprocess.Popen(
         [sys.executable, "-P", __file__, folder],
@@ -68,21 +72,22 @@ def scratch(variables: Mapping[str, str] = {}) -> Iterator[Scratch]:
         stdout=subprocess.DEVNULL,
         start_new_session=True,
     ):
-        _require_room(folder)
+        _require_free_space(folder)
         try:
             yield Scratch(folder, variables)
         finally:
-            _require_room(folder)
+            _require_free_space(folder)
 
 
-def _require_room(folder: Path) -> None:
-    """On a full disk, builds and benchmarks fail with empty logs, and the project would get the blame."""
+def _require_free_space(folder: Path) -> None:
+    """Raise if the disk is full. Builds and benchmarks then fail with empty logs, and would get the blame."""
     disk = shutil.disk_usage(folder.parent)
     if disk.total and disk.free < LEAST_FREE_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent))
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:
+    """Kill a process with its whole group, and wait for it."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -95,6 +100,7 @@ def tail(log: Path) -> str:
 
 
 def _clean_up_after(folder: str) -> None:
+    """Wait for the gate to end, then kill its processes and remove its folder."""
     import psutil
 
     gate = os.getpgid(os.getppid())

@@ -14,13 +14,13 @@ def line(text: str) -> str:
 
 
 def lines(text: str) -> list[str]:
-    """A traceback or a log, without the colours that a tool gave it."""
+    """Split a traceback or a log into safe lines, without the colours that a tool gave it."""
     plain = COLOUR_CODE.sub("", text).replace("\r\n", "\n").strip("\n").rstrip()
     return [line(part.expandtabs(4)) for part in plain.split("\n")] if plain else []
 
 
 def clipped(text: str, limit: int) -> str:
-    """Both ends are kept: a name differs at its end, and a traceback has its cause there."""
+    """Shorten a text in its middle. A name differs at its end, and a traceback has its cause there."""
     if len(text) <= limit:
         return text
     half = limit // 2
@@ -28,10 +28,10 @@ def clipped(text: str, limit: int) -> str:
 
 
 def escape_workflow_commands(text: str) -> str:
-    """GitHub's runner obeys a line of output that starts with `::` or holds `##[`."""
+    """Keep GitHub's runner from obeying the text, as it does a line that starts with `::` or holds `##[`."""
     return re.sub(r"(?m)^([^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")
 
 
 def first_few(names: Sequence[str]) -> str:
-    """The first three, and how many more there are."""
+    """List the first three names, and say how many more there are."""
     return ", ".join(f"{name:.120}" for name in names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")

@@ -2,10 +2,8 @@
 
 import ast
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tazza_bench.core import options
 from tazza_bench.project import discovery, tracked
@@ -14,6 +12,7 @@ from tazza_gate import settings as policy
 from tazza_gate.checkout.build import is_package
 from tazza_gate.checkout.side import INSTALLED
 from tazza_gate.nightly.project import FILES as ASV_FILES
+from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
 
@@ -39,8 +38,8 @@ def survey(repository: Repository) -> Survey:
     root = repository.root
     file = root / tracked.FILE
     rules, has_models = policy.read(file, "the project"), bool(tracked.cases(file, "nightly"))
-    settings = tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
-    project = _table(settings.get("project"))
+    document = toml.load(file)
+    project = toml.table(document, "project")
     listed = project.get("dependencies", [])
     if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
         raise BadInput(f"{file}: the dependencies in [project] must be a list of strings")
@@ -54,15 +53,11 @@ def survey(repository: Repository) -> Survey:
         [name for name in names if _holds_benchmarks(root / name)],
         [each.relative_to(root).as_posix() for each in discovery.files(root)],
         has_models,
-        PLUGIN in str(_table(settings.get("tool")).get("pytest")),
+        PLUGIN in str(toml.table(document, "tool", "pytest")),
         next(filter(None, (_plugin_obstacle(root, name) for name in names)), None),
         rules.pytest_args,
         next((name for name in ASV_FILES if (root / name).exists()), None),
     )
-
-
-def _table(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def _plugin_obstacle(root: Path, name: str) -> str | None:
