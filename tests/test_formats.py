@@ -14,8 +14,8 @@ from tazza_bench.cli import main
 from tazza_bench.machine.doctor import noise, software
 from tazza_bench.project import tracked
 from tazza_bench.pytest_support import baselines
-from tazza_gate import saved as results
 from tazza_gate import settings as policy
+from tazza_gate.saved.run_file import read_run
 
 SAVED, ASV = SAMPLES / "pytest-benchmark-1.json", SAMPLES / "asv-1"
 TINY = ["fc", "--layer", "1", "--node", "8", "--train_steps", "3", "--backend", "reference"]
@@ -57,7 +57,7 @@ def test_a_lost_key_is_noticed_at_any_depth():
 
 
 def test_a_saved_suite_opens_whole_and_is_still_a_baseline(written):
-    saved, run = json.loads(SAVED.read_text()), results.read(SAVED)
+    saved, run = json.loads(SAVED.read_text()), read_run(SAVED)
     assert {name: each.value for name, each in run.entries.items()} == {
         each["fullname"]: each["stats"]["median"] for each in saved["benchmarks"]
     }
@@ -71,7 +71,7 @@ def test_a_saved_suite_opens_whole_and_is_still_a_baseline(written):
 def test_asvs_results_open_whole(written):
     [file] = ASV.glob("runner/*-*.json")
     stored = [value for row in json.loads(file.read_text())["results"].values() for value in row[0]]
-    entries = results.read(file).entries.values()
+    entries = read_run(file).entries.values()
     assert [each.value for each in entries] == stored
     assert {each.unit for each in entries} == {"bytes", "seconds"}
     [runner] = written("history", ASV, "--repo", SAMPLES)["runners"]

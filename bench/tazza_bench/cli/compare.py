@@ -28,12 +28,12 @@ def register(commands: Commands) -> None:
 
 
 def compare(options: argparse.Namespace) -> int:
-    from tazza_gate import saved as results
     from tazza_gate.saved import compare
+    from tazza_gate.saved.run_file import read_run
 
     reporting.check_files(options)
     _protect_inputs(options)
-    result = compare.compare(results.read(options.old), results.read(options.new), options.threshold, options.any_cpu)
+    result = compare.compare(read_run(options.old), read_run(options.new), options.threshold, options.any_cpu)
     result.reproduce = ["tazza", "compare", str(options.old), str(options.new)]
     if options.threshold != THRESHOLD:
         result.reproduce += ["--threshold", f"{options.threshold * 100:g}%"]

@@ -40,18 +40,18 @@ def register(commands: Commands) -> None:
 def report(options: argparse.Namespace) -> int:
     from tazza_bench.scenarios.variants import comparisons
     from tazza_gate import dashboard
-    from tazza_gate.history import analyse, read
+    from tazza_gate.history.changes import analyse
     from tazza_gate.nightly.alerts import annotate
     from tazza_gate.nightly.ledger import tips
     from tazza_gate.report import history as terminal
-    from tazza_gate.saved.sources import is_report, store
+    from tazza_gate.saved.histories import is_report, read_history, store
     from tazza_gate.system.git import Repository
 
     _check_output(options.path, "--json", options.json, is_report)
     _check_output(options.path, "--html", options.html, dashboard.is_page)
     if options.json and options.html and os.path.realpath(options.json) == os.path.realpath(options.html):
         raise BadInput(f"--json and --html both name {options.html}; give each its own file")
-    history = read(options.path, options.repo, tips(store(options.path)))
+    history = read_history(options.path, options.repo, tips(store(options.path)))
     analyse(history, options.threshold, options.calibration)
     annotate(history, store(options.path), Repository(options.repo or options.path))
     try:

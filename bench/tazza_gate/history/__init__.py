@@ -1,7 +1,9 @@
-"""Finds what changed in a long series of saved results, and whether the code or the machine did it."""
+"""Finds what changed in a long series of results, and whether the code or the machine did it. It reads no files.
 
-from tazza_gate.history.changes import analyse
+`changes.analyse` does the work. It is not imported here, because it loads SciPy and the readers need only the data.
+"""
+
 from tazza_gate.history.data import Change, History, Run, Runner, Series
-from tazza_gate.saved.sources import read
+from tazza_gate.history.entries import Entry
 
-__all__ = ["Change", "History", "Run", "Runner", "Series", "analyse", "read"]
+__all__ = ["Change", "Entry", "History", "Run", "Runner", "Series"]

@@ -1,11 +1,9 @@
 """Sorts the results of successive runs into series of comparable values."""
 
 import itertools
-from collections.abc import Mapping
-from typing import NamedTuple
 
-from tazza_gate.history.data import Run, Runner, Series
-from tazza_gate.saved import Entry
+from tazza_gate.history.data import Runner, Series
+from tazza_gate.history.entries import RunEntries
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.text import first_few
 
@@ -15,12 +13,7 @@ GIVEN_UP = 20  # runs without a benchmark
 REVISIONS = ("version", "revision", "timer")  # a new value of these replaces a series; of the others, it adds one
 
 
-class Record(NamedTuple):
-    run: Run
-    entries: Mapping[str, Entry]
-
-
-def runners(name: str, records: list[Record], warnings: list[str]) -> list[Runner]:
+def runners(name: str, records: list[RunEntries], warnings: list[str]) -> list[Runner]:
     """Machines that take turns under one name, as hosted runners do, are parted. A replacement is not."""
     if len(records) > MAX_RUNS:
         raise BadInput(f"{len(records):,} runs are over the limit of {MAX_RUNS:,} for a runner; keep the latest ones")
@@ -40,7 +33,7 @@ def runners(name: str, records: list[Record], warnings: list[str]) -> list[Runne
     ]
 
 
-def _runner(name: str, records: list[Record], warnings: list[str]) -> Runner:
+def _runner(name: str, records: list[RunEntries], warnings: list[str]) -> Runner:
     found: dict[tuple[object, ...], Series] = {}
     for index, record in enumerate(records):
         for benchmark, entry in record.entries.items():

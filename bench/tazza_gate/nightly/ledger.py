@@ -112,9 +112,9 @@ def _finding(node: Node) -> Finding:
         node["high"].number(*RATIOS),
         node["paired"].value,
         node["named"].value is True,
-        node.remark("note"),
+        node.optional_text("note"),
         node["accepted"].value is True,
         node["seen"].number(*RATIOS),
         node["reported"].value is True,
-        node.remark("authored"),
+        node.optional_text("authored"),
     )

@@ -4,7 +4,6 @@ asv rewrites its files in place, so a kill would leave half of one. Here it writ
 """
 
 import contextlib
-import itertools
 import os
 import re
 import shutil
@@ -13,11 +12,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tazza_gate import saved as results
+from tazza_gate.history import Entry
 from tazza_gate.history.changes import CALIBRATION
 from tazza_gate.nightly import ledger
 from tazza_gate.nightly.project import Environment, Project
-from tazza_gate.saved import Entry, document
+from tazza_gate.saved import document
+from tazza_gate.saved.asv import case_names
+from tazza_gate.saved.run_file import read_run
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.files import write_json, write_text
 from tazza_gate.system.scratch import Scratch
@@ -77,9 +78,9 @@ class Station:
         """The selected cases without a value in the commit's file: they failed, or another run chose others."""
         try:
             stored = document.load(self.file(commit))
-            if any(stored.remark("params", key) not in (None, self.machine[key]) for key in ("cpu", "gpu")):
+            if any(stored.optional_text("params", key) not in (None, self.machine[key]) for key in ("cpu", "gpu")):
                 return []  # a file records one machine
-            cases = [*_cases(document.load(self.project.results / CATALOGUE))]
+            cases = [*case_names(document.load(self.project.results / CATALOGUE))]
             done = {name for name, entry in _of_the_code(self.file(commit)).items() if not isinstance(entry.value, str)}
         except BadInput:
             return []
@@ -135,13 +136,5 @@ def _selection(patterns: Sequence[str], is_newest: bool) -> str:
     return f"(?i:{CALIBRATION})|^{'' if is_newest else f'(?!{ONCE_A_NIGHT[:-1]}[.])'}.*(?:{wanted})"
 
 
-def _cases(catalogue: document.Node) -> Iterator[str]:
-    for name, benchmark in catalogue.members().items():
-        if name != "version":
-            axes = [[value.text() for value in axis.elements()] for axis in benchmark["params"].elements()]
-            for values in itertools.islice(itertools.product(*axes), document.MAX_BENCHMARKS):
-                yield f"{name}({', '.join(values)})" if values else name
-
-
 def _of_the_code(file: Path) -> dict[str, Entry]:
-    return {name: entry for name, entry in results.read(file).entries.items() if CALIBRATION not in name.lower()}
+    return {name: entry for name, entry in read_run(file).entries.items() if CALIBRATION not in name.lower()}

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tazza_gate import dashboard, history
+from tazza_gate import dashboard
 from tazza_gate import settings as policy
 from tazza_gate.history import Change, History
+from tazza_gate.history.changes import analyse
 from tazza_gate.nightly import alerts, hardware, judging, ledger, site
 from tazza_gate.nightly.ledger import Finding, Ledger
 from tazza_gate.nightly.measuring import ONCE_A_NIGHT, Station
@@ -23,6 +24,7 @@ from tazza_gate.nightly.project import Project
 from tazza_gate.paired import gate
 from tazza_gate.paired.gate import Tell
 from tazza_gate.result import Result
+from tazza_gate.saved.histories import read_history
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.scratch import Scratch, scratch
 from tazza_gate.system.text import first_few
@@ -120,10 +122,10 @@ class _Night:
         self.tell("reading the history")
         tips = ledger.tips(self.project.results) | {station.name: self.tip for station in stations}
         try:
-            past = history.read(self.project.results, self.repository.root, tips)
+            past = read_history(self.project.results, self.repository.root, tips)
         except (BadInput, Broken) as error:
             raise Broken("\n".join(["nothing has been measured", *self.report.errors, str(error)])) from None
-        history.analyse(past, self.rules.threshold)
+        analyse(past, self.rules.threshold)
         return past
 
     def judge(self, station: Station, own: Ledger, since: str | None, past: History) -> None:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from tazza_gate.history import Entry
 from tazza_gate.saved import document
 from tazza_gate.saved.document import Node
-from tazza_gate.saved.run import Entry, Machine, Run
+from tazza_gate.saved.run import SavedMachine, SavedRun
 
 Row = dict[str, Node]  # by the names of format 2's columns
 
@@ -21,7 +22,7 @@ UNIT_BY_NAME = {
 }
 
 
-def parse(root: Node, catalogue: Node | None = None) -> Run:
+def parse(root: Node, catalogue: Node | None = None) -> SavedRun:
     """A reader of many files passes their benchmarks.json, so that it is loaded once."""
     version, results = root["version"], root["results"]
     if version.value not in (1, 2, None):
@@ -37,9 +38,32 @@ def parse(root: Node, catalogue: Node | None = None) -> Run:
         if len(entries) > document.MAX_BENCHMARKS:
             raise results.too_many()
     params = root["params"]
-    machine = Machine(params.remark("cpu"), None, params.remark("arch"), params.remark("num_cpu"), params.remark("os"))
-    python = root.remark("python") or params.remark("python")
-    return Run(root.path, "asv", entries, machine, python, root.remark("commit_hash"))
+    machine = SavedMachine(
+        params.optional_text("cpu"),
+        None,
+        params.optional_text("arch"),
+        params.optional_text("num_cpu"),
+        params.optional_text("os"),
+    )
+    python = root.optional_text("python") or params.optional_text("python")
+    return SavedRun(root.path, "asv", entries, machine, python, root.optional_text("commit_hash"))
+
+
+def case_names(catalogue: Node) -> Iterator[str]:
+    """List the cases in a benchmarks.json, under the names that `parse` gives their results."""
+    for benchmark, description in catalogue.members().items():
+        if benchmark != "version":
+            yield from _names(benchmark, description["params"])
+
+
+def _names(benchmark: str, params: Node) -> list[str]:
+    """Name each case by its parameters' values, so that it keeps its name when the lists around it change."""
+    axes = [] if params.value is None else [[each.text() for each in axis.elements()] for axis in params.elements()]
+    if math.prod(map(len, axes)) > document.MAX_BENCHMARKS:
+        raise params.too_many()
+    if len(benchmark) + sum(max(map(len, axis), default=0) for axis in axes) > document.MAX_TEXT:
+        raise params.fault(f"makes names of over {document.MAX_TEXT:,} characters", "give the values a shorter repr")
+    return [f"{benchmark}({', '.join(values)})" if values else benchmark for values in itertools.product(*axes)]
 
 
 def _rows_2(root: Node) -> Iterator[tuple[str, Row]]:
@@ -72,17 +96,10 @@ def _rows_1(root: Node) -> Iterator[tuple[str, Row]]:
 
 
 def _cases(benchmark: str, row: Row, unit: str | None) -> Iterator[tuple[str, Entry]]:
-    """A case is named by its parameters' values, so it keeps its name when the lists around it change."""
-    params = row["params"]
-    axes = [] if params.value is None else [[each.text() for each in axis.elements()] for axis in params.elements()]
-    size = math.prod(map(len, axes))
-    if size > document.MAX_BENCHMARKS:
-        raise params.too_many()
-    if len(benchmark) + sum(max(map(len, axis), default=0) for axis in axes) > document.MAX_TEXT:
-        raise params.fault(f"makes names of over {document.MAX_TEXT:,} characters", "give the values a shorter repr")
-    conditions = {"version": version} if (version := row["version"].remark()) else {}
-    columns = [_column(row[key], size) for key in ("result", *STATS)]
-    for values, result, lower, upper, repeat in zip(itertools.product(*axes), *columns, strict=True):
+    names = _names(benchmark, row["params"])
+    conditions = {"version": version} if (version := row["version"].optional_text()) else {}
+    columns = [_column(row[key], len(names)) for key in ("result", *STATS)]
+    for name, result, lower, upper, repeat in zip(names, *columns, strict=True):
         if result.value is None:
             entry = Entry("failed")
         elif isinstance(result.value, float) and math.isnan(result.value):
@@ -94,7 +111,6 @@ def _cases(benchmark: str, row: Row, unit: str | None) -> Iterator[tuple[str, En
         else:  # a `track_` benchmark may return anything, and nothing is judged from it
             usable = isinstance(result.value, int | float) and abs(result.value) < 1e300
             entry = Entry(float(result.value) if usable else "skipped")
-        name = f"{benchmark}({', '.join(values)})" if values else benchmark
         yield name, replace(entry, unit=unit, conditions=conditions)
 
 
@@ -121,8 +137,8 @@ def _catalogue(path: Path) -> Node:
 
 def _unit(benchmark: str, row: Row, catalogue: Node) -> str | None:
     """asv's prefixes fix the unit, except `track_`. The catalogue speaks only for the version that it lists."""
-    unit, version = catalogue.remark(benchmark, "unit"), catalogue.remark(benchmark, "version")
-    if unit and (not version or row["version"].remark() in (None, version)):
+    unit, version = catalogue.optional_text(benchmark, "unit"), catalogue.optional_text(benchmark, "version")
+    if unit and (not version or row["version"].optional_text() in (None, version)):
         return "seconds" if unit.lower() in ("s", "sec", "second", "seconds") else unit
     function = benchmark.rpartition(".")[2]
     return next((unit for unit, pattern in UNIT_BY_NAME.items() if pattern.match(function)), None)

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tazza_gate.saved import SECONDS, Entry, Run, asv, cells, document
+from tazza_gate.history.entries import SECONDS, Entry
+from tazza_gate.saved import asv, cells, document
 from tazza_gate.saved.document import Node
+from tazza_gate.saved.run import SavedRun
 from tazza_gate.system.errors import BadInput
 
 LEADING = ["result", "params", "version"]  # the first columns of format 2
@@ -19,12 +21,12 @@ class AsvReader:
         self._catalogue = _catalogue(folder, warnings)
         self._known: dict[str, tuple[list[Any], dict[str, Entry]]] = {}  # parameters and version, and the cases
 
-    def parse(self, root: Node) -> Run:
+    def parse(self, root: Node) -> SavedRun:
         columns, rows = root["result_columns"].value, root["results"].value
         if not (isinstance(columns, list) and columns[:3] == LEADING and isinstance(rows, dict)):
             return asv.parse(root, self._catalogue)
 
-        def only(chosen: dict[str, Any]) -> Run:
+        def only(chosen: dict[str, Any]) -> SavedRun:
             return asv.parse(replace(root, value={**root.value, "results": chosen}), self._catalogue)
 
         entries: dict[str, Entry] = {}

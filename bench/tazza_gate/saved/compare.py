@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tazza_gate.history.entries import SECONDS, Entry
 from tazza_gate.result import COMPARED, Benchmark, Change, Origin, Result, Verdict
-from tazza_gate.saved import SECONDS, Entry, Machine, Run
+from tazza_gate.saved.run import SavedMachine, SavedRun
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.units import scaled
 
@@ -25,7 +26,7 @@ LEAST_SUITE = 8  # benchmarks, to learn anything from how they move together
 UNPAIRED = "unpaired runs are weaker evidence: a busier machine looks like slower code; confirm with tazza gate"
 
 
-def compare(old: Run, new: Run, threshold: float, any_cpu: bool = False) -> Result:
+def compare(old: SavedRun, new: SavedRun, threshold: float, any_cpu: bool = False) -> Result:
     if old.tool != new.tool:
         raise BadInput(f"{old.path} is from {old.tool} but {new.path} is from {new.tool}; name two runs of one tool")
     pairs = {name: (old.entries.get(name), new.entries.get(name)) for name in {**new.entries, **old.entries}}
@@ -134,7 +135,7 @@ def _judge_memory(each: Benchmark, threshold: float) -> Benchmark:
     )
 
 
-def _other_processor(old: Machine, new: Machine) -> str | None:
+def _other_processor(old: SavedMachine, new: SavedMachine) -> str | None:
     """Both descriptions, if what was recorded shows that they differ."""
     if old.cpu and new.cpu:
         if _model(old.cpu) != _model(new.cpu):
@@ -152,7 +153,7 @@ def _model(cpu: str) -> str:
     return (name if re.search(r"\d", name) else cpu).casefold()
 
 
-def _setting_warnings(old: Run, new: Run) -> Iterator[str]:
+def _setting_warnings(old: SavedRun, new: SavedRun) -> Iterator[str]:
     if unknown := [side for side, run in (("old", old), ("new", new)) if not run.machine.cpu]:
         yield f"the CPU of the {' and the '.join(unknown)} run is not recorded; the verdicts assume one model for both"
     for what, before, after in (
@@ -164,7 +165,7 @@ def _setting_warnings(old: Run, new: Run) -> Iterator[str]:
             yield f"{what} differs, which may explain a change: {before}, then {after}"
 
 
-def _suite_warnings(old: Run, new: Run, moves: Sequence[float], threshold: float) -> Iterator[str]:
+def _suite_warnings(old: SavedRun, new: SavedRun, moves: Sequence[float], threshold: float) -> Iterator[str]:
     pairs = [(entry, new.entries[name]) for name, entry in old.entries.items() if name in new.entries]
     for key, count in Counter(key for pair in pairs for key in _differences(*pair)).items():
         yield f"{count} of {len(pairs)} benchmarks were not compared, because their {key} differs"
@@ -176,7 +177,7 @@ def _suite_warnings(old: Run, new: Run, moves: Sequence[float], threshold: float
         yield f"the median benchmark moved by {math.expm1(typical):+.0%}, which the machine's state can also cause"
 
 
-def _why_nothing(old: Run, new: Run) -> str:
+def _why_nothing(old: SavedRun, new: SavedRun) -> str:
     for run in (old, new):
         if not run.entries:
             return f"{run.path} holds no benchmarks"
@@ -186,7 +187,7 @@ def _why_nothing(old: Run, new: Run) -> str:
     return "each benchmark in both runs failed, was skipped or is not comparable; save both runs with the same suite"
 
 
-def _origin(run: Run, other: Run) -> Origin:
+def _origin(run: SavedRun, other: SavedRun) -> Origin:
     """A commit is named only if it is what was measured."""
     label = str(run.path) if run.path.name == other.path.name else run.path.name
     is_commit = not run.dirty and re.fullmatch(r"[0-9a-f]{7,64}", run.commit or "")

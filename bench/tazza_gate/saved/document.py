@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tazza_gate.saved.run import SECONDS
+from tazza_gate.history.entries import SECONDS
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.text import line
 
@@ -43,7 +43,7 @@ class Node:
             raise self.unexpected(f"text of 1 to {MAX_TEXT:,} characters")
         return line(self.value)
 
-    def remark(self, *keys: str) -> str | None:
+    def optional_text(self, *keys: str) -> str | None:
         """A description at `keys`. Users' hooks may put anything there, so other content counts as none."""
         value = self.value
         for key in keys:

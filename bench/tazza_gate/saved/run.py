@@ -1,26 +1,17 @@
 """One saved run, whichever tool saved it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-SECONDS = (1e-15, 1e9)  # the least and the most that a call can take
+from tazza_gate.history import Entry
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One benchmark with one choice of parameters."""
+class SavedMachine:
+    """What a result file says of the machine that measured it."""
 
-    value: float | Literal["failed", "skipped"]  # of a time, the median per call
-    unit: str | None = "seconds"  # "bytes" for memory; None if nothing says
-    iqr: float | None = None  # the distance between the quartiles of the samples
-    samples: int | None = None
-    conditions: Mapping[str, str] = field(default_factory=dict)  # what must be equal for values to be comparable
-
-
-@dataclass(frozen=True)
-class Machine:
     cpu: str | None = None  # the model's name
     cpu_id: str | None = None  # family and model numbers, since a cloud may give many models one name
     architecture: str | None = None
@@ -29,11 +20,13 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Run:
+class SavedRun:
+    """The content of one result file."""
+
     path: Path
     tool: Literal["pytest-benchmark", "asv"]
     entries: Mapping[str, Entry]
-    machine: Machine
+    machine: SavedMachine
     python: str | None
     commit: str | None
     dirty: bool = False  # the work tree differed from the commit

@@ -9,8 +9,9 @@ from collections import Counter
 from pathlib import Path
 
 from tazza_gate.history.data import Run
-from tazza_gate.history.series import MAX_RUNS, RANGE, Record
-from tazza_gate.saved import SECONDS, Entry, cells
+from tazza_gate.history.entries import SECONDS, Entry, RunEntries
+from tazza_gate.history.series import MAX_RUNS, RANGE
+from tazza_gate.saved import cells
 from tazza_gate.saved.document import MAX_BENCHMARKS
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.text import first_few
@@ -30,7 +31,7 @@ SUMMARY = re.compile(r"(grand )?(totals?|sum|average|mean|median|min|max):?", re
 LAYOUT = "the header should be `commit`, an optional date, then one column of seconds for each benchmark"
 
 
-def read(path: Path, warnings: list[str]) -> list[Record]:
+def read(path: Path, warnings: list[str]) -> list[RunEntries]:
     text = _text(path)
     try:
         delimiter, header, rows = _table(path, text)
@@ -73,7 +74,7 @@ def read(path: Path, warnings: list[str]) -> list[Record]:
     warnings += [f"skipped: {path}, {problem}" for problem in problems]
     dates = cells.moments(days or [""] * len(rows))
     records = [
-        Record(
+        RunEntries(
             Run(row[key], dates[k], {name: column[k] for name, column in hardware.items() if column[k]}),
             {name: entry for name, entries in benchmarks.items() if (entry := entries[k])},
         )

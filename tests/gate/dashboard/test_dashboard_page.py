@@ -10,7 +10,8 @@ import pytest
 from support.browsing import watch
 from tazza_bench.scenarios.variants import comparisons
 from tazza_gate import dashboard
-from tazza_gate.history import Change, History, Run, Runner, Series, analyse
+from tazza_gate.history import Change, History, Run, Runner, Series
+from tazza_gate.history.changes import analyse
 from tazza_gate.system.units import scaled
 
 DESKTOP, PHONE = {"width": 800, "height": 500}, {"width": 375, "height": 700}

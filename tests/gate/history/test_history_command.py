@@ -12,7 +12,9 @@ import pytest
 from support.common import ROOT
 from tazza_bench.cli import main
 from tazza_gate import history
-from tazza_gate import saved as results
+from tazza_gate.history.changes import analyse
+from tazza_gate.saved.histories import read_history
+from tazza_gate.saved.run_file import read_run
 from tazza_gate.system.errors import BadInput
 
 FLAT, STEP = [1.0] * 20, [1.0] * 12 + [1.25] * 8
@@ -101,8 +103,8 @@ def test_the_machine_is_blamed_through_noise(tmp_path, levels):
     blamed = 0
     for seed in range(40):
         a, probe = levels * (1 + 0.03 * np.random.default_rng(seed).standard_normal((2, 60)))
-        found = history.read(sheet(tmp_path, a=a, probe=probe))
-        history.analyse(found, 0.05, ["probe"])
+        found = read_history(sheet(tmp_path, a=a, probe=probe))
+        analyse(found, 0.05, ["probe"])
         blamed += {change.kind for change in found.changes} == {"machine"}
     assert blamed >= 39
 
@@ -114,7 +116,7 @@ def test_a_calibration_that_starts_anew_still_explains_its_past(tmp_path):
     series = [history.Series("a", "seconds", {}, list(range(30)), STEP + [1.25] * 10)]
     series += [calibration("1", range(20), STEP), calibration("2", range(20, 30), [3.0] * 10)]
     found = history.History([history.Runner("", [history.Run(f"c{k}") for k in range(30)], series)])
-    history.analyse(found, 0.05)
+    analyse(found, 0.05)
     assert ([change.kind for change in found.changes], found.verdict) == (["machine"], "pass")
 
 
@@ -228,7 +230,7 @@ def test_no_wrong_type_in_a_result_stops_the_others(tmp_path):
     for key in [*sound, "started_at"]:
         for wrong in (None, 1e308, "x", [], [{}], {"time_a": 5}, {"time_a": [[{}]]}, {"time_a": []}):
             path.write_text(json.dumps({**sound, key: wrong}))
-            assert any(each.series for each in history.read(tmp_path).runners)
+            assert any(each.series for each in read_history(tmp_path).runners)
 
 
 def test_exit_codes_where_nothing_can_be_judged(run, tmp_path):
@@ -265,7 +267,7 @@ def test_a_csv_file_reads_the_same_however_it_is_saved(tmp_path, seed):
     text = io.StringIO()
     csv.writer(text, delimiter=pick(*",;\t"), lineterminator=pick("\n", "\r\n", "\r")).writerows(rows)
     (path := tmp_path / "a.csv").write_bytes(text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252")))
-    found = history.read(path)
+    found = read_history(path)
     (runner,) = found.runners
     assert [(run.commit, run.date[:10]) for run in runner.runs] == [(f"00{k}e1", f"2024-03-1{k + 1}") for k in range(5)]
     assert {each.benchmark: each.values for each in runner.series} == {
@@ -292,7 +294,7 @@ def test_a_csv_file_reads_the_same_however_it_is_saved(tmp_path, seed):
 )
 def test_what_a_csv_reader_leaves_out_or_turns_round_is_named(tmp_path, text, values, warning):
     (path := tmp_path / "a.csv").write_text(text)
-    found = history.read(path)
+    found = read_history(path)
     assert found.runners[0].series[0].values == values
     assert warning in found.warnings[0]
 
@@ -313,7 +315,7 @@ def test_what_a_csv_reader_leaves_out_or_turns_round_is_named(tmp_path, text, va
 def test_an_unusable_csv_file_is_refused_with_its_cause(tmp_path, text, cause):
     (path := tmp_path / "a.csv").write_text(text)
     with pytest.raises(BadInput, match=cause):
-        history.read(path)
+        read_history(path)
 
 
 @pytest.mark.parametrize(
@@ -330,7 +332,7 @@ def test_an_unusable_csv_file_is_refused_with_its_cause(tmp_path, text, cause):
 def test_a_columns_unit_is_taken_from_its_heading(tmp_path, heading, unit, value):
     text = f"commit,timestamp (s),{heading}\nx,1700000000,4e9\ny,1700086400,5e9"
     (path := tmp_path / "a.csv").write_text(text, "utf-8")
-    found = history.read(path)
+    found = read_history(path)
     (series,) = found.runners[0].series
     assert (series.unit, series.values, found.warnings) == (unit, pytest.approx([value, 1.25 * value]), [])
 
@@ -355,7 +357,7 @@ def test_the_calibration_workloads_run_without_the_engine():
 import sys
 sys.modules["tazza"] = None
 from history import calibration
-from tazza_bench import timing
+from tazza_bench.core import timing
 timing.Budget.__new__.__defaults__ = (0.01, 2, 1e-3)
 for name, function in vars(calibration).items():
     if name.startswith("track_"):
@@ -375,8 +377,8 @@ def test_a_folder_gives_the_values_of_its_files_read_one_by_one(tmp_path):
         values = [[float(rng.random()), None, float("nan"), 2][rng.choice(4, p=[0.7, 0.1, 0.1, 0.1])] for _ in sizes]
         row = [values, [sizes], str(k // 25)]
         path.write_text(json.dumps({**json.loads(path.read_text()), "results": {"time_a": row}}))
-        for name, entry in results.read(path).entries.items():
+        for name, entry in read_run(path).entries.items():
             if not isinstance(entry.value, str):
                 expected.setdefault((name, entry.conditions["version"]), []).append(entry.value)
-    (runner,) = history.read(tmp_path).runners
+    (runner,) = read_history(tmp_path).runners
     assert {(each.benchmark, each.conditions["version"]): each.values for each in runner.series} == expected

@@ -12,7 +12,8 @@ from support.common import ROOT
 from support.toy import Toy
 from tazza_bench import asv
 from tazza_bench.scenarios import SCENARIOS
-from tazza_gate.history import History, Run, Runner, Series, analyse
+from tazza_gate.history import History, Run, Runner, Series
+from tazza_gate.history.changes import analyse
 from tazza_gate.nightly import alerts, judging, ledger
 from tazza_gate.nightly.night import Report
 from tazza_gate.nightly.paired import counterpart

@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 from tazza_bench.cli import main
+from tazza_gate.history import Entry
 from tazza_gate.result import Change
-from tazza_gate.saved import Entry, Machine, Run
 from tazza_gate.saved.compare import compare
+from tazza_gate.saved.run import SavedMachine, SavedRun
 from tazza_gate.system.errors import BadInput
 
-XEON = Machine("Xeon E5-2673 v4 @ 2.30GHz", "family 6, model 79", "x86_64", "2", "Linux")
+XEON = SavedMachine("Xeon E5-2673 v4 @ 2.30GHz", "family 6, model 79", "x86_64", "2", "Linux")
 
 
 def timed(seconds, spread=0.01, samples=100):
@@ -23,7 +24,7 @@ def timed(seconds, spread=0.01, samples=100):
 
 def run(entries, machine=XEON, python="3.11.2"):
     named = entries if isinstance(entries, dict) else {f"b{index}": entry for index, entry in enumerate(entries)}
-    return Run(Path("run.json"), "asv", named, machine, python, "0123abcd")
+    return SavedRun(Path("run.json"), "asv", named, machine, python, "0123abcd")
 
 
 def judge(old, new, threshold=0.05):
@@ -141,8 +142,8 @@ def test_what_is_not_a_time_is_never_given_as_one(unit, old, new, verdict):
     [
         (XEON, replace(XEON, cpu="EPYC 7763"), ("E5-2673", "EPYC 7763")),
         (XEON, replace(XEON, cpu_id="family 6, model 85"), ("model 79", "model 85")),
-        (Machine("Xeon CPU @ 2.20GHz"), Machine("Xeon CPU @ 2.80GHz"), ("2.20", "2.80")),
-        (XEON, Machine(architecture="aarch64"), ("x86_64", "aarch64")),
+        (SavedMachine("Xeon CPU @ 2.20GHz"), SavedMachine("Xeon CPU @ 2.80GHz"), ("2.20", "2.80")),
+        (XEON, SavedMachine(architecture="aarch64"), ("x86_64", "aarch64")),
     ],
 )
 def test_another_cpu_gives_ratios_but_neither_a_pass_nor_a_regression(old, new, named):
@@ -161,7 +162,7 @@ def test_another_cpu_gives_ratios_but_neither_a_pass_nor_a_regression(old, new, 
     ("setting", "words"),
     [
         ({"python": "3.12.0"}, ("Python", "3.11.2", "3.12.0")),
-        ({"machine": Machine()}, ("CPU of the new run is not recorded",)),
+        ({"machine": SavedMachine()}, ("CPU of the new run is not recorded",)),
         ({"machine": replace(XEON, cores="4")}, ("cores", "2, then 4")),
     ],
 )

@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.common import python
-from tazza_gate.saved import Entry, document, read
+from tazza_gate.history import Entry
+from tazza_gate.saved import document
 from tazza_gate.saved.compare import compare
+from tazza_gate.saved.run_file import read_run
 from tazza_gate.system.errors import BadInput
 
 COLUMNS = ["result", "params", "version", "started_at", "duration", "stats_q_25", "stats_q_75", "stats_repeat"]
@@ -112,7 +114,7 @@ def test_what_pytest_benchmark_saves_is_read_with_and_without_raw_samples(tmp_pa
         "def test_sum(benchmark, n):\n    benchmark.pedantic(sum, (range(n),), rounds=7, iterations=100)\n"
     )
     assert python("-m", "pytest", "--benchmark-json=raw.json", "--benchmark-save=x", cwd=tmp_path).returncode == 0
-    raw, summary = read(tmp_path / "raw.json"), read(next(tmp_path.glob(".benchmarks/*/*_x.json")))
+    raw, summary = read_run(tmp_path / "raw.json"), read_run(next(tmp_path.glob(".benchmarks/*/*_x.json")))
     samples = json.loads((tmp_path / "raw.json").read_text())["benchmarks"][0]["stats"]["data"]
     assert list(raw.entries) == ["test_it.py::test_sum[10]", "test_it.py::test_sum[20]"]
     assert raw.entries == summary.entries
@@ -131,7 +133,7 @@ def test_what_asv_saves_is_read_with_its_units_failures_and_skips(tmp_path):
     subprocess.run([*git, "commit", "-qm", "first", "--allow-empty"], check=True)
     python("-m", "asv", "machine", "--machine=box", "--cpu=Zen 3", cwd=tmp_path, HOME=tmp_path)
     python("-m", "asv", "run", "-Eexisting", "--machine=box", "--set-commit-hash=x", "-q", cwd=tmp_path, HOME=tmp_path)
-    run = read(next(tmp_path.glob("results/box/*-*.json")))
+    run = read_run(next(tmp_path.glob("results/box/*-*.json")))
     found = {name.removeprefix("m."): entry for name, entry in run.entries.items()}
     assert run.machine.cpu == "Zen 3"
     assert {name: (each.unit, each.value if isinstance(each.value, str) else "ok") for name, each in found.items()} == {
@@ -154,13 +156,13 @@ def test_what_asv_saves_is_read_with_its_units_failures_and_skips(tmp_path):
     ],
 )
 def test_old_versions_of_pytest_benchmark_name_the_cpu_otherwise_or_not_at_all(save, info, cpu):
-    run = read(save({"version": "2.5.0", "machine_info": info, "benchmarks": [{"fullname": "a", "stats": STATS}]}))
+    run = read_run(save({"version": "2.5.0", "machine_info": info, "benchmarks": [{"fullname": "a", "stats": STATS}]}))
     assert (run.machine.cpu, run.entries) == (cpu, {"a": Entry(2.0, iqr=1.0, samples=9)})
 
 
 def test_asv_format_1_has_bare_values_and_objects(save):
     version = {"version": "v1"}
-    assert read(save(ASV_1)).entries == {
+    assert read_run(save(ASV_1)).entries == {
         "m.time_bare": Entry(0.5),
         "m.time_failed": Entry("failed"),
         "m.time_plain": Entry(2.0, iqr=1.0, samples=9),
@@ -172,7 +174,7 @@ def test_asv_format_1_has_bare_values_and_objects(save):
 
 def test_asv_format_2_follows_the_files_own_columns_and_may_cut_rows_short(save):
     version = {"version": "v1"}
-    assert read(save(ASV_2)).entries == {
+    assert read_run(save(ASV_2)).entries == {
         "m.time_grid(1)": Entry(2.0, iqr=1.0, samples=9, conditions=version),
         "m.time_grid(2)": Entry("failed", conditions=version),
         "m.time_short": Entry(0.5),
@@ -198,17 +200,17 @@ def test_asv_format_2_follows_the_files_own_columns_and_may_cut_rows_short(save)
 def test_a_unit_comes_from_benchmarks_json_or_else_from_the_name(save, name, listed, unit):
     if listed:
         save({name: listed, "version": 2}, "benchmarks.json")
-    assert read(save({**ASV_2, "results": {name: [[1.0], [], "v1"]}}, "box/run.json")).entries[name].unit == unit
+    assert read_run(save({**ASV_2, "results": {name: [[1.0], [], "v1"]}}, "box/run.json")).entries[name].unit == unit
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_files_saved_on_windows_are_read(save, encoding):
     text = json.dumps(changed(PYTEST, ("benchmarks", 0, "fullname"), "größe"), indent=1, ensure_ascii=False)
-    assert read(save(text.replace("\n", "\r\n").encode(encoding))).entries["größe"].value == 2.0
+    assert read_run(save(text.replace("\n", "\r\n").encode(encoding))).entries["größe"].value == 2.0
 
 
 def test_control_characters_in_a_name_are_spelled_out(save):
-    run = read(save(changed(PYTEST, ("benchmarks", 0, "fullname"), "a\x1b[2J\n\ud800")))
+    run = read_run(save(changed(PYTEST, ("benchmarks", 0, "fullname"), "a\x1b[2J\n\ud800")))
     assert next(iter(run.entries)) == r"a\x1b[2J\n\ud800"
 
 
@@ -243,7 +245,7 @@ REFUSED = [
 @pytest.mark.parametrize(("content", "cause"), REFUSED, ids=[cause for _, cause in REFUSED])
 def test_a_bad_file_is_refused_with_its_name_the_cause_and_a_fix(save, content, cause):
     with pytest.raises(BadInput, match=rf"^[^\n]*run\.json[^\n]*{cause}[^\n]*$") as error:
-        read(save(content))
+        read_run(save(content))
     assert "; " in str(error.value)
 
 
@@ -255,10 +257,10 @@ def test_what_is_not_a_result_file_is_told_apart(save, tmp_path, monkeypatch):
         (save({"m.time_a": {}, "version": 2}, "benchmarks.json"), "holds no timings"),
     ]:
         with pytest.raises(BadInput, match=cause):
-            read(path)
+            read_run(path)
     monkeypatch.setattr(document, "MAX_BYTES", 100)
     with pytest.raises(BadInput, match="over the limit"):
-        read(save(PYTEST))
+        read_run(save(PYTEST))
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3)
@@ -267,13 +269,13 @@ VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_s
 
 @pytest.mark.parametrize("sound", [PYTEST, ASV_1, ASV_2], ids=["pytest-benchmark", "asv 1", "asv 2"])
 def test_a_file_damaged_anywhere_gives_strict_json_or_one_line(save, sound):
-    good = read(save(sound, "good.json"))
+    good = read_run(save(sound, "good.json"))
 
     @settings(max_examples=300, derandomize=True, database=None, deadline=None)
     @given(st.sampled_from(list(places(sound))), VALUES)
     def check(place, value):
         try:
-            damaged = read(save(changed(sound, place, value)))
+            damaged = read_run(save(changed(sound, place, value)))
             outputs = [compare(*runs, 0.05).to_json() for runs in ((good, damaged), (damaged, good))]
             told = json.dumps(outputs, allow_nan=False, ensure_ascii=False)
         except BadInput as error:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tazza_gate.history import descent, series
+from tazza_gate.history import series
 from tazza_gate.history.data import History, Run
-from tazza_gate.history.series import Record
-from tazza_gate.saved import cells, document, pytest_benchmark, sheet
+from tazza_gate.history.entries import RunEntries
+from tazza_gate.saved import branch, cells, document, pytest_benchmark, sheet
 from tazza_gate.saved.asv_folder import AsvReader, started
 from tazza_gate.saved.document import Node
 from tazza_gate.system.errors import BadInput, Broken
@@ -28,10 +28,10 @@ WANTED = "name asv's results folder, pytest-benchmark's storage folder (.benchma
 class _Saved:
     runner: str
     order: tuple[str, str]
-    record: Record
+    record: RunEntries
 
 
-def read(path: Path, repository: Path | None = None, tips: Mapping[str, str] = {}) -> History:
+def read_history(path: Path, repository: Path | None = None, tips: Mapping[str, str] = {}) -> History:
     """Commits are ordered by `repository`, or by the one around `path`, as far as it knows them.
 
     A runner in `tips` follows a branch, and keeps only the results that lead to that commit.
@@ -65,7 +65,7 @@ def is_report(path: Path) -> bool:
         return False
 
 
-def _folder(path: Path, repository: Path | None, warnings: list[str]) -> dict[str, list[Record]]:
+def _folder(path: Path, repository: Path | None, warnings: list[str]) -> dict[str, list[RunEntries]]:
     folder = store(path)
     files = sorted(_files(folder, DEPTH, warnings))
     readers: dict[Path, AsvReader] = {}
@@ -88,9 +88,11 @@ def _folder(path: Path, repository: Path | None, warnings: list[str]) -> dict[st
     return {name: _by_ancestry(records, ranks) for name, records in groups.items()}
 
 
-def _followed(name: str, records: list[Record], repository: Repository, tip: str, warnings: list[str]) -> list[Record]:
+def _followed(
+    name: str, records: list[RunEntries], repository: Repository, tip: str, warnings: list[str]
+) -> list[RunEntries]:
     """Only the latest of the others are worth a warning, since someone may be looking for them."""
-    if (line := descent.line(repository, tip, {each.run.commit for each in records})) is None:
+    if (line := branch.commits_leading_to(repository, tip, {each.run.commit for each in records})) is None:
         return records
     if latest := [*itertools.takewhile(lambda commit: commit not in line, (each.run.commit for each in records[::-1]))]:
         shown = first_few([commit[:10] for commit in latest])
@@ -118,19 +120,19 @@ def _saved(root: Node, reader: AsvReader, folder: Path) -> _Saved:
     if "benchmarks" in keys and "context" not in keys:
         run = pytest_benchmark.parse(root)
         runner = "/".join(root.path.parent.relative_to(folder).parts) or folder.resolve().name
-        date = cells.moment(root.remark("datetime") or "")
+        date = cells.moment(root.optional_text("datetime") or "")
         commit = run.commit if run.commit not in (None, "unversioned", "unknown") else None
-        extra = {"gpu": root.remark("machine_info", "gpu")}
+        extra = {"gpu": root.optional_text("machine_info", "gpu")}
     elif "results" in keys and "commit_hash" in keys:
         run = reader.parse(root)
-        machine = root.remark("params", "machine") or root.path.resolve().parent.name
-        runner = f"{machine}/{root.remark('env_name') or root.path.stem.partition('-')[2]}".rstrip("/")
-        date, commit = cells.moment(root.remark("date") or ""), run.commit
-        extra = {"gpu": root.remark("params", "gpu"), "ram": _memory(root.remark("params", "ram"))}
+        machine = root.optional_text("params", "machine") or root.path.resolve().parent.name
+        runner = f"{machine}/{root.optional_text('env_name') or root.path.stem.partition('-')[2]}".rstrip("/")
+        date, commit = cells.moment(root.optional_text("date") or ""), run.commit
+        extra = {"gpu": root.optional_text("params", "gpu"), "ram": _memory(root.optional_text("params", "ram"))}
     else:
         raise BadInput(f"{root.path} is JSON, but not a saved run")
     hardware = {key: value for key, value in {**vars(run.machine), **extra}.items() if value}
-    record = Record(Run(commit or root.path.stem, date, hardware), run.entries)
+    record = RunEntries(Run(commit or root.path.stem, date, hardware), run.entries)
     return _Saved(runner, (date or "", started(root) or root.path.name), record)
 
 
@@ -156,7 +158,7 @@ def _ranks(folder: Path, repository: Path | None, commits: set[str]) -> dict[str
     return ranks
 
 
-def _by_ancestry(records: list[Record], ranks: dict[str, int]) -> list[Record]:
+def _by_ancestry(records: list[RunEntries], ranks: dict[str, int]) -> list[RunEntries]:
     """A commit that git does not know keeps its place."""
     known = iter(sorted((each for each in records if each.run.commit in ranks), key=lambda r: ranks[r.run.commit]))
     return [next(known) if each.run.commit in ranks else each for each in records]

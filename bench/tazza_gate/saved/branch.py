@@ -5,7 +5,7 @@ from collections.abc import Collection
 from tazza_gate.system.git import Repository
 
 
-def line(repository: Repository, tip: str, measured: Collection[str]) -> set[str] | None:
+def commits_leading_to(repository: Repository, tip: str, measured: Collection[str]) -> set[str] | None:
     """The most measured commits that lead to `tip`, each an ancestor of the next. None if git does not know `tip`.
 
     First parents alone would not do: a merge made by `git pull` has the branch's past as its second one.

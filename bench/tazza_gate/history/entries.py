@@ -1,0 +1,27 @@
+"""What a run measured, before it is sorted into series."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from tazza_gate.history.data import Run
+
+SECONDS = (1e-15, 1e9)  # the least and the most that a call can take: far under a clock cycle, and about 30 years
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One benchmark's value in one run, with one choice of parameters."""
+
+    value: float | Literal["failed", "skipped"]  # of a time, the median per call
+    unit: str | None = "seconds"  # "bytes" for memory; None if nothing says
+    iqr: float | None = None  # the distance between the quartiles of the samples
+    samples: int | None = None
+    conditions: Mapping[str, str] = field(default_factory=dict)  # what must be equal for values to be comparable
+
+
+class RunEntries(NamedTuple):
+    """A run, and its entries by the benchmarks' names."""
+
+    run: Run
+    entries: Mapping[str, Entry]
