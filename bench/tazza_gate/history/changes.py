@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tazza_gate.history import detector
+from tazza_gate.history.calibration import is_calibration
 from tazza_gate.history.data import COSTS, Change, History, Run, Runner, Series
 from tazza_gate.history.detector import Shift
 from tazza_gate.system import figures
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.text import first_few
 
-CALIBRATION = "calibration"
 CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where another series has one
 SENSITIVITY = 1.5  # a benchmark may feel the machine this much more than any calibration workload does
 NEARBY = 10  # runs
@@ -20,14 +20,13 @@ SOFTWARE = "system"  # among the recorded hardware; hosted runners get a new ker
 
 
 def analyse(history: History, threshold: float, calibration: Sequence[str] = ()) -> None:
-    """Fills in the trends and the changes. A series whose name contains one of `calibration` measures the machine."""
+    """Fill in the history's trends and changes. `calibration` holds what the user gave to `--calibration`."""
     everything = [series for runner in history.runners for series in runner.series]
-    for part in calibration or [CALIBRATION]:
-        matches = [series for series in everything if part.lower() in series.benchmark.lower()]
-        if calibration and not matches:
+    for part in calibration:
+        if not any(part.lower() in series.benchmark.lower() for series in everything):
             raise BadInput(f"no benchmark has {part!r:.80} in its name; give --calibration a part of a name")
-        for series in matches:
-            series.calibration = True
+    for series in everything:
+        series.calibration = is_calibration(series.benchmark, calibration)
     if all(series.calibration for series in everything):
         raise Broken("nothing but calibration was measured; if that is not so, name it exactly with --calibration")
     history.threshold = threshold

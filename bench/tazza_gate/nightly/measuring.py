@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tazza_gate.history import Entry
-from tazza_gate.history.changes import CALIBRATION
+from tazza_gate.history.calibration import ASV_PATTERN, is_calibration
 from tazza_gate.nightly import ledger
 from tazza_gate.nightly.project import Environment, Project
 from tazza_gate.saved import document
@@ -85,7 +85,7 @@ class Station:
         except BadInput:
             return []
         wanted = re.compile(_selection(patterns, True))
-        return [name for name in cases if name not in done and CALIBRATION not in name.lower() and wanted.search(name)]
+        return [name for name in cases if name not in done and not is_calibration(name) and wanted.search(name)]
 
     def complete(self, commit: str, cases: Sequence[str]) -> bool:
         """Whether any of them now has a value. asv keeps the values of the cases that it does not run."""
@@ -133,8 +133,8 @@ class Station:
 
 def _selection(patterns: Sequence[str], is_newest: bool) -> str:
     wanted = "|".join(f"(?:{each})" for each in patterns)
-    return f"(?i:{CALIBRATION})|^{'' if is_newest else f'(?!{ONCE_A_NIGHT[:-1]}[.])'}.*(?:{wanted})"
+    return f"{ASV_PATTERN}|^{'' if is_newest else f'(?!{ONCE_A_NIGHT[:-1]}[.])'}.*(?:{wanted})"
 
 
 def _of_the_code(file: Path) -> dict[str, Entry]:
-    return {name: entry for name, entry in read_run(file).entries.items() if CALIBRATION not in name.lower()}
+    return {name: entry for name, entry in read_run(file).entries.items() if not is_calibration(name)}

@@ -94,7 +94,7 @@ def test_a_regression_is_open_until_it_is_undone(run, tmp_path, levels, still_op
     ],
 )
 def test_only_a_calibration_that_moved_along_blames_the_machine(run, tmp_path, calibration, kind):
-    code, report, _ = run(sheet(tmp_path, a=STEP, calibration_copy=calibration, calibration_loop=FLAT))
+    code, report, _ = run(sheet(tmp_path, a=STEP, probe_copy=calibration, probe_loop=FLAT), "--calibration=probe")
     assert (code, changes(report)) == (int(kind == "step"), [("a", kind, "c12", 1.25)])
 
 
