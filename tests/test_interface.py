@@ -15,7 +15,7 @@ from tazza_bench import asv, plugin
 from tazza_bench.cli import command_line
 from tazza_bench.core import options
 from tazza_bench.core.target import VARIABLES
-from tazza_bench.project.starter import files
+from tazza_bench.project.init import files
 from tazza_bench.pytest_support import parallel
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate import settings as policy

@@ -18,7 +18,7 @@ from tazza_bench.core import options, timing
 from tazza_bench.core.record import record, where
 from tazza_bench.core.scenario import SIZES, Scenario, Size, Workload
 from tazza_bench.core.target import Target
-from tazza_bench.machine import description as machine
+from tazza_bench.machine import description, quota
 from tazza_bench.project import discovery, tracked
 from tazza_bench.project.declared import is_declared
 from tazza_bench.pytest_support import baselines, collectors, parallel
@@ -84,14 +84,14 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     """xdist would count cores that this process may not use."""
     name = str if config.getoption("numprocesses") == "logical" else affinity.physical
-    count = min(len(set(map(name, affinity.cores()))), machine.usable_cores())
+    count = min(len(set(map(name, affinity.cores()))), quota.usable_cores())
     return count if parallel.wants_timings(config) else None
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
     target = _target(config)
     place = where(target, None if target.is_gpu else target.threads)
-    hardware = "no GPU" if _lacks_gpu(config) else machine.summary(target)
+    hardware = "no GPU" if _lacks_gpu(config) else description.summary(target)
     notes = [f"tazza: note: {note}" for note in target.notes()]
     for name in _defaults():
         if PREFIX + name not in config.option:
@@ -103,7 +103,7 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 
 def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: dict[str, Any]) -> None:
     if _target(config).is_gpu and not _lacks_gpu(config):
-        machine_info["gpu"] = machine.describe(_target(config))["gpu"]
+        machine_info["gpu"] = description.describe(_target(config))["gpu"]
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

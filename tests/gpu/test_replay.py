@@ -9,7 +9,7 @@ from support.common import EXECUTORS, assert_close
 from support.devices import on_gpu_and_cpu
 from tazza import nn, ops
 from tazza_bench.scenarios import LSTM, FullyConnected
-from tazza_bench.scenarios.replicas import Alone
+from tazza_bench.scenarios.replicas import SingleReplica
 
 CLASSES, STEPS = 5, 5
 
@@ -17,7 +17,7 @@ CLASSES, STEPS = 5, 5
 def dense(optimizer):
     """Its rate halves every second step, which a graph would miss if the host kept the count."""
     shape = {"layer": 2, "node": 19, "batch_size": 7, "output_dim": CLASSES, "activation": "tanh"}
-    return FullyConnected(**shape, optimizer=optimizer, schedule="step", stepsize=2, gamma=0.5).net(Alone())
+    return FullyConnected(**shape, optimizer=optimizer, schedule="step", stepsize=2, gamma=0.5).net(SingleReplica())
 
 
 def recurrent(form):

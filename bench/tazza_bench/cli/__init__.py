@@ -17,8 +17,8 @@ from tazza_bench.cli import (
     init,
     listing,
     nightly,
-    own,
     profile,
+    project_scenario,
     run,
     suite,
     versus,
@@ -56,8 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: Sequence[str]) -> int:
     if arguments and arguments[0] == "suite":  # argparse would not pass pytest's options through
         return suite.run_suite(arguments[1:])
-    if own.is_asked_for(arguments):
-        return own.main(arguments)
+    if project_scenario.is_asked_for(arguments):
+        return project_scenario.main(arguments)
     passed_on: Sequence[str] = ()
     if "--" in arguments and arguments[0] in ("gate", "bisect", "nightly"):
         arguments, passed_on = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]

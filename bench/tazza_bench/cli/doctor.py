@@ -28,13 +28,12 @@ def register(commands: Commands) -> None:
 
 
 def command(options: argparse.Namespace) -> int:
-    from tazza_bench.machine import description as machine
-    from tazza_bench.machine import doctor
+    from tazza_bench.machine import description, doctor
     from tazza_gate.system.console import Console
 
     if options.json:
         require_writable(options.json)
-    findings, host = list(doctor.examine()), machine.basics()
+    findings, host = list(doctor.examine()), description.basics()
     heading = "tazza {tazza} on Python {python}, {system} {architecture}, {cpu}".format(**host)
     try:
         if options.json:

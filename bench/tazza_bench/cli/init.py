@@ -18,7 +18,7 @@ from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_text
 
 if TYPE_CHECKING:
-    from tazza_bench.project.starter.survey import Survey
+    from tazza_bench.project.init.repository import ProjectFacts
 
 
 def register(commands: Commands) -> None:
@@ -34,7 +34,8 @@ def register(commands: Commands) -> None:
 
 
 def command(options: argparse.Namespace) -> None:
-    from tazza_bench.project.starter import files, source, survey
+    from tazza_bench.project.init import files, source
+    from tazza_bench.project.init.repository import examine
     from tazza_gate.system.git import Repository
 
     try:
@@ -48,7 +49,7 @@ def command(options: argparse.Namespace) -> None:
             "  `tazza gate` works here without it. In CI, run that in this folder, or use tazza's action with\n"
             f"  `working-directory: {inner}`. For the nightly too, keep the benchmarks in {root}, and run init there."
         )
-    project, is_named = survey.survey(repository), os.path.lexists(root / files.SOURCE)
+    project, is_named = examine(repository), os.path.lexists(root / files.SOURCE)
     origin = ""
     if options.source is not None or not is_named:
         origin = source.requirement(source.installed() if options.source is None else options.source, root)
@@ -69,12 +70,12 @@ def command(options: argparse.Namespace) -> None:
         print(text.escape_workflow_commands(f"\ntazza: warning: {warning}"), file=sys.stderr)
 
 
-def _steps(project: "Survey", has_new_settings: bool) -> Iterator[str]:
-    from tazza_bench.project.starter import files
+def _steps(project: "ProjectFacts", has_new_settings: bool) -> Iterator[str]:
+    from tazza_bench.project.init import files
 
     paths = "" if project.pytest_args or has_new_settings else f" -- {shlex.join(files.selection(project))}"
-    if starter := files.starter_file(project):
-        yield f"Make {starter} time your own code. `tazza list` shows it, and `tazza run` times it."
+    if example := files.example_file(project):
+        yield f"Make {example} time your own code. `tazza list` shows it, and `tazza run` times it."
     yield f"Commit the files. Then, on a branch with a change: tazza gate{paths}"
     if not importlib.util.find_spec("asv"):
         yield f"Install asv, from the top of the repository: pip install -r {files.SOURCE}"
@@ -82,8 +83,8 @@ def _steps(project: "Survey", has_new_settings: bool) -> Iterator[str]:
     yield "On GitHub, set the source of Pages to GitHub Actions, and push. Comments start once this is merged."
 
 
-def _warnings(project: "Survey", origin: str, plan: dict[str, str], new: list[str]) -> Iterator[str]:
-    from tazza_bench.project.starter import files
+def _warnings(project: "ProjectFacts", origin: str, plan: dict[str, str], new: list[str]) -> Iterator[str]:
+    from tazza_bench.project.init import files
 
     named = (
         (project.root / files.SOURCE).read_text("utf-8", "replace") if files.SOURCE not in new else plan[files.SOURCE]

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from tazza_bench.cli.own import named
 from tazza_bench.cli.parsing import Commands, described, metavar
+from tazza_bench.cli.project_scenario import named
 from tazza_bench.core.options import SWITCHES, VALUES
 from tazza_bench.core.scenario import SIZES
 from tazza_bench.project import tracked

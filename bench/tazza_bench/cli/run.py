@@ -6,7 +6,7 @@ import sys
 from tazza_bench.cli.parsing import Commands, chosen_case, scenario_parsers
 from tazza_bench.core.options import chosen_target
 from tazza_bench.running import one_process, run_ranks
-from tazza_bench.running.ranks.job import Place
+from tazza_bench.running.ranks.job import Position
 from tazza_bench.scenarios.replicas import Replicated
 from tazza_gate.system.errors import BadInput
 
@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    scenario, target, place = chosen_case(options), chosen_target(options), Place.under_torchrun()
+    scenario, target, place = chosen_case(options), chosen_target(options), Position.under_torchrun()
     can_spread = isinstance(scenario, Replicated) and scenario.trains and target.backend == "pytorch"
     if can_spread and (place or scenario.num_gpus > 1):
         run_ranks.run(options, scenario, target, place)

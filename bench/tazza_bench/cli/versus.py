@@ -10,7 +10,7 @@ from typing import Any
 from tazza_bench.cli.parsing import SWITCH, Commands, add_flag, checked, chosen_case
 from tazza_bench.core.options import add_target_flags, chosen_target
 from tazza_bench.core.scenario import Scenario
-from tazza_bench.machine import description as machine
+from tazza_bench.machine import description
 from tazza_bench.scenarios import SCENARIOS
 from tazza_bench.versus import peers
 from tazza_bench.versus.sets import SETS
@@ -59,7 +59,7 @@ def _without_default(parser: argparse.ArgumentParser) -> Callable[..., object]:
 
 
 def versus(options: argparse.Namespace) -> None:
-    from tazza_bench.versus import charts, contest, processes, report, result
+    from tazza_bench.versus import charts, measuring, processes, report, result
     from tazza_gate.system.console import show_plain
 
     target, workloads, chosen = chosen_target(options), _workloads(options), options.peer or list(peers.PEERS.values())
@@ -70,12 +70,12 @@ def versus(options: argparse.Namespace) -> None:
     with processes.servers() as servers:
         for title, scenario in workloads.items():
             try:
-                comparisons.append(contest.Contest(servers, target, progress).run(title, scenario, chosen))
+                comparisons.append(measuring.Measurer(servers, target, progress).run(title, scenario, chosen))
             finally:
                 progress.close()
             show_plain([*report.details(comparisons[-1].to_json()), ""])
     command, versions = shlex.join(["tazza", *options.arguments]), {peer.name: peer.version for peer in chosen}
-    found = result.document(comparisons, command, machine.describe(target), versions)
+    found = result.document(comparisons, command, description.describe(target), versions)
     renderers: dict[str, Callable[[Any], str]] = {
         "markdown": report.markdown,
         "bars": charts.bars,

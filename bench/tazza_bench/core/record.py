@@ -4,7 +4,7 @@ from typing import Any
 
 from tazza_bench.core.scenario import Scenario, Workload
 from tazza_bench.core.target import Target
-from tazza_bench.machine import description as machine
+from tazza_bench.machine import description
 from tazza_gate.system.units import scaled
 
 FORMAT = 1
@@ -30,7 +30,7 @@ def record(scenario: Scenario, target: Target, workload: Workload, median_second
         "flops": workload.flops,
         "peak_bytes": workload.peak_bytes,
         "checked": workload.check is not None,
-        "machine": machine.describe(target),
+        "machine": description.describe(target),
     }
     if scenario.origin:
         found["file"] = scenario.origin

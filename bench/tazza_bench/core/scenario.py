@@ -21,7 +21,7 @@ Size = Literal["smoke", "pr", "nightly"]
 SIZES: tuple[Size, ...] = typing.get_args(Size)
 
 
-class Materials(NamedTuple):
+class PeerInputs(NamedTuple):
     """What a peer needs to do the same work."""
 
     workspace: "tazza.Workspace"
@@ -43,7 +43,7 @@ class Workload:
     batches: int = 1  # in a step
     programs: Sequence["tazza.Program"] = ()
     loss: Callable[[], float] | None = None  # of the last step, if it is worth watching
-    materials: Materials | None = None
+    peer_inputs: PeerInputs | None = None
     peer: Mapping[str, Any] | None = None  # the name, version and form of a library that runs in the engine's place
 
     def counts(self) -> dict[str, int]:
@@ -162,12 +162,12 @@ class Scenario:
     @property
     def case_name(self) -> str:
         """The first fields, and each other that is not at its default and has an effect."""
-        parts, inert = [], dict(self.inert())
+        parts, ignored = [], dict(self.ignored_flags())
         for number, each in enumerate(self.flags()):
             value = getattr(self, each.name)
             if (
                 each.short is not None
-                and each.name not in inert
+                and each.name not in ignored
                 and (value != each.default or number < self.always_named)
             ):
                 parts.append(each.short if each.type is bool else f"{each.short}{value}")
@@ -192,16 +192,16 @@ class Scenario:
         """The figure that Caffe2's script printed, and its unit."""
         return workload.items / seconds_per_step, f"{workload.unit}/s"
 
-    def inert(self) -> Iterator[tuple[str, str]]:
+    def ignored_flags(self) -> Iterator[tuple[str, str]]:
         """The flags that the others leave without effect, each with the circumstance."""
         yield from ()
 
     def notes(self) -> Iterator[str]:
         """What whoever reads the result should know."""
-        inert = dict(self.inert())
+        ignored = dict(self.ignored_flags())
         for each in self.flags():
-            if each.name in inert and getattr(self, each.name) != each.default:
-                yield f"--{each.name} has no effect {inert[each.name]}"
+            if each.name in ignored and getattr(self, each.name) != each.default:
+                yield f"--{each.name} has no effect {ignored[each.name]}"
 
     def target_notes(self, target: Target) -> Iterator[str]:
         """The same, where it depends on the target."""

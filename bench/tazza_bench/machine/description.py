@@ -1,27 +1,17 @@
-"""What a result must say about the machine to be comparable. It holds no host name."""
+"""Describes the machine and the libraries, as every saved result does. The description holds no host name."""
 
 import functools
 import importlib.metadata
-import os
 import platform
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tazza_bench.machine import quota
-from tazza_gate.system import affinity
-
-if TYPE_CHECKING:
-    from tazza_bench.core.target import Target
+from tazza_bench.core.target import Target
+from tazza_bench.machine.quota import usable_cores
+from tazza_gate.system import machine
 
 
-def usable_cores(root: Path = Path("/")) -> int:
-    """How many threads can run without a pause, within this process's affinity and its container's quota."""
-    allowed = len(affinity.cores())
-    return max(int(min(allowed, quota.cpu_quota(root) or allowed)), 1)
-
-
-def describe(target: "Target | None" = None) -> dict[str, Any]:
-    """With a target on the pytorch backend, also its libraries and its GPU."""
+def describe(target: Target | None = None) -> dict[str, Any]:
+    """The `machine` object of a result's JSON. On the pytorch backend, it also names torch's libraries and the GPU."""
     if not target or target.backend != "pytorch":
         return _host()
     from tazza.backends import pytorch
@@ -29,7 +19,8 @@ def describe(target: "Target | None" = None) -> dict[str, Any]:
     return _host() | pytorch.describe(target.device)
 
 
-def summary(target: "Target | None" = None) -> str:
+def summary(target: Target | None = None) -> str:
+    """The description in a few words, for a heading."""
     found = describe(target)
     if "gpu" in found:
         return "{gpu} (torch {torch}, CUDA {cuda}, cuDNN {cudnn}), {cpu}".format(**found)
@@ -39,15 +30,14 @@ def summary(target: "Target | None" = None) -> str:
 
 
 def basics() -> dict[str, Any]:
-    """What can be said even if the compiler does not load."""
-    import psutil
-
+    """The part of the description that can be had even if the compiler does not load."""
+    host = machine.describe()
     return {
-        "cpu": _cpu_model(),
-        "architecture": platform.machine(),
+        "cpu": host.processor,
+        "architecture": host.architecture,
         "cores": usable_cores(),
-        "memory_bytes": psutil.virtual_memory().total,
-        "system": platform.system(),
+        "memory_bytes": host.memory_bytes,
+        "system": host.system,
         "python": platform.python_version(),
         **{package: importlib.metadata.version(package) for package in ("numpy", "numba", "tazza")},
     }
@@ -58,12 +48,3 @@ def _host() -> dict[str, Any]:
     from tazza.backends.cpu import host
 
     return basics() | {"kernel_target": host.CPU, "vector_instructions": host.INSTRUCTIONS}
-
-
-def _cpu_model() -> str:
-    if os.path.exists("/proc/cpuinfo"):
-        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
-            for line in lines:
-                if line.startswith("model name"):
-                    return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()

@@ -24,11 +24,11 @@ def comparable(records: Sequence[Record], saved: Mapping[str, Any]) -> set[str]:
     return {full_name(now) for now, before in pairs if not _differences(_settings(now), _settings(before))}
 
 
-def objections(records: Sequence[Record], saved: Mapping[str, Any]) -> Iterator[str]:
+def warnings(records: Sequence[Record], saved: Mapping[str, Any]) -> Iterator[str]:
     pairs = _counterparts(records, saved)
     if len(pairs) < len(records):
         yield f"{len(records) - len(pairs)} of {len(records)} cases are not in the saved run, and were not compared"
-    for describe, outcome in ((_settings, ", and were not compared"), (_surroundings, "")):
+    for describe, outcome in ((_settings, ", and were not compared"), (_environment, "")):
         differences = Counter(each for pair in pairs for each in _differences(*map(describe, pair)))
         for difference, count in differences.items():
             yield f"{count} case(s) were saved with {difference}{outcome}"
@@ -49,7 +49,7 @@ def _settings(record: Record) -> Record:
     return settings(Node(dict(record), Path()))
 
 
-def _surroundings(record: Record) -> Record:
+def _environment(record: Record) -> Record:
     """What may explain a change. To compare across a new library may be the very purpose."""
     machine = record.get("machine", {})
     return {

@@ -58,8 +58,8 @@ class Summary:
         for reason, count in Counter(str(each.longrepr[2]).removeprefix("Skipped: ") for each in skips).items():
             terminalreporter.line(f"tazza: warning: skipped {count} case(s): {reason}", yellow=True)
         for saved in self.saved_runs:
-            for objection in baselines.objections(self._records(), saved):
-                terminalreporter.line(f"tazza: warning: {objection}", yellow=True)
+            for warning in baselines.warnings(self._records(), saved):
+                terminalreporter.line(f"tazza: warning: {warning}", yellow=True)
 
     def _results(self) -> list[table.Result]:
         """The scenarios' timings, whichever process took them."""

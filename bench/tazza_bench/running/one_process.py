@@ -15,7 +15,7 @@ from tazza_bench.core.options import chosen_target
 from tazza_bench.core.record import rate, record, where
 from tazza_bench.core.scenario import RunLength, Scenario, Workload
 from tazza_bench.core.target import Target
-from tazza_bench.machine import description as machine
+from tazza_bench.machine import description, quota
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import require_writable, write_json
 from tazza_gate.system.units import scaled
@@ -31,8 +31,8 @@ def start(options: argparse.Namespace, scenario: Scenario) -> tuple[Target, Work
     workload = _prepare(scenario, target)
     for note in notes(scenario, target, workload, options.threads):
         print(f"tazza: note: {note}", file=sys.stderr)
-    place = f"{where(target, None if workload.peak_bytes is None else workload.threads)}, {machine.summary(target)}"
-    place = place if scenario.follows_target else "{cpu}, {cores} cores".format(**machine.describe())
+    place = f"{where(target, None if workload.peak_bytes is None else workload.threads)}, {description.summary(target)}"
+    place = place if scenario.follows_target else "{cpu}, {cores} cores".format(**description.describe())
     print(f"{scenario.name}[{scenario.case_name}] on {place}", flush=True)
     return target, workload
 
@@ -103,8 +103,8 @@ def notes(scenario: Scenario, target: Target, workload: Workload, asked_threads:
         return
     if asked_threads not in (None, workload.threads):
         yield f"--threads has no effect here: this workload uses {workload.threads}"
-    if workload.threads > machine.usable_cores():
-        yield f"{workload.threads} threads will take turns on {machine.usable_cores()} core(s)"
+    if workload.threads > quota.usable_cores():
+        yield f"{workload.threads} threads will take turns on {quota.usable_cores()} core(s)"
 
 
 def _time(workload: Workload, length: RunLength) -> tuple[list[float], list[float]]:

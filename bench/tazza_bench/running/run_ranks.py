@@ -13,9 +13,9 @@ from tazza_bench.cli.parsing import spellings
 from tazza_bench.core.record import rate, where
 from tazza_bench.core.scenario import RunLength, Workload
 from tazza_bench.core.target import SEED, Target
-from tazza_bench.machine import description as machine
+from tazza_bench.machine import description
 from tazza_bench.running import one_process
-from tazza_bench.running.ranks.job import BUCKET_MB, LONG_STAGE, TIMEOUT_SECONDS, Job, Place
+from tazza_bench.running.ranks.job import BUCKET_MB, LONG_STAGE, TIMEOUT_SECONDS, Job, Position
 from tazza_bench.running.ranks.launcher import launch
 from tazza_bench.scenarios.replicas import Replicated
 from tazza_gate.system.errors import BadInput
@@ -45,7 +45,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(*spellings(name), default=argparse.SUPPRESS, metavar=metavar, help=help, **kind)
 
 
-def run(options: argparse.Namespace, scenario: Any, target: Target, place: Place | None) -> None:
+def run(options: argparse.Namespace, scenario: Any, target: Target, place: Position | None) -> None:
     if place:
         if scenario.num_gpus not in (1, place.ranks):
             raise BadInput(f"--num_gpus is {scenario.num_gpus}, but torchrun starts {place.ranks} ranks; leave it out")
@@ -58,9 +58,9 @@ def run(options: argparse.Namespace, scenario: Any, target: Target, place: Place
         require_writable(options.json)
     job = Job(functools.partial(work, scenario, options.threads, options.json), target, **dict(_settings(options)))
     if place:
-        from tazza_bench.running.ranks.process import serve
+        from tazza_bench.running.ranks.process import run_rank
 
-        serve(job, place)
+        run_rank(job, place)
     launch(job, scenario.num_gpus)
 
 
@@ -82,7 +82,7 @@ def work(scenario: Replicated, asked_threads: int | None, json: Path | None, ran
     target, leads = rank.target, rank.number == 0
     if len(set(rank.gather([(scenario, rank.job.target, rank.job.bucket_mb)]))) > 1:
         raise BadInput("the ranks were given different flags; use the same command on every machine")
-    machines = rank.gather([machine.summary(target)])
+    machines = rank.gather([description.summary(target)])
     with rank.on_own_cores():
         workload = scenario.prepare_replicas(target, np.random.default_rng([SEED, rank.number]), rank)
         single = dataclasses.replace(scenario, num_gpus=1).workload(target) if leads else None  # type: ignore[call-arg]
@@ -126,7 +126,7 @@ def _announce(
         print(f"tazza: note: {note}", file=sys.stderr)
     ranks = f"{rank.count} rank(s) over {rank.library}, on {rank.machines} machine(s)"
     print(f"{scenario.name}[{scenario.case_name}] on {ranks}")
-    print(f"Each rank: {where(rank.job.target, workload.threads)}, {machine.summary(rank.target)}", flush=True)
+    print(f"Each rank: {where(rank.job.target, workload.threads)}, {description.summary(rank.target)}", flush=True)
 
 
 def _show_scaling(figures: dict[str, Any], unit: str) -> None:

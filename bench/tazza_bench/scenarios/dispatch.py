@@ -65,7 +65,7 @@ class Dispatch(Scenario):
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(10, self.steps, max(self.steps // 5, 1))
 
-    def inert(self) -> Iterator[tuple[str, str]]:
+    def ignored_flags(self) -> Iterator[tuple[str, str]]:
         if self.net_type == "serial":
             yield "num_workers", "without --net_type pool"
 

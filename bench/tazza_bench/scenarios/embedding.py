@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
 from tazza_bench.core.checks import require_close
-from tazza_bench.core.scenario import Materials, RunLength, Scenario, Size, Workload, batch_count, flag, named
+from tazza_bench.core.scenario import PeerInputs, RunLength, Scenario, Size, Workload, batch_count, flag, named
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.feeding import Batch, queued_step
 
@@ -74,7 +74,7 @@ class Embedding(Scenario):
             require_close("a step's embeddings", program.fetch("embeddings"), rows[arrays["positions"]], 1e-5)
 
         queued = [Batch.of(target, workspace, program, positions=batch) for batch in batches]
-        step, materials = queued_step(queued), Materials(workspace, net, [each[:2] for each in queued])
+        step, peer_inputs = queued_step(queued), PeerInputs(workspace, net, [each[:2] for each in queued])
         return Workload(
             step,
             check,
@@ -83,7 +83,7 @@ class Embedding(Scenario):
             program.peak_bytes,
             threads=program.threads,
             programs=[program],
-            materials=materials,
+            peer_inputs=peer_inputs,
         )
 
     def __post_init__(self) -> None:

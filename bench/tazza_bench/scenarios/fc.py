@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from tazza_bench.core.checks import WrongResult, require_close
-from tazza_bench.core.scenario import Materials, RunLength, Size, Workload, flag, named
+from tazza_bench.core.scenario import PeerInputs, RunLength, Size, Workload, flag, named
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
-from tazza_bench.scenarios.replicas import Alone, Replicas, Replicated
+from tazza_bench.scenarios.replicas import Replicas, Replicated, SingleReplica
 from tazza_gate.system.errors import BadInput
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class FullyConnected(Replicated):
         return replicas.train(model.net({"loss": loss}), optimizer)
 
     def in_one_process(self) -> Replicas:
-        return Replicas(self.replica_count) if self.replica_count > 1 else Alone()
+        return Replicas(self.replica_count) if self.replica_count > 1 else SingleReplica()
 
     def prepare_replicas(self, target: Target, rng: "Generator", replicas: Replicas) -> Workload:
         tensors = [(self.node + self.batch_size) * width for width in self.widths]  # weights and activations
@@ -178,7 +178,7 @@ class FullyConnected(Replicated):
                 self.check_inference(workspace, program, batches[""], self.tolerances(target))
 
         items, flops = self.batch_size * replicas.count, program.flops * replicas.processes
-        materials = Materials(workspace, net, [(program, batches[replicas.prefixes[0]])])
+        peer_inputs = PeerInputs(workspace, net, [(program, batches[replicas.prefixes[0]])])
         return Workload(
             program.run,
             check,
@@ -188,7 +188,7 @@ class FullyConnected(Replicated):
             flops,
             program.threads,
             programs=[program],
-            materials=materials,
+            peer_inputs=peer_inputs,
         )
 
     def batch(self, rng: "Generator") -> Batch:
@@ -269,7 +269,7 @@ class FullyConnected(Replicated):
     def metric(self, workload: Workload, seconds_per_step: float) -> tuple[float, str]:
         return workload.flops / seconds_per_step / 1e12, "TFLOPS"
 
-    def inert(self) -> Iterator[tuple[str, str]]:
+    def ignored_flags(self) -> Iterator[tuple[str, str]]:
         policy, _ = self.policy
         if self.proto_type == "serial":
             yield from dict.fromkeys(("intra_threads", "async_threads"), "without --proto_type pool").items()

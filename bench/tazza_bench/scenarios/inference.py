@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.core.scenario import Materials, RunLength, Scenario, Size, Workload, flag
+from tazza_bench.core.scenario import PeerInputs, RunLength, Scenario, Size, Workload, flag
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_gate.system.errors import BadInput
@@ -108,7 +108,7 @@ class Inference(Scenario):
             logging.getLogger("tazza").info("wrote the net to %s", dump)
         resized = functools.partial(self._net, path)
         check = inference_check.Check(program, net, batch, self.batch_size, compile, resized, not path, target)
-        size, flops, materials = program.peak_bytes, program.flops, Materials(workspace, net, [(program, batch)])
+        size, flops, peer_inputs = program.peak_bytes, program.flops, PeerInputs(workspace, net, [(program, batch)])
         return Workload(
             program.run,
             check,
@@ -118,7 +118,7 @@ class Inference(Scenario):
             flops,
             program.threads,
             programs=[program],
-            materials=materials,
+            peer_inputs=peer_inputs,
         )
 
     def run_length(self, workload: Workload) -> RunLength:
@@ -127,7 +127,7 @@ class Inference(Scenario):
     def metric(self, workload: Workload, seconds_per_step: float) -> tuple[float, str]:
         return workload.items / seconds_per_step, "FPS"
 
-    def inert(self) -> Iterator[tuple[str, str]]:
+    def ignored_flags(self) -> Iterator[tuple[str, str]]:
         if self.net_type == "serial":
             yield "num_workers", "without --net_type pool"
         yield ("shapes", "on a zoo model") if self.model in ZOO else ("order", "on a file, which has its own")

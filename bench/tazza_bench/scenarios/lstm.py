@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self
 
 from tazza_bench.core.checks import WrongResult, require_close
-from tazza_bench.core.scenario import Materials, RunLength, Scenario, Size, Workload, batch_count, flag, named
+from tazza_bench.core.scenario import PeerInputs, RunLength, Scenario, Size, Workload, batch_count, flag, named
 from tazza_bench.core.target import Target
-from tazza_bench.machine.description import usable_cores
+from tazza_bench.machine.quota import usable_cores
 from tazza_bench.scenarios.feeding import Batch, queued_step
 from tazza_bench.scenarios.net_types import pool_size
 from tazza_gate.system.errors import BadInput
@@ -200,7 +200,7 @@ class LSTM(Scenario):
             threads=programs[max(programs)].threads,
             batches=len(programs),
             programs=list(programs.values()),
-            materials=Materials(workspace, nets[max(nets)], [each[:2] for each in queued]),
+            peer_inputs=PeerInputs(workspace, nets[max(nets)], [each[:2] for each in queued]),
         )
 
     def check(self, target: Target, workspace: "tazza.Workspace", batch: Batch) -> None:
@@ -225,7 +225,7 @@ class LSTM(Scenario):
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength.of_batches(self.batches, self.iters_to_report, workload)
 
-    def inert(self) -> Iterator[tuple[str, str]]:
+    def ignored_flags(self) -> Iterator[tuple[str, str]]:
         if self.forward_only:
             yield "memory_optimization", "with --forward_only"
         if self.implementation == "static_dag":

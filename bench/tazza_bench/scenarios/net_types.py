@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tazza_bench.core.target import Target
-from tazza_bench.machine.description import usable_cores
+from tazza_bench.machine.quota import usable_cores
 
 NetType = Literal[
     "serial", "pool", "", "simple", "singlethread_async", "dag", "async_dag", "async_scheduling", "prof_dag"

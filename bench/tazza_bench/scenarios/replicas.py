@@ -64,7 +64,7 @@ class Replicas:
                     raise WrongResult(f"{name} of replica {number} has drifted from that of replica 0")
 
 
-class Alone(Replicas):
+class SingleReplica(Replicas):
     """A plain training net, whose names have no prefix."""
 
     def __init__(self) -> None:

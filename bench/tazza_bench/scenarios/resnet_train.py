@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tazza_bench.core.checks import WrongResult, require_close
-from tazza_bench.core.scenario import Materials, RunLength, Size, Workload, flag
+from tazza_bench.core.scenario import PeerInputs, RunLength, Size, Workload, flag
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_bench.scenarios.replicas import Replicas, Replicated
@@ -119,7 +119,7 @@ class ResNetTrain(Replicated):
             threads=program.threads,
             programs=[program],
             loss=loss,
-            materials=Materials(workspace, net, [(program, fixed)]),
+            peer_inputs=PeerInputs(workspace, net, [(program, fixed)]),
         )
 
     def batch(self, rng: "Generator", prefixes: Sequence[str]) -> Batch:
@@ -193,7 +193,7 @@ class ResNetTrain(Replicated):
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(self.warmup_iterations, self.iterations, max(self.iterations // 10, 1))
 
-    def inert(self) -> Iterator[tuple[str, str]]:
+    def ignored_flags(self) -> Iterator[tuple[str, str]]:
         if self.net_type == "serial":
             yield "num_workers", "without --net_type pool"
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from tazza.backends.memory import allocate
-from tazza_bench.versus.peers.task import Contender, Forms
+from tazza_bench.versus.peers.task import Forms, Prepared
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -101,7 +101,7 @@ def _blocks(count: int, demand: Demand) -> int:
 
 
 @contextlib.contextmanager
-def _spread(prepare: Callable[[], Callable[[], object]], demand: Demand) -> Iterator[Contender]:
+def _spread(prepare: Callable[[], Callable[[], object]], demand: Demand) -> Iterator[Prepared]:
     own, *others = (prepare() for _ in range(demand.threads))
     with ThreadPoolExecutor(max(len(others), 1)) as pool:
 
@@ -111,7 +111,7 @@ def _spread(prepare: Callable[[], Callable[[], object]], demand: Demand) -> Iter
             for each in started:
                 each.result()
 
-        yield Contender(step, dict)
+        yield Prepared(step, dict)
 
 
 def _counted(name: str, before: str, count: str, body: list[str], carried: list[str] | None = None) -> list[str]:

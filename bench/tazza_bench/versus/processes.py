@@ -29,10 +29,10 @@ class Failed(Exception):
 class Process:
     def __init__(self, control: socket.socket, side: str, log: Any) -> None:
         ours, theirs = socket.socketpair()
-        with theirs, contextlib.suppress(OSError):  # `_hear` will tell what became of the server
+        with theirs, contextlib.suppress(OSError):  # `_receive` will tell what became of the server
             socket.send_fds(control, [b"+"], [theirs.fileno()])
         self.connection, self.log = Connection(ours.detach()), log
-        self.pid: int = self._hear()
+        self.pid: int = self._receive()
         self.connection.send(side)
 
     def ask(self, order: str, *arguments: object) -> Any:
@@ -41,7 +41,7 @@ class Process:
         with contextlib.suppress(OSError):
             self.connection.send((order, arguments))
         try:
-            return self._hear()
+            return self._receive()
         finally:
             self._signal(signal.SIGSTOP)
             self._await(psutil.STATUS_STOPPED)
@@ -52,7 +52,7 @@ class Process:
             self.connection.close()
             self._await(psutil.STATUS_DEAD)  # freeing its memory takes time, which must not fall into a timing
 
-    def _hear(self) -> Any:
+    def _receive(self) -> Any:
         try:
             if not self.connection.poll(TIMEOUT_SECONDS):
                 raise Failed(f"it gave no answer within {TIMEOUT_SECONDS} s")
@@ -91,7 +91,7 @@ class Servers:
             ours, theirs = socket.socketpair()
             modules = [PEERS[side].module] if side in PEERS else ENGINE_MODULES
             with theirs:
-                command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno()), *modules]
+                command = [sys.executable, "-P", "-m", f"{__package__}.server", str(theirs.fileno()), *modules]
                 # In this session, which may have been given a priority of its own.
                 options: dict[str, Any] = {"start_new_session": False, "process_group": 0}
                 options["variables"] = tuning.huge_pages() if side in PEERS else {}

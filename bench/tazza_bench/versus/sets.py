@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from tazza_bench.core.scenario import Materials, Scenario, Workload, flag
+from tazza_bench.core.scenario import PeerInputs, Scenario, Workload, flag
 from tazza_bench.core.target import SEED, Target
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected
@@ -57,8 +57,10 @@ class Convolution(Scenario):
         program.feed(**batch)
         check = inference_check.Check(program, net, batch, 1, workspace.compile, lambda _: net, True, target)
         counts = program.peak_bytes, program.flops, program.threads
-        materials = Materials(workspace, net, [(program, batch)])
-        return Workload(program.run, check, self.batch_size, "images", *counts, programs=[program], materials=materials)
+        peer_inputs = PeerInputs(workspace, net, [(program, batch)])
+        return Workload(
+            program.run, check, self.batch_size, "images", *counts, programs=[program], peer_inputs=peer_inputs
+        )
 
 
 def table() -> dict[str, Scenario]:

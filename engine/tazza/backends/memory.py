@@ -2,8 +2,6 @@
 
 import contextlib
 import mmap
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,13 +9,12 @@ import numpy as np
 import psutil
 from numpy.typing import ArrayLike
 
+from tazza.backends import control_groups
 from tazza.errors import RangeError, ShapeError
 from tazza.ir import Array, TensorType
 
 CACHE_LINE = 64
 HUGE_PAGE = 2 << 20
-# By controller: where its control groups are, and the file with a group's limit. Version 2 names no controller.
-GROUP_LIMITS = {"": ("sys/fs/cgroup", "memory.max"), "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes")}
 
 
 Storage = Any  # a tensor as its memory keeps it, with an array's `shape`, `dtype`, `size` and `nbytes`
@@ -139,19 +136,6 @@ def allocate_tensor(type: TensorType) -> Array:
 def available_bytes(root: Path = Path("/")) -> int:
     """What the machine has free, or what a container, a systemd unit or a cluster's job allows if that is less."""
     available: int = psutil.virtual_memory().available
-    for file in _limit_files(root):
-        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-            available = min(available, int(file.read_text()) - psutil.Process().memory_info().rss)
+    if (limit := control_groups.memory_limit_bytes(root)) is not None:
+        available = min(available, limit - psutil.Process().memory_info().rss)
     return max(available, 0)
-
-
-def _limit_files(root: Path) -> Iterator[Path]:
-    """Those of this process's control group and of the groups above it. In a container, only the top may exist."""
-    groups: dict[str, str] = {}
-    with contextlib.suppress(OSError, ValueError):
-        for line in os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines():
-            _, controllers, path = line.split(":", 2)
-            groups |= dict.fromkeys(controllers.split(","), path.lstrip("/"))
-    for controller, (top, name) in GROUP_LIMITS.items():
-        own = Path(groups.get(controller, ""))
-        yield from (root / top / each / name for each in (own, *own.parents))

@@ -14,7 +14,7 @@ from support.common import ROOT, files_limited_to, python
 from tazza_bench.cli import main
 from tazza_bench.machine.doctor import noise
 from tazza_bench.scenarios.inference import Inference
-from tazza_bench.versus import ceiling, contest, processes
+from tazza_bench.versus import ceiling, measuring, processes
 from tazza_bench.versus.result import Comparison, Side
 from tazza_gate.nightly import night, project
 from tazza_gate.paired import bisect, gate
@@ -52,7 +52,7 @@ def measured(tmp_path, monkeypatch):
     monkeypatch.setattr(project, "load", lambda *_: SimpleNamespace(results=tmp_path / "results"))
     monkeypatch.setattr(night, "night", lambda *_: contextlib.nullcontext(night.Report()))
     monkeypatch.setattr(processes, "servers", contextlib.nullcontext)
-    monkeypatch.setattr(contest, "Contest", lambda *_: SimpleNamespace(run=lambda *_: compared))
+    monkeypatch.setattr(measuring, "Measurer", lambda *_: SimpleNamespace(run=lambda *_: compared))
     monkeypatch.setattr(noise, "SECONDS", 0)
     monkeypatch.setitem(sys.modules, "torch", None)  # slow to import
     for name in ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE"):

@@ -12,12 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tazza
+from support.common import python
+from tazza.backends import control_groups
 from tazza.backends.memory import available_bytes
 from tazza_bench import plugin
 from tazza_bench.cli import main
 from tazza_bench.core.target import Target
-from tazza_bench.machine import description as machine
-from tazza_bench.machine import doctor, quota
+from tazza_bench.machine import description, doctor, quota
 from tazza_bench.machine.doctor import noise, processor, software
 from tazza_bench.scenarios.fc import FullyConnected
 from tazza_gate.system import affinity
@@ -55,9 +56,9 @@ def version_1(path, limits, start="/"):
 def eight_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     monkeypatch.setattr(affinity, "CAN_PIN", True)
-    machine._host.cache_clear()
+    description._host.cache_clear()
     yield
-    machine._host.cache_clear()
+    description._host.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,7 @@ def eight_cores(monkeypatch):
 )
 def test_the_quota_is_the_tightest_above_the_process(tmp_path, files, limit, cores, status):
     root = lay(tmp_path, files)
-    assert (quota.cpu_quota(root), machine.usable_cores(root), processor.quota(root).status) == (limit, cores, status)
+    assert (quota.cpu_quota(root), quota.usable_cores(root), processor.quota(root).status) == (limit, cores, status)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,20 @@ def test_the_memory_limit_is_the_tightest_above_the_process(tmp_path, monkeypatc
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=990))
     monkeypatch.setattr("psutil.Process.memory_info", lambda _: SimpleNamespace(rss=10))
     files = {f"sys/fs/cgroup/{name}": f"{value}\n" for name, value in limits.items()}
-    assert available_bytes(lay(tmp_path, files | {"proc/self/cgroup": groups})) == limit - 10
+    mounts = V2.format("/") + "35 24 0:30 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
+    root = lay(tmp_path, files | {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts})
+    assert available_bytes(root) == limit - 10
+
+
+def test_the_memory_limit_is_found_below_a_mount_of_part_of_the_hierarchy(tmp_path):
+    files = version_2("/pods/7/job", {}, start="/pods/7") | {"sys/fs/cgroup/job/memory.max": "300\n"}
+    assert control_groups.memory_limit_bytes(lay(tmp_path, files)) == 300
+
+
+@pytest.mark.slow
+def test_the_machine_is_described_without_numba():
+    code = "import sys, tazza_bench.machine.description as d; d.basics(); sys.exit('numba' in sys.modules)"
+    assert python("-c", code).returncode == 0
 
 
 @settings(max_examples=40, derandomize=True)
@@ -108,7 +122,9 @@ def test_mangled_groups_still_give_a_usable_count(tmp_path_factory, data):
     name = data.draw(st.sampled_from(sorted(files)))
     cut = data.draw(st.integers(0, len(files[name])))
     text = files[name][:cut] + data.draw(st.text("0-: /\\\n", max_size=4)) + files[name][cut + 3 :]
-    assert 1 <= machine.usable_cores(lay(tmp_path_factory.mktemp("root"), files | {name: text})) <= 8
+    root = lay(tmp_path_factory.mktemp("root"), files | {name: text})
+    assert 1 <= quota.usable_cores(root) <= 8
+    assert control_groups.memory_limit_bytes(root) is None
 
 
 @pytest.mark.parametrize(("limit", "count"), [(None, 8), (3.5, 3)])

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from support.common import ROOT
 from tazza_bench.cli import main
 from tazza_bench.project import declared
-from tazza_bench.project.starter import files
+from tazza_bench.project.init import files
 from tazza_gate import settings as policy
 from tazza_gate.nightly.project import load
 

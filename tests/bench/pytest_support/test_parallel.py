@@ -14,7 +14,7 @@ import pytest
 
 from support.common import ROOT, python
 from support.toy import Toy
-from tazza_bench.machine.description import usable_cores
+from tazza_bench.machine.quota import usable_cores
 from tazza_bench.pytest_support import baselines, collectors
 from tazza_bench.pytest_support.parallel.controller import without_paths
 from tazza_bench.scenarios import SCENARIOS
@@ -44,9 +44,9 @@ def test_some(benchmark, number):
 SERVER = """
 import sys, execnet.gateway_base
 from execnet.script import socketserver
-from tazza_bench import machine
+from tazza_gate.system import machine
 
-machine._cpu_model = lambda: sys.argv[1]
+machine._processor_models = lambda: [sys.argv[1]]
 socketserver.execmodel = execnet.gateway_base.get_execmodel("thread")
 listener = socketserver.bind_and_listen(("127.0.0.1", 0), socketserver.execmodel)
 print(listener.getsockname()[1], flush=True)
@@ -189,7 +189,7 @@ def test_exactly_the_cases_with_a_pool_need_the_whole_machine():
 def test_a_comparison_warns_of_another_runner():
     now = {"scenario": "fc", "case": "x", "machine": {"cpu": "one"}}
     saved = {"benchmarks": [{"fullname": baselines.full_name(now), "extra_info": {**now, "machine": {"cpu": "two"}}}]}
-    assert list(baselines.objections([now], saved)) == ["1 case(s) were saved with the CPU two, not one"]
+    assert list(baselines.warnings([now], saved)) == ["1 case(s) were saved with the CPU two, not one"]
 
 
 @pytest.mark.parametrize("seed", range(20))

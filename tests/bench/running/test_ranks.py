@@ -24,13 +24,12 @@ from tazza_bench.cli import main
 from tazza_bench.core import timing
 from tazza_bench.core.scenario import RunLength
 from tazza_bench.core.target import Target
-from tazza_bench.machine import description as machine
 from tazza_bench.machine import quota
 from tazza_bench.running import run_ranks
 from tazza_bench.running.ranks import launcher, scaling
-from tazza_bench.running.ranks.job import TORCHRUN, Job, Place
-from tazza_bench.running.ranks.rank import Rank, Seat, own_target
-from tazza_bench.running.ranks.watch import verdict
+from tazza_bench.running.ranks.job import TORCHRUN, Job, Position
+from tazza_bench.running.ranks.monitor import describe_failure
+from tazza_bench.running.ranks.rank import Rank, RankCores, own_target
 from tazza_bench.scenarios import FullyConnected
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput, Broken
@@ -80,7 +79,7 @@ def test_the_command_reports_throughput_and_efficiency(tmp_path, capfd):
     ranks = result["ranks"]
     assert (result["items"], result["steps"], result["params"]["num_gpus"], err) == (6, 25, 2, "")
     assert [ranks[key] for key in ("count", "machines", "library", "buckets")] == [2, 1, "gloo", 3]
-    assert result["machine"]["cores"] == machine.usable_cores()
+    assert result["machine"]["cores"] == quota.usable_cores()
     assert ranks["efficiency"] == pytest.approx(result["items_per_second"] / 2 / ranks["single_items_per_second"])
     assert f": {ranks['efficiency']:.0%} (half of the " in out
     assert ("on shared cores" in out, out.count("The result was checked")) == (ranks["share_cores"], 1)
@@ -119,12 +118,12 @@ def test_the_figures_come_from_the_slowest_rank_and_from_rank_0_alone(monkeypatc
 @pytest.mark.parametrize(
     ("others", "threads", "has_cores"),
     [
-        ([Seat("here", [0, 1, 2, 3])], 1, True),
-        ([Seat("here", [0, 1, 2, 3])], 2, False),
-        ([Seat("here", [0, 1, 2, 3])] * 2, 1, False),
-        ([Seat("here", [0, 1, 2, 3])] * 4, 1, False),
-        ([Seat("here", [4, 5, 6, 7])], 2, True),
-        ([Seat("there", [0, 1, 2, 3])] * 4, 2, True),
+        ([RankCores("here", [0, 1, 2, 3])], 1, True),
+        ([RankCores("here", [0, 1, 2, 3])], 2, False),
+        ([RankCores("here", [0, 1, 2, 3])] * 2, 1, False),
+        ([RankCores("here", [0, 1, 2, 3])] * 4, 1, False),
+        ([RankCores("here", [4, 5, 6, 7])], 2, True),
+        ([RankCores("there", [0, 1, 2, 3])] * 4, 2, True),
     ],
 )
 def test_ranks_know_whether_they_share_physical_cores(others, threads, has_cores, monkeypatch):
@@ -133,10 +132,10 @@ def test_ranks_know_whether_they_share_physical_cores(others, threads, has_cores
     monkeypatch.setattr(affinity, "physical", lambda core: core // 2)
     monkeypatch.setattr(quota, "cpu_quota", lambda: None)
     monkeypatch.setattr(affinity, "divide", functools.partial(affinity.divide, unit=affinity.physical))
-    everyone = [[seat] for seat in (Seat("here", [0, 1, 2, 3]), *others)]
+    everyone = [[each] for each in (RankCores("here", [0, 1, 2, 3]), *others)]
     group = SimpleNamespace(rank=0, ranks=len(everyone), library="gloo", gather=lambda _: everyone, meet=lambda: None)
     assert Rank(None, Target("pytorch"), group, None).has_cores_for(threads) == has_cores
-    monkeypatch.setattr(quota, "cpu_quota", lambda: 0.9 * threads * sum(seat.host == "here" for (seat,) in everyone))
+    monkeypatch.setattr(quota, "cpu_quota", lambda: 0.9 * threads * sum(each.host == "here" for (each,) in everyone))
     assert not Rank(None, Target("pytorch"), group, None).has_cores_for(threads)
 
 
@@ -180,8 +179,8 @@ def test_a_frozen_rank_is_named_by_the_rank_on_another_node():
     ],
 )
 def test_a_roll_call_names_the_ranks_at_fault(begun, blamed):
-    assert verdict("too slow", begun, is_late=True) == f"{blamed}too slow"
-    assert "behind" not in verdict("told to stop", begun, is_late=False)
+    assert describe_failure("too slow", begun, is_late=True) == f"{blamed}too slow"
+    assert "behind" not in describe_failure("told to stop", begun, is_late=False)
 
 
 @pytest.mark.parametrize(
@@ -238,7 +237,7 @@ def test_without_torch_one_line_says_what_to_install(tmp_path, monkeypatch, capf
 
 
 def test_each_rank_needs_a_gpu(monkeypatch):
-    target, place = Target(device="cuda"), Place(0, 3, 0, 3, 0)
+    target, place = Target(device="cuda"), Position(0, 3, 0, 3, 0)
     monkeypatch.setattr("torch.version.cuda", None)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
     with pytest.raises(Unavailable, match="install a CUDA build"):
@@ -266,7 +265,7 @@ def test_each_rank_needs_a_gpu(monkeypatch):
 def test_bad_input_is_refused_before_any_rank_starts(command, place, message, monkeypatch, capsys):
     monkeypatch.setattr("tazza.backends.memory.available_bytes", lambda: 10**10)
     monkeypatch.delattr(launcher, "_start")
-    monkeypatch.delattr("tazza_bench.running.ranks.process.serve")
+    monkeypatch.delattr("tazza_bench.running.ranks.process.run_rank")
     for name, value in {
         **dict(zip(TORCHRUN, place, strict=False)),
         "MASTER_ADDR": "127.0.0.1",

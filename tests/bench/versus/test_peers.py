@@ -27,7 +27,7 @@ from tazza_bench.scenarios.lstm import LSTM
 from tazza_bench.scenarios.resnet_train import ResNetTrain
 from tazza_bench.versus import peers
 from tazza_bench.versus.peers import PEERS, plain, tuning
-from tazza_bench.versus.peers.task import Contender, Task, of_engine
+from tazza_bench.versus.peers.task import Prepared, Task, of_engine
 from tazza_bench.versus.sets import Convolution
 from tazza_gate.system.errors import BadInput
 
@@ -74,11 +74,11 @@ def test_every_form_agrees_with_the_engine_and_stays_in_step(scenario):
     first, later = task_of(scenario, later_steps)
     for peer in ("pytorch", "onnxruntime", "numpy"):
         for name, form in forms(peer, first).items() if not PEERS[peer].obstacle(scenario) else ():
-            with form() as contender:
-                first.require_agreement(name, contender)
+            with form() as prepared:
+                first.require_agreement(name, prepared)
                 if later_steps:
-                    contender.step()
-                    later.require_agreement(name, contender)
+                    prepared.step()
+                    later.require_agreement(name, prepared)
                 ran.add(peer)
     assert "pytorch" in ran
     assert ("onnxruntime" in ran) != peers.trains(scenario)
@@ -100,8 +100,8 @@ def test_resnet_training_agrees_with_the_engine():
     task = Task.of(scenario := ResNetTrain.cases("smoke")[0], scenario.workload(Target()), export=False)
     assert len(task.expected) == 2 + 2 + 53 * 6
     for name, form in PEERS["pytorch"].forms(task).items():
-        with form() as contender:
-            task.require_agreement(name, contender)
+        with form() as prepared:
+            task.require_agreement(name, prepared)
 
 
 @pytest.mark.parametrize("scenario", [FIXED, CASES[3], CASES[6], CASES[8], CASES[9]], ids=lambda case: case.name)
@@ -111,9 +111,9 @@ def test_torch_compile_captures_each_step_whole_and_only_once(scenario, monkeypa
         "tazza_bench.versus.peers.pytorch.compiled.BACKEND", lambda graph, _: graphs.append(graph) or graph
     )
     for count, (name, form) in enumerate(PEERS["torch-compile"].forms(task).items(), 1):
-        with form() as contender:
-            task.require_agreement(name, contender)
-            contender.step()
+        with form() as prepared:
+            task.require_agreement(name, prepared)
+            prepared.step()
         assert len(graphs) == count
 
 
@@ -153,10 +153,10 @@ def test_pytorch_gets_a_net_as_a_careful_user_would_write_it(order):
 )
 def test_a_wrong_output_or_update_is_refused(name, fault):
     task, _ = task_of(STACK)
-    task.require_agreement("X", Contender(dict, lambda: task.expected))
+    task.require_agreement("X", Prepared(dict, lambda: task.expected))
     results = {**task.expected, name: fault(task.expected[name], task.weights.get(name))}
     with pytest.raises(WrongResult, match=f"X and the engine disagree: .*{name}"):
-        task.require_agreement("X", Contender(dict, lambda: results))
+        task.require_agreement("X", Prepared(dict, lambda: results))
 
 
 def test_a_tracked_peer_that_is_wrong_or_diverges_is_refused(monkeypatch):
@@ -194,7 +194,7 @@ def test_pytest_times_a_peer_under_its_own_name_and_shows_its_skips(tmp_path):
     engines = {key: value for key, value in record.items() if key != "peer"} | {"backend": "reference"}
     upgraded = record | {"peer": record["peer"] | {"version": "99"}}
     assert baselines.comparable([engines, upgraded], saved) == {only["fullname"]}
-    assert list(baselines.objections([upgraded], saved)) == [
+    assert list(baselines.warnings([upgraded], saved)) == [
         f"1 case(s) were saved with the peer's version {version}, not 99"
     ]
 

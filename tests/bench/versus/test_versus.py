@@ -15,7 +15,7 @@ from support.samples import assert_keeps_its_keys
 from tazza_bench.cli import main
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.inference import Inference
-from tazza_bench.versus import ceiling, charts, contest, report, result, sets
+from tazza_bench.versus import ceiling, charts, measuring, report, result, sets
 from tazza_bench.versus.peers import PEERS
 from tazza_bench.versus.result import Comparison, Side
 from tazza_gate.system.errors import BadInput
@@ -29,9 +29,9 @@ HOSTILE = "<b>*a*|&amp;[x](y)\x1b.onnx"
 @pytest.fixture
 def versus(tmp_path, monkeypatch, capsys):
     """`fault` is code that every measured process runs first."""
-    monkeypatch.setattr(contest, "ROUNDS", 3)
-    monkeypatch.setattr(contest, "RENEWAL_SECONDS", 1e9)
-    monkeypatch.setattr(contest, "SLOW_SECONDS", 1e9)
+    monkeypatch.setattr(measuring, "ROUNDS", 3)
+    monkeypatch.setattr(measuring, "RESTART_SECONDS", 1e9)
+    monkeypatch.setattr(measuring, "SLOW_SECONDS", 1e9)
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{os.environ.get('PYTHONPATH', tmp_path)}")
     monkeypatch.setenv("TAZZA_TEST", str(tmp_path))
     monkeypatch.chdir(tmp_path)
@@ -129,7 +129,7 @@ class Scripted:
 
     def ask(self, order, *arguments):
         if order == "open" and not (cost := self.COSTS.get(arguments[0], 1e-3 if self.side == "tazza" else 4e-4)):
-            raise contest.Failed("it broke")
+            raise measuring.Failed("it broke")
         self.cost = cost if order == "open" else getattr(self, "cost", 0)
         self.clock[0] += order == "time"
         return {
@@ -141,7 +141,7 @@ class Scripted:
 
 
 def test_the_quickest_form_is_timed_and_a_drift_cancels(tmp_path):
-    match = contest.Contest(Scripted(tmp_path), Target(), lambda _: None)
+    match = measuring.Measurer(Scripted(tmp_path), Target(), lambda _: None)
     found = match.run("t", sets.table()["Default FC"], [PEERS["pytorch"]]).to_json()
     engine, peer = found["sides"]
     assert peer["form"] == "quick"
@@ -152,15 +152,15 @@ def test_the_quickest_form_is_timed_and_a_drift_cancels(tmp_path):
 
 
 def test_more_threads_than_cores_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(contest, "usable_cores", lambda: 0)
+    monkeypatch.setattr(measuring, "usable_cores", lambda: 0)
     with pytest.raises(BadInput, match="would take turns"):
-        contest.Contest(Scripted(tmp_path), Target(), lambda _: None).run("t", sets.table()["Default FC"], [])
+        measuring.Measurer(Scripted(tmp_path), Target(), lambda _: None).run("t", sets.table()["Default FC"], [])
 
 
 def test_the_interval_covers_the_true_ratio_despite_spikes():
     rng, covered = np.random.default_rng(7), 0
     for _ in range(500):
-        above, below = np.exp(rng.normal(0, 0.05, (2, contest.ROUNDS)) + (rng.random((2, contest.ROUNDS)) < 0.05))
+        above, below = np.exp(rng.normal(0, 0.05, (2, measuring.ROUNDS)) + (rng.random((2, measuring.ROUNDS)) < 0.05))
         speed = result.ratio(1.3 * above, below)
         covered += speed["low"] < 1.3 < speed["high"]
     assert 0.92 < covered / 500 < 0.99

@@ -3,9 +3,8 @@
 import math
 from pathlib import Path
 
-from tazza_bench.machine import description as machine
 from tazza_bench.machine.doctor.finding import Finding
-from tazza_bench.machine.quota import cpu_quota
+from tazza_bench.machine.quota import cpu_quota, usable_cores
 from tazza_gate.system import affinity
 
 CPUS = "sys/devices/system/cpu"
@@ -15,7 +14,7 @@ TURBO_SWITCHES = {"intel_pstate/no_turbo": "1", "cpufreq/boost": "0"}
 
 
 def cores(root: Path) -> Finding:
-    allowed, usable = affinity.cores(), machine.usable_cores(root)
+    allowed, usable = affinity.cores(), usable_cores(root)
     siblings = {core: _read(root, f"cpu{core}/topology/thread_siblings_list") for core in allowed}
     one_each = {name: core for core, name in reversed(siblings.items())}
     physical = None if None in one_each else len(one_each)

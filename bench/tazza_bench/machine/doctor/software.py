@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tazza_bench.core.checks import require_close
 from tazza_bench.core.target import BACKENDS, Target
-from tazza_bench.machine import description as machine
+from tazza_bench.machine import description, quota
 from tazza_bench.machine.doctor.finding import Finding
 from tazza_gate.system.units import scaled
 
@@ -53,7 +53,7 @@ def threads() -> Finding:
     """The `cpu` backend uses none of these libraries. NumPy, the other backends and the peers do."""
     from threadpoolctl import threadpool_info
 
-    usable = machine.usable_cores()
+    usable = quota.usable_cores()
     pools = [
         {"library": each["prefix"], "version": each["version"], "threads": each["num_threads"]}
         for each in threadpool_info()
@@ -117,7 +117,7 @@ def _trial(name: str, target: Target, remedy: str) -> Finding:
             "reference": "numpy {numpy}",
             "pytorch": "{gpu}, CUDA {cuda}, cuDNN {cudnn}" if target.is_gpu else "torch {torch}",
         }
-        facts = machine.basics() if target.backend == "reference" else machine.describe(target)
+        facts = description.basics() if target.backend == "reference" else description.describe(target)
         return Finding(name, "ok", f"works ({tools[target.backend].format(**facts)})")
     except Exception as error:
         return Finding(name, "broken", _gist(error), remedy)

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from tazza_bench.core.target import VARIABLES
-from tazza_bench.machine import description as machine
+from tazza_bench.machine import description
 from tazza_bench.pytest_support.parallel import KEY, benchmark_session, checked_out
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
@@ -87,7 +87,7 @@ class Controller:
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
         """The file's one description of a machine is the controller's, which may have timed nothing."""
         names = {_cpu(each["extra_info"]) for each in output_json["benchmarks"]}
-        if names - {machine.describe()["cpu"]}:
+        if names - {description.describe()["cpu"]}:
             output_json["machine_info"] = {
                 **output_json["machine_info"],
                 "cpu": {"brand_raw": " + ".join(sorted(names))},

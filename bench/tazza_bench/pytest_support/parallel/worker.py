@@ -8,8 +8,7 @@ from typing import Any
 import pytest
 
 from tazza_bench.core.target import Target
-from tazza_bench.machine import description as machine
-from tazza_bench.machine import quota
+from tazza_bench.machine import description, quota
 from tazza_bench.pytest_support.parallel import KEY, MARKER, benchmark_session, checked_out, seats
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
@@ -30,7 +29,7 @@ class Worker:
         self.places: dict[pytest.Item, int] = {}
         self.sharing: dict[str, Any] = {}
         self.commit = given[KEY]["commit"]
-        self.machine = machine.describe()  # before pinning hides the other cores
+        self.machine = description.describe()  # before pinning hides the other cores
         config.add_cleanup(self.seat.leave)
         vars(config.option).update(CONTROLLERS_OPTIONS)
         if paths := given[KEY]["paths"]:

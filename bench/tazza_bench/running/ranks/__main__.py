@@ -3,6 +3,6 @@
 import pickle
 import sys
 
-from tazza_bench.running.ranks.process import serve
+from tazza_bench.running.ranks.process import run_rank
 
-serve(*pickle.load(sys.stdin.buffer))
+run_rank(*pickle.load(sys.stdin.buffer))

@@ -30,7 +30,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Place:
+class Position:
     """A rank's number among all the ranks, and among those of its launcher."""
 
     rank: int

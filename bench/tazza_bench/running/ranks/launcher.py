@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from tazza_bench.running.ranks.job import Job, Place
+from tazza_bench.running.ranks.job import Job, Position
 from tazza_gate.system.errors import BadInput, Broken
 
 POLL_SECONDS = 0.1
@@ -31,7 +31,9 @@ def launch(job: Job, count: int) -> None:
     with _stoppable(), tempfile.TemporaryDirectory(prefix="tazza-ranks-") as folder:
         try:
             for rank in range(count):
-                processes.append(_start(job, Place(rank, count, rank, count, os.getpid(), Path(folder)), environment))
+                processes.append(
+                    _start(job, Position(rank, count, rank, count, os.getpid(), Path(folder)), environment)
+                )
             _supervise(processes, Path(folder), job.timeout_seconds)
         finally:
             for process in processes:
@@ -50,10 +52,10 @@ def on_loopback() -> dict[str, str]:
     raise BadInput(f"the ranks talk over loopback, and no interface has the address {LOOPBACK}; bring one up")
 
 
-def _start(job: Job, place: Place, environment: dict[str, str]) -> Process:
+def _start(job: Job, position: Position, environment: dict[str, str]) -> Process:
     """In a process group of its own, Ctrl-C misses a rank, and the kernel ends a stopped one that is orphaned."""
     with tempfile.TemporaryFile() as orders:
-        pickle.dump((job, place), orders)
+        pickle.dump((job, position), orders)
         orders.seek(0)
         # Descriptors stay open, since --json may name one.
         return Process([sys.executable, *RANK], env=environment, stdin=orders, process_group=0, close_fds=False)

@@ -10,71 +10,71 @@ import traceback
 from typing import NoReturn
 
 from tazza_bench.core.checks import WrongResult
-from tazza_bench.running.ranks.job import LONG_STAGE, Job, Place
+from tazza_bench.running.ranks.job import LONG_STAGE, Job, Position
 from tazza_bench.running.ranks.launcher import on_loopback
+from tazza_bench.running.ranks.monitor import Monitor
 from tazza_bench.running.ranks.rank import Rank, own_target
-from tazza_bench.running.ranks.watch import Watch
 from tazza_gate.system.errors import BadInput, Broken
 
 EXPECTED = (BadInput, WrongResult, Broken, MemoryError, BrokenPipeError)
 
 
-def serve(job: Job, place: Place) -> NoReturn:
-    watch = Watch(place, functools.partial(_leave, place))
+def run_rank(job: Job, position: Position) -> NoReturn:
+    monitor = Monitor(position, functools.partial(_leave, position))
     try:
-        _work(job, place, watch)
+        _work(job, position, monitor)
         sys.stdout.flush()
     except EXPECTED as error:
-        watch.end(error)
+        monitor.end(error)
     except Exception:
         traceback.print_exc()
-        watch.end(Broken(f"rank {place.rank} met a bug in tazza; please report it with the lines above"))
+        monitor.end(Broken(f"rank {position.rank} met a bug in tazza; please report it with the lines above"))
     _exit(0)
 
 
-def _work(job: Job, place: Place, watch: Watch) -> None:
+def _work(job: Job, position: Position, monitor: Monitor) -> None:
     import tazza
     from tazza.errors import RankError
 
-    _configure_torch(place)
-    watch.allow("starting all the ranks", LONG_STAGE * job.timeout_seconds)
+    _configure_torch(position)
+    monitor.start_stage("starting all the ranks", LONG_STAGE * job.timeout_seconds)
     try:
-        target = own_target(job.target, place)
+        target = own_target(job.target, position)
         from tazza.backends.pytorch.group import Group
 
-        file = place.folder and place.folder / "store"
-        group = Group(place.rank, place.ranks, target.device, 2 * LONG_STAGE * job.timeout_seconds, file)
-        watch.attend(group)
-        job.work(Rank(job, target, group, watch))
+        file = position.folder and position.folder / "store"
+        group = Group(position.rank, position.ranks, target.device, 2 * LONG_STAGE * job.timeout_seconds, file)
+        monitor.answer_for(group)
+        job.work(Rank(job, target, group, monitor))
     except RankError as error:
-        watch.blame(f"rank {place.rank} {error}")
+        monitor.end_with_cause(f"rank {position.rank} {error}")
     except tazza.TazzaError as error:
         raise BadInput(str(error)) from None
 
 
-def _configure_torch(place: Place) -> None:
+def _configure_torch(position: Position) -> None:
     """Before it is imported."""
-    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # it would abort the process before the watch could say why
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # it would abort the process before the monitor could say why
     os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "0"  # a wait on the host would break a graph's capture
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # the warning of a lost store holds a stack trace
-    if place.local_ranks == place.ranks:
+    if position.local_ranks == position.ranks:
         os.environ.update({**on_loopback(), **os.environ})
 
 
-def _leave(place: Place, error: BaseException) -> NoReturn:
+def _leave(position: Position, error: BaseException) -> NoReturn:
     """Our launcher reports the error of one rank for all. Under torchrun, each speaks for itself."""
     from tazza_bench.cli import failed
     from tazza_bench.cli.parsing import BROKEN
 
     code = BROKEN
     try:
-        if not place.folder:
+        if not position.folder:
             code = failed(error)
-        elif os.getppid() == place.launcher:
-            (place.folder / f"failure{place.rank}").write_bytes(pickle.dumps(error))
+        elif os.getppid() == position.launcher:
+            (position.folder / f"failure{position.rank}").write_bytes(pickle.dumps(error))
         else:
-            shutil.rmtree(place.folder, ignore_errors=True)
-            if not place.rank:
+            shutil.rmtree(position.folder, ignore_errors=True)
+            if not position.rank:
                 failed(Broken("the launcher has gone, so its ranks end"))
     finally:
         _exit(code)

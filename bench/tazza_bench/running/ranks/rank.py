@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tazza_bench.core.target import Target
 from tazza_bench.machine import quota
-from tazza_bench.running.ranks.job import LONG_STAGE, Job, Place
-from tazza_bench.running.ranks.watch import Watch
+from tazza_bench.running.ranks.job import LONG_STAGE, Job, Position
+from tazza_bench.running.ranks.monitor import Monitor
 from tazza_bench.scenarios.replicas import Item, Replicas
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
@@ -22,21 +22,21 @@ if TYPE_CHECKING:
     from tazza.backends.pytorch.group import Group
 
 
-class Seat(NamedTuple):
+class RankCores(NamedTuple):
     host: str  # never recorded
     cores: list[int]
 
 
 class Rank(Replicas):
-    def __init__(self, job: Job, target: Target, group: "Group", watch: Watch) -> None:
+    def __init__(self, job: Job, target: Target, group: "Group", monitor: Monitor) -> None:
         from tazza.backends.memory import available_bytes
 
-        self.job, self.target, self.number, self._group, self._watch = job, target, group.rank, group, watch
+        self.job, self.target, self.number, self._group, self._monitor = job, target, group.rank, group, monitor
         self.count = self.processes = group.ranks
         self.prefixes, self.library = [""], group.library
-        everyone = self.gather([Seat(_host(), affinity.cores())])
-        here = [rank for rank, seat in enumerate(everyone) if seat.host == everyone[self.number].host]
-        self.machines = len({seat.host for seat in everyone})
+        everyone = self.gather([RankCores(_host(), affinity.cores())])
+        here = [rank for rank, each in enumerate(everyone) if each.host == everyone[self.number].host]
+        self.machines = len({each.host for each in everyone})
         allowed = [everyone[rank].cores for rank in here]
         self._cores = affinity.cores()
         self._fair_share = min(len(_physical(set().union(*allowed))), quota.cpu_quota() or math.inf) / len(here)
@@ -61,7 +61,7 @@ class Rank(Replicas):
         return threads <= min(self._fair_share, len(_physical(self._cores)))
 
     def begin(self, stage: str, long: bool = False) -> None:
-        self._watch.allow(stage, self.job.timeout_seconds * (LONG_STAGE if long else 1))
+        self._monitor.start_stage(stage, self.job.timeout_seconds * (LONG_STAGE if long else 1))
 
     def meet(self) -> None:
         self._group.meet()
@@ -100,15 +100,15 @@ def _physical(cores: Iterable[int]) -> set[str]:
     return set(map(affinity.physical, cores))
 
 
-def own_target(target: Target, place: Place) -> Target:
+def own_target(target: Target, position: Position) -> Target:
     """With this rank's GPU, and without touching another's. Raises if torch or the device is missing."""
     if target.is_gpu:
         Target(target.backend).workspace()
         from tazza.backends.pytorch.group import gpu_count
 
-        if 0 < (count := gpu_count()) < place.local_ranks:
+        if 0 < (count := gpu_count()) < position.local_ranks:
             fix = "start fewer, or see CUDA_VISIBLE_DEVICES"
-            raise BadInput(f"{place.local_ranks} ranks need a GPU each, and this machine shows {count}; {fix}")
-        target = replace(target, device=f"cuda:{place.local_rank}")
+            raise BadInput(f"{position.local_ranks} ranks need a GPU each, and this machine shows {count}; {fix}")
+        target = replace(target, device=f"cuda:{position.local_rank}")
     target.workspace()
     return target

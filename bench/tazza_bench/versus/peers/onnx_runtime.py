@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tazza_bench.versus.peers import Unsuited, tuning
 from tazza_bench.versus.peers.formulas import waves
-from tazza_bench.versus.peers.task import Array, Contender, Forms, Task
+from tazza_bench.versus.peers.task import Array, Forms, Prepared, Task
 
 OPSET, IR_VERSION = 20, 9
 
@@ -63,7 +63,7 @@ def _binding(session: Any, inputs: dict[str, Array], outputs: dict[str, Array]) 
 
 
 @contextlib.contextmanager
-def _model(task: Task, model: str | bytes | Array) -> Iterator[Contender]:
+def _model(task: Task, model: str | bytes | Array) -> Iterator[Prepared]:
     with tuning.subnormals_as_zero():
         session = _session(model, task.threads, {})
         if sizes := _free_sizes(session, task.batches[0]):  # known sizes let it fold and plan more
@@ -75,7 +75,7 @@ def _model(task: Task, model: str | bytes | Array) -> Iterator[Contender]:
                 session, {name: np.array(x, types[name], order="C") for name, x in batch.items()}, outputs
             )
         )
-        yield Contender(lambda: session.run_with_iobinding(next(steps)[0][0]), lambda: outputs)
+        yield Prepared(lambda: session.run_with_iobinding(next(steps)[0][0]), lambda: outputs)
 
 
 def _free_sizes(session: Any, batch: dict[str, Array]) -> dict[str, int]:
@@ -89,7 +89,7 @@ def _dtype(described: str) -> Any:
 
 
 @contextlib.contextmanager
-def _lstm(task: Task) -> Iterator[Contender]:
+def _lstm(task: Task) -> Iterator[Prepared]:
     """A batch reads one of two buffers for the state, and writes the other."""
     with tuning.subnormals_as_zero():
         session = _session(_lstm_model(task), task.threads, {})
@@ -113,7 +113,7 @@ def _lstm(task: Task) -> Iterator[Contender]:
             carried = {name: states[turn][0] for name in task.expected if name.startswith("lstm/")}
             return {"loss": loss, "weights": task.batches[task.per_step - 1]["weights"], **carried}
 
-        yield Contender(step, results)
+        yield Prepared(step, results)
 
 
 def _sinusoid_model(task: Task) -> bytes:

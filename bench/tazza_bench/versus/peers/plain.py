@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from tazza_bench.versus.peers import tuning
 from tazza_bench.versus.peers.formulas import BETAS, DECAY, EPSILONS, fc_rates, waves
-from tazza_bench.versus.peers.task import Array, Contender, Forms, Task
+from tazza_bench.versus.peers.task import Array, Forms, Prepared, Task
 
 
 def forms(task: Task) -> Forms:
@@ -22,7 +22,7 @@ def forms(task: Task) -> Forms:
 
 
 @contextlib.contextmanager
-def _form(task: Task, build: Callable[..., Contender], *options: Any) -> Iterator[Contender]:
+def _form(task: Task, build: Callable[..., Prepared], *options: Any) -> Iterator[Prepared]:
     with tuning.subnormals_as_zero(), threadpool_limits(task.threads):
         yield build(task, *options)
 
@@ -55,7 +55,7 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
-def _embedding(task: Task) -> Contender:
+def _embedding(task: Task) -> Prepared:
     size, steps = task.scenario.embedding_size, task.steps(lambda batch: np.array(batch["positions"]))
     out, table = np.empty(task.expected["embeddings"].shape, np.float32), np.array(task.weights.get("table"))
     rate, phase = waves(size)
@@ -67,10 +67,10 @@ def _embedding(task: Task) -> Contender:
         np.multiply(next(steps)[0].astype(np.float32)[..., None], rate, out=out)
         np.sin(np.add(out, phase, out=out), out=out)
 
-    return Contender(look_up if "table" in task.weights else compute, lambda: {"embeddings": out})
+    return Prepared(look_up if "table" in task.weights else compute, lambda: {"embeddings": out})
 
 
-def _lstm(task: Task, transposed: bool) -> Contender:
+def _lstm(task: Task, transposed: bool) -> Prepared:
     hidden, given = task.scenario.hidden_dim, task.weights
     prefixes = [f"lstm/{k}/" for k in range(task.scenario.num_layers)]
     layers = [
@@ -104,10 +104,10 @@ def _lstm(task: Task, transposed: bool) -> Contender:
             loss = -(weights @ np.log(p[np.arange(len(p)), labels])) / weights.sum()
             last.update(state=state, loss=loss, weights=weights)
 
-    return Contender(step, lambda: last | {at + name: last["state"] for at in prefixes for name in ("h0", "c0")})
+    return Prepared(step, lambda: last | {at + name: last["state"] for at in prefixes for name in ("h0", "c0")})
 
 
-def _fc(task: Task, transposed: bool) -> Contender:
+def _fc(task: Task, transposed: bool) -> Prepared:
     scenario, batch, last = task.scenario, {name: np.array(each) for name, each in task.batches[0].items()}, {}
     names = [f"fc{k}" for k in range(scenario.layer + 1)]
     layers = [(_right_operand(task.weights[f"{at}/w"], transposed), np.array(task.weights[f"{at}/b"])) for at in names]
@@ -153,7 +153,7 @@ def _fc(task: Task, transposed: bool) -> Contender:
         pairs = zip(names, layers, strict=True)
         return last | {name: p for at, (w, b) in pairs for name, p in ((f"{at}/w", w.T), (f"{at}/b", b))}
 
-    return Contender(train if scenario.trains else infer, results)
+    return Prepared(train if scenario.trains else infer, results)
 
 
 def _change(optimizer: str, rate: float, g: Array, spare: Array, m: Array, v: Array) -> Array:

@@ -18,14 +18,14 @@ Arrays = Mapping[str, Array]
 OPTIMIZER_STATE = ("/momentum", "_moment", "/square_sum", "/mean_square")  # each library scales it in its own way
 
 
-class Contender(NamedTuple):
+class Prepared(NamedTuple):
     """One side, ready to time."""
 
     step: Callable[[], object]
     results: Callable[[], Arrays]  # the last step's outputs, and the parameters that it changed
 
 
-Form = Callable[[], AbstractContextManager[Contender]]
+Form = Callable[[], AbstractContextManager[Prepared]]
 Forms = dict[str, Form]
 
 
@@ -47,8 +47,8 @@ class Task:
         import tazza
         from tazza.formats import onnx
 
-        assert workload.materials
-        workspace, net, batches = workload.materials
+        assert workload.peer_inputs
+        workspace, net, batches = workload.peer_inputs
         weights = {_plain(name): workspace.read(name) for name in net.parameters if _is_shared(name, net)}
         workload.refuse_fallbacks()
         workload.step()
@@ -69,10 +69,10 @@ class Task:
         batches = list(map(convert, self.batches))
         return itertools.cycle([batches[k : k + self.per_step] for k in range(0, len(batches), self.per_step)])
 
-    def require_agreement(self, who: str, contender: Contender) -> None:
-        """It runs a contender's first step."""
-        contender.step()
-        found = contender.results()
+    def require_agreement(self, who: str, prepared: Prepared) -> None:
+        """It runs a prepared's first step."""
+        prepared.step()
+        found = prepared.results()
         try:
             for name in self.expected:
                 if name not in found or np.shape(found[name]) != self.expected[name].shape:
@@ -81,9 +81,9 @@ class Task:
         except WrongResult as error:
             raise WrongResult(f"{who} and the engine disagree: {error}. `tazza run` checks the engine alone") from None
 
-    def require_finite(self, who: str, contender: Contender) -> None:
+    def require_finite(self, who: str, prepared: Prepared) -> None:
         """Arithmetic on infinities and NaN has another speed."""
-        for name, array in contender.results().items():
+        for name, array in prepared.results().items():
             if name in self.expected and np.isfinite(self.expected[name]).all() and not np.isfinite(array).all():
                 raise WrongResult(f"{name!r:.80} diverged in {who} while it was timed; lower --learning_rate")
 
@@ -99,9 +99,9 @@ class Task:
             require_alike(f"{name!r:.80}", found, expected, tolerance)
 
 
-def of_engine(workload: Workload) -> Contender:
-    assert workload.materials
-    workspace, net, batches = workload.materials
+def of_engine(workload: Workload) -> Prepared:
+    assert workload.peer_inputs
+    workspace, net, batches = workload.peer_inputs
     program, _ = batches[workload.batches - 1]
     changed = [name for name, x in net.parameters.items() if x in net.updates and x.type.is_float]
 
@@ -110,7 +110,7 @@ def of_engine(workload: Workload) -> Contender:
         found |= {name: workspace.read(name) for name in changed if _is_shared(name, net)}
         return {_plain(name): array for name, array in found.items()}
 
-    return Contender(workload.step, results)
+    return Prepared(workload.step, results)
 
 
 def _plain(name: str) -> str:

@@ -24,15 +24,15 @@ def workload(peer: Peer, scenario: Scenario, target: Target, budget: timing.Budg
         raise Unsuited(obstacle)
     ours = scenario.workload(target)
     task = Task.of(scenario, ours, export=peer.name == "onnxruntime")
-    ours = dataclasses.replace(ours, step=dict, check=lambda: None, programs=(), loss=None, materials=None)
+    ours = dataclasses.replace(ours, step=dict, check=lambda: None, programs=(), loss=None, peer_inputs=None)
     tuning.keep_freed_memory()
     forms = peer.forms(task)
     form, failures = _quickest(peer, task, forms, timing.Budget(min(budget.seconds, TRIAL_SECONDS), 2))
-    with forms[form]() as contender:
-        task.require_agreement(who := f"{peer.title} ({form})", contender)
+    with forms[form]() as prepared:
+        task.require_agreement(who := f"{peer.title} ({form})", prepared)
         about = {"name": peer.name, "version": peer.version, "form": form, "failed_forms": failures}
-        check = functools.partial(task.require_finite, who, contender)
-        yield dataclasses.replace(ours, step=contender.step, check=check, peak_bytes=0, peer=about)
+        check = functools.partial(task.require_finite, who, prepared)
+        yield dataclasses.replace(ours, step=prepared.step, check=check, peak_bytes=0, peer=about)
 
 
 def _quickest(peer: Peer, task: Task, forms: Forms, budget: timing.Budget) -> tuple[str, dict[str, str]]:
@@ -41,9 +41,9 @@ def _quickest(peer: Peer, task: Task, forms: Forms, budget: timing.Budget) -> tu
         return next(iter(forms)), {}
     for name, form in forms.items():
         try:
-            with form() as contender:
-                task.require_agreement(f"{peer.title} ({name})", contender)
-                seconds[name] = min(timing.measure(contender.step, budget, timing.sample))
+            with form() as prepared:
+                task.require_agreement(f"{peer.title} ({name})", prepared)
+                seconds[name] = min(timing.measure(prepared.step, budget, timing.sample))
         except (WrongResult, BadInput):
             raise
         except Exception as error:

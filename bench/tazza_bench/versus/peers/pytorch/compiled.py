@@ -11,8 +11,8 @@ import torch._inductor.config
 
 from tazza_bench.versus.peers import trains
 from tazza_bench.versus.peers.pytorch import embedding, fc, inference, lstm, resnet
-from tazza_bench.versus.peers.pytorch.setting import Function, form
-from tazza_bench.versus.peers.task import Contender, Form, Forms, Task
+from tazza_bench.versus.peers.pytorch.common import Function, form
+from tazza_bench.versus.peers.task import Form, Forms, Prepared, Task
 
 BACKEND = "inductor"
 MAX_UNROLLED_CELLS = 64  # each takes about a second to compile
@@ -45,13 +45,13 @@ def _compiled(function: Function, *_: object) -> Function:
 
 def _configured(task: Task, plain: Form) -> Form:
     @contextlib.contextmanager
-    def opened() -> Iterator[Contender]:
+    def opened() -> Iterator[Prepared]:
         torch.compiler.reset()
         with (
             torch._inductor.config.patch(freezing=not trains(task.scenario)),
             torch._dynamo.config.patch(recompile_limit=len(task.batches) + 8),
-            plain() as contender,
+            plain() as prepared,
         ):
-            yield contender
+            yield prepared
 
     return opened

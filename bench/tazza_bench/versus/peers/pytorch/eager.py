@@ -7,7 +7,7 @@ import torch
 import torch._dynamo  # an optimizer would import it later, and its memory would count as the workload's
 
 from tazza_bench.versus.peers.pytorch import embedding, fc, inference, lstm, resnet
-from tazza_bench.versus.peers.pytorch.setting import Function, form
+from tazza_bench.versus.peers.pytorch.common import Function, form
 from tazza_bench.versus.peers.task import Forms, Task
 
 OPAQUE = "oneDNN tensors"

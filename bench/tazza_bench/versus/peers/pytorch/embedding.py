@@ -3,11 +3,11 @@
 import torch
 
 from tazza_bench.versus.peers.formulas import waves
-from tazza_bench.versus.peers.pytorch.setting import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Contender, Task
+from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
+from tazza_bench.versus.peers.task import Prepared, Task
 
 
-def buffered(task: Task) -> Contender:
+def buffered(task: Task) -> Prepared:
     shape, (rate, phase) = task.expected["embeddings"].shape, map(tensor, waves(task.scenario.embedding_size))
     steps, out = task.steps(lambda batch: tensor(batch["positions"]).view(-1)), torch.empty(shape).flatten(0, 1)
     table = tensor(task.weights["table"]) if "table" in task.weights else None
@@ -18,10 +18,10 @@ def buffered(task: Task) -> Contender:
     def compute() -> None:
         torch.addcmul(phase, next(steps)[0].float().unsqueeze(1), rate, out=out).sin_()
 
-    return Contender(compute if table is None else look_up, lambda: arrays({"embeddings": out.view(shape)}))
+    return Prepared(compute if table is None else look_up, lambda: arrays({"embeddings": out.view(shape)}))
 
 
-def functional(task: Task, capture: Function) -> Contender:
+def functional(task: Task, capture: Function) -> Prepared:
     steps, (rate, phase) = (
         task.steps(lambda batch: tensor(batch["positions"])),
         map(tensor, waves(task.scenario.embedding_size)),
@@ -38,4 +38,4 @@ def functional(task: Task, capture: Function) -> Contender:
         last.clear()  # so that the result reuses the memory of the one before, which is still in the cache
         last["embeddings"] = embed(next(steps)[0])
 
-    return Contender(step, lambda: arrays(last))
+    return Prepared(step, lambda: arrays(last))

@@ -14,8 +14,8 @@ import torch
 from torch.nn import functional
 
 from tazza_bench.versus.peers.formulas import BETAS, DECAY, EPSILONS, fc_rates
-from tazza_bench.versus.peers.pytorch.setting import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Contender, Task
+from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
+from tazza_bench.versus.peers.task import Prepared, Task
 
 Update = Callable[[Any, list[Tensor]], Callable[[Tensor], None]]  # from the parameters to what is done with a loss
 
@@ -24,7 +24,7 @@ FUSED = ("sgd", "adam", "adagrad")
 MOMENTS = {"sgd": 0, "rmsprop": 1, "adagrad": 1, "adam": 2}
 
 
-def infer(task: Task, capture: Function | None = None, opaque: bool = False) -> Contender:
+def infer(task: Task, capture: Function | None = None, opaque: bool = False) -> Prepared:
     scenario, parameters, x = task.scenario, list(_parameters(task).values()), tensor(task.batches[0]["x"])
     last: dict[str, Tensor] = {}
     if opaque:
@@ -38,10 +38,10 @@ def infer(task: Task, capture: Function | None = None, opaque: bool = False) -> 
         module.layers = torch.nn.ParameterList(torch.nn.Parameter(each, False) for each in parameters)
         parameters = list(module.layers)
     run = capture(module, x) if capture else forward
-    return Contender(lambda: last.update(probabilities=run(x)), lambda: arrays(last))
+    return Prepared(lambda: last.update(probabilities=run(x)), lambda: arrays(last))
 
 
-def train(task: Task, update: Update, opaque: bool = False) -> Contender:
+def train(task: Task, update: Update, opaque: bool = False) -> Prepared:
     scenario, named, last = task.scenario, _parameters(task), {}
     parameters = [each.requires_grad_() for each in named.values()]
     x, labels = (tensor(task.batches[0][name]) for name in ("x", "labels"))
@@ -51,7 +51,7 @@ def train(task: Task, update: Update, opaque: bool = False) -> Contender:
         last["loss"] = _loss(scenario, parameters, x, labels)
         descend(last["loss"])
 
-    return Contender(step, lambda: arrays(last | named))
+    return Prepared(step, lambda: arrays(last | named))
 
 
 def foreach(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None]:
@@ -106,7 +106,7 @@ def fused(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None]:
     return descend
 
 
-def whole(task: Task, capture: Function) -> Contender:
+def whole(task: Task, capture: Function) -> Prepared:
     """The rate is a tensor, since a new number would compile a new graph."""
     scenario, named, rates, rate, last = task.scenario, _parameters(task), fc_rates(task.scenario), torch.zeros(()), {}
     parameters, (x, labels) = list(named.values()), (tensor(task.batches[0][name]) for name in ("x", "labels"))
@@ -124,7 +124,7 @@ def whole(task: Task, capture: Function) -> Contender:
         rate.fill_(next(rates))
         last["loss"] = descend(parameters)
 
-    return Contender(step, lambda: arrays(last | named))
+    return Prepared(step, lambda: arrays(last | named))
 
 
 def _parameters(task: Task) -> dict[str, Tensor]:

@@ -15,15 +15,15 @@ from torch.nn import functional
 import tazza
 from tazza.ir import Constant, Node, Parameter, Value, as_tuple
 from tazza_bench.versus.peers import Unsuited
+from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
 from tazza_bench.versus.peers.pytorch.lstm import swapped
 from tazza_bench.versus.peers.pytorch.operators import FRESH, call, from_nchw, padded, to_nchw
-from tazza_bench.versus.peers.pytorch.setting import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Array, Arrays, Contender, Task
+from tazza_bench.versus.peers.task import Array, Arrays, Prepared, Task
 
 IN_PLACE = {"Relu": "relu_", "Add": "add_"}
 
 
-def infer(task: Task, channels_last: bool = True, capture: Function | None = None) -> Contender:
+def infer(task: Task, channels_last: bool = True, capture: Function | None = None) -> Prepared:
     net = task.scenario.net()
     inputs = [tensor(task.batches[0][name], x.dtype) for name, x in net.inputs.items()]
     module, names, last = translated(net, task.weights, channels_last), list(net.outputs), [()]
@@ -32,7 +32,7 @@ def infer(task: Task, channels_last: bool = True, capture: Function | None = Non
     def step() -> None:
         last[0] = run(*inputs)
 
-    return Contender(step, lambda: arrays(dict(zip(names, last[0], strict=True))))
+    return Prepared(step, lambda: arrays(dict(zip(names, last[0], strict=True))))
 
 
 def translated(net: tazza.Net, weights: Arrays, channels_last: bool = True) -> Any:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from tazza_bench.versus.peers.pytorch.setting import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Array, Contender, Task
+from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
+from tazza_bench.versus.peers.task import Array, Prepared, Task
 
 NAMES = {"w_in": "weight_ih", "w_rec": "weight_hh", "b_in": "bias_ih", "b_rec": "bias_hh"}
 
 
-def layered(task: Task, capture: Function | None = None) -> Contender:
+def layered(task: Task, capture: Function | None = None) -> Prepared:
     """torch.compile leaves nn.LSTM to the eager kernels, so only the loss is captured."""
     net, loss = _module(task), capture(_loss) if capture else _loss
 
@@ -21,10 +21,10 @@ def layered(task: Task, capture: Function | None = None) -> Contender:
         hs, _ = net(x, (first, first))
         return loss(hs, labels, weights), hs[-1]
 
-    return _contender(task, net, forward)
+    return _prepared(task, net, forward)
 
 
-def unrolled(task: Task, capture: Function) -> Contender:
+def unrolled(task: Task, capture: Function) -> Prepared:
     net = _module(task)
     layers = net.all_weights
 
@@ -39,7 +39,7 @@ def unrolled(task: Task, capture: Function) -> Contender:
             x = torch.stack(hs)
         return _loss(x, labels, weights), h.detach()
 
-    return _contender(task, net, capture(forward))
+    return _prepared(task, net, capture(forward))
 
 
 def _loss(hs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def _module(task: Task) -> Tensor:
     return net.train(not task.scenario.forward_only)
 
 
-def _contender(task: Task, net: Tensor, forward: Function) -> Contender:
+def _prepared(task: Task, net: Tensor, forward: Function) -> Prepared:
     steps = task.steps(lambda batch: (tensor(batch["x"]), tensor(batch["labels"], np.int64), tensor(batch["weights"])))
     trained, last = [] if task.scenario.forward_only else list(net.parameters()), dict[str, Tensor]()
     state = tensor(task.weights["lstm/0/h0"])
@@ -85,4 +85,4 @@ def _contender(task: Task, net: Tensor, forward: Function) -> Contender:
             found[f"{ours}/gradient"] = swapped(getattr(net, theirs).grad.numpy())
         return found
 
-    return Contender(step, results)
+    return Prepared(step, results)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from tazza.ir import Node
 from tazza.ops.integer import Integer
 from tazza_bench.versus.peers import Unsuited
-from tazza_bench.versus.peers.pytorch.setting import Tensor
+from tazza_bench.versus.peers.pytorch.common import Tensor
 
 # Their results are never views.
 FRESH = ("Conv", "MatMul", "BatchedMatMul", "Add", "Sub", "Mul", "Div", "Relu", "Concat", "LayerNorm")

@@ -6,14 +6,14 @@ from torch.nn import functional
 
 from tazza_bench.scenarios.resnet_graph import MOMENTUM, WEIGHT_DECAY
 from tazza_bench.versus.peers.formulas import rates
-from tazza_bench.versus.peers.pytorch.setting import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Contender, Task
+from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
+from tazza_bench.versus.peers.task import Prepared, Task
 
 STAGES = (3, 4, 6, 3)
 DECAYED = ("/w", "/scale")
 
 
-def train(task: Task, channels_last: bool = True, capture: Function | None = None, opaque: bool = False) -> Contender:
+def train(task: Task, channels_last: bool = True, capture: Function | None = None, opaque: bool = False) -> Prepared:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     named = {name: tensor(array) for name, array in task.weights.items() if array.dtype.kind == "f"}
     named = {name: p.to(memory_format=layout) if p.dim() == 4 else p for name, p in named.items()}
@@ -41,7 +41,7 @@ def train(task: Task, channels_last: bool = True, capture: Function | None = Non
         optimizer.step()
         optimizer.zero_grad()
 
-    return Contender(step, lambda: arrays(last | named))
+    return Prepared(step, lambda: arrays(last | named))
 
 
 def _logits(named: dict[str, Tensor], x: Tensor) -> Tensor:

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from tazza_bench.versus.peers import trains, tuning
-from tazza_bench.versus.peers.task import Array, Contender, Form, Task
+from tazza_bench.versus.peers.task import Array, Form, Prepared, Task
 
 Tensor = Any
 Function = Callable[..., Any]
 
 
-def form(task: Task, build: Callable[..., Contender], onednn: bool = True, **options: Any) -> Form:
+def form(task: Task, build: Callable[..., Prepared], onednn: bool = True, **options: Any) -> Form:
     """The modes are entered once, so that no step pays for them."""
 
     @contextlib.contextmanager
-    def opened() -> Iterator[Contender]:
+    def opened() -> Iterator[Prepared]:
         before = torch.get_num_threads(), torch.backends.mkldnn.enabled
         # Compilers and TorchScript want ordinary tensors. Eager code is quickest without their bookkeeping.
         is_captured = options.get("capture") is not None

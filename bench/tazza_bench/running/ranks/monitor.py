@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from tazza_bench.running.ranks.job import Place
+from tazza_bench.running.ranks.job import Position
 from tazza_gate.system.errors import Broken
 
 if TYPE_CHECKING:
@@ -24,9 +24,9 @@ POLL_SECONDS = 0.25
 ROLL_CALL_SECONDS = 2.0
 
 
-class Watch:
-    def __init__(self, place: Place, leave: Callable[[BaseException], NoReturn]) -> None:
-        self._place, self._leave = place, leave
+class Monitor:
+    def __init__(self, position: Position, leave: Callable[[BaseException], NoReturn]) -> None:
+        self._position, self._leave = position, leave
         self._group: Group | None = None
         self._limit = math.inf, ""
         self._ending = threading.Lock()
@@ -35,13 +35,13 @@ class Watch:
         signal.set_wakeup_fd(wakeup)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._monitor, daemon=True).start()
 
-    def allow(self, stage: str, seconds: float) -> None:
+    def start_stage(self, stage: str, seconds: float) -> None:
         """The next call must come within `seconds`."""
         self._limit = time.monotonic() + seconds, f"{stage} took more than {seconds:g} s (see --timeout)"
 
-    def attend(self, group: "Group") -> None:
+    def answer_for(self, group: "Group") -> None:
         self._group = group
         threading.Thread(target=self._answer, args=[group], daemon=True).start()
 
@@ -49,23 +49,25 @@ class Watch:
         with self._ending:
             self._leave(error)
 
-    def blame(self, symptom: str, is_late: bool = False) -> NoReturn:
+    def end_with_cause(self, symptom: str, is_late: bool = False) -> NoReturn:
         """Ends with an error that names the ranks at fault, as far as a roll call can tell."""
         with self._ending:
-            self._leave(Broken(verdict(symptom, self._roll_call(self._group), is_late) if self._group else symptom))
+            self._leave(
+                Broken(describe_failure(symptom, self._roll_call(self._group), is_late) if self._group else symptom)
+            )
 
-    def _watch(self) -> None:
+    def _monitor(self) -> None:
         while True:
             if select.select([self._signals], [], [], POLL_SECONDS)[0]:
                 if (number := os.read(self._signals, 1)[0]) == signal.SIGINT:
                     self.end(KeyboardInterrupt())
                 if number == signal.SIGTERM:  # which torchrun sends when another rank has died
-                    self.blame(f"rank {self._place.rank} was told to stop")
-            if os.getppid() != self._place.launcher:
-                self.end(Broken(f"the launcher of rank {self._place.rank} has gone"))
+                    self.end_with_cause(f"rank {self._position.rank} was told to stop")
+            if os.getppid() != self._position.launcher:
+                self.end(Broken(f"the launcher of rank {self._position.rank} has gone"))
             deadline, symptom = self._limit
             if time.monotonic() > deadline:
-                self.blame(symptom, is_late=True)
+                self.end_with_cause(symptom, is_late=True)
 
     def _answer(self, group: "Group") -> None:
         with contextlib.suppress(RuntimeError, OSError):  # the store has gone with its machine
@@ -85,7 +87,7 @@ class Watch:
         return answers
 
 
-def verdict(symptom: str, begun: Sequence[int | None], is_late: bool) -> str:
+def describe_failure(symptom: str, begun: Sequence[int | None], is_late: bool) -> str:
     """`begun` holds the number of collectives that each rank has begun, or None if the rank did not answer."""
     if not begun:
         return f"the node where the ranks met (MASTER_ADDR) does not answer: {symptom}"

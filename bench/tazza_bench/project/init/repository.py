@@ -20,7 +20,7 @@ REQUIREMENTS = "requirements.txt"
 
 
 @dataclass(frozen=True)
-class Survey:
+class ProjectFacts:
     root: Path
     name: str
     is_package: bool
@@ -34,7 +34,7 @@ class Survey:
     asv_file: str | None
 
 
-def survey(repository: Repository) -> Survey:
+def examine(repository: Repository) -> ProjectFacts:
     root = repository.root
     file = root / tracked.FILE
     rules, has_models = policy.read(file, "the project"), bool(tracked.cases(file, "nightly"))
@@ -45,7 +45,7 @@ def survey(repository: Repository) -> Survey:
         raise BadInput(f"{file}: the dependencies in [project] must be a list of strings")
     names = repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*.py").split("\0")
     names = sorted(name for name in names if name and not any(map(name.count, INSTALLED)))
-    return Survey(
+    return ProjectFacts(
         root,
         str(project.get("name") or root.name),
         is_package(root),

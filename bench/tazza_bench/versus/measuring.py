@@ -11,7 +11,7 @@ from typing import Any
 
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.core.target import Target
-from tazza_bench.machine.description import usable_cores
+from tazza_bench.machine.quota import usable_cores
 from tazza_bench.versus.peers import Peer
 from tazza_bench.versus.processes import Failed, Process, Servers
 from tazza_bench.versus.result import ENGINE, Comparison, Side
@@ -23,11 +23,11 @@ SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds, and one slic
 GROUP_SECONDS = 1e-3  # quicker steps are timed in groups, so that the clock's own cost does not count
 SLICE_SECONDS, MOST_GROUPS = 0.03, 5  # the first group of a slice finds cold caches and sleeping threads
 WARM_UP_SECONDS = 0.02
-RENEWAL_SECONDS = 1.0  # a side that starts within this gets a fresh process for every round
+RESTART_SECONDS = 1.0  # a side that starts within this gets a fresh process for every round
 
 
 @dataclass
-class _Entrant:
+class _RunningForm:
     side: str
     form: str
     process: Process
@@ -38,7 +38,7 @@ class _Entrant:
     trial: dict[str, float | str] = field(default_factory=dict)
 
 
-class Contest:
+class Measurer:
     def __init__(self, servers: Servers, target: Target, progress: Callable[[str], None]) -> None:
         self.servers, self.target, self.progress, self.random = servers, target, progress, Random()
         self.file = servers.place.folder / "task"
@@ -52,7 +52,7 @@ class Contest:
                 raise Broken(f"{title}: {error}") from None
 
     def _compare(self, scenario: Scenario, peers: Sequence[Peer]) -> Comparison:
-        sides = {peer.name: side for peer in peers if (side := _excused(peer, scenario))}
+        sides = {peer.name: side for peer in peers if (side := _left_out(peer, scenario))}
         names = [peer.name for peer in peers if peer.name not in sides]
         self.progress(f"preparing {self.title}")
         with contextlib.closing(self.servers.process(ENGINE)) as first:
@@ -60,16 +60,16 @@ class Contest:
         if self.demand.threads > (usable := usable_cores()):
             raise BadInput(f"{self.demand.threads} threads would take turns on {usable} core(s); use fewer")
         ceilings = ["multiply-add" if self.demand.flops else "copy", "memory"]
-        entrants = [self._best_form(name) for name in (ENGINE, *ceilings)]
+        running = [self._best_form(name) for name in (ENGINE, *ceilings)]
         for name in names:
             try:
-                entrants.append(self._best_form(name))
+                running.append(self._best_form(name))
             except Failed as error:
                 sides[name] = Side(name, "failed", str(error))
         self.progress(f"timing {self.title}")
-        for entrant, seconds in zip(entrants, self._rounds(entrants, set(ceilings)), strict=True):
-            known = entrant.form, entrant.trial, entrant.peak_bytes, entrant.processes
-            sides[entrant.side] = Side(entrant.side, "measured", None, seconds, *known)
+        for timed, seconds in zip(running, self._rounds(running, set(ceilings)), strict=True):
+            known = timed.form, timed.trial, timed.peak_bytes, timed.processes
+            sides[timed.side] = Side(timed.side, "measured", None, seconds, *known)
         return Comparison(
             self.title,
             scenario,
@@ -80,7 +80,7 @@ class Contest:
             [*scenario.notes(), *scenario.target_notes(self.target)],
         )
 
-    def _best_form(self, side: str) -> _Entrant:
+    def _best_form(self, side: str) -> _RunningForm:
         """Each form meets the best so far, so that at most two hold memory at once."""
         with contextlib.closing(self.servers.process(side)) as process:
             forms: list[str] = process.ask("forms", self.file, self.target, self.demand)
@@ -88,72 +88,72 @@ class Contest:
         for form in forms:
             self.progress(f"preparing {self.title}: {side}, {form}")
             try:
-                entrant = self._start(side, form, weigh=True)
+                timed = self._start(side, form, with_memory=True)
             except Failed as error:
                 trial[form] = str(error)
                 continue
             trial[form] = 1.0
             if best:
-                pair = [best, entrant]
+                pair = [best, timed]
                 turns = [self._round(pair, pair) for _ in range(1 if _is_slow(pair) else TRIAL_ROUNDS)]
                 trial[form] = trial[best.form] * statistics.median(new / old for old, new in turns)
-                entrant, loser = sorted(pair, key=lambda each: trial[each.form])
+                timed, loser = sorted(pair, key=lambda each: trial[each.form])
                 loser.process.close()
-            best = entrant
+            best = timed
         if not best:
             raise Failed(trial[forms[0]])
         best.trial = {form: each if isinstance(each, str) else each / trial[best.form] for form, each in trial.items()}
         return best
 
-    def _start(self, side: str, form: str, weigh: bool) -> _Entrant:
+    def _start(self, side: str, form: str, with_memory: bool) -> _RunningForm:
         started, process = time.monotonic(), self.servers.process(side)
         self.stack.callback(process.close)
         try:
             process.ask("open", form, self.file, self.target, self.demand)
-            peak_bytes = process.ask("peak_bytes") if weigh else None
+            peak_bytes = process.ask("peak_bytes") if with_memory else None
             step_seconds = process.ask("warm_up", WARM_UP_SECONDS)
         except Failed:
             process.close()
             raise
-        return _Entrant(side, form, process, time.monotonic() - started, step_seconds, peak_bytes)
+        return _RunningForm(side, form, process, time.monotonic() - started, step_seconds, peak_bytes)
 
-    def _rounds(self, entrants: list[_Entrant], ceilings: set[str]) -> list[list[float]]:
-        """For each entrant, its seconds per step in each round."""
-        rivals, rounds = [each for each in entrants if each.side not in ceilings], []
-        for number in range(SLOW_ROUNDS if _is_slow(rivals) else ROUNDS):
-            for entrant in rivals if number else ():
-                if entrant.start_seconds < RENEWAL_SECONDS:  # a process keeps its luck in memory layout for life
-                    entrant.process.ask("finish")
-                    entrant.process.close()
-                    entrant.process = self._start(entrant.side, entrant.form, weigh=False).process
-                    entrant.processes += 1
-            rounds.append(self._round(entrants, rivals))
-        for entrant in rivals:
-            entrant.process.ask("finish")
+    def _rounds(self, running: list[_RunningForm], ceilings: set[str]) -> list[list[float]]:
+        """For each timed, its seconds per step in each round."""
+        compared, rounds = [each for each in running if each.side not in ceilings], []
+        for number in range(SLOW_ROUNDS if _is_slow(compared) else ROUNDS):
+            for timed in compared if number else ():
+                if timed.start_seconds < RESTART_SECONDS:  # a process keeps its luck in memory layout for life
+                    timed.process.ask("finish")
+                    timed.process.close()
+                    timed.process = self._start(timed.side, timed.form, with_memory=False).process
+                    timed.processes += 1
+            rounds.append(self._round(running, compared))
+        for timed in compared:
+            timed.process.ask("finish")
         return [list(each) for each in zip(*rounds, strict=True)]
 
-    def _round(self, entrants: list[_Entrant], rivals: list[_Entrant]) -> list[float]:
+    def _round(self, running: list[_RunningForm], compared: list[_RunningForm]) -> list[float]:
         """A random order and then its reverse, so that a steady drift cancels. All slices have as many groups."""
-        order = self.random.sample(range(len(entrants)), len(entrants))
-        order += [] if _is_slow(rivals) and len(entrants) > 2 else order[::-1]
-        groups, allowed = _groups(rivals), affinity.cores()
-        (core, *others), slices = self.random.sample(allowed, len(allowed)), [list[float]() for _ in entrants]
+        order = self.random.sample(range(len(running)), len(running))
+        order += [] if _is_slow(compared) and len(running) > 2 else order[::-1]
+        groups, allowed = _groups(compared), affinity.cores()
+        (core, *others), slices = self.random.sample(allowed, len(allowed)), [list[float]() for _ in running]
         for k in order:
-            calls = math.ceil(GROUP_SECONDS / entrants[k].step_seconds)
-            own = groups if entrants[k] in rivals else max(_groups([entrants[k]]), 2)
-            slices[k].append(entrants[k].process.ask("time", own, calls, core, others))
+            calls = math.ceil(GROUP_SECONDS / running[k].step_seconds)
+            own = groups if running[k] in compared else max(_groups([running[k]]), 2)
+            slices[k].append(running[k].process.ask("time", own, calls, core, others))
         return list(map(statistics.geometric_mean, slices))
 
 
-def _groups(entrants: list[_Entrant]) -> int:
-    return min(math.ceil(SLICE_SECONDS / min(each.step_seconds for each in entrants)), MOST_GROUPS)
+def _groups(running: list[_RunningForm]) -> int:
+    return min(math.ceil(SLICE_SECONDS / min(each.step_seconds for each in running)), MOST_GROUPS)
 
 
-def _is_slow(entrants: list[_Entrant]) -> bool:
-    return max(each.step_seconds for each in entrants) > SLOW_SECONDS
+def _is_slow(running: list[_RunningForm]) -> bool:
+    return max(each.step_seconds for each in running) > SLOW_SECONDS
 
 
-def _excused(peer: Peer, scenario: Scenario) -> Side | None:
+def _left_out(peer: Peer, scenario: Scenario) -> Side | None:
     if obstacle := peer.obstacle(scenario):
         return Side(peer.name, "unsuited", obstacle)
     absence = peer.absence()

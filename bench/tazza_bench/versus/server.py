@@ -1,4 +1,4 @@
-"""The measured processes. A server loads one library, and forks a fresh process for each contender."""
+"""The measured processes. A server loads one library, and forks a fresh process for each prepared."""
 
 import contextlib
 import ctypes
@@ -23,14 +23,14 @@ from tazza_bench.core.scenario import Scenario, Workload
 from tazza_bench.core.target import Target
 from tazza_bench.versus import ceiling
 from tazza_bench.versus.peers import PEERS, tuning
-from tazza_bench.versus.peers.task import Contender, Forms, Task, of_engine
+from tazza_bench.versus.peers.task import Forms, Prepared, Task, of_engine
 from tazza_bench.versus.result import ENGINE
 from tazza_gate.system.errors import BadInput
 
 ALIGNMENT = 64
 
 
-class Seat:
+class SideProcess:
     """Its public methods are the orders that a process takes."""
 
     def __init__(self, side: str) -> None:
@@ -41,15 +41,15 @@ class Seat:
     def describe(self, scenario: Scenario, target: Target, export: bool, file: Path) -> tuple[ceiling.Demand, bool]:
         """Write the task. It gives the step's demand, and whether it has convolutions that Winograd's method suits."""
         workload = _workload(scenario, target)
-        assert workload.materials
+        assert workload.peer_inputs
         _save(Task.of(scenario, workload, export), file)
-        net = workload.materials.net
+        net = workload.peer_inputs.net
         written = sum(x.type.nbytes for x in (*net.updates, *net.outputs.values()))
         # A table is read only where it is looked up.
         tables = {node.inputs[0] for node in net.nodes if node.op.label == "Gather"}
         read = sum(x.type.nbytes for x in net.parameters.values() if x not in net.updates and x not in tables)
         read += sum(
-            array.nbytes for _, batch in workload.materials.batches[: workload.batches] for array in batch.values()
+            array.nbytes for _, batch in workload.peer_inputs.batches[: workload.batches] for array in batch.values()
         )
         windows = [vars(node.op)["window"] for node in net.nodes if node.op.label == "Conv"]
         suits_winograd = any((window.kernel, window.stride) == ((3, 3), (1, 1)) for window in windows)
@@ -59,10 +59,10 @@ class Seat:
         return list(self._forms(file, target, demand))
 
     def open(self, form: str, file: Path, target: Target, demand: ceiling.Demand) -> None:
-        self.contender = self.stack.enter_context(self._forms(file, target, demand)[form]())
+        self.prepared = self.stack.enter_context(self._forms(file, target, demand)[form]())
         self.who = f"{PEERS[self.side].title} ({form})" if self.side in PEERS else "another process of the engine"
         if self.task:
-            self.task.require_agreement(self.who, self.contender)
+            self.task.require_agreement(self.who, self.prepared)
 
     def peak_bytes(self) -> int | None:
         """How far one step takes the resident memory above that of the idle library. Mapped files do not count."""
@@ -71,7 +71,7 @@ class Seat:
             Path("/proc/self/clear_refs").write_text("5")
         except OSError:
             return None
-        self.contender.step()
+        self.prepared.step()
         return max(_status("VmHWM") - _status("RssFile") - _status("RssShmem") - self.before, 0)
 
     def warm_up(self, seconds: float) -> float:
@@ -80,16 +80,16 @@ class Seat:
         self.stack.enter_context(timing.isolated())
         samples, end = list[float](), time.perf_counter() + seconds
         while not samples or time.perf_counter() < end:
-            samples += timing.sample(self.contender.step, 1, 1)
+            samples += timing.sample(self.prepared.step, 1, 1)
         return min(samples)
 
     def time(self, rounds: int, calls: int, core: int, others: list[int]) -> float:
         _place(core, others)
-        return min(timing.sample(self.contender.step, rounds, calls)) * self.scale
+        return min(timing.sample(self.prepared.step, rounds, calls)) * self.scale
 
     def finish(self) -> None:
         if self.task:
-            self.task.require_finite(self.who, self.contender)
+            self.task.require_finite(self.who, self.prepared)
 
     def _forms(self, file: Path, target: Target, demand: ceiling.Demand) -> Forms:
         if self.side in ceiling.CEILINGS:
@@ -97,7 +97,7 @@ class Seat:
             return forms
         task = self.task = _load(file)
 
-        def engine() -> contextlib.AbstractContextManager[Contender]:
+        def engine() -> contextlib.AbstractContextManager[Prepared]:
             return contextlib.nullcontext(of_engine(_workload(task.scenario, target)))
 
         return {target.backend: engine} if self.side == ENGINE else PEERS[self.side].forms(task)
@@ -150,15 +150,15 @@ def _status(key: str) -> int:
     return 0
 
 
-def _obey(connection: Connection) -> None:
+def _answer_requests(connection: Connection) -> None:
     os.setpgid(0, 0)
     tuning.allow_huge_pages(True)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     connection.send(os.getpid())
-    seat = Seat(connection.recv())
+    process = SideProcess(connection.recv())
     while True:
         name, arguments = connection.recv()
-        order: Callable[..., Any] = getattr(seat, name)
+        order: Callable[..., Any] = getattr(process, name)
         try:
             connection.send(order(*arguments))
         except (WrongResult, BadInput) as error:
@@ -179,7 +179,7 @@ def _serve(control: socket.socket, modules: list[str]) -> None:
         if not os.fork():
             try:
                 control.close()
-                _obey(Connection(descriptors[0]))
+                _answer_requests(Connection(descriptors[0]))
             finally:
                 os._exit(0)
         os.close(descriptors[0])

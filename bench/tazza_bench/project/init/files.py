@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import PurePosixPath
 
 from tazza_bench.project import tracked
-from tazza_bench.project.starter.survey import Survey
+from tazza_bench.project.init.repository import ProjectFacts
 
 SOURCE = ".github/tazza-requirements.txt"
 WORKFLOWS = ("performance.yml", "performance-comment.yml", "nightly.yml", "nightly-runner.yml")
@@ -20,16 +20,16 @@ PARTS = {
 }
 
 
-def planned(project: Survey, requirement: str, python: str) -> dict[str, str]:
+def planned(project: ProjectFacts, requirement: str, python: str) -> dict[str, str]:
     """By path from the top of the repository."""
     folder, files = suite_folder(project), {SOURCE: _filled("tazza-requirements.txt", SOURCE=requirement)}
     paths = selection(project)
     files[tracked.FILE] = _filled("pyproject.toml.in", PATHS=json.dumps(paths, ensure_ascii=False))
     installs = [["."]] if project.is_package else [project.dependencies] * bool(project.dependencies)
     files |= workflows(python, installs, () if project.pytest_args else paths)
-    if starter := starter_file(project):
-        files[starter] = _filled("starter.py.in")
-    if not project.is_package and (starter or project.scenarios) and _holds_only_scenarios(project, folder):
+    if example := example_file(project):
+        files[example] = _filled("starter.py.in")
+    if not project.is_package and (example or project.scenarios) and _holds_only_scenarios(project, folder):
         files[f"{folder}/__init__.py"] = '"""This file makes pytest put the project\'s folder on the path."""\n'
     if needs_plugin(project) and not project.plugin_obstacle:
         files[conftest(project)] = _filled("conftest.py.in")
@@ -49,26 +49,26 @@ def workflows(python: str, installs: Sequence[Sequence[str]], paths: Sequence[st
     return {f".github/workflows/{name}": _filled(name, **values) for name in WORKFLOWS}
 
 
-def has_own_asv(project: Survey) -> bool:
+def has_own_asv(project: ProjectFacts) -> bool:
     """Whether asv was set up before tazza came."""
     return bool(project.asv_file) and SOURCE.encode() not in (project.root / str(project.asv_file)).read_bytes()
 
 
-def suite_folder(project: Survey) -> str:
+def suite_folder(project: ProjectFacts) -> str:
     """asv imports every file of its folder, so an older setup's is left alone."""
     return tracked.SPARE_FOLDER if has_own_asv(project) else tracked.FOLDER
 
 
-def needs_plugin(project: Survey) -> bool:
+def needs_plugin(project: ProjectFacts) -> bool:
     """Plain pytest-benchmark tests do not, and their environment need not have tazza."""
-    return bool(project.scenarios or project.has_models or starter_file(project))
+    return bool(project.scenarios or project.has_models or example_file(project))
 
 
-def conftest(project: Survey) -> str:
+def conftest(project: ProjectFacts) -> str:
     return f"{suite_folder(project)}/conftest.py"
 
 
-def starter_file(project: Survey) -> str | None:
+def example_file(project: ProjectFacts) -> str | None:
     """It is still named once it has been written, so that a second run lists the same files."""
     name = f"{suite_folder(project)}/test_starter.py"
     return (
@@ -78,20 +78,20 @@ def starter_file(project: Survey) -> str | None:
     )
 
 
-def selection(project: Survey) -> list[str]:
+def selection(project: ProjectFacts) -> list[str]:
     """The top folders that hold benchmarks. The suite's own is there for those that are added later."""
     own = [suite_folder(project)] if needs_plugin(project) or not has_own_asv(project) else []
     found = {PurePosixPath(file).parts[0] for file in (*project.benchmarks, *project.scenarios)}
     return sorted({*own, *(each for each in found if "${{" not in each and each.isprintable())})
 
 
-def _holds_only_scenarios(project: Survey, folder: str) -> bool:
+def _holds_only_scenarios(project: ProjectFacts, folder: str) -> bool:
     """In a package, a test could no longer import its neighbours by their bare names."""
     names = {f"{folder}/{each.name}" for each in (project.root / folder).glob("*.py")}
     return names <= {*project.scenarios, f"{folder}/__init__.py", conftest(project)}
 
 
-def _asv_configuration(project: Survey, folder: str) -> str:
+def _asv_configuration(project: ProjectFacts, folder: str) -> str:
     def pip(where: str, *words: str) -> str:
         return f"in-dir={{{where}}} python -m pip install {shlex.join(words)}"
 
