@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tazza.backends.cpu import jit
+from tazza.backends.cpu.compiler import cache
 from tazza.recurrent.lstm import LSTMOutputs
 from tazza_bench import asv, plugin
 from tazza_bench.cli import command_line
@@ -86,7 +86,7 @@ def named_by_init():
 
 
 def variables():
-    text = "".join(inspect.getsource(each) for each in (options, jit))
+    text = "".join(inspect.getsource(each) for each in (options, cache))
     return [*(f"TAZZA_{name.upper()}" for name in VARIABLES), *re.findall(r'environ.get\("(TAZZA_\w+)', text)]
 
 

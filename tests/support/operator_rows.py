@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tazza import nn, ops
-from tazza.backends.cpu.filters import PackedConv, PlanarConv, pack_filters
-from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedLSTMLayer
-from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
-from tazza.backends.cpu.updating import ProductUpdate
+from tazza.backends.cpu.lowering.filters import PackedConv, PlanarConv, pack_filters
+from tazza.backends.cpu.lowering.lstm import PACK_GATES, PackedLSTMLayer, PackedRecurrenceGrad
+from tazza.backends.cpu.lowering.packing import Pack
+from tazza.backends.cpu.lowering.updates import ProductUpdate
 from tazza.ops import (
     accumulate,
     convolution,

@@ -31,8 +31,8 @@ from support.operator_rows import (
     unit_arrays,
 )
 from tazza import nn, ops
-from tazza.backends.cpu.kernels.row import RowDense
-from tazza.backends.cpu.packing import Pack, PackedDense
+from tazza.backends.cpu.lowering.packing import Pack, PackedDense
+from tazza.backends.cpu.lowering.row_product import RowDense
 from tazza.ops import (
     accumulate,
     activation,

@@ -45,6 +45,6 @@ def basics() -> dict[str, Any]:
 
 @functools.cache
 def _host() -> dict[str, Any]:
-    from tazza.backends.cpu import host
+    from tazza.backends.cpu.compiler import processor
 
-    return basics() | {"kernel_target": host.CPU, "vector_instructions": host.INSTRUCTIONS}
+    return basics() | {"kernel_target": processor.CPU, "vector_instructions": processor.INSTRUCTIONS}

@@ -59,22 +59,22 @@ class _Growing:
             self.uses[before] -= count
             self.uses[after] += count
         successors = [value.node for value in moves.values()]
-        born = self._admit(successors)
-        naming.bequeath(node, self._release(node), born)
+        created = self._admit(successors)
+        naming.copy_names(node, self._release(node), created)
         for kept in successors:
             if node.inputs and kept.inputs == node.inputs and kept.layers != node.layers and kept.op == node.op:
                 naming.merge(kept, node)
 
     def _admit(self, nodes: Iterable[Node]) -> list[Node]:
-        born, stack = [], list(nodes)
+        created, stack = [], list(nodes)
         while stack:
             if (node := stack.pop()).inputs and node not in self.alive:
                 self.alive.add(node)
-                born.append(node)
+                created.append(node)
                 for x in node.inputs:
                     self.uses[x] += 1
                     stack.append(x.node)
-        return born
+        return created
 
     def _release(self, node: Node) -> list[Node]:
         dead, stack = [], [node]

@@ -191,7 +191,7 @@ def test_net_construct_is_profiled_by_python_function(profile):
 
 
 def test_a_fallback_is_profiled_and_flagged_everywhere_but_gives_no_metric(profile, monkeypatch, capsys):
-    from tazza.backends.cpu.launch import BINDERS
+    from tazza.backends.cpu.runtime.launch import BINDERS
 
     monkeypatch.delitem(BINDERS, tazza.ops.probability.Softmax)
     code, out, _, saved, trace = profile(f"{FC} --all")

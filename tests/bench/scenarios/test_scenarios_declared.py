@@ -156,7 +156,7 @@ def test_a_check_accepts_what_float32_rightly_does_differently(case):
 
 
 def test_a_fallback_to_numpy_is_never_reported_as_a_timing(monkeypatch):
-    from tazza.backends.cpu.launch import BINDERS
+    from tazza.backends.cpu.runtime.launch import BINDERS
 
     monkeypatch.delitem(BINDERS, tazza.ops.embedding.Gather)
     with pytest.raises(WrongResult, match="no kernel for Gather"):

@@ -171,7 +171,7 @@ def test_several_replicas_have_layers_of_their_own(replicas, prefixes):
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize("form", ["stepped", "unrolled", "fused"])
 def test_each_lstm_layer_keeps_its_name_through_loops_and_lowering(form, recompute):
-    from tazza.backends.cpu.lowering import lower
+    from tazza.backends.cpu.lowering.pipeline import lower
 
     x, shapes = tazza.input("x", (4, 2, 3)), [(2, 3), (2, 3), (12, 3), (12,), (12, 3), (12,)]
     weights = [

@@ -21,9 +21,10 @@ from support.operator_graphs import evaluate, graph
 from support.operator_rows import Draw, unary
 from support.operator_table import TABLE
 from tazza.backends import memory
-from tazza.backends.cpu import jit, launch
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.backends.cpu.compiler import cache
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.backends.cpu.runtime import launch
 from tazza.formats.onnx import standard, writer
 from tazza.ir import Op, Source
 from tazza.ops.elementwise import Elementwise
@@ -170,7 +171,7 @@ def test_the_operator_that_the_architecture_page_adds(guarded, monkeypatch, tmp_
     operator, row, cpu_kernel, torch_kernel, export = (code for _, code in blocks)
 
     monkeypatch.setitem(sys.modules, "tazza.ops.length", length := ModuleType("length"))
-    monkeypatch.setattr(jit, "_write", lambda *_: None)  # the cache's key does not cover the page
+    monkeypatch.setattr(cache, "write", lambda *_: None)  # the cache's key does not cover the page
     exec(operator, vars(length))
     exec(cpu_kernel, {})
     exec(torch_kernel, {})

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 import tazza
 from support.common import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
-from tazza.backends.cpu import tape, team
+from tazza.backends.cpu.runtime import jobs
+from tazza.backends.cpu.runtime.threads import wake
 from tazza.backends.pytorch import calls
 from tazza.ir import Function, Op
 from tazza.recurrent.scan import scan
@@ -156,7 +157,7 @@ def test_caffe2s_net_types_name_the_two_executors(backend, name, threads):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_pool_runs_independent_operators_at_the_same_time(backend, monkeypatch):
     """Even if the caller is held up after it has woken the helpers, for longer than they stay awake when idle."""
-    monkeypatch.setattr(tape, "ring", lambda bells: (team.ring(bells), time.sleep(0.1)))
+    monkeypatch.setattr(jobs, "wake", lambda locks: (wake(locks), time.sleep(0.1)))
     meeting = threading.Barrier(2, timeout=10)
 
     def meet(x):

@@ -77,7 +77,7 @@ def threads() -> Finding:
 
 def kernel_cache() -> Finding:
     try:
-        from tazza.backends.cpu.jit import cache_folder
+        from tazza.backends.cpu.compiler.cache import cache_folder
     except Exception:
         return Finding("kernel cache", "unknown", "the cpu backend does not load")
     try:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto, external_data_helper, numpy_helper
 
+from tazza.atomic import write_atomically
 from tazza.errors import ModelError
 from tazza.formats.onnx import limits
 from tazza.formats.onnx.limits import Unsupported, check_size, shown
@@ -56,20 +56,17 @@ def parse(path: Path) -> onnx.ModelProto:
 
 
 def write(model: onnx.ModelProto, path: Path) -> None:
-    """The model appears whole or not at all, after its weights if they need a file of their own."""
+    """Write the model atomically, after its weights if they need a file of their own."""
     weights = f"{path.name}.data"
     nbytes = sum(math.prod(tensor.dims) * DTYPES[tensor.data_type].itemsize for tensor in model.graph.initializer)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        if nbytes > 0.99 * limits.MAX_FILE_BYTES:  # the rest is left for the nodes
-            with Path(folder, weights).open("wb") as file:
-                for tensor in model.graph.initializer:
-                    if len(data := tensor.raw_data) >= MIN_EXTERNAL_BYTES:
-                        external_data_helper.set_external_data(tensor, weights, file.tell(), file.write(data))
-                        tensor.ClearField("raw_data")
-            Path(folder, weights).replace(path.with_name(weights))
-        draft.write_bytes(model.SerializeToString())
-        draft.replace(path)
+    if nbytes > 0.99 * limits.MAX_FILE_BYTES:  # the rest is left for the nodes
+        with write_atomically(path.with_name(weights)) as file:
+            for tensor in model.graph.initializer:
+                if len(data := tensor.raw_data) >= MIN_EXTERNAL_BYTES:
+                    external_data_helper.set_external_data(tensor, weights, file.tell(), file.write(data))
+                    tensor.ClearField("raw_data")
+    with write_atomically(path) as file:
+        file.write(model.SerializeToString())
 
 
 def _holds_only_text(message: Message) -> bool:

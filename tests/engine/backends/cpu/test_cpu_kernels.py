@@ -9,7 +9,7 @@ import pytest
 import tazza
 from support.common import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS
+from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS
 from tazza.ops import embedding, loss, update
 
 

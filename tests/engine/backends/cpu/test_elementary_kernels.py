@@ -8,7 +8,7 @@ import pytest
 
 import tazza
 from support.common import BACKENDS, assert_close, compute
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH
+from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH
 from tazza.ops import accumulate, elementary, integer, slicing
 from tazza.ops.layer_norm import LayerNorm
 from tazza.ops.linalg import BatchedMatMul

@@ -7,9 +7,9 @@ import tazza
 from support.common import assert_close, compute, inputs_like, run
 from tazza import nn, ops
 from tazza.autodiff import backpropagate
-from tazza.backends.cpu import launch
-from tazza.backends.cpu.filters import MAX_WINOGRAD_CHANNELS
-from tazza.backends.cpu.kernels import row
+from tazza.backends.cpu.lowering import row_product
+from tazza.backends.cpu.lowering.filters import MAX_WINOGRAD_CHANNELS
+from tazza.backends.cpu.runtime import launch
 from tazza.ops.elementwise import Clip
 from tazza.ops.norm import BatchNorm, fixed_batch_norm
 from tazza.ops.slicing import sliced
@@ -144,12 +144,12 @@ def test_winograd_takes_in_a_halving_pool_that_alone_reads_it(is_read_again):
 
 @pytest.mark.parametrize(("outputs", "threads"), [(5, 1), (59, 1), (59, 3)])
 def test_one_row_times_a_large_matrix(outputs, threads, monkeypatch):
-    monkeypatch.setattr(row, "LEAST_FLOATS", 1)
+    monkeypatch.setattr(row_product, "LEAST_FLOATS", 1)
     rng = np.random.default_rng(0)
     arrays = rng.normal(size=(1, 301)), rng.normal(size=(1, outputs))
     weights = rng.normal(size=(outputs, 301)), rng.normal(size=outputs)
     program = check(lambda x, y, *w: ops.relu(ops.add(ops.dense(x, *w), ops.tanh(y))), arrays, weights, threads=threads)
-    assert isinstance(program._steps[-1].node.op, row.RowDense)
+    assert isinstance(program._steps[-1].node.op, row_product.RowDense)
 
 
 @pytest.mark.parametrize("seed", range(24))

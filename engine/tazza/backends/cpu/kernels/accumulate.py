@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.launch import Launch, binds, parts_for, share
-from tazza.backends.cpu.primitives import Floats, Int32s, Ints
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import Floats, Int32s, Ints
+from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops.accumulate import CumSum, Reduce
 
@@ -23,8 +23,8 @@ def combine(total: Any, x: Any, how: int) -> Any:
 
 @inline
 def accumulate(task: Ints, x: Any, y: Any, blocks: int, rows: int, width: int, how: int, running: int) -> None:
-    """Unless `running`, each row's totals overwrite those of the row before."""
-    start, stop = share(task, blocks, 1)
+    """Combine the rows of each block. If `running`, keep the totals after every row, and otherwise only the last."""
+    start, stop = task_range(task, blocks, 1)
     for block in range(start, stop):
         source, totals = x + block * rows * width, y + block * (rows if running else 1) * width
         if width == 1 and not running:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, pack_plain, pack_transposed
-from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, scratch, share
-from tazza.backends.cpu.primitives import Floats, Ints, floats_at
-from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS, multiply_tile
+from tazza.backends.cpu.compiler.jit import Kernel
+from tazza.backends.cpu.compiler.primitives import Floats, Ints, floats_at
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import TILE_COLUMNS, TILE_ROWS, multiply_tile
+from tazza.backends.cpu.kernels.gemm import pack_plain, pack_transposed
+from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH
+from tazza.backends.cpu.runtime.launch import Launch, binds, ceil_div, parts_for, scratch, task_range
 from tazza.ir import Array
 from tazza.ops.linalg import BatchedMatMul
 
@@ -17,7 +18,7 @@ def batched_gemm(
     task: Ints, a: Floats, b: Floats, c: Floats, batch: int, m: int, n: int, k: int, transpose_b: int
 ) -> None:
     panels, panel, null = ceil_div(n, TILE_COLUMNS), scratch(task), floats_at(0)
-    start, stop = share(task, batch * panels, 1)
+    start, stop = task_range(task, batch * panels, 1)
     for number in range(start, stop):
         item, j = number // panels, number % panels * TILE_COLUMNS
         columns = min(TILE_COLUMNS, n - j)

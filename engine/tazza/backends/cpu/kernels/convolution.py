@@ -6,10 +6,19 @@ A convolution reads most patches where they lie. The others, and the gradients',
 import math
 from collections.abc import Sequence
 
-from tazza.backends.cpu.filters import PackedConv
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS, even_block, pack_left, pack_plain, tile_height
+from tazza.backends.cpu.compiler.conv_tile import INPUT, OUTPUT, WEIGHTS, conv_tile
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import (
+    Floats,
+    Ints,
+    address_of,
+    floats_at,
+    zero_bytes,
+)
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, multiply_tile
+from tazza.backends.cpu.kernels.conv_tables import MOST_PLACES, plan_prefetch, plan_row_prefetch, tables_of
+from tazza.backends.cpu.kernels.gemm import even_block, pack_left, pack_plain, tile_height
 from tazza.backends.cpu.kernels.geometry import (
     bounds_of,
     epilogue_of,
@@ -20,7 +29,9 @@ from tazza.backends.cpu.kernels.geometry import (
     scale_of,
 )
 from tazza.backends.cpu.kernels.patches import activate_patches, move_patches, newest_pixel, patch_stride, place_patches
-from tazza.backends.cpu.launch import (
+from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS, CACHED_FLOATS
+from tazza.backends.cpu.lowering.filters import PackedConv
+from tazza.backends.cpu.runtime.launch import (
     PART,
     PARTS,
     SCRATCH_FLOATS,
@@ -29,41 +40,32 @@ from tazza.backends.cpu.launch import (
     nth_range,
     parts_for,
     scratch,
-    share,
+    task_range,
 )
-from tazza.backends.cpu.primitives import (
-    Floats,
-    Ints,
-    address_of,
-    floats_at,
-    zero_bytes,
-)
-from tazza.backends.cpu.stream import INPUT, MOST_PLACES, OUTPUT, WEIGHTS, aim, aim_rows, stream_tile, tables_of
-from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, multiply_tile
 from tazza.errors import LimitError
 from tazza.ir import Array
 from tazza.ops.convolution import ConvFilterGrad, ConvInputGrad
 from tazza.ops.elementwise import Clip
 
-CACHED_FLOATS = 96 * 1024  # what an operand may take of the second-level cache
-LEAST_ROWS = 4 * TILE_ROWS
+LEAST_ROWS = 4 * TILE_ROWS  # in a block, so that several tiles use each panel of filters that is fetched
 PATCH_FLOATS = SCRATCH_FLOATS - (BLOCK_ROWS + TILE_COLUMNS) * BLOCK_DEPTH  # the rest is for packing
-PIXELS_PER_SUM = 256
+PIXELS_PER_SUM = 256  # patches that a gradient gathers at a time: a deep product, from a bounded piece of memory
 assert BLOCK_ROWS < MOST_PLACES // 2
 
 
 @inline
-def cell(task: Ints, row_parts: int, rows: int, columns: int) -> tuple[int, int, int, int]:
-    """This task's rows and columns, in a grid of parts."""
+def grid_cell(task: Ints, row_parts: int, rows: int, columns: int) -> tuple[int, int, int, int]:
+    """Return this task's ranges of rows and of columns, in a grid of parts."""
     first_row, row_stop = nth_range(task[PART] % row_parts, row_parts, rows, TILE_ROWS)
     first_column, column_stop = nth_range(task[PART] // row_parts, task[PARTS] // row_parts, columns, 1)
     return first_row, row_stop, first_column, column_stop
 
 
 def grid_rows(rows: int, panels: int, parts: int) -> int:
-    """The grid's rows, where each cell gathers its rows' input and fetches its panels."""
+    """Choose how many rows the grid of parts has. Each cell gathers its rows' input and fetches its panels."""
 
     def cost(row_parts: int) -> float:
+        # Tiles times panels. Fetching a panel counts as 4 more tiles, and gathering a tile as 0.3 more panels.
         return (-(-rows // (row_parts * TILE_ROWS)) + 4) * (-(-panels // (parts // row_parts)) + 0.3)
 
     return min((count for count in range(1, parts + 1) if parts % count == 0), key=cost)
@@ -75,9 +77,10 @@ def convolve(
     geometry: Ints, affine: Floats, x_bounds: Floats, groups: int, panels: int, channels: int, panel_width: int,
     most_rows: int, row_parts: int,
 ) -> None:  # fmt: skip
+    """Convolve by the direct method: each block of patches times each panel of filters."""
     g, null, (streams, places, patches) = read_geometry(geometry), floats_at(0), tables_of(task)
     outputs, runs, length = g.outputs // groups, g.kernel_height, g.kernel_width * channels
-    first_row, row_stop, first_panel, panel_stop = cell(
+    first_row, row_stop, first_panel, panel_stop = grid_cell(
         task, row_parts, g.batch * g.out_height * g.out_width, groups * panels
     )
     block_rows, block_depth = even_block(row_stop - first_row, most_rows, TILE_ROWS), even_block(length, BLOCK_DEPTH, 4)
@@ -94,9 +97,9 @@ def convolve(
         tiles, next_rows = ceil_div(rows, TILE_ROWS), min(rows, row_stop - i - rows)
         depths, start = tiles * runs * length * (panel_stop - first_panel), newest_pixel(g, i + rows)
         pixels = newest_pixel(g, i + rows + next_rows) - start if fetches_input else 0
-        aim_rows(streams + INPUT, x + start * g.channels, groups * channels, pixels, g.channels, depths)
+        plan_row_prefetch(streams + INPUT, x + start * g.channels, groups * channels, pixels, g.channels, depths)
         ahead = written + ((i + rows) * written_row + low)
-        aim_rows(streams + OUTPUT, ahead, high - low, next_rows * fetches_output, written_row, depths)
+        plan_row_prefetch(streams + OUTPUT, ahead, high - low, next_rows * fetches_output, written_row, depths)
         for panel in range(first_panel, panel_stop):
             group, j = divmod(panel, panels)
             left, columns = x + group * channels, min(panel_width, outputs - j * panel_width)
@@ -111,11 +114,11 @@ def convolve(
                     depth, right = min(block_depth, length - p), w + ((panel * runs + run) * length + p) * panel_width
                     deep, is_first = (run_stop - run) * depth, run + p == 0
                     fetched = 0 if keeps_weights and i > first_row else deep * panel_width
-                    aim(streams + WEIGHTS, right + deep * panel_width, fetched, tiles * deep)
+                    plan_prefetch(streams + WEIGHTS, right + deep * panel_width, fetched, tiles * deep)
                     r = 0
                     while r < rows:
                         c, height = y + ((i + r) * g.out_stride + j), tile_height(rows - r)
-                        stream_tile(
+                        conv_tile(
                             height, columns, run, run_stop, depth, left + p, places + 2 * r,
                             right, panel_width, offset(scale, j),
                             bias + j if is_first else null,
@@ -130,6 +133,7 @@ def convolve(
 def launch_direct(
     op: PackedConv, inputs: Sequence[Array], y: Array, threads: int, prologue: tuple[Array, Clip] | None = None
 ) -> Launch:
+    """Launch `convolve`. A `prologue` holds the scales, shifts and clamp that are applied to the input first."""
     (x, w, *terms), window = inputs, op.fused.conv.window
     (groups, panels, depth, panel_width), rows = w.shape, y[..., 0].size
     parts, room = parts_for(rows * w.size / LANES / 2, threads), CACHED_FLOATS // max(depth, 1)
@@ -145,10 +149,11 @@ def launch_direct(
 
 @Kernel
 def convolve_back(task: Ints, w: Floats, dy: Floats, dx: Floats, geometry: Ints, groups: int, most_rows: int) -> None:
+    """Compute the image's gradient: `dy` times the filters gives patches, which are added onto `dx`."""
     g, null, panel = read_geometry(geometry), floats_at(0), scratch(task)
     channels, outputs, pixels = g.channels // groups, g.outputs // groups, g.out_height * g.out_width
     k, patches = g.kernel_height * g.kernel_width * channels, panel + (SCRATCH_FLOATS - PATCH_FLOATS)
-    (first, stop), stride = share(task, g.batch, 1), patch_stride(k)
+    (first, stop), stride = task_range(task, g.batch, 1), patch_stride(k)
     zero_bytes(dx + pixel_at(g, first, 0, 0), 4 * pixel_at(g, stop - first, 0, 0))
     for i in range(first * pixels, stop * pixels, most_rows):
         rows = min(most_rows, stop * pixels - i)
@@ -171,10 +176,11 @@ def convolve_back(task: Ints, w: Floats, dy: Floats, dx: Floats, geometry: Ints,
 def convolve_filters(
     task: Ints, x: Floats, dy: Floats, dw: Floats, geometry: Ints, groups: int, most_rows: int
 ) -> None:
+    """Compute the filters' gradient: the transposed `dy` times the patches."""
     g, null, block = read_geometry(geometry), floats_at(0), scratch(task)
     channels, outputs, pixels = g.channels // groups, g.outputs // groups, g.batch * g.out_height * g.out_width
     k, patches = g.kernel_height * g.kernel_width * channels, block + (SCRATCH_FLOATS - PATCH_FLOATS)
-    (first, stop), stride = share(task, g.outputs, TILE_ROWS), patch_stride(k)
+    (first, stop), stride = task_range(task, g.outputs, TILE_ROWS), patch_stride(k)
     block_depth = even_block(pixels, most_rows, 1)
     for group in range(groups):
         own_first, own_stop = max(first, group * outputs), min(stop, (group + 1) * outputs)

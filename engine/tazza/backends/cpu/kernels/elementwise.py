@@ -2,25 +2,25 @@
 
 import functools
 import hashlib
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tazza.backends.cpu import functions, launch, primitives
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel
-from tazza.backends.cpu.launch import Launch, binds, parts_for
-from tazza.ir import Array, Shape, as_tuple
+from tazza.backends.cpu.compiler import elementary, primitives
+from tazza.backends.cpu.compiler.jit import Kernel
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.lowering.broadcasts import MAX_AXES, Axis, merged_axes
+from tazza.backends.cpu.runtime import launch
+from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for
+from tazza.ir import Array, as_tuple
 from tazza.ops.elementwise import Elementwise
 
 WHOLE = """
 def elementwise(task: Ints, addresses: Ints, numbers: Floats, size: int) -> None:
     {setup}
     {place}
-    start, stop = share(task, size, 16)
+    start, stop = task_range(task, size, 16)
     for at in range(start, stop, LANES):
         count = stop - at
         {body}
@@ -29,7 +29,7 @@ def elementwise(task: Ints, addresses: Ints, numbers: Floats, size: int) -> None
 BY_ROWS = """
 def elementwise(task: Ints, addresses: Ints, numbers: Floats, blocks: int, rows: int, width: int) -> None:
     {setup}
-    start, stop = share(task, blocks * rows, 1)
+    start, stop = task_range(task, blocks * rows, 1)
     block, row = start // rows, start % rows
     for _ in range(start, stop):
         {place}
@@ -38,7 +38,6 @@ def elementwise(task: Ints, addresses: Ints, numbers: Floats, blocks: int, rows:
             {body}
         block, row = (block + 1, 0) if row + 1 == rows else (block, row + 1)
 """
-LEAST_WIDTH = 8  # narrower rows would waste most of each vector
 
 
 class _Source:
@@ -70,6 +69,8 @@ def _operator(pattern: str) -> Callable[["_Name", "_Name | float"], "_Name"]:
 
 
 class _Name:
+    """A variable of the generated kernel. Arithmetic on it appends a line to the source."""
+
     def __init__(self, source: _Source, text: str) -> None:
         self.source, self.text = source, text
 
@@ -84,7 +85,10 @@ class _Name:
 
 @functools.lru_cache(maxsize=1024)
 def generate(op: Elementwise, is_single: tuple[bool, ...], by_rows: bool) -> tuple[Kernel, Array]:
-    """All inputs are loaded before any output is stored, so an output may share memory with an input."""
+    """Trace a formula, and return its kernel and the numbers to pass to it. `is_single` marks the repeated inputs.
+
+    All inputs are loaded before any output is stored, so an output may share memory with an input.
+    """
     source, operands = _Source(), []
     address = (
         "addresses[{0} * 3] + block * addresses[{0} * 3 + 1] + row * addresses[{0} * 3 + 2]"
@@ -111,23 +115,9 @@ def generate(op: Elementwise, is_single: tuple[bool, ...], by_rows: bool) -> tup
 
 @functools.cache
 def _kernel(text: str) -> Kernel:
-    names: dict[str, Any] = {**vars(primitives), **vars(functions), "share": launch.share}
+    names: dict[str, Any] = {**vars(primitives), **vars(elementary), "task_range": launch.task_range}
     exec(text, names)
     return Kernel(names["elementwise"], f"elementwise_{hashlib.sha256(text.encode()).hexdigest()[:16]}")
-
-
-def _merged(shape: Shape, operands: Sequence[Shape]) -> list[tuple[int, tuple[bool, ...]]]:
-    """The fewest axes that describe a broadcast: each one's size, and which operands vary along it."""
-    padded = [(1,) * (len(shape) - len(each)) + each for each in operands]
-    axes = [(size, tuple(each[k] != 1 for each in padded)) for k, size in enumerate(shape) if size != 1]
-    return [
-        (math.prod(size for size, _ in run), varies) for varies, run in itertools.groupby(axes, lambda axis: axis[1])
-    ]
-
-
-def can_broadcast(shape: Shape, operands: Sequence[Shape]) -> bool:
-    axes = _merged(shape, operands)
-    return len(axes) <= 1 or (len(axes) <= 3 and axes[-1][0] >= LEAST_WIDTH)
 
 
 @binds(Elementwise)
@@ -137,7 +127,9 @@ def bind_elementwise(op: Elementwise, inputs: Sequence[Array], outputs: Sequence
     if all(x.size in (1, size) for x in inputs):
         kernel, numbers = generate(op, tuple(x.size != size for x in inputs), by_rows=False)
         return Launch(kernel, [np.array([array.ctypes.data for array in arrays], np.int64), numbers, size], parts)
-    axes = [(1, (False,) * len(arrays)), *_merged(outputs[0].shape, [array.shape for array in arrays])][-3:]
+    axes = [Axis(1, (False,) * len(arrays)), *merged_axes(outputs[0].shape, [array.shape for array in arrays])][
+        -MAX_AXES:
+    ]
     sizes = [size for size, _ in axes]
     views = [
         np.broadcast_to(array.reshape([size if varies[k] else 1 for size, varies in axes]), sizes)

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tazza.backends.cpu.functions import sine_of_turns
-from tazza.backends.cpu.host import IS_ZEN, LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.launch import Launch, binds, checked_index, parts_for, share
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.elementary import sine_of_turns
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import (
     Bytes,
     Floats,
     Int32s,
@@ -31,21 +29,23 @@ from tazza.backends.cpu.primitives import (
     wrapped_products,
     zero_bytes,
 )
+from tazza.backends.cpu.compiler.processor import IS_ZEN, LANES
+from tazza.backends.cpu.runtime.launch import Launch, binds, checked_index, parts_for, task_range
 from tazza.backends.memory import aligned, allocate
 from tazza.ir import Array
 from tazza.ops.embedding import Gather, MergeRepeats, ScatterRows, Sinusoid
 from tazza.ops.slicing import Take
 
-BYTES_PER_CYCLE = 16
-AHEAD_FLOATS = 512  # how far a result's lines are fetched before they are written
+BYTES_PER_CYCLE = 16  # a rough speed of writing whole rows, for `parts_for`
+AHEAD_FLOATS = 512  # a result's lines are fetched this far ahead, since stores would wait for them one by one
 
 
 @inline
 def copy_row(target: Bytes, source: Bytes, count: int) -> None:
-    """One of many rows of `count` bytes that are written in order. The C library's copy does not look past its own."""
+    """Copy one of many rows that are written in order, prefetching past its end, as the C library's copy cannot."""
     to, whole = floats_at(address_of(target)), count // (4 * LANES) * LANES
     for j in range(0, whole, LANES):
-        if not IS_ZEN:  # which foresees these lines, and is slowed by being asked
+        if not IS_ZEN:  # Zen prefetches these lines by itself, and explicit prefetches slow it
             prefetch_to_write(to + (j + AHEAD_FLOATS))
         store(to + j, load(floats_at(address_of(source)) + j))
     if count > 4 * whole:
@@ -56,7 +56,7 @@ def copy_row(target: Bytes, source: Bytes, count: int) -> None:
 def gather(
     task: Ints, table: Bytes, indices: int, y: Bytes, itemsize: int, count: int, rows: int, row_bytes: int
 ) -> None:
-    start, stop = share(task, count, 1)
+    start, stop = task_range(task, count, 1)
     for position in range(start, stop):
         row = checked_index(task, indices, itemsize, position, -rows, rows)
         if row < 0:
@@ -75,7 +75,7 @@ def bind_gather(op: Gather, inputs: Sequence[Array], outputs: Sequence[Array], t
 def take(
     task: Ints, x: Bytes, indices: int, y: Bytes, itemsize: int, count: int, blocks: int, rows: int, row_bytes: int
 ) -> None:
-    start, stop = share(task, blocks, 1)
+    start, stop = task_range(task, blocks, 1)
     for block in range(start, stop):
         source, target = x + block * rows * row_bytes, y + block * count * row_bytes
         for position in range(count):
@@ -138,19 +138,22 @@ def bind_scatter(op: ScatterRows, inputs: Sequence[Array], outputs: Sequence[Arr
 def merge_repeats(
     task: Ints, indices: int, values: Floats, y: Floats, last: Ints, itemsize: int, count: int, rows: int, width: int
 ) -> None:
-    """A row's sum gathers at its last occurrence, which `last` records, and is then copied to the others."""
+    """Sum the rows of `values` that have the same index, and give each of them that sum.
+
+    A sum is taken at its index's last occurrence, which `last` records, and is then copied to the others.
+    """
     if not all_in_range(task, indices, itemsize, count, rows):
         return
     for position in range(count):
         last[checked_index(task, indices, itemsize, position, -rows, rows)] = position
     zero_bytes(y, 4 * count * width)
     for position in range(count):
-        home = last[checked_index(task, indices, itemsize, position, -rows, rows)]
-        add_row(y + home * width, values + position * width, width)
+        last_position = last[checked_index(task, indices, itemsize, position, -rows, rows)]
+        add_row(y + last_position * width, values + position * width, width)
     for position in range(count):
-        home = last[checked_index(task, indices, itemsize, position, -rows, rows)]
-        if home != position:
-            copy_bytes(y + position * width, y + home * width, 4 * width)
+        last_position = last[checked_index(task, indices, itemsize, position, -rows, rows)]
+        if last_position != position:
+            copy_bytes(y + position * width, y + last_position * width, 4 * width)
 
 
 @binds(MergeRepeats)
@@ -171,7 +174,8 @@ def sinusoid(
     task: Ints, positions: int, y: Floats, coarse: Int32s, fine: Floats, phases: Floats,
     itemsize: int, count: int, size: int, stride: int, amplitude: float,
 ) -> None:  # fmt: skip
-    start, stop = share(task, count, 1)
+    """Write a row of sines and cosines for each position. A position that repeats the one before is copied."""
+    start, stop = task_range(task, count, 1)
     previous, phase, scale = 0, load(phases), splat(amplitude)
     for number in range(start, stop):
         position = ints_at(positions)[number] if itemsize == 8 else int32s_at(positions)[number]

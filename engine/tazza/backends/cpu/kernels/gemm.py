@@ -2,23 +2,9 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.functions import sigmoid, tanh
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.launch import (
-    PART,
-    PARTS,
-    SCRATCH_FLOATS,
-    Launch,
-    binds,
-    ceil_div,
-    nth_range,
-    parts_for,
-    scratch,
-    share,
-)
-from tazza.backends.cpu.packing import Pack, PackedDense
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.elementary import sigmoid, tanh
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Ints,
     add_pairs,
@@ -33,23 +19,33 @@ from tazza.backends.cpu.primitives import (
     store,
     store_first,
 )
-from tazza.backends.cpu.tile import (
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import (
     LINE_FLOATS,
     STRETCH,
     TILE_COLUMNS,
     TILE_ROWS,
     TILE_VECTORS,
-    fetching_tile,
+    prefetching_tile,
     transpose_square,
+)
+from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS, CACHED_WEIGHT_FLOATS, IN_PLACE_FLOATS
+from tazza.backends.cpu.lowering.packing import Pack, PackedDense
+from tazza.backends.cpu.runtime.launch import (
+    PART,
+    PARTS,
+    Launch,
+    binds,
+    ceil_div,
+    nth_range,
+    parts_for,
+    scratch,
+    task_range,
 )
 from tazza.ir import Array
 from tazza.ops.elementwise import Relu, Sigmoid, Tanh
 from tazza.passes.fuse import Dense
 
-BLOCK_ROWS, BLOCK_DEPTH = 44 * TILE_ROWS, 512
-assert (BLOCK_ROWS + TILE_COLUMNS) * BLOCK_DEPTH <= SCRATCH_FLOATS
-NEAR_FLOATS = 16 * 1024  # an operand this small is read where it lies
-CACHED_FLOATS = 64 * 1024  # and one this small is not prefetched
 DOT_ROWS = 8  # up to here, transposing the right operand costs more than summing across lanes
 
 PLAIN, TRANSPOSED, PACKED, IN_PLACE = range(4)  # the right operand; IN_PLACE is plain, and not worth packing
@@ -65,6 +61,7 @@ def even_block(count: int, most: int, grain: int) -> int:
 
 @inline
 def pack_plain(panel: Floats, b: Floats, stride: int, depth: int, columns: int) -> None:
+    """Copy `columns` columns of `b` into a panel, padded with zeros."""
     for p in range(depth):
         for j in range(0, TILE_COLUMNS, LANES):
             store(panel + (p * TILE_COLUMNS + j), load_first(b + (p * stride + j), columns - j))
@@ -72,7 +69,7 @@ def pack_plain(panel: Floats, b: Floats, stride: int, depth: int, columns: int) 
 
 @inline
 def pack_transposed(panel: Floats, b: Floats, stride: int, depth: int, columns: int) -> None:
-    """One vector's width of a panel, from the first `columns` rows of `b`."""
+    """Fill one vector's width of a panel from the first `columns` rows of `b`."""
     whole = depth - depth % LANES if columns >= LANES else 0
     for p in range(0, whole, LANES):
         transpose_square(panel + p * TILE_COLUMNS, TILE_COLUMNS, b + p, stride)
@@ -84,7 +81,7 @@ def pack_transposed(panel: Floats, b: Floats, stride: int, depth: int, columns: 
 
 @inline
 def pack_left(block: Floats, a: Floats, stride: int, depth: int, rows: int) -> None:
-    """A transposed left operand as `[tile, depth, TILE_ROWS]`."""
+    """Lay a transposed left operand out as `[tile, depth, TILE_ROWS]`."""
     whole = rows - rows % TILE_ROWS
     for first in range(0, depth, 8):  # a few rows of `a` at a time, so that both sides move along cache lines
         stop = min(first + 8, depth)
@@ -99,7 +96,7 @@ def pack_left(block: Floats, a: Floats, stride: int, depth: int, rows: int) -> N
 
 @inline
 def tile_height(rows: int) -> int:
-    """Of the next tile. The last two share their rows evenly, since a low tile waits for its right operand."""
+    """Choose the next tile's height. The last two share their rows evenly, since a low tile waits for its operand."""
     return rows if rows <= TILE_ROWS else min((rows + 1) // 2, TILE_ROWS)
 
 
@@ -138,6 +135,7 @@ def gemm(
     most_rows: int,
     most_depth: int,
 ) -> None:
+    """Compute this task's part of `c = activation(a @ b + bias + addend)`."""
     first_row, row_stop = nth_range(task[PART] % row_parts, row_parts, m, TILE_ROWS)
     first_column, column_stop = nth_range(task[PART] // row_parts, task[PARTS] // row_parts, n, TILE_COLUMNS)
     block_rows, block_depth = even_block(row_stop - first_row, most_rows, TILE_ROWS), even_block(k, most_depth, STRETCH)
@@ -145,7 +143,7 @@ def gemm(
     own_block = own_panel + block_depth * TILE_COLUMNS
     height, width = (TILE_COLUMNS, STRETCH) if layout == TRANSPOSED else (STRETCH, TILE_COLUMNS)  # of a stretch in `b`
     tiles = ceil_div(block_rows, TILE_ROWS)
-    quota = ceil_div(height, tiles) if n * k > CACHED_FLOATS and tiles > 1 else 0
+    quota = ceil_div(height, tiles) if n * k > CACHED_WEIGHT_FLOATS and tiles > 1 else 0
     for i in range(first_row, row_stop, block_rows):
         rows = min(block_rows, row_stop - i)
         for p in range(0, max(k, 1), block_depth):
@@ -176,7 +174,7 @@ def gemm(
                 r = 0
                 while r < rows:
                     tile_rows, at = min(TILE_ROWS, rows - r) if transpose_a else tile_height(rows - r), (i + r) * n + j
-                    fetching_tile(
+                    prefetching_tile(
                         tile_rows, columns, depth, left + r * tile_stride, left_row, left_step, panel, step,
                         bias + j if address_of(bias) and not p else null,
                         earlier + at if address_of(earlier) else null,
@@ -191,8 +189,8 @@ def gemm(
 def dot_products(
     task: Ints, a: Floats, b: Floats, bias: Floats, addend: Floats, c: Floats, m: int, n: int, k: int, activation: int
 ) -> None:
-    """A few rows times a transposed `b`, which is read once and where it lies, four of its rows at a time."""
-    start, stop = share(task, n, LINE_FLOATS)
+    """Multiply a few rows by a transposed `b`, which is read once and where it lies, four of its rows at a time."""
+    start, stop = task_range(task, n, LINE_FLOATS)
     whole, rest, pace = k - k % LANES, k % LANES, ceil_div(4 * LANES, m)
     for j in range(start, stop, 4):
         count = min(stop - j, 4)
@@ -237,9 +235,9 @@ def bind_dense(op: Dense | PackedDense, inputs: Sequence[Array], outputs: Sequen
         return Launch(dot_products, [*operands, activation], parts)
     # A shallow product is bound by its result's traffic, which is quickest along a few rows at a time.
     is_shallow = k <= STRETCH and (op is not dense or not product.transpose_b)
-    in_place = is_shallow or m <= TILE_ROWS or b.size <= NEAR_FLOATS
+    in_place = is_shallow or m <= TILE_ROWS or b.size <= IN_PLACE_FLOATS
     layout = PACKED if op is not dense else TRANSPOSED if product.transpose_b else IN_PLACE if in_place else PLAIN
-    left = PLAIN if not product.transpose_a else IN_PLACE if is_shallow or a.size <= NEAR_FLOATS else TRANSPOSED
+    left = PLAIN if not product.transpose_a else IN_PLACE if is_shallow or a.size <= IN_PLACE_FLOATS else TRANSPOSED
     rows, depth = BLOCK_ROWS, BLOCK_DEPTH
     if is_shallow:
         rows = 2 * TILE_ROWS
@@ -255,7 +253,7 @@ def bind_dense(op: Dense | PackedDense, inputs: Sequence[Array], outputs: Sequen
 
 
 def _row_parts(m: int, n: int, parts: int, transpose_a: bool) -> int:
-    """Of the grids with `parts` cells, the one whose largest cell costs least, packing included."""
+    """Choose the rows of a grid of `parts` cells, so that its largest cell costs least, packing included."""
 
     def cost(row_parts: int) -> float:
         rows = -(-m // (row_parts * TILE_ROWS)) * TILE_ROWS
@@ -267,10 +265,11 @@ def _row_parts(m: int, n: int, parts: int, transpose_a: bool) -> int:
 
 @Kernel
 def pack(task: Ints, b: Floats, packed: Floats, panels: int, k: int, n: int, transposed: int, gates: int) -> None:
-    start, stop = share(task, panels, 1)
+    """Lay out the right operand of a product as `Pack` describes."""
+    start, stop = task_range(task, panels, 1)
     width = n // gates
     if not transposed:
-        for p in range(0, k, 8):  # along the rows of `b`, which the processor foresees
+        for p in range(0, k, 8):  # along the rows of `b`, which the processor prefetches by itself
             for j in range(start * TILE_COLUMNS, stop * TILE_COLUMNS, TILE_COLUMNS):
                 pack_plain(packed + (j * k + p * TILE_COLUMNS), b + (p * n + j), n, min(8, k - p), n - j)
         return

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tazza.backends.cpu.jit import inline
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.jit import inline
+from tazza.backends.cpu.compiler.primitives import (
     VECTOR,
     Builder,
     Emitted,
@@ -48,7 +48,7 @@ class Geometry(NamedTuple):
 
 
 def geometry_of(window: Window, x: Array, y: Array, pool: int = 1) -> Array:
-    """Each pixel of `y` stands for `pool` by `pool` outputs."""
+    """Write a `Geometry` as words for a kernel. Each pixel of `y` stands for `pool` by `pool` outputs."""
     sizes = *x.shape, pool * y.shape[1], pool * y.shape[2], y.shape[3], y.strides[2] // y.itemsize
     return np.array([*sizes, *window.kernel, *window.stride, *window.pads[:2], *window.dilation], np.int64)
 
@@ -93,18 +93,19 @@ def epilogue_of(op: FusedConv, terms: Sequence[Array]) -> list[Array | None]:
 
 @primitive(VECTOR, VECTOR, VECTOR)
 def larger(builder: Builder, a: Emitted, b: Emitted) -> Emitted:
-    """A NaN in either stays."""
+    """The larger value in each lane. A NaN in either stays."""
     return builder.select(builder.fcmp_unordered("uno", b, b), b, if_less(builder, a, b, b, a))
 
 
 @inline
 def offset(pointer: Floats, count: int) -> Floats:
-    """A null pointer stays null."""
+    """Move a pointer on by `count` floats, unless it is null."""
     return pointer + count if address_of(pointer) else floats_at(0)
 
 
 @inline
 def finish(target: Floats, value: Vector, addend: Floats, bounds: Floats, count: int) -> None:
+    """Store `count` lanes of a result, after adding the addend and clamping. Either may be null."""
     if address_of(addend):
         value += load_first(addend, count)
     if address_of(bounds):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from tazza.backends.cpu.filters import PackedConv
 from tazza.backends.cpu.kernels.convolution import launch_direct, launch_gradient
 from tazza.backends.cpu.kernels.windows import STRIP, launch_depthwise, launch_depthwise_gradient
 from tazza.backends.cpu.kernels.winograd import launch_winograd
-from tazza.backends.cpu.launch import BINDERS, SCRATCH_FLOATS, Launch, binds
+from tazza.backends.cpu.lowering.filters import PackedConv
+from tazza.backends.cpu.runtime.launch import BINDERS, SCRATCH_FLOATS, Launch, binds
 from tazza.ir import Array, TensorType
 from tazza.ops.convolution import ConvFilterGrad, ConvInputGrad
 from tazza.ops.shape import Copy
@@ -43,9 +43,9 @@ def bind_activated(op: Activated, inputs: Sequence[Array], outputs: Sequence[Arr
 
 @binds(Into)
 def bind_into(op: Into, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:
-    (whole,), own = outputs, op.own(inputs)
-    width = op.op.infer(*[TensorType(each.shape, each.dtype) for each in own]).shape[-1]
-    work = [(op.op, own, whole[..., op.start : op.start + width])]
+    (whole,), operands = outputs, op.own(inputs)
+    width = op.op.infer(*[TensorType(x.shape, x.dtype) for x in operands]).shape[-1]
+    work = [(op.op, operands, whole[..., op.start : op.start + width])]
     if op.start and inputs[-1].ctypes.data != whole.ctypes.data:  # the plan found no way to work in place
         work.insert(0, (Copy(), inputs[-1:], whole))
-    return [cast(Launch, BINDERS[type(each)](each, given, [target], threads)) for each, given, target in work]
+    return [cast(Launch, BINDERS[type(inner)](inner, given, [target], threads)) for inner, given, target in work]

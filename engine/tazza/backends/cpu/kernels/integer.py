@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.launch import Launch, binds, parts_for, share
-from tazza.backends.cpu.primitives import Ints
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import Ints
+from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops.integer import Integer
 
@@ -23,7 +23,7 @@ def divide(a: int, b: int) -> tuple[int, int]:
 
 @Kernel
 def integer(task: Ints, a: Ints, b: Ints, y: Ints, size: int, a_step: int, b_step: int, operation: int) -> None:
-    start, stop = share(task, size, 8)
+    start, stop = task_range(task, size, 8)
     for k in range(start, stop):
         p, q = a[k * a_step], b[k * b_step]
         if operation <= MUL:

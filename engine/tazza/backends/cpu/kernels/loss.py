@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel
+from tazza.backends.cpu.compiler.jit import Kernel
+from tazza.backends.cpu.compiler.primitives import Floats, Ints, address_of, load_first, store_first, zero_bytes
+from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.kernels.reduce import CYCLES_PER_EXP, softmax_row
-from tazza.backends.cpu.launch import Launch, binds, checked_index, parts_for, share
-from tazza.backends.cpu.primitives import Floats, Ints, address_of, load_first, store_first, zero_bytes
+from tazza.backends.cpu.runtime.launch import Launch, binds, checked_index, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops import loss
 
@@ -16,7 +16,7 @@ from tazza.ops import loss
 def softmax_cross_entropy(
     task: Ints, rows: int, width: int, itemsize: int, x: Floats, labels: int, p: Floats, y: Floats
 ) -> None:
-    start, stop = share(task, rows, 1)
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         label = checked_index(task, labels, itemsize, row, 0, width)
         if label < 0:
@@ -30,7 +30,7 @@ def softmax_cross_entropy(
 def softmax_cross_entropy_gradient(
     task: Ints, rows: int, width: int, itemsize: int, p: Floats, labels: int, dy: Floats, dx: Floats
 ) -> None:
-    start, stop = share(task, rows, 1)
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         label = checked_index(task, labels, itemsize, row, 0, width)
         if label < 0:
@@ -46,7 +46,7 @@ def softmax_cross_entropy_gradient(
 def label_cross_entropy(
     task: Ints, rows: int, width: int, itemsize: int, p: Floats, labels: int, y: Floats, floor: float
 ) -> None:
-    start, stop = share(task, rows, 1)
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         label = checked_index(task, labels, itemsize, row, 0, width)
         if label < 0:
@@ -59,7 +59,7 @@ def label_cross_entropy(
 def label_cross_entropy_gradient(
     task: Ints, rows: int, width: int, itemsize: int, p: Floats, labels: int, dy: Floats, dp: Floats, floor: float
 ) -> None:
-    start, stop = share(task, rows, 1)
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         label = checked_index(task, labels, itemsize, row, 0, width)
         if label < 0:
@@ -71,7 +71,7 @@ def label_cross_entropy_gradient(
 
 @Kernel
 def in_top_k(task: Ints, rows: int, width: int, itemsize: int, x: Floats, labels: int, y: Floats, k: int) -> None:
-    start, stop = share(task, rows, 1)
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         label = checked_index(task, labels, itemsize, row, 0, width)
         if label < 0:

@@ -2,14 +2,10 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.functions import sigmoid_denominator, tanh_fraction
-from tazza.backends.cpu.gate_tile import GROUP_COLUMNS, gate_tile
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.gemm import CACHED_FLOATS, tile_height
-from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, scratch, share
-from tazza.backends.cpu.packing import PackedLSTMLayer
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.elementary import sigmoid_denominator, tanh_fraction
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.lstm_tile import GROUP_COLUMNS, lstm_tile
+from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Int32s,
     Ints,
@@ -22,14 +18,19 @@ from tazza.backends.cpu.primitives import (
     store,
     store_first,
 )
-from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, UNROLL
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS, UNROLL
+from tazza.backends.cpu.kernels.gemm import tile_height
+from tazza.backends.cpu.lowering.blocking import CACHED_WEIGHT_FLOATS
+from tazza.backends.cpu.lowering.lstm import PackedLSTMLayer
+from tazza.backends.cpu.runtime.launch import Launch, binds, ceil_div, parts_for, scratch, task_range
 from tazza.ir import Array
 from tazza.recurrent.cell import LSTMUnit
 
 Gates = tuple[Vector, Vector, Vector, Vector]
 
 BAND = 4 * TILE_ROWS  # rows whose gates are computed together, to keep many in flight
-CYCLES_PER_UNIT = 100 / LANES
+CYCLES_PER_UNIT = 100 / LANES  # a rough cost of one unit's five activations, for `parts_for`
 
 
 @inline
@@ -58,7 +59,7 @@ def next_hidden(output_gate: Vector, c: Vector) -> Vector:
 
 @inline
 def carry_over(first: Floats, second: Floats, count: int, drop_states: int) -> tuple[Vector, Vector]:
-    """What an inactive row passes on."""
+    """Return the states that a finished sequence passes on: its old ones, or zeros."""
     return (splat(0.0), splat(0.0)) if drop_states else (load_first(first, count), load_first(second, count))
 
 
@@ -67,7 +68,7 @@ def lstm_unit(
     task: Ints, h: Floats, c: Floats, gates: Floats, lengths: Int32s, t: Int32s, h_next: Floats, c_next: Floats,
     batch: int, hidden: int, forget_bias: float, drop_states: int,
 ) -> None:  # fmt: skip
-    start, stop = share(task, batch, 1)
+    start, stop = task_range(task, batch, 1)
     for row in range(start, stop):
         for j in range(0, hidden, LANES):
             at, count = row * hidden + j, hidden - j
@@ -101,15 +102,15 @@ def lstm_step(
     h_next: Floats, c_next: Floats, gates: Floats,
     batch: int, features: int, hidden: int, forget_bias: float, drop_states: int, onward: int,
 ) -> None:  # fmt: skip
-    """Both products and the gates, one vector of units at a time, `onward` units apart.
+    """Compute one timestep, both products and the gates, a vector of units at a time and `onward` units apart.
 
     Without a `bias`, `x` has been through its product. The gates reach memory only if `gates` is given.
     """
-    start, stop = share(task, hidden, LANES)
+    start, stop = task_range(task, hidden, LANES)
     band, groups, tiles = scratch(task), ceil_div(stop - start, LANES), ceil_div(batch, TILE_ROWS)
     lines = ints_at(address_of(band + BAND * GROUP_COLUMNS))
-    is_far = tiles > 1 and hidden * (features + hidden) > CACHED_FLOATS
-    pace = min(ceil_div(TILE_COLUMNS, tiles), LINE_FLOATS) * is_far  # a group's tiles fetch the next one's weights
+    is_uncached = tiles > 1 and hidden * (features + hidden) > CACHED_WEIGHT_FLOATS
+    pace = min(ceil_div(TILE_COLUMNS, tiles), LINE_FLOATS) * is_uncached  # a group's tiles fetch the next one's weights
     for group in range(groups):
         j = start + LANES * (group if onward > 0 else groups - 1 - group)
         count, row = hidden - j, 0
@@ -117,7 +118,7 @@ def lstm_step(
             end = min(first + BAND, batch)
             while row < end:
                 rows, at, listed = tile_height(end - row), row * hidden + j, 0
-                if is_far:  # the gates will need a line from each row, which the processor would not foresee
+                if is_uncached:  # the gates will need a line from each row, which the processor would not prefetch
                     for state in (c, h_next, c_next):
                         listed = list_lines(lines, listed, state + at, rows, hidden)
                     if address_of(gates):
@@ -125,7 +126,7 @@ def lstm_step(
                 for column in range(0, GROUP_COLUMNS, TILE_COLUMNS):
                     panel = 4 * j + column
                     ahead = panel + 4 * onward + ceil_div(row, TILE_ROWS) * pace
-                    gate_tile(
+                    lstm_tile(
                         rows, features, x + row * features, w_in + panel * features, w_in + ahead * features,
                         hidden, h + row * hidden, w_rec + panel * hidden, w_rec + ahead * hidden,
                         band + ((row - first) * GROUP_COLUMNS + column), pace, lines, min(listed, hidden // UNROLL),
@@ -154,10 +155,13 @@ def lstm_step(
 
 @binds(PackedLSTMLayer)
 def bind_layer(op: PackedLSTMLayer, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:
-    """Steps go through the weights forth and back in turn, so each begins with those that the cache still holds."""
-    (x, times, lengths, h0, c0, w_rec, *from_below), (h_all, c_all, *kept) = inputs, outputs
-    (steps, batch, hidden), features = h_all.shape, x.shape[2] if from_below else 0
-    weights = w_rec, *(from_below or (None, None))
+    """Launch `lstm_step` for each timestep.
+
+    Steps go through the weights forwards and backwards in turn, so each begins with those that the cache still holds.
+    """
+    (x, times, lengths, h0, c0, w_rec, *input_weights), (h_all, c_all, *kept) = inputs, outputs
+    (steps, batch, hidden), features = h_all.shape, x.shape[2] if input_weights else 0
+    weights = w_rec, *(input_weights or (None, None))
     settings = batch, features, hidden, op.layer.forget_bias, op.layer.drop_states
     parts = parts_for((batch + TILE_ROWS) * 4 * hidden * (features + hidden) / LANES, threads)
     hs, cs = [h0, *h_all], [c0, *[c_all[t % len(c_all)] for t in range(steps)]]

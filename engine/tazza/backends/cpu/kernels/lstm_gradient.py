@@ -2,14 +2,9 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.functions import sigmoid_denominator, tanh_fraction
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.gemm import bind_dense
-from tazza.backends.cpu.kernels.lstm import CYCLES_PER_UNIT, load_gates, store_gates
-from tazza.backends.cpu.launch import Launch, binds, parts_for, share
-from tazza.backends.cpu.packing import PackedDense
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.elementary import sigmoid_denominator, tanh_fraction
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Int32s,
     Ints,
@@ -20,7 +15,12 @@ from tazza.backends.cpu.primitives import (
     splat,
     store_first,
 )
-from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.kernels.gemm import bind_dense
+from tazza.backends.cpu.kernels.lstm import CYCLES_PER_UNIT, load_gates, store_gates
+from tazza.backends.cpu.lowering.lstm import PackedRecurrenceGrad
+from tazza.backends.cpu.lowering.packing import PackedDense
+from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops.linalg import MatMul
 from tazza.passes.fuse import Dense
@@ -29,14 +29,14 @@ from tazza.recurrent.cell import Gated, LSTMUnitGrad
 
 @inline
 def sum_of(first: Floats, second: Floats, at: int, count: int) -> Vector:
-    """Of two terms, either of which may be null."""
+    """Add two terms, either of which may be null."""
     term = load_first(first + at, count) if address_of(first) else splat(0.0)
     return term + load_first(second + at, count) if address_of(second) else term
 
 
 @inline
-def squash(x: Vector) -> Vector:
-    """The forward pass's own tanh."""
+def forward_tanh(x: Vector) -> Vector:
+    """Compute tanh exactly as the forward pass does."""
     above, below = tanh_fraction(x)
     return above / below
 
@@ -47,11 +47,14 @@ def lstm_unit_gradient(
     dh_more: Floats, dc_more: Floats, dh: Floats, dc: Floats, dgates: Floats,
     batch: int, hidden: int, forget_bias: float, drop_states: int,
 ) -> None:  # fmt: skip
-    """The gradient of each next state is the sum of two terms. `dh` may be null, and is then taken to be unwanted."""
-    start, stop = share(task, batch, 1)
+    """Compute the gradients of one timestep's gates and earlier states.
+
+    The gradient of each next state is the sum of two terms. `dh` may be null, and is then taken to be unwanted.
+    """
+    start, stop = task_range(task, batch, 1)
     zero = splat(0.0)
     for row in range(start, stop):
-        # The gates are squashed in a pass of their own, since short chains of instructions overlap better.
+        # The gates are activated in a pass of their own, since short chains of instructions overlap better.
         for j in range(0, hidden if t[0] < lengths[row] else 0, LANES):
             gates_at, count = 4 * row * hidden + j, hidden - j
             for line in range(4):
@@ -60,16 +63,16 @@ def lstm_unit_gradient(
             prefetch((dh_more if address_of(dh_more) else dh_next) + (row * hidden + j))
             i, f, o, g = load_gates(gates + gates_at, hidden, count)
             i, f, o = sigmoid_denominator(i), sigmoid_denominator(f + forget_bias), sigmoid_denominator(o)
-            store_gates(dgates + gates_at, hidden, count, (1.0 / i, 1.0 / f, 1.0 / o, squash(g)))
+            store_gates(dgates + gates_at, hidden, count, (1.0 / i, 1.0 / f, 1.0 / o, forward_tanh(g)))
         for j in range(0, hidden, LANES):
             at, gates_at, count = row * hidden + j, 4 * row * hidden + j, hidden - j
             dh_after, dc_after = sum_of(dh_next, dh_more, at, count), sum_of(dc_next, dc_more, at, count)
             if t[0] < lengths[row]:
                 (i, f, o, g), c_before = load_gates(dgates + gates_at, hidden, count), load_first(c + at, count)
-                squashed = squash(f * c_before + i * g)
-                total = dc_after + dh_after * o * (1.0 - squashed * squashed)
+                tanh_c = forward_tanh(f * c_before + i * g)
+                total = dc_after + dh_after * o * (1.0 - tanh_c * tanh_c)
                 di, df = total * g * i * (1.0 - i), total * c_before * f * (1.0 - f)
-                row_dgates = di, df, dh_after * squashed * o * (1.0 - o), total * i * (1.0 - g * g)
+                row_dgates = di, df, dh_after * tanh_c * o * (1.0 - o), total * i * (1.0 - g * g)
                 new_dh, new_dc = zero, total * f
             else:
                 row_dgates = zero, zero, zero, zero

@@ -6,11 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from llvmlite import ir
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel
-from tazza.backends.cpu.kernels.convolution import CACHED_FLOATS
-from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, share
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.jit import Kernel
+from tazza.backends.cpu.compiler.primitives import (
     FLOATS,
     I32,
     I64,
@@ -32,25 +29,31 @@ from tazza.backends.cpu.primitives import (
     primitive,
     store,
 )
-from tazza.backends.cpu.tile import transpose_square
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import transpose_square
+from tazza.backends.cpu.lowering.blocking import CACHED_FLOATS
+from tazza.backends.cpu.runtime.launch import Launch, binds, ceil_div, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops.shape import BroadcastTo, Cast, Concat, Copy, Split, Transpose
 from tazza.ops.slicing import Pad, Slice
 
-BYTES_PER_CYCLE = 8
-BAND = 64  # rows of a transpose
+BYTES_PER_CYCLE = 8  # a rough speed of strided copies, for `parts_for`
+BAND = 64  # rows of a transpose that move together, so that their lines stay in the cache until they are full
 
 
 @Kernel
 def copy_contiguous(task: Ints, target: Bytes, source: Bytes, nbytes: int) -> None:
-    start, stop = share(task, nbytes, 64)
+    start, stop = task_range(task, nbytes, 64)
     copy_bytes(target + start, source + start, stop - start)
 
 
 @Kernel
 def copy_strided(task: Ints, target: Bytes, source: Bytes, axes: Ints, rank: int, runs: int, run_bytes: int) -> None:
-    """`axes` holds each axis's size and its two strides, innermost first. `run_bytes` are contiguous on both sides."""
-    done, stop = share(task, runs, 1)
+    """Copy `runs` runs of `run_bytes`, each contiguous on both sides.
+
+    `axes` holds each axis's size and its two strides, innermost first.
+    """
+    done, stop = task_range(task, runs, 1)
     size, target_step, source_step = axes[0], axes[1], axes[2]
     while done < stop:
         to, origin, rest = target, source, done
@@ -92,7 +95,7 @@ interleave_2, interleave_3, interleave_4 = map(_interleaver, (2, 3, 4))
 def interleave_rows(task: Ints, target: Floats, source: Floats, count: int, rows: int, columns: int) -> None:
     """`transpose_matrices` for up to 4 columns, as in a channel shuffle or a colour image."""
     vectors = ceil_div(rows, LANES)
-    start, stop = share(task, count * vectors, 1)
+    start, stop = task_range(task, count * vectors, 1)
     at, row = start // vectors * rows * columns, start % vectors * LANES
     for _ in range(start, stop):
         i = min(row, rows - LANES)  # the last vector overlaps the one before
@@ -108,9 +111,9 @@ def interleave_rows(task: Ints, target: Floats, source: Floats, count: int, rows
 
 @Kernel
 def transpose_matrices(task: Ints, target: Floats, source: Floats, count: int, rows: int, columns: int) -> None:
-    """`count` matrices of `rows` by `columns`, each from its transpose. Narrow ones move along their long side."""
+    """Fill `count` matrices of `rows` by `columns` from their transposes. Narrow ones move along their long side."""
     bands, is_large = ceil_div(rows, BAND), count * rows * columns > CACHED_FLOATS
-    start, stop = share(task, count * bands, 1)
+    start, stop = task_range(task, count * bands, 1)
     for piece in range(start, stop):
         at, first = piece // bands * rows * columns, piece % bands * BAND
         to, origin, height = target + (at + first * columns), source + (at + first), min(BAND, rows - first)
@@ -178,7 +181,7 @@ def bind_split(op: Split, inputs: Sequence[Array], outputs: Sequence[Array], thr
     return [_copy(y, part, threads) for y, part in zip(outputs, op.reference(inputs[0]), strict=True)]
 
 
-FLOAT, BOOL, INT32, INT64 = 0, 1, 4, 8
+FLOAT, BOOL, INT32, INT64 = 0, 1, 4, 8  # kinds of element; all but the first are their sizes in bytes
 
 
 @Kernel

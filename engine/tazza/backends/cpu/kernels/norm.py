@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.launch import PART, SCRATCH_FLOATS, Launch, binds, ceil_div, parts_for, scratch, share
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Ints,
     Vector,
@@ -19,21 +17,36 @@ from tazza.backends.cpu.primitives import (
     store,
     store_first,
 )
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.runtime.launch import (
+    PART,
+    SCRATCH_FLOATS,
+    Launch,
+    binds,
+    ceil_div,
+    parts_for,
+    scratch,
+    task_range,
+)
 from tazza.errors import LimitError
 from tazza.ir import Array
 from tazza.ops.norm import LRN, LRNGrad
 from tazza.passes.batch_norm import CentredSums
 
-MAX_CHANNELS = SCRATCH_FLOATS // 4
-BAND_ROWS, SPAN_ROWS = 8, 512  # a float32 sum stops growing once its terms are small beside it
+MAX_CHANNELS = SCRATCH_FLOATS // 4  # LRN keeps a pixel in scratch memory, with padding of up to twice its channels
+BAND_ROWS = 8  # summed in registers, so that the sums in memory are touched once for several rows
+SPAN_ROWS = 512  # summed apart from the total, since a float32 sum stops growing once its terms are small beside it
 
 
 @Kernel
 def centred_sums(
     task: Ints, a: Floats, a_centre: Floats, b: Floats, b_centre: Floats, partial: Floats, rows: int, width: int
 ) -> None:
-    """Each part leaves four rows in `partial`: its two sums, and those of the span that it is in."""
-    start, stop = share(task, rows, BAND_ROWS)
+    """Sum `a - a_centre`, and its product with `b - b_centre`, down each column.
+
+    Each part leaves four rows in `partial`: its two sums, and those of the span that it is in.
+    """
+    start, stop = task_range(task, rows, BAND_ROWS)
     totals = partial + task[PART] * 4 * width
     spans, ahead = totals + 2 * width, BAND_ROWS * ceil_div(128, max(width, 1))
     for j in range(4 * width):
@@ -57,6 +70,7 @@ def centred_sums(
 
 @Kernel
 def join_sums(task: Ints, partial: Floats, plain: Floats, products: Floats, parts: int, width: int) -> None:
+    """Add up the parts' sums that `centred_sums` left."""
     for j in range(width):
         plain[j], products[j] = partial[j], partial[width + j]
     for part in range(1, parts):
@@ -88,6 +102,7 @@ def inverse_power(x: Vector, beta: float, spare: Floats) -> Vector:
 
 @inline
 def neighbourhood(padded: Floats, size: int) -> Vector:
+    """Sum a window of `size` channels for each lane."""
     total = splat(0.0)
     for k in range(size):
         total += load(padded + k)
@@ -106,7 +121,7 @@ def lrn(
     task: Ints, x: Floats, y: Floats, scale: Floats, pixels: int, channels: int, size: int,
     alpha: float, beta: float, bias: float,
 ) -> None:  # fmt: skip
-    start, stop = share(task, pixels, 1)
+    start, stop = task_range(task, pixels, 1)
     squares = zero_padded(scratch(task), channels, size)
     for at in range(start * channels, stop * channels, channels):
         for k in range(0, channels, LANES):
@@ -123,7 +138,7 @@ def lrn_gradient(
     task: Ints, x: Floats, scale: Floats, dy: Floats, dscale: Floats, dx: Floats, pixels: int, channels: int, size: int,
     alpha: float, beta: float,
 ) -> None:  # fmt: skip
-    start, stop = share(task, pixels, 1)
+    start, stop = task_range(task, pixels, 1)
     through_scale = zero_padded(scratch(task), channels, size)
     for at in range(start * channels, stop * channels, channels):
         for k in range(0, channels, LANES):

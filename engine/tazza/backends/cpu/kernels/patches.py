@@ -1,10 +1,7 @@
 """The patch of input that one output pixel of a convolution sees: finding it in the image, or copying it from there."""
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import inline
-from tazza.backends.cpu.kernels.geometry import Geometry, pixel_at
-from tazza.backends.cpu.launch import ceil_div
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.jit import inline
+from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Ints,
     address_of,
@@ -16,12 +13,18 @@ from tazza.backends.cpu.primitives import (
     store_first,
     zero_bytes,
 )
-from tazza.backends.cpu.tile import LINE_FLOATS
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import LINE_FLOATS
+from tazza.backends.cpu.kernels.geometry import Geometry, pixel_at
+from tazza.backends.cpu.runtime.launch import ceil_div
 
 
 @inline
 def patch_stride(depth: int) -> int:
-    """Room for a vector past the end, in an odd number of lines, so that rows do not compete for cache sets."""
+    """Choose the floats from one gathered patch to the next.
+
+    There is room for a vector past the end, in an odd number of lines, so that rows do not compete for cache sets.
+    """
     return (ceil_div(depth + LANES, LINE_FLOATS) | 1) * LINE_FLOATS
 
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.filters import PlanarConv
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.convolution import CACHED_FLOATS, cell, grid_rows
+from tazza.backends.cpu.compiler.conv_tile import INPUT, conv_tile
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import Floats, Ints, floats_at, load_first, store
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS
+from tazza.backends.cpu.kernels.conv_tables import plan_row_prefetch, tables_of
+from tazza.backends.cpu.kernels.convolution import grid_cell, grid_rows
 from tazza.backends.cpu.kernels.geometry import bounds_of
-from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for
-from tazza.backends.cpu.primitives import Floats, Ints, floats_at, load_first, store
-from tazza.backends.cpu.stream import INPUT, aim_rows, stream_tile, tables_of
-from tazza.backends.cpu.tile import LINE_FLOATS, TILE_COLUMNS, TILE_ROWS
+from tazza.backends.cpu.lowering.blocking import CACHED_FLOATS
+from tazza.backends.cpu.lowering.filters import PlanarConv
+from tazza.backends.cpu.runtime.launch import Launch, binds, ceil_div, parts_for
 from tazza.ir import Array
 
-MOST_PIXELS = 128  # in a block; each takes a word among the tile's places
+MOST_PIXELS = 128  # in a block; each takes a word among the tile's places, which are limited
 
 
 @inline
@@ -26,12 +28,12 @@ def convolve_planes(
     task: Ints, x: Floats, w: Floats, bounds: Floats, y: Floats, batch: int, channels: int, height: int, width: int,
     outputs: int, stride_y: int, stride_x: int, block: int, row_parts: int,
 ) -> None:  # fmt: skip
-    """Each filter ends with its bias, which meets a row of ones in the panels."""
+    """Multiply the filters by panels of pixels. Each filter ends with its bias, which meets a row of ones in them."""
     (streams, places, panels), null, depth = tables_of(task), floats_at(0), channels + 1
     plane, out_width, sources = height * width, ceil_div(width, stride_x), places + 2 * TILE_ROWS
     pixels = ceil_div(height, stride_y) * out_width
     blocks = ceil_div(pixels, block)
-    first_row, row_stop, first_block, block_stop = cell(task, row_parts, outputs, batch * blocks)
+    first_row, row_stop, first_block, block_stop = grid_cell(task, row_parts, outputs, batch * blocks)
     for r in range(TILE_ROWS):
         places[2 * r] = r * depth
     for j in range(0, block, LANES):
@@ -47,7 +49,7 @@ def convolve_planes(
             if piece + 1 < block_stop:  # more streams than a processor follows by itself
                 ahead = image + (first + block if first + block < plane else channels * plane)
                 tiles = ceil_div(row_stop - first_row, TILE_ROWS) * ceil_div(count, TILE_COLUMNS)
-                aim_rows(streams + INPUT, ahead, block + LINE_FLOATS, channels, plane, tiles * depth)
+                plan_row_prefetch(streams + INPUT, ahead, block + LINE_FLOATS, channels, plane, tiles * depth)
         else:
             row, column = divmod(first, out_width)
             for j in range(count):
@@ -60,7 +62,7 @@ def convolve_planes(
                         target[k] = source[sources[j + k]]
         for r in range(first_row, row_stop, TILE_ROWS):
             for j in range(0, count, TILE_COLUMNS):
-                stream_tile(
+                conv_tile(
                     min(TILE_ROWS, row_stop - r), min(TILE_COLUMNS, count - j), 0, 1, depth,
                     w + r * depth, places, panels + j * depth, TILE_COLUMNS, null, null, null, 0, bounds,
                     y + ((n * outputs + r) * pixels + first + j), pixels, streams,

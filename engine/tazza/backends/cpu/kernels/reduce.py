@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tazza.backends.cpu.functions import exp
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.launch import Launch, binds, parts_for, scratch, share
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.elementary import exp
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Ints,
     address_of,
@@ -26,6 +24,8 @@ from tazza.backends.cpu.primitives import (
     store_first,
     zero_bytes,
 )
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, scratch, task_range
 from tazza.ir import Array
 from tazza.ops.layer_norm import LayerNorm
 from tazza.ops.probability import Softmax, SoftmaxGrad
@@ -33,8 +33,9 @@ from tazza.ops.shape import ReduceSum
 
 # A float32 sum stops growing once its terms are small beside it, so long sums are taken in spans.
 SPAN = 256 * LANES
-SPAN_ROWS, STRIP_COLUMNS = 1024, 4096
-CYCLES_PER_EXP = 20 / LANES
+SPAN_ROWS = 1024
+STRIP_COLUMNS = 4096  # summed together; their 16 KB of sums stay in the first-level cache
+CYCLES_PER_EXP = 20 / LANES  # a rough cost of one score in a softmax, for `parts_for`
 
 
 @inline
@@ -50,14 +51,14 @@ def row_sum(x: Floats, width: int) -> float:
 
 @Kernel
 def sum_rows(task: Ints, x: Floats, y: Floats, rows: int, width: int) -> None:
-    start, stop = share(task, rows, 1)
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         y[row] = row_sum(x + row * width, width)
 
 
 @Kernel
 def sum_columns(task: Ints, x: Floats, y: Floats, blocks: int, rows: int, width: int) -> None:
-    start, stop = share(task, width, 16)
+    start, stop = task_range(task, width, 16)
     sums = scratch(task)
     for block in range(blocks):
         for left in range(start, stop, STRIP_COLUMNS):
@@ -85,7 +86,7 @@ def bind_sum(op: ReduceSum, inputs: Sequence[Array], outputs: Sequence[Array], t
 
 @inline
 def softmax_row(x: Floats, y: Floats, width: int) -> tuple[float, float]:
-    """Gives the largest score, and the log of the sum of `exp(score - largest)`. Any `y` takes the probabilities."""
+    """Return a row's largest score and the log of the sum of `exp(score - largest)`. Any `y` gets the probabilities."""
     whole, rest = width - width % LANES, width % LANES
     tops = last = if_first(rest, load_first(x + whole, rest), -np.inf)
     others = tops  # a second chain of comparisons, to run beside the first
@@ -113,7 +114,7 @@ def softmax_row(x: Floats, y: Floats, width: int) -> tuple[float, float]:
 
 @Kernel
 def softmax(task: Ints, x: Floats, y: Floats, rows: int, width: int, log: int) -> None:
-    start, stop = share(task, rows, 1)
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         scores, target = x + row * width, y + row * width
         top, log_total = softmax_row(scores, target, width)
@@ -134,7 +135,7 @@ def bind_softmax(op: Softmax, inputs: Sequence[Array], outputs: Sequence[Array],
 
 @Kernel
 def softmax_gradient(task: Ints, y: Floats, dy: Floats, dx: Floats, rows: int, width: int) -> None:
-    start, stop = share(task, rows, 1)
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         first, end = row * width, (row + 1) * width
         for at in range(first, end, LANES):
@@ -154,8 +155,8 @@ def bind_softmax_gradient(op: SoftmaxGrad, inputs: Sequence[Array], outputs: Seq
 def layer_norm(
     task: Ints, x: Floats, scale: Floats, bias: Floats, y: Floats, rows: int, width: int, epsilon: float
 ) -> None:
-    """The variance is taken around the mean, so a large mean costs no precision."""
-    start, stop = share(task, rows, 1)
+    """Normalise each row. The variance is taken around the mean, so a large mean costs no precision."""
+    start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         source, target = x + row * width, y + row * width
         mean = splat(row_sum(source, width) / width)

@@ -4,22 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tazza.backends.cpu.filters import PackedConv
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.geometry import (
-    Geometry,
-    epilogue_of,
-    finish,
-    geometry_of,
-    larger,
-    offset,
-    pixel_at,
-    read_geometry,
-    taps_inside,
-)
-from tazza.backends.cpu.launch import Launch, binds, ceil_div, parts_for, scratch, share
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Ints,
     Vector,
@@ -34,13 +20,27 @@ from tazza.backends.cpu.primitives import (
     store_first,
     zero_bytes,
 )
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.kernels.geometry import (
+    Geometry,
+    epilogue_of,
+    finish,
+    geometry_of,
+    larger,
+    offset,
+    pixel_at,
+    read_geometry,
+    taps_inside,
+)
+from tazza.backends.cpu.lowering.filters import PackedConv
+from tazza.backends.cpu.runtime.launch import Launch, binds, ceil_div, parts_for, scratch, task_range
 from tazza.ir import Array
 from tazza.ops.convolution import ConvFilterGrad, ConvInputGrad
 from tazza.ops.pool import AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad
 from tazza.ops.window import Window
 
 LARGEST, MEAN, WEIGHTED = range(3)
-STRIP = 4 * LANES  # channels that share one walk over the window
+STRIP = 4 * LANES  # channels that share one walk over the window, as four independent chains of instructions
 
 
 @inline
@@ -68,6 +68,8 @@ def weight_of(g: Geometry, taps: int, count_pads: int) -> Vector:
 
 
 def _kernel(kind: int, name: str) -> Kernel:
+    """Make the kernel that takes the largest value, the mean or the weighted sum of each window."""
+
     @inline
     def take(so_far: Vector, x: Vector, w: Floats, count: int) -> Vector:
         return larger(so_far, x) if kind == LARGEST else so_far + (x if kind == MEAN else x * load_first(w, count))
@@ -81,7 +83,7 @@ def _kernel(kind: int, name: str) -> Kernel:
         count_pads: int,
     ) -> None:  # fmt: skip
         g = read_geometry(geometry)
-        first, stop = share(task, g.batch * g.out_height, 1)
+        first, stop = task_range(task, g.batch * g.out_height, 1)
         whole = g.channels - g.channels % STRIP
 
         def put(value: Vector, pixel: int, k: int, count: int) -> None:
@@ -140,9 +142,12 @@ def three_taps(w: Floats, step: int, count: int) -> tuple[Vector, Vector, Vector
 def depthwise_3x3(
     task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints
 ) -> None:
-    """The weights stay in registers along a row, and each column of the input is read once, for all three outputs."""
+    """Convolve each channel with its own 3 x 3 filter.
+
+    The weights stay in registers along a row, and each column of the input is read once, for all three outputs.
+    """
     g, zeros = read_geometry(geometry), scratch(task)
-    first, stop = share(task, g.batch * g.out_height, 1)
+    first, stop = task_range(task, g.batch * g.out_height, 1)
     store(zeros, 0.0)
     for line in range(first, stop):
         n, top = line // g.out_height, line % g.out_height * g.stride_y - g.top
@@ -191,9 +196,9 @@ def launch_depthwise(op: PackedConv, inputs: Sequence[Array], y: Array, threads:
 
 @Kernel
 def depthwise_gradient(task: Ints, given: Floats, dy: Floats, found: Floats, geometry: Ints, of_filters: int) -> None:
-    """From the image to the filters' gradient, or from the filters to the image's. Threads share out the channels."""
+    """Compute the filters' gradient from the image, or the image's from the filters. Threads divide the channels."""
     g, by_tap = read_geometry(geometry), scratch(task)
-    (first, stop), taps = share(task, g.channels, LANES), g.kernel_height * g.kernel_width
+    (first, stop), taps = task_range(task, g.channels, LANES), g.kernel_height * g.kernel_width
     image, step = given if of_filters else found, g.stride_x * g.channels
     for low in range(first, stop, STRIP):
         width = min(STRIP, stop - low)
@@ -236,10 +241,13 @@ def launch_depthwise_gradient(
 
 @Kernel
 def pool_gradient(task: Ints, x: Floats, dy: Floats, dx: Floats, geometry: Ints, count_pads: int) -> None:
-    """Of the mean, or with `x`, of the maximum. Windows overlap, so threads share out images and channels."""
+    """Compute the gradient of average pooling or, with `x`, of max pooling.
+
+    Windows overlap, so threads divide the images and channels, and not the pixels.
+    """
     g = read_geometry(geometry)
     strips = ceil_div(g.channels, STRIP)
-    first, stop = share(task, g.batch * strips, 1)
+    first, stop = task_range(task, g.batch * strips, 1)
     for piece in range(first, stop):
         n, low = piece // strips, piece % strips * STRIP
         high = min(low + STRIP, g.channels)

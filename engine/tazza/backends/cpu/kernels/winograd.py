@@ -6,40 +6,43 @@ filters are transformed here too, a piece at a time, since kept that way they wo
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.filters import PackedConv
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.kernels.convolution import CACHED_FLOATS, cell, grid_rows
+from tazza.backends.cpu.compiler.conv_tile import INPUT, OUTPUT, WEIGHTS, conv_tile
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import Floats, Ints, floats_at
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import LINE_FLOATS, TILE_ROWS
+from tazza.backends.cpu.kernels.conv_tables import TABLE_FLOATS, plan_prefetch, tables_of
+from tazza.backends.cpu.kernels.convolution import grid_cell, grid_rows
 from tazza.backends.cpu.kernels.gemm import even_block
 from tazza.backends.cpu.kernels.geometry import Geometry, epilogue_of, geometry_of, offset, read_geometry, scale_of
-from tazza.backends.cpu.kernels.points import (
-    LAYER,
-    SQUARE,
-    corner,
+from tazza.backends.cpu.kernels.winograd_transforms import (
+    CHUNK,
+    SQUARE_FLOATS,
     point_of,
+    tile_origin,
     transform_filters,
     transform_input,
     transform_output,
 )
-from tazza.backends.cpu.launch import SCRATCH_FLOATS, Launch, ceil_div, parts_for
-from tazza.backends.cpu.primitives import Floats, Ints, floats_at
-from tazza.backends.cpu.stream import INPUT, OUTPUT, TABLE_FLOATS, WEIGHTS, aim, stream_tile, tables_of
-from tazza.backends.cpu.tile import LINE_FLOATS, TILE_ROWS
+from tazza.backends.cpu.lowering.blocking import CACHED_FLOATS
+from tazza.backends.cpu.lowering.filters import PackedConv
+from tazza.backends.cpu.runtime.launch import SCRATCH_FLOATS, Launch, ceil_div, parts_for
 from tazza.ir import Array
 
 KEPT_FLOATS = SCRATCH_FLOATS // 2  # transformed filters up to this size serve all the blocks of a step
-MOST_TILES = 17 * TILE_ROWS  # in a block
-SKEW = 3 * LINE_FLOATS  # between points, so that they do not compete for cache sets
+MOST_TILES = 17 * TILE_ROWS  # in a block; more would reuse each filter better, but push the block out of the cache
+POINT_GAP = 3 * LINE_FLOATS  # between points, so that they do not compete for cache sets
 
 
 @inline
 def last_read(g: Geometry, size: int, tile: int) -> int:
-    """The input pixels up to this one include those of the tiles before `tile`. It moves on evenly with `tile`."""
-    n, row, column = corner(g, size, tile)
+    """Estimate the last input pixel that the tiles before `tile` read, never too early. It moves evenly with `tile`."""
+    n, row, column = tile_origin(g, size, tile)
     return (n * g.height + min(row + size + 2 - g.top, g.height + size)) * g.width + column * size
 
 
 def _kernel(size: int) -> Kernel:
+    """Make the kernel for tiles of `size` by `size` outputs."""
     points, pairs, in_pair = (size + 2) ** 2, size // 2 + 1, 2 * (size + 2)
 
     def winograd(
@@ -47,19 +50,20 @@ def _kernel(size: int) -> Kernel:
         geometry: Ints, panels: int, panel_width: int, most_rows: int, keeps_filters: int, pools: int,
         row_parts: int,
     ) -> None:  # fmt: skip
-        """Scratch memory holds, point by point, a block's input (`left`), its `sums` for one panel, and the filters.
+        """Convolve this task's tiles with its panels of filters.
 
-        Of those it holds a pair of rows for one layer of channels (`right`), or all of them if it `keeps_filters`.
+        Scratch memory holds, point by point, a block's input (`left`), its `sums` for one panel, and the filters. Of
+        those it holds a pair of rows for one chunk of channels (`right`), or all of them if it `keeps_filters`.
         """
         g, null, (streams, places, spare) = read_geometry(geometry), floats_at(0), tables_of(task)
         tiles = g.batch * ceil_div(g.out_height, size) * ceil_div(g.out_width, size)
-        first_tile, tile_stop, first_panel, panel_stop = cell(task, row_parts, tiles, panels)
-        block, layers = even_block(tile_stop - first_tile, most_rows, TILE_ROWS), ceil_div(g.channels, LAYER)
-        left_row, tap = min(LAYER, ceil_div(g.channels, LANES) * LANES), g.channels * panel_width
-        left_stride, sum_stride = block * left_row + SKEW, block * panel_width + SKEW
-        right_stride, sums = left_row * panel_width + SKEW, spare + SQUARE
+        first_tile, tile_stop, first_panel, panel_stop = grid_cell(task, row_parts, tiles, panels)
+        block, chunks = even_block(tile_stop - first_tile, most_rows, TILE_ROWS), ceil_div(g.channels, CHUNK)
+        left_row, tap = min(CHUNK, ceil_div(g.channels, LANES) * LANES), g.channels * panel_width
+        left_stride, sum_stride = block * left_row + POINT_GAP, block * panel_width + POINT_GAP
+        right_stride, sums = left_row * panel_width + POINT_GAP, spare + SQUARE_FLOATS
         left = sums + points * sum_stride
-        filters = left + layers * points * left_stride
+        filters = left + chunks * points * left_stride
         is_cached = points * (panel_stop - first_panel) * tap <= 2 * CACHED_FLOATS
         for r in range(TILE_ROWS):
             places[2 * r] = r * left_row
@@ -68,31 +72,33 @@ def _kernel(size: int) -> Kernel:
             products, is_fresh = points * ceil_div(rows, TILE_ROWS), first == first_tile or not keeps_filters
             start, stop = last_read(g, size, first + rows), last_read(g, size, min(first + 2 * rows, tile_stop))
             depths = products * g.channels * (panel_stop - first_panel)
-            aim(streams + INPUT, x + start * g.channels, (stop - start) * g.channels, depths)
+            plan_prefetch(streams + INPUT, x + start * g.channels, (stop - start) * g.channels, depths)
             for r in range(rows):
                 transform_input(size, left + r * left_row, left_stride, points * left_stride, x, g, first + r, spare)
             for panel in range(first_panel, panel_stop):
                 k = panel * panel_width
                 columns = min(panel_width, g.outputs - k)
-                for p in range(0, g.channels, LAYER):
-                    depth, taps = min(LAYER, g.channels - p), w + 9 * (panel * tap + p * panel_width)
+                for p in range(0, g.channels, CHUNK):
+                    depth, taps = min(CHUNK, g.channels - p), w + 9 * (panel * tap + p * panel_width)
                     if is_fresh:
                         next_panel = panel + 1 if panel + 1 < panel_stop else first_panel
-                        ahead = taps + 9 * LAYER * panel_width if p + depth < g.channels else w + 9 * next_panel * tap
-                        aim(streams + WEIGHTS, ahead, 9 * left_row * panel_width, products * depth)
+                        ahead = taps + 9 * CHUNK * panel_width if p + depth < g.channels else w + 9 * next_panel * tap
+                        plan_prefetch(streams + WEIGHTS, ahead, 9 * left_row * panel_width, products * depth)
                     elif not is_cached:
-                        aim(streams + WEIGHTS, right + right_stride, points * right_stride, products * depth)
+                        plan_prefetch(streams + WEIGHTS, right + right_stride, points * right_stride, products * depth)
                     for pair in range(pairs):
                         if is_fresh:
                             transform_filters(size, pair, right, right_stride, taps, depth, panel_width)
                         for j in range(in_pair):
                             point = point_of(size, pair, j)
-                            a, c = left + (p // LAYER * points + point) * left_stride, sums + point * sum_stride
+                            a, c = left + (p // CHUNK * points + point) * left_stride, sums + point * sum_stride
                             if not keeps_filters:  # so large a block does not stay in the cache
-                                aim(streams + OUTPUT, a + left_stride, rows * left_row, products // points * depth)
+                                plan_prefetch(
+                                    streams + OUTPUT, a + left_stride, rows * left_row, products // points * depth
+                                )
                             for r in range(0, rows, TILE_ROWS):
                                 at = c + r * panel_width
-                                stream_tile(
+                                conv_tile(
                                     min(TILE_ROWS, rows - r), ceil_div(columns, LANES) * LANES, 0, 1, depth,
                                     a + r * left_row, places, right + j * right_stride, panel_width,
                                     null, null, at if p else null, panel_width, null, at, panel_width, streams,
@@ -114,15 +120,20 @@ def launch_winograd(op: PackedConv, inputs: Sequence[Array], y: Array, threads: 
     (x, w, *terms), size = inputs, op.tile_size
     (panels, channels, _, panel_width), geometry = w.shape, geometry_of(op.fused.conv.window, x, y, 1 + op.pools)
     g = Geometry(*geometry.tolist())
-    points, layers = (size + 2) ** 2, -(-channels // LAYER)
-    tiles, piece = g.batch * -(-g.out_height // size) * -(-g.out_width // size), LAYER * panel_width + SKEW
-    transformed, all_pieces = w.size // 9 * points, points * panels * layers * piece
+    points, chunks = (size + 2) ** 2, -(-channels // CHUNK)
+    tiles, piece = g.batch * -(-g.out_height // size) * -(-g.out_width // size), CHUNK * panel_width + POINT_GAP
+    transformed, all_pieces = w.size // 9 * points, points * panels * chunks * piece
     parts = parts_for(tiles * transformed / LANES / 2, threads)
     keeps_filters = all_pieces <= KEPT_FLOATS and tiles > MOST_TILES
     # More tiles in a block make better use of each filter that is fetched, but push the block out of the cache.
     wanted = MOST_TILES if not keeps_filters else TILE_ROWS * (2 if transformed <= 2 * CACHED_FLOATS else 7)
-    taken = TABLE_FLOATS + SQUARE + (layers + 1) * points * SKEW + (all_pieces if keeps_filters else points * piece)
-    room = (SCRATCH_FLOATS - taken) // (points * (layers * LAYER + panel_width)) // TILE_ROWS * TILE_ROWS
+    taken = (
+        TABLE_FLOATS
+        + SQUARE_FLOATS
+        + (chunks + 1) * points * POINT_GAP
+        + (all_pieces if keeps_filters else points * piece)
+    )
+    room = (SCRATCH_FLOATS - taken) // (points * (chunks * CHUNK + panel_width)) // TILE_ROWS * TILE_ROWS
     arrays = x, w, scale_of(terms), *epilogue_of(op.fused, terms), y, geometry
     sizes = panels, panel_width, min(wanted, room), keeps_filters, op.pools, grid_rows(tiles, panels, parts)
     return Launch(KERNELS[size], [*arrays, *sizes], parts)

@@ -3,10 +3,10 @@
 import time
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from tazza.backends.cpu.host import IS_ARM, IS_X86
-from tazza.backends.cpu.primitives import I8, I32, I64, INT, INTS, VOID, Builder, Emitted, call, primitive
+from tazza.backends.cpu.compiler.numba_internals import alloca_once, alloca_once_value
+from tazza.backends.cpu.compiler.primitives import I8, I32, I64, INT, INTS, VOID, Builder, Emitted, call, primitive
+from tazza.backends.cpu.compiler.processor import IS_ARM, IS_X86
 
 MAX_REALS, MAX_INTEGERS = 4, 20  # arguments of a kernel, besides its task
 SUBNORMALS_OFF = 0x8040 if IS_X86 else 1 << 24  # FTZ and DAZ in MXCSR; FZ in FPCR
@@ -35,6 +35,7 @@ def count_down(builder: Builder, pointer: Emitted) -> Emitted:
 
 @primitive(VOID)
 def pause(builder: Builder) -> None:
+    """Tell the processor that this thread is spinning."""
     if IS_X86:
         call(builder, "llvm.x86.sse2.pause", ir.VoidType())
     elif IS_ARM:
@@ -48,16 +49,17 @@ def yield_core(builder: Builder) -> None:
 
 @primitive(INT)
 def nanoseconds(builder: Builder) -> Emitted:
-    timespec = cgutils.alloca_once(builder, I64, size=2)
+    timespec = alloca_once(builder, I64, size=2)
     call(builder, "clock_gettime", I32, I32(time.CLOCK_MONOTONIC), timespec)
     return builder.add(builder.mul(builder.load(timespec), I64(10**9)), builder.load(builder.gep(timespec, [I64(1)])))
 
 
 @primitive(INT)
 def float_mode(builder: Builder) -> Emitted:
+    """Read the register that controls rounding and subnormal numbers."""
     if not IS_X86:
         return call(builder, "llvm.aarch64.get.fpcr", I64) if IS_ARM else I64(0)
-    slot = cgutils.alloca_once(builder, I32)
+    slot = alloca_once(builder, I32)
     call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), builder.bitcast(slot, I8.as_pointer()))
     return builder.zext(builder.load(slot), I64)
 
@@ -65,7 +67,7 @@ def float_mode(builder: Builder) -> Emitted:
 @primitive(VOID, INT)
 def set_float_mode(builder: Builder, mode: Emitted) -> None:
     if IS_X86:
-        slot = cgutils.alloca_once_value(builder, builder.trunc(mode, I32))
+        slot = alloca_once_value(builder, builder.trunc(mode, I32))
         call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), builder.bitcast(slot, I8.as_pointer()))
     elif IS_ARM:
         call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), mode)
@@ -73,7 +75,7 @@ def set_float_mode(builder: Builder, mode: Emitted) -> None:
 
 @primitive(VOID, INT, INTS, INTS)
 def call_kernel(builder: Builder, address: Emitted, task: Emitted, arguments: Emitted) -> None:
-    """Pass every kernel the longest argument list: the reals first in `arguments`, then the integers.
+    """Call the kernel at `address` with the longest argument list. `arguments` has the reals, then the integers.
 
     The calling conventions of x86-64 and Arm assign reals and integers their places independently, pass pointers as
     integers, and let a function ignore what it does not take.

@@ -1,11 +1,11 @@
-"""A large weight's gradient joins the optimizer's rule, so that it never reaches memory."""
+"""Fuses a large weight's gradient with the optimizer's rule, so that the gradient never reaches memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, CACHED_FLOATS
-from tazza.backends.cpu.packing import Pack, PackedDense
+from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, CACHED_WEIGHT_FLOATS
+from tazza.backends.cpu.lowering.packing import Pack, PackedDense
 from tazza.ir import FLOAT32, Array, Node, Op, TensorType, Uses, Value
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.linalg import MatMul
@@ -30,9 +30,9 @@ class ProductUpdate(Op):
         return self.rule.infer(*inputs[:-2])
 
     def reference(self, *inputs: Array) -> Any:
-        *own, a, packed = inputs
-        own.insert(self.position, a @ PACK.undo(packed, own[0].shape[1]))
-        return self.rule.reference(*own)
+        *operands, a, packed = inputs
+        operands.insert(self.position, a @ PACK.undo(packed, operands[0].shape[1]))
+        return self.rule.reference(*operands)
 
     def flops(self, *inputs: TensorType) -> int:
         return 2 * inputs[-2].size * inputs[0].shape[1]
@@ -42,11 +42,11 @@ class ProductUpdate(Op):
 
 
 def fuse_update(node: Node, uses: Uses) -> Sequence[Value] | None:
-    """Only a rule with state is worth it. Plain descent is the product's own addend."""
+    """Fuse a rule that has state with the product that gives its gradient. Plain descent is already an addend."""
     if not isinstance(rule := node.op, Elementwise) or rule.output_count == 1:
         return None
     weight = node.types[0]
-    if weight.size <= CACHED_FLOATS or weight.dtype != FLOAT32 or node.inputs[0].type != weight:
+    if weight.size <= CACHED_WEIGHT_FLOATS or weight.dtype != FLOAT32 or node.inputs[0].type != weight:
         return None
     for position, gradient in enumerate(node.inputs):
         op, others = gradient.node.op, node.inputs[:position] + node.inputs[position + 1 :]

@@ -22,12 +22,12 @@ def target_machine() -> llvm.TargetMachine:
 
 
 def _widest_vector() -> int:
-    """Asks the code generator, which knows the features that a processor's name implies."""
+    """Count the floats in a vector register. The code generator knows what a processor's name implies."""
     probe = "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x \n ret <16 x float> %y }"
     assembly = target_machine().emit_assembly(llvm.parse_assembly(probe))
     return 16 if "zmm" in assembly else 8 if "ymm" in assembly else 4
 
 
 LANES = _widest_vector()  # float32 values in a vector register
-REGISTERS = 32 if LANES == 16 or IS_ARM else 16
+REGISTERS = 32 if LANES == 16 or IS_ARM else 16  # vector registers
 INSTRUCTIONS = {16: "AVX-512", 8: "AVX"}.get(LANES, "NEON" if IS_ARM else "SSE")

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
-from tazza.backends.cpu.kernels.elementwise import can_broadcast
-from tazza.backends.cpu.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS, NEAR_FLOATS
-from tazza.backends.cpu.kernels.row import RowDense, is_row_product
-from tazza.backends.cpu.packing import PACK_GATES, Pack, PackedDense, PackedLSTMLayer
-from tazza.backends.cpu.recurrence import PackedRecurrenceGrad
-from tazza.backends.cpu.updating import fuse_update
+from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS, IN_PLACE_FLOATS
+from tazza.backends.cpu.lowering.broadcasts import expand_broadcasts
+from tazza.backends.cpu.lowering.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
+from tazza.backends.cpu.lowering.lstm import PACK_GATES, PackedLSTMLayer, PackedRecurrenceGrad
+from tazza.backends.cpu.lowering.packing import Pack, PackedDense
+from tazza.backends.cpu.lowering.row_product import RowDense, is_row_product
+from tazza.backends.cpu.lowering.updates import fuse_update
 from tazza.ir import FLOAT32, Net, Node, Uses, Value, rewrite
-from tazza.ops.elementwise import Elementwise
 from tazza.ops.linalg import MatMul
 from tazza.ops.loss import SoftmaxCrossEntropy, SoftmaxLoss
 from tazza.ops.norm import PerChannel
 from tazza.ops.pool import AveragePool, MaxPool
-from tazza.ops.shape import broadcast_to, flatten, reshape
+from tazza.ops.shape import flatten, reshape
 from tazza.ops.window import ImageOp
 from tazza.passes import hoist as hoisting
 from tazza.passes.batch_norm import expand_batch_norms
@@ -32,9 +31,10 @@ FEW_SEQUENCES = 16  # below this an LSTM's step waits for its weights, so its in
 
 
 def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
-    """Every product first gets a `Pack`. The general passes then share it, or move it out of a loop or the step.
+    """Rewrite a net in this backend's operators.
 
-    Where none of them could, the product packs its operand itself, a panel at a time and within the cache.
+    Every product first gets a `Pack`. The general passes then share it, or move it out of a loop or the step. Where
+    none of them could, the product packs its operand itself, a panel at a time and within the cache.
     """
 
     def select_kernels(net: Net) -> Net:
@@ -42,7 +42,7 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
         if any(isinstance(node.op, ImageOp | PerChannel) for node in net.nodes):
             net = _lower_images(net, fuse, Fixed(net, hoist))
         net = rewrite(fuse_descent(fuse_products(net), BLOCK_DEPTH // 2) if fuse else net, _pack_operands)
-        net = rewrite(fuse_elementwise(rewrite(net, _drop_probabilities)) if fuse else net, _spell_out_broadcasts)
+        net = rewrite(fuse_elementwise(rewrite(net, _drop_probabilities)) if fuse else net, expand_broadcasts)
         return simplify(inside_loops(net, select_kernels))
 
     net = select_kernels(net)
@@ -51,6 +51,7 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
 
 
 def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:
+    """Put the channels last, fuse what surrounds each convolution, and pack its filters."""
     net = restate_convolutions(simplify(expand_batch_norms(channels_last(net))), fixed)
     if not fuse:
         return simplify(pack_convolutions(net, winograd=False))
@@ -60,6 +61,7 @@ def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:
 
 
 def _pack_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | None:
+    """Replace a product or an LSTM layer with the operator that reads its weights packed."""
     op = Dense(node.op) if isinstance(node.op, MatMul) else node.op
     if node.types[0].dtype != FLOAT32:
         return None
@@ -69,12 +71,12 @@ def _pack_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | N
         case Dense(), (a, b, *terms):
             return PackedDense(op, node.output.shape[1])(a, Pack(op.product.transpose_b)(b), *terms)
         case LSTMLayer(), (x, *states, w_in, w_rec, bias):
-            kept, from_below = 1 + max(y.index for y in node.outputs if uses[y]), [PACK_GATES(w_in), bias]
+            kept, input_weights = 1 + max(y.index for y in node.outputs if uses[y]), [PACK_GATES(w_in), bias]
             if x.shape[1] < FEW_SEQUENCES:
                 product = PackedDense(Dense(MatMul(transpose_b=True), bias=True), bias.shape[0])
                 x = reshape(product(flatten(x, 2), Pack(transposed=True)(w_in), bias), node.types[2].shape)
-                from_below = []
-            return [*PackedLSTMLayer(op, kept).apply(x, *states, PACK_GATES(w_rec), *from_below), None][:3]
+                input_weights = []
+            return [*PackedLSTMLayer(op, kept).apply(x, *states, PACK_GATES(w_rec), *input_weights), None][:3]
         case LSTMRecurrenceGrad(), inputs:
             packed = PackedRecurrenceGrad(op, to_start=uses[node.outputs[2]] > 0)
             return packed.apply(*inputs[:5], Pack(transposed=False)(inputs[5]), *inputs[6:])
@@ -82,22 +84,20 @@ def _pack_operands(node: Node, uses: Uses) -> Value | Sequence[Value | None] | N
 
 
 def _drop_probabilities(node: Node, uses: Uses) -> tuple[None, Value] | None:
+    """Compute only the loss of a softmax whose probabilities nothing reads."""
     is_unread = isinstance(node.op, SoftmaxCrossEntropy) and not uses[node.outputs[0]]
     return (None, SoftmaxLoss()(*node.inputs)) if is_unread else None
 
 
-def _spell_out_broadcasts(node: Node, uses: Uses) -> Sequence[Value] | None:
-    shape = node.types[0].shape
-    if isinstance(node.op, Elementwise) and not can_broadcast(shape, [x.shape for x in node.inputs]):
-        return node.op.apply(*[x if x.type.size == 1 else broadcast_to(x, shape) for x in node.inputs])
-    return None
-
-
 def _unpack_single_uses(net: Net) -> Net:
+    """Fold each `Pack` with one reader back into its product, unless that would pack a large operand many times."""
+
     def rule(node: Node, uses: Uses) -> Value | None:
         match node:
             case Node(PackedDense(dense), (a, Value(Node(Pack(), (b,))) as packed, *terms)) if uses[packed] == 1:
-                is_reread = node.output.shape[0] > 2 * BLOCK_ROWS and b.type.size > NEAR_FLOATS  # by each block of rows
+                is_reread = (
+                    node.output.shape[0] > 2 * BLOCK_ROWS and b.type.size > IN_PLACE_FLOATS
+                )  # by each block of rows
                 return None if is_reread else dense(a, b, *terms)
         return None
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.launch import Launch, binds, parts_for, share
-from tazza.backends.cpu.primitives import Floats, Ints
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import Floats, Ints
+from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops.random import RandomUniform
 from tazza.ops.update import AdamCorrection, Increment, LearningRate
@@ -57,6 +57,7 @@ def bind_adam_correction(op: AdamCorrection, inputs: Sequence[Array], outputs: S
 
 @inline
 def scramble(z: np.uint64) -> np.uint64:
+    """Mix the bits of a number, as SplitMix64 does."""
     z *= np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -65,7 +66,7 @@ def scramble(z: np.uint64) -> np.uint64:
 
 @Kernel
 def random_uniform(task: Ints, counter: Ints, y: Floats, size: int) -> None:
-    start, stop = share(task, size, 16)
+    start, stop = task_range(task, size, 16)
     stream = scramble(np.uint64(counter[0]))
     for k in range(start, stop):
         y[k] = np.float32(scramble(stream + np.uint64(k)) >> np.uint64(40)) * np.float32(2.0**-24)

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.tile import TILE_COLUMNS
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import TILE_COLUMNS
 from tazza.ir import Array, Node, Op, TensorType
 from tazza.ops.shape import Lossless
 from tazza.passes.fuse import Dense
-from tazza.recurrent.cell import LSTMLayer
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class Pack(Lossless):
         return self.undo(y, self.sizes(x)[1])
 
     def undo(self, packed: Array, n: int) -> Array:
+        """Recover the plain operand, of `n` columns, from the packed one."""
         panel, column = np.divmod(self.places(n), TILE_COLUMNS)
         columns = packed[panel, :, column]
         return columns if self.transposed else columns.T
@@ -75,42 +75,3 @@ class PackedDense(Op):
 
     def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
         return self.dense.may_overwrite(node, output)
-
-
-PACK_GATES = Pack(transposed=True, gates=4)
-
-
-@dataclass(frozen=True)
-class PackedLSTMLayer(Op):
-    """`layer` on `(x, times, lengths, h0, c0, w_rec, w_in, bias)`, with packed weights.
-
-    Without the last two, `x` has been through them already. Of every h, every c and every gate, it gives the first
-    `kept`; if that is only h, the last c follows.
-    """
-
-    layer: LSTMLayer
-    kept: int
-
-    @property
-    def label(self) -> str:
-        return self.layer.label
-
-    def infer(self, *inputs: TensorType) -> Any:
-        h_all, c_all, gates = self.layer.infer(*inputs)
-        return (h_all, c_all, gates)[: self.kept] if self.kept > 1 else (h_all, c_all.with_shape(1, *c_all.shape[1:]))
-
-    def reference(self, *inputs: Array) -> list[Array]:
-        x, times, lengths, h, c, w_rec, *from_below = inputs
-        width = 4 * h.shape[1]
-        if from_below:
-            w_in, bias = PACK_GATES.undo(from_below[0], width), from_below[1]
-        else:
-            w_in, bias = np.eye(width, dtype=x.dtype), np.zeros(width, x.dtype)
-        outputs = self.layer.reference(x, times, lengths, h, c, w_in, PACK_GATES.undo(w_rec, width), bias)
-        return outputs[: self.kept] if self.kept > 1 else [outputs[0], outputs[1][-1:]]
-
-    def flops(self, x: TensorType, *others: TensorType) -> int:
-        return self.layer.flops(x if len(others) > 5 else x.with_shape(*x.shape[:2], 0), *others)
-
-    def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
-        return (0,) if output == 2 and len(node.inputs) == 6 else ()

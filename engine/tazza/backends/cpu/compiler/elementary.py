@@ -5,8 +5,8 @@ The polynomials are least-squares fits at Chebyshev points, good to the last pla
 
 import math
 
-from tazza.backends.cpu.jit import inline
-from tazza.backends.cpu.primitives import Vector, maximum, minimum, negate_if_odd, shift_to_exponent
+from tazza.backends.cpu.compiler.jit import inline
+from tazza.backends.cpu.compiler.primitives import Vector, maximum, minimum, negate_if_odd, shift_to_exponent
 
 ROUNDER = 1.5 * 2**23  # adding it rounds a float to a whole number, which then sits in the lowest bits
 LOG2_E = 1 / math.log(2)
@@ -16,7 +16,7 @@ LN2_LOW = math.log(2) - LN2_HIGH
 
 @inline
 def split_exp(x: Vector) -> tuple[Vector, Vector]:
-    """`scale` and `rest` such that `exp(x) = scale * (1 + rest)`, for `x` within 88 of zero."""
+    """Find `scale` and `rest` such that `exp(x) = scale * (1 + rest)`, for `x` within 88 of zero."""
     biased = x * LOG2_E + (ROUNDER + 127)
     n = biased - (ROUNDER + 127)
     r = x - n * LN2_HIGH - n * LN2_LOW
@@ -26,7 +26,7 @@ def split_exp(x: Vector) -> tuple[Vector, Vector]:
 
 @inline
 def exp(x: Vector) -> Vector:
-    """0 below -87.7; stops growing at 88."""
+    """`e ** x`, except that it is 0 below -87.7 and stops growing at 88."""
     scale, rest = split_exp(minimum(maximum(x, -88.0), 88.0))
     return scale + scale * rest
 
@@ -45,7 +45,7 @@ def sigmoid(x: Vector) -> Vector:
 
 @inline
 def tanh(x: Vector) -> Vector:
-    """Through `exp(2x) - 1`, which keeps its precision near zero."""
+    """The hyperbolic tangent, computed from `exp(2x) - 1`, which keeps its precision near zero."""
     scale, rest = split_exp(minimum(maximum(x + x, -40.0), 40.0))
     grown = scale * rest + (scale - 1.0)
     return grown / (grown + 2.0)
@@ -53,7 +53,7 @@ def tanh(x: Vector) -> Vector:
 
 @inline
 def split_power_of_two(x: Vector) -> tuple[Vector, Vector, Vector]:
-    """`scale`, `r` and `slope` such that `2 ** x = scale * (1 + r * slope)`. `x` is held within 60 of zero."""
+    """Find `scale`, `r` and `slope` such that `2 ** x = scale * (1 + r * slope)`, with `x` held within 60 of 0."""
     x = minimum(maximum(x, -60.0), 60.0)
     biased = x + (ROUNDER + 127)
     r = x - (biased - (ROUNDER + 127))
@@ -77,7 +77,7 @@ def tanh_fraction(x: Vector) -> tuple[Vector, Vector]:
 
 @inline
 def erf(x: Vector) -> Vector:
-    """The tanh of an odd polynomial, which needs no separate case for small or large `x`."""
+    """The error function, as the tanh of an odd polynomial, which needs no separate case for small or large `x`."""
     x = minimum(maximum(x, -4.0), 4.0)
     s = x * x
     high = -0.000619780947 + s * (8.76369877e-05 + s * (-5.66861215e-06 + s * 1.41872782e-07))

@@ -9,13 +9,18 @@ from typing import Annotated, Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.datamodel import models
-from numba.core.imputils import lower_builtin, lower_cast
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import register_model
+from numba.extending import lower_builtin, lower_cast, models, register_model
 
-from tazza.backends.cpu.host import LANES
+from tazza.backends.cpu.compiler.numba_internals import (
+    AbstractTemplate,
+    alloca_once,
+    get_or_insert_function,
+    infer_global,
+    memset,
+    raw_memcpy,
+    signature,
+)
+from tazza.backends.cpu.compiler.processor import LANES
 
 Builder: TypeAlias = ir.IRBuilder
 Emitted: TypeAlias = ir.Value
@@ -33,7 +38,7 @@ class PointerType(types.CPointer):  # type: ignore[misc]
 
 
 class VectorType(types.Type):  # type: ignore[misc]
-    pass
+    """Numba's type for `LANES` floats in one register."""
 
 
 register_model(PointerType)(models.PointerModel)
@@ -78,7 +83,7 @@ def primitive(result: types.Type, *parameters: types.Type | None) -> Callable[[C
 def call(builder: Builder, name: str, result: ir.Type, *arguments: Emitted) -> Emitted:
     """Call an LLVM intrinsic or a function of the C library."""
     type = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, type, name), arguments)
+    return builder.call(get_or_insert_function(builder.module, type, name), arguments)
 
 
 def emit_splat(builder: Builder, scalar: Emitted) -> Emitted:
@@ -127,6 +132,7 @@ def address_of(builder: Builder, pointer: Emitted) -> Emitted:
 
 @primitive(VECTOR, VECTOR)
 def splat(builder: Builder, value: Emitted) -> Emitted:
+    """Put a number in every lane."""
     return value
 
 
@@ -151,8 +157,8 @@ def store(builder: Builder, pointer: Emitted, value: Emitted) -> None:
 # Masked moves are slow on some processors and emulated on others, so both of these branch around them when they can.
 @primitive(VECTOR, FLOATS, INT)
 def load_first(builder: Builder, pointer: Emitted, count: Emitted) -> Emitted:
-    """Up to `count` floats, then zeros. Memory past them is not touched."""
-    result = cgutils.alloca_once(builder, FLOAT_LANES)
+    """Load up to `count` floats, then zeros. Memory past them is not touched."""
+    result = alloca_once(builder, FLOAT_LANES)
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, partial):
         with whole:
             builder.store(load(builder, pointer), result)
@@ -164,6 +170,7 @@ def load_first(builder: Builder, pointer: Emitted, count: Emitted) -> Emitted:
 
 @primitive(VOID, FLOATS, VECTOR, INT)
 def store_first(builder: Builder, pointer: Emitted, value: Emitted, count: Emitted) -> None:
+    """Store up to `count` floats. Memory past them is not touched."""
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, partial):
         with whole:
             store(builder, pointer, value)
@@ -174,7 +181,7 @@ def store_first(builder: Builder, pointer: Emitted, value: Emitted, count: Emitt
 
 @primitive(VECTOR, INT, VECTOR, VECTOR)
 def if_first(builder: Builder, count: Emitted, then: Emitted, otherwise: Emitted) -> Emitted:
-    """`then` in the first `count` lanes, where `count` is at most `LANES`."""
+    """Take `then` in the first `count` lanes, and `otherwise` in the rest. `count` is at most `LANES`."""
     return builder.select(_first_lanes(builder, count), then, otherwise)
 
 
@@ -195,7 +202,7 @@ def if_zero(builder: Builder, a: Emitted, then: Emitted, otherwise: Emitted) -> 
 
 @primitive(VECTOR, VECTOR, VECTOR)
 def maximum(builder: Builder, x: Emitted, bound: Emitted) -> Emitted:
-    """A NaN in `x` stays."""
+    """The larger value in each lane. A NaN in `x` stays."""
     return if_less(builder, x, bound, bound, x)
 
 
@@ -215,7 +222,7 @@ sqrt, floor = _intrinsic("sqrt"), _intrinsic("floor")
 
 @primitive(VECTOR, VECTOR)
 def inverse_sqrt(builder: Builder, x: Emitted) -> Emitted:
-    """On x86 a refined estimate, which spares the divider. It gives NaN at 0 and at infinity."""
+    """`1 / sqrt(x)`. On x86 it is a refined estimate, which spares the divider, and NaN at 0 and at infinity."""
     root = call(builder, f"llvm.sqrt.v{LANES}f32", FLOAT_LANES, x)
     root.fastmath.add("afn")
     return builder.fdiv(FLOAT_LANES([1.0] * LANES), root, flags=["afn", "arcp", "contract"])
@@ -281,9 +288,9 @@ def prefetch_to_write(builder: Builder, pointer: Emitted) -> None:
 
 @primitive(VOID, None, None, INT)
 def copy_bytes(builder: Builder, target: Emitted, source: Emitted, count: Emitted) -> None:
-    cgutils.raw_memcpy(builder, target, source, count, 1)
+    raw_memcpy(builder, target, source, count, 1)
 
 
 @primitive(VOID, None, INT)
 def zero_bytes(builder: Builder, target: Emitted, count: Emitted) -> None:
-    cgutils.memset(builder, target, count, 0)
+    memset(builder, target, count, 0)

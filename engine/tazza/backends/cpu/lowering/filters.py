@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.launch import SCRATCH_FLOATS
-from tazza.backends.cpu.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.backends.cpu.runtime.launch import SCRATCH_FLOATS
 from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, constant, rewrite
 from tazza.ops.elementwise import Clip, Div, Elementwise, mul
 from tazza.ops.pool import MaxPool
@@ -25,15 +25,15 @@ Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
 
 MAX_PATCH_FLOATS = SCRATCH_FLOATS // (2 * TILE_ROWS)  # a larger filter is left to NumPy
 MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (3 * 36 * TILE_ROWS)  # the least block takes a third of the scratch memory
-MAX_PLANES = 2048
-HALVE = MaxPool(Window.square(2, stride=2), order="NHWC")
+MAX_PLANES = 2048  # input channels of a planar convolution; a panel of all of them must fit the scratch memory
+POOL_2X2 = MaxPool(Window.square(2, stride=2), order="NHWC")
 
-# Costs, in multiply-adds of vectors.
-FETCH = 2.0  # one weight, from memory
-TRANSFORM_IMAGE, TRANSFORM_FILTER = 12.0, 10.0  # one vector, at one point
-TRANSPOSE = 16.0  # one vector
+# Estimated costs, in multiply-adds of vectors. They only rank the methods, so an error costs time and nothing else.
+FETCH_COST = 2.0  # one weight, from memory
+IMAGE_TRANSFORM_COST, FILTER_TRANSFORM_COST = 12.0, 10.0  # one vector, at one point
+TRANSPOSE_COST = 16.0  # one vector
 
-PAD = 3  # what a pixel of a padded image costs, in pixels of copied patches
+PAD_COST = 3  # what a pixel of a padded image costs, in pixels of copied patches
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class PackedConv(Op):
     fused: FusedConv
     filters: Shape
     method: Method
-    pools: bool = False  # whether `HALVE` follows
+    pools: bool = False  # whether `POOL_2X2` follows
 
     @property
     def label(self) -> str:
@@ -59,12 +59,12 @@ class PackedConv(Op):
 
     def infer(self, x: TensorType, packed: TensorType, bias: TensorType, *_: TensorType) -> TensorType:
         y = self.fused.infer(x, packed.with_shape(*self.filters), bias.with_shape(bias.shape[-1]))
-        return HALVE.infer(y) if self.pools else y
+        return POOL_2X2.infer(y) if self.pools else y
 
     def reference(self, x: Array, packed: Array, bias: Array, *addend: Array) -> Any:
         bias, factors = bias if bias.ndim == 2 else (bias, np.ones_like(bias))
         y = self.fused.reference(x, self._unpacked(packed) * factors.reshape(-1, 1, 1, 1), bias, *addend)
-        return HALVE.reference(y) if self.pools else y
+        return POOL_2X2.reference(y) if self.pools else y
 
     def _unpacked(self, packed: Array) -> Array:
         outputs, height, width, inputs = self.filters
@@ -117,7 +117,7 @@ def is_pointwise(op: Op) -> bool:
 
 
 def keep_planar(net: Net) -> Net:
-    """A lone 1 x 1 convolution can take less time than the transposes on either side of it."""
+    """Keep the channels first in a lone 1 x 1 convolution that costs less than the transposes around it."""
 
     def rule(node: Node, uses: Uses) -> Value | None:
         match node:
@@ -127,7 +127,7 @@ def keep_planar(net: Net) -> Net:
                 (batch, height, width, outputs), inputs = y.shape, x.shape[1]
                 along_pixels = batch * outputs * (inputs + 1) * -(-height * width // LANES)
                 along_channels = batch * height * width * inputs * -(-outputs // LANES)
-                transposes = (x.type.size + y.type.size) * TRANSPOSE / LANES
+                transposes = (x.type.size + y.type.size) * TRANSPOSE_COST / LANES
                 if inputs <= MAX_PLANES and along_pixels < along_channels + transposes:
                     filters = concat([flatten(w), reshape(bias, (outputs, 1))], 1)
                     return PlanarConv(fused.conv.window.stride, fused.clamp)(x, filters)
@@ -137,17 +137,18 @@ def keep_planar(net: Net) -> Net:
 
 
 def pack_convolutions(net: Net, winograd: bool) -> Net:
-    sharp = dict.fromkeys(_sharply_read(net))
+    """Replace each convolution with a `PackedConv` of the cheapest method."""
+    exact = dict.fromkeys(_needing_exact_zeros(net))
 
     def rule(node: Node, uses: Uses) -> Value | None:
-        if node.op == HALVE:
+        if node.op == POOL_2X2:
             return _with_pool(node.inputs[0], uses)
         if not isinstance(fused := node.op, FusedConv):
             return None
         x, w, bias, *addend = node.inputs
         if math.prod(w.shape[1:]) > MAX_PATCH_FLOATS:
             return None
-        method = _best_method(fused, node.output.shape, w.shape, winograd and node not in sharp)
+        method = _best_method(fused, node.output.shape, w.shape, winograd and node not in exact)
         if method == "direct":
             fused, x = _padded_beforehand(fused, x)
         plain, factors = without_factors(w)
@@ -155,17 +156,17 @@ def pack_convolutions(net: Net, winograd: bool) -> Net:
             w, bias = plain, stack([bias, reshape(factors, bias.shape)])
         return PackedConv(fused, w.shape, method)(x, pack_filters(w, fused.conv.groups, method), bias, *addend)
 
-    return rewrite(net, rule, sharp)
+    return rewrite(net, rule, exact)
 
 
 def _padded_beforehand(fused: FusedConv, x: Value) -> tuple[FusedConv, Value]:
-    """The kernel copies each patch that meets a pad. Under a large window, a small image is cheaper to pad."""
+    """Pad the image first if that costs less than the kernel's copy of each patch that meets a pad."""
     window, (batch, height, width, channels) = fused.conv.window, x.shape
     top, left, bottom, right = window.pads
     sizes, (rows, columns) = (height + top + bottom, width + left + right), window.output_size(height, width)
     inner = max(rows - (top + bottom) // window.stride[0], 0) * max(columns - (left + right) // window.stride[1], 0)
     is_joined = fused.conv.groups == 1 and window.dilation == (1, 1)  # or every patch is copied anyway
-    if not is_joined or (rows * columns - inner) * math.prod(window.kernel) <= PAD * math.prod(sizes):
+    if not is_joined or (rows * columns - inner) * math.prod(window.kernel) <= PAD_COST * math.prod(sizes):
         return fused, x
     ranges = range(batch), range(top, top + height), range(left, left + width), range(channels)
     unpadded = replace(fused.conv, window=replace(window, pads=(0, 0, 0, 0)))
@@ -173,30 +174,33 @@ def _padded_beforehand(fused: FusedConv, x: Value) -> tuple[FusedConv, Value]:
 
 
 def _with_pool(y: Value, uses: Uses) -> Value | None:
-    """A tile of Winograd's holds whole windows of `HALVE`, so the larger image need never be written."""
+    """Fuse `POOL_2X2` into a Winograd convolution. Its tiles hold whole windows, so the larger image is not written."""
     match y.node:
         case Node(PackedConv(method="winograd2" | "winograd4", pools=False) as op, (x, w, bias)) if uses[y] == 1:
             return replace(op, pools=True)(x, w, bias)
     return None
 
 
-def _sharply_read(net: Net) -> set[Node]:
-    """The nodes whose results are tested or divided by, as a mask's are. Winograd's zeros are not exactly zero."""
-    sharp: set[Node] = set()
+def _needing_exact_zeros(net: Net) -> set[Node]:
+    """Find the nodes whose results are tested or divided by, as a mask's are. Winograd's zeros are not exact."""
+    exact: set[Node] = set()
     for node in reversed(net.nodes):
         if isinstance(node.op, Div):
-            sharp.add(node.inputs[1].node)
+            exact.add(node.inputs[1].node)
         is_test = isinstance(node.op, Cast) and not node.output.type.is_float
-        if is_test or (node in sharp and (node.op.rearranges or isinstance(node.op, Elementwise))):
-            sharp.update(x.node for x in node.inputs)
-    return sharp
+        if is_test or (node in exact and (node.op.rearranges or isinstance(node.op, Elementwise))):
+            exact.update(x.node for x in node.inputs)
+    return exact
 
 
 def pack_filters(w: Value, groups: int, method: Method) -> Value:
-    """Direct: `[group, panel, tap and channel, column]`. Winograd: `[panel, channel, tap, column]`."""
+    """Lay filters out for a method.
+
+    Direct: `[group, panel, tap and channel, column]`. Winograd: `[panel, channel, tap, column]`.
+    """
     if method == "depthwise":
         return transpose(flatten(w))
-    w, groups = _widened(w, groups)
+    w, groups = _merge_narrow_groups(w, groups)
     outputs, depth = w.shape[0] // groups, math.prod(w.shape[1:])
     panels = max(-(-outputs // TILE_COLUMNS), 1)
     columns = -(-outputs // (panels * LANES)) * LANES
@@ -208,19 +212,20 @@ def pack_filters(w: Value, groups: int, method: Method) -> Value:
     return transpose(reshape(plain, (9, depth // 9, panels, columns)), (2, 1, 0, 3))
 
 
-def _widened(w: Value, groups: int) -> tuple[Value, int]:
-    """Groups too narrow to fill a vector are merged, with zeros between them."""
+def _merge_narrow_groups(w: Value, groups: int) -> tuple[Value, int]:
+    """Merge groups that are too narrow to fill a vector, with zeros between them."""
     outputs, height, width, inputs = w.shape[0] // groups, *w.shape[1:]
     most = min(LANES // max(outputs, 1), MAX_PATCH_FLOATS // max(height * width * inputs, 1))
     merged = max((count for count in range(1, most + 1) if groups % count == 0), default=1)
     if merged == 1:
         return w, groups
-    own = constant(np.eye(merged).reshape(merged, 1, merged, 1), w.dtype)
-    spread = mul(reshape(w, (groups // merged, merged, outputs * height * width, 1, inputs)), own)
+    diagonal = constant(np.eye(merged).reshape(merged, 1, merged, 1), w.dtype)
+    spread = mul(reshape(w, (groups // merged, merged, outputs * height * width, 1, inputs)), diagonal)
     return reshape(spread, (w.shape[0], height, width, merged * inputs)), groups // merged
 
 
 def _best_method(fused: FusedConv, y: Shape, w: Shape, winograd: bool) -> Method:
+    """Choose a method by a formula, and never by a trial, so that a case does the same work on every run."""
     (batch, height, width, outputs), inputs, window = y, w[3], fused.conv.window
     if inputs == 1 and fused.conv.groups == outputs:
         return "depthwise"
@@ -230,14 +235,14 @@ def _best_method(fused: FusedConv, y: Shape, w: Shape, winograd: bool) -> Method
     vectors_in, vectors_out = -(-inputs // LANES), -(-outputs // LANES)
 
     def cost(products: int, rows: int, moved: float) -> float:
-        """The weights arrive during the products."""
-        multiply, fetch = products * rows * inputs * vectors_out, 9 * inputs * outputs * FETCH
+        """Add the cost of moving data to that of the products, which overlap with fetching the weights."""
+        multiply, fetch = products * rows * inputs * vectors_out, 9 * inputs * outputs * FETCH_COST
         return products * rows * moved + math.hypot(multiply, fetch)
 
     def tiled(size: int) -> float:
         points, tiles = (size + 2) ** 2, batch * -(-height // size) * -(-width // size)
-        filters = points * inputs * vectors_out * TRANSFORM_FILTER
-        return cost(points, tiles, TRANSFORM_IMAGE * (vectors_in + vectors_out)) + filters
+        filters = points * inputs * vectors_out * FILTER_TRANSFORM_COST
+        return cost(points, tiles, IMAGE_TRANSFORM_COST * (vectors_in + vectors_out)) + filters
 
     direct = cost(9, batch * height * width, 2)
     costs: dict[Method, float] = {"direct": direct, "winograd2": tiled(2), "winograd4": tiled(4)}

@@ -6,11 +6,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from tazza.backends.cpu.host import LANES, REGISTERS
-from tazza.backends.cpu.jit import Routine
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.jit import Routine
+from tazza.backends.cpu.compiler.numba_internals import alloca_once_value, is_not_null
+from tazza.backends.cpu.compiler.primitives import (
     F32,
     FLOAT_LANES,
     FLOATS,
@@ -31,38 +30,43 @@ from tazza.backends.cpu.primitives import (
     store,
     store_first,
 )
+from tazza.backends.cpu.compiler.processor import LANES, REGISTERS
 
 # 6 rows by 4 (or 2) vectors: 24 of 32 (or 12 of 16) registers accumulate, and the others hold the operands.
 TILE_ROWS = 6
 TILE_VECTORS = REGISTERS // 8
 TILE_COLUMNS = TILE_VECTORS * LANES
-LINE_FLOATS = 16
-STRETCH, UNROLL = 16, 4  # depths between a tile's prefetches, and in a turn of its inner loop
+LINE_FLOATS = 16  # in a cache line
+STRETCH = 16  # depths between a tile's prefetches: a cache line of each row of the left operand
+UNROLL = 4  # depths in a turn of the inner loop, which share one branch
 
 OPERANDS = INT, INT, INT, FLOATS, INT, INT, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT
-FETCHING = FLOATS, INT, INT, INT, INT
+PREFETCH_OPERANDS = FLOATS, INT, INT, INT, INT
 
 
 @primitive(VOID, *OPERANDS)
 def multiply_tile(builder: Builder, *arguments: Emitted) -> None:
-    """`(rows, columns, depth, a, a_row, a_step, b, b_step, bias, addend, c, c_row)`: `c = a @ b + bias + addend`.
+    """Compute `c = a @ b + bias + addend` for one tile. The operands are
+
+        rows, columns, depth, a, a_row, a_step, b, b_step, bias, addend, c, c_row
 
     Strides are in floats. `b` is read in whole vectors. `bias` and `addend` may be null, and `addend` may be `c`.
     """
     _PLAIN.call(builder, arguments)
 
 
-@primitive(VOID, *OPERANDS, *FETCHING)
-def fetching_tile(builder: Builder, *arguments: Emitted) -> None:
+@primitive(VOID, *OPERANDS, *PREFETCH_OPERANDS)
+def prefetching_tile(builder: Builder, *arguments: Emitted) -> None:
     """`multiply_tile`, with five more arguments: `(..., ahead, height, width, stride, step)`.
 
     In each `STRETCH` of its depth it prefetches `height` rows of `width` floats, `stride` apart, and then moves
     `ahead` on by `step`. Asked for all at once, those lines would take every fill buffer and stall the products.
     """
-    _FETCHING.call(builder, arguments)
+    _PREFETCHING.call(builder, arguments)
 
 
 def _emit_all_sizes(kind: type["Tile"], builder: Builder, rows: Emitted, columns: Emitted, *operands: Emitted) -> None:
+    """Emit a tile of each height and width, and a switch that jumps to the one that is asked for."""
     done = builder.append_basic_block()
     last_vector = builder.udiv(builder.sub(columns, I64(1)), I64(LANES))
     switch = builder.switch(builder.add(builder.mul(rows, I64(TILE_VECTORS)), last_vector), done)
@@ -77,7 +81,7 @@ def _emit_all_sizes(kind: type["Tile"], builder: Builder, rows: Emitted, columns
 
 @contextlib.contextmanager
 def loop(builder: Builder, start: Emitted, stop: Emitted, step: int) -> Iterator[Emitted]:
-    """Its test is at the bottom, so that a turn takes one branch."""
+    """Emit a loop around the block, and yield its index. The test is at the bottom, so a turn takes one branch."""
     with builder.if_then(builder.icmp_signed("<", start, stop)):
         before, (turn, after) = builder.block, (builder.append_basic_block() for _ in range(2))
         builder.branch(turn)
@@ -91,11 +95,13 @@ def loop(builder: Builder, start: Emitted, stop: Emitted, step: int) -> Iterator
 
 
 def _opaque(builder: Builder, pointer: Emitted) -> Emitted:
-    """The same pointer. Seeing how it moves, LLVM would reach each row by an addition, on a multiplier's port."""
+    """Hide how a pointer moves from LLVM, which would reach each row by an addition, on a multiplier's port."""
     return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
 
 
 class Tile:
+    """Emits the code of a tile of one size. Subclasses change how it multiplies, prefetches and finishes."""
+
     least_vectors = 1  # no narrower one is compiled
 
     def __init__(self, builder: Builder, rows: int, vectors: int, operands: Sequence[Emitted]) -> None:
@@ -103,13 +109,15 @@ class Tile:
         self.depth, self.a, self.a_row, self.a_step, self.b, self.b_step, *others = operands
         self.bias, self.addend, self.c, self.c_row, *self.more = others
         cells = itertools.product(range(rows), range(vectors))
-        self.sums = {cell: cgutils.alloca_once_value(builder, FLOAT_LANES(None)) for cell in cells}
+        self.sums = {cell: alloca_once_value(builder, FLOAT_LANES(None)) for cell in cells}
 
     def at(self, base: Emitted, row: int | Emitted, stride: Emitted, vector: int = 0) -> Emitted:
+        """The address of a vector in a row."""
         start = self.builder.mul(I64(row) if isinstance(row, int) else row, stride)
         return self.builder.gep(base, [self.builder.add(start, I64(vector * LANES))])
 
     def emit(self, last_lanes: Emitted) -> None:
+        """Emit the whole tile. Only `last_lanes` of each row's last vector belong to it."""
         builder, lanes = self.builder, [*[I64(LANES)] * (self.vectors - 1), last_lanes]
         self.multiply()
         self.add_terms(lanes)
@@ -118,16 +126,18 @@ class Tile:
             self.store(self.at(self.c, row, self.c_row, vector), builder.load(sum), lanes[vector])
 
     def add_terms(self, lanes: Sequence[Emitted]) -> None:
+        """Add the bias and the addend to the sums, unless they are null."""
         builder = self.builder
         for term, stride in ((self.bias, I64(0)), (self.addend, self.addend_row())):
-            with builder.if_then(cgutils.is_not_null(builder, term)):
+            with builder.if_then(is_not_null(builder, term)):
                 for (row, vector), sum in self.sums.items():
                     extra = self.load(self.at(term, row, stride, vector), lanes[vector])
                     builder.store(builder.fadd(builder.load(sum), extra), sum)
 
     def multiply(self) -> None:
+        """Add the products of the whole depth to the sums."""
         builder = self.builder
-        places = [cgutils.alloca_once_value(builder, x) for x in (self.a, self.b)]
+        places = [alloca_once_value(builder, x) for x in (self.a, self.b)]
 
         def advance(start: Emitted, stop: Emitted, unroll: int) -> None:
             with loop(builder, start, stop, unroll):
@@ -171,15 +181,16 @@ class Tile:
             prefetch_to_write(self.builder, self.at(self.c, row, self.c_row, vector))
 
     def each_stretch(self, number: Emitted) -> None:
-        pass
+        """Emit what a subclass does before each `STRETCH` of the depth."""
 
     def addend_row(self) -> Emitted:
         return self.c_row
 
     def finish(self) -> None:
-        pass
+        """Emit what a subclass does to the sums before they are stored."""
 
     def accumulate(self, lefts: Sequence[Emitted], b: Emitted) -> None:
+        """Add one depth's products to the sums: a float of each row times a row of `b`."""
         builder = self.builder
         right = [load(builder, self.at(b, 0, self.b_step, vector)) for vector in range(self.vectors)]
         for row, pointer in enumerate(lefts):
@@ -201,7 +212,7 @@ class Tile:
             store_first(self.builder, pointer, value, lanes)
 
 
-class _FetchingTile(Tile):
+class _PrefetchingTile(Tile):
     def each_stretch(self, number: Emitted) -> None:
         builder, (ahead, height, width, stride, step) = self.builder, self.more
         with loop(builder, I64(0), height, 1) as row, loop(builder, I64(0), width, LINE_FLOATS) as column:
@@ -209,12 +220,13 @@ class _FetchingTile(Tile):
 
 
 def tile_routine(name: str, kind: type[Tile], *operands: object) -> Routine:
-    parameters = [I64 if each == INT else (I64 if each == INTS else F32).as_pointer() for each in operands]
+    """Make the routine that holds a `kind` of tile in all its sizes."""
+    parameters = [I64 if type == INT else (I64 if type == INTS else F32).as_pointer() for type in operands]
     return Routine(name, parameters, functools.partial(_emit_all_sizes, kind))
 
 
 _PLAIN = tile_routine("multiply_tile", Tile, *OPERANDS)
-_FETCHING = tile_routine("fetching_tile", _FetchingTile, *OPERANDS, *FETCHING)
+_PREFETCHING = tile_routine("prefetching_tile", _PrefetchingTile, *OPERANDS, *PREFETCH_OPERANDS)
 
 
 @primitive(VOID, FLOATS, INT, FLOATS, INT)

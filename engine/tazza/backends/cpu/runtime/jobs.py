@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tazza.backends import Dependencies, Span
-from tazza.backends.cpu import scheduler
-from tazza.backends.cpu.launch import FAILED, Launch
-from tazza.backends.cpu.system import MAX_INTEGERS, MAX_REALS
-from tazza.backends.cpu.team import Team, ring, words
+from tazza.backends.cpu.compiler.scheduler_primitives import MAX_INTEGERS, MAX_REALS
+from tazza.backends.cpu.runtime import scheduler
+from tazza.backends.cpu.runtime.launch import FAILED, Launch
+from tazza.backends.cpu.runtime.threads import Workers, allocate_words, wake
 from tazza.backends.reference import blas_threads
 from tazza.ir import Array
 
@@ -29,16 +29,16 @@ class Action(NamedTuple):
     reference: Callable[[], None]
 
 
-class Tape:
-    """Without `dependencies`, each action waits for the one before."""
+class JobTable:
+    """The jobs of a step, and the means to run them. Without `dependencies`, each action waits for the one before."""
 
-    def __init__(self, actions: Sequence[Action], dependencies: Dependencies | None, team: Team) -> None:
-        self._actions, self._team = actions, team
-        self._blas_threads = len(team.tasks) if dependencies is None else 1
+    def __init__(self, actions: Sequence[Action], dependencies: Dependencies | None, workers: Workers) -> None:
+        self._actions, self._workers = actions, workers  # its threads stop once nothing refers to it
+        self._blas_threads = len(workers.tasks) if dependencies is None else 1
         self._errors: list[BaseException] = []
         self._callbacks: list[Any] = []
         self._bounds = np.cumsum([0, *[len(action.launches) or 1 for action in actions]]).tolist()
-        self._jobs = words(self._bounds[-1] * scheduler.JOB_WORDS).reshape(-1, scheduler.JOB_WORDS)
+        self._jobs = allocate_words(self._bounds[-1] * scheduler.JOB_WORDS).reshape(-1, scheduler.JOB_WORDS)
         parents: list[Sequence[int]] = []
         for number, action in enumerate(actions):
             earlier = range(number)[-1:] if dependencies is None else dependencies[number]
@@ -50,23 +50,31 @@ class Tape:
                 self._encode_callback(action.reference, self._jobs[first])
         self._link(parents)
 
-        is_shared = bool(team.bells) and (dependencies is not None or (self._jobs[:, scheduler.PART_COUNT] > 1).any())
-        self._bells = team.bells if is_shared else []
-        self._leaves = int(np.count_nonzero(self._jobs[:, scheduler.CHILD_COUNT] == 0))
-        self._tape = np.array(  # in the order of the scheduler's words
-            [self._jobs.ctypes.data, len(self._jobs), team.state.ctypes.data, team.tasks[0].ctypes.data, is_shared]
+        is_parallel = bool(workers.wake_locks) and (
+            dependencies is not None or (self._jobs[:, scheduler.PART_COUNT] > 1).any()
         )
-        run_tape = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(scheduler.run_tape.address)
-        self._run = functools.partial(run_tape, ctypes.c_void_p(self._tape.ctypes.data))
-        self._state = team.state.data
+        self._wake_locks = workers.wake_locks if is_parallel else []
+        self._leaves = int(np.count_nonzero(self._jobs[:, scheduler.CHILD_COUNT] == 0))
+        self._header = np.array(  # in the order of the scheduler's header
+            [
+                self._jobs.ctypes.data,
+                len(self._jobs),
+                workers.state.ctypes.data,
+                workers.tasks[0].ctypes.data,
+                is_parallel,
+            ]
+        )
+        run_jobs = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(scheduler.run_jobs.address)
+        self._run = functools.partial(run_jobs, ctypes.c_void_p(self._header.ctypes.data))
+        self._state = workers.state.data
 
     def run(self) -> None:
         self._state[scheduler.FAILED_JOB] = 0
         try:
-            if self._bells:
+            if self._wake_locks:
                 # First: a helper that woke to find no step would soon sleep again, and miss all of this one.
                 self._state[scheduler.REMAINING] = self._leaves
-                ring(self._bells)
+                wake(self._wake_locks)
             if self._callbacks:
                 with blas_threads(self._blas_threads):
                     self._run()
@@ -92,12 +100,13 @@ class Tape:
     def _log(self) -> tuple[Array, list[int]]:
         """A row for each part of each job, and the row at which each action starts."""
         starts = np.cumsum([0, *self._jobs[:, scheduler.PART_COUNT]])
-        log = words(int(starts[-1]) * scheduler.LOG_WORDS).reshape(-1, scheduler.LOG_WORDS)
+        log = allocate_words(int(starts[-1]) * scheduler.LOG_WORDS).reshape(-1, scheduler.LOG_WORDS)
         log[...] = 0  # or the first timed step would wait for the pages
         self._jobs[:, scheduler.LOG] = log.ctypes.data + starts[:-1] * log.strides[0]
         return log, starts[self._bounds].tolist()
 
     def _raise(self) -> None:
+        """Raise the error of the job that failed."""
         if self._errors:
             error = self._errors[0]
             self._errors.clear()
@@ -110,9 +119,10 @@ class Tape:
         raise AssertionError("a kernel refused inputs that its reference accepts")
 
     def _link(self, parents: Sequence[Sequence[int]]) -> None:
+        """Write each job's list of children and its number of parents."""
         jobs, base = self._jobs, self._jobs.ctypes.data
         edges = np.array(
-            sorted((parent, job) for job, each in enumerate(parents) for parent in each), np.int64
+            sorted((parent, job) for job, earlier in enumerate(parents) for parent in earlier), np.int64
         ).reshape(-1, 2)
         counts = np.bincount(edges[:, 0], minlength=len(jobs))
         self._children = base + edges[:, 1] * jobs.strides[0]
@@ -121,7 +131,11 @@ class Tape:
         jobs[:, scheduler.PARENT_COUNT] = jobs[:, scheduler.WAITING] = list(map(len, parents))
 
     def _encode_callback(self, reference: Callable[[], None], job: Any) -> None:
-        """The job fails unless the callback says otherwise: a pending Ctrl-C is raised before its first line."""
+        """Write a job that calls back into Python to run a NumPy reference.
+
+        The job counts as failed until the callback says otherwise, because a pending Ctrl-C is raised before the
+        callback's first line.
+        """
         errors = self._errors
 
         def callback(task: Any) -> None:
@@ -138,6 +152,7 @@ class Tape:
 
 
 def _encode(launch: Launch, job: Any) -> None:
+    """Write a launch's kernel, number of parts and arguments into its job."""
     reals, integers = [], []
     for annotation, argument in zip(launch.kernel.annotations[1:], launch.arguments, strict=True):
         if annotation is float:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tazza.backends.cpu.jit import Kernel, inline
-from tazza.backends.cpu.primitives import Floats, Ints, address_of, floats_at, int32s_at, ints_at
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import Floats, Ints, address_of, floats_at, int32s_at, ints_at
 from tazza.ir import Array, Op
 
 PART, PARTS, FAILED, WORKER = range(4)  # the words of a task; its thread's scratch memory follows them
-TASK_WORDS = 16
+TASK_WORDS = 16  # two whole cache lines, so that the scratch memory is aligned
 SCRATCH_FLOATS = 1536 * 1024  # mostly untouched: only wide convolutions use more than the first megabyte
 
 # Handing work to another thread costs about a microsecond, and moves its data to another cache.
@@ -43,7 +43,7 @@ def binds(*kinds: type[Op]) -> Callable[[AnyBinder], AnyBinder]:
 
 
 def parts_for(cycles: float, threads: int) -> int:
-    """How many threads work of about this cost is worth."""
+    """Count the threads that work of about this cost is worth. Binders estimate `cycles` only roughly."""
     return max(1, min(threads, MAX_PARTS, int(cycles // CYCLES_PER_PART)))
 
 
@@ -54,24 +54,26 @@ def ceil_div(a: int, b: int) -> int:
 
 @inline
 def nth_range(part: int, parts: int, count: int, grain: int) -> tuple[int, int]:
-    """One of `parts` nearly equal ranges of `count` items, cut at multiples of `grain`."""
+    """Return one of `parts` nearly equal ranges of `count` items, cut at multiples of `grain`."""
     grains = ceil_div(count, grain)
     return min(grains * part // parts * grain, count), min(grains * (part + 1) // parts * grain, count)
 
 
 @inline
-def share(task: Ints, count: int, grain: int) -> tuple[int, int]:
+def task_range(task: Ints, count: int, grain: int) -> tuple[int, int]:
+    """Return this task's range of `count` items, cut at multiples of `grain`."""
     return nth_range(task[PART], task[PARTS], count, grain)
 
 
 @inline
 def scratch(task: Ints) -> Floats:
+    """Return the `SCRATCH_FLOATS` of memory that belong to this task's thread."""
     return floats_at(address_of(task + TASK_WORDS))
 
 
 @inline
 def checked_index(task: Ints, indices: int, itemsize: int, position: int, low: int, stop: int) -> int:
-    """An entry of an int32 or int64 array, counted from `stop` if negative. Out of range: fails the task, gives -1."""
+    """Read an int32 or int64 index, counted from `stop` if negative. Out of range, it fails the task and gives -1."""
     index: int = ints_at(indices)[position] if itemsize == 8 else int32s_at(indices)[position]
     if index < low or index >= stop:
         task[FAILED] = 1

@@ -5,11 +5,8 @@ Prefetches are spread over the products. Asked for all at once, the lines would 
 
 from collections.abc import Sequence
 
-from numba.core import cgutils
-
-from tazza.backends.cpu.jit import inline
-from tazza.backends.cpu.launch import ceil_div, scratch
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.numba_internals import alloca_once_value, is_not_null
+from tazza.backends.cpu.compiler.primitives import (
     FLOATS,
     I8,
     I64,
@@ -18,19 +15,14 @@ from tazza.backends.cpu.primitives import (
     VOID,
     Builder,
     Emitted,
-    Floats,
-    Ints,
-    address_of,
     call,
     emit_splat,
-    ints_at,
     maximum,
     minimum,
     prefetch,
     primitive,
-    zero_bytes,
 )
-from tazza.backends.cpu.tile import LINE_FLOATS, STRETCH, TILE_ROWS, UNROLL, Tile, loop, tile_routine
+from tazza.backends.cpu.compiler.tile import LINE_FLOATS, STRETCH, TILE_ROWS, UNROLL, Tile, loop, tile_routine
 
 LINE_BYTES = 4 * LINE_FLOATS
 OPERANDS = INT, INT, INT, INT, INT, FLOATS, INTS, FLOATS, INT, FLOATS, FLOATS, FLOATS, INT, FLOATS, FLOATS, INT, INTS
@@ -38,38 +30,11 @@ OPERANDS = INT, INT, INT, INT, INT, FLOATS, INTS, FLOATS, INT, FLOATS, FLOATS, F
 # The words of a stream, in bytes: its place, its row's end, a stretch's share, the last row's end, and the rows' sizes.
 NEXT, END, STEP, LAST_END, WIDTH, STRIDE = range(6)
 WEIGHTS, INPUT, OUTPUT = STREAMS = 0, 6, 12
-STREAM_WORDS, MOST_PLACES = 24, 1000
-TABLE_FLOATS = 2 * (STREAM_WORDS + MOST_PLACES)
-
-
-@inline
-def tables_of(task: Ints) -> tuple[Ints, Ints, Floats]:
-    """A tile's streams, which are idle, its places, and the scratch memory after them."""
-    streams = ints_at(address_of(scratch(task)))
-    zero_bytes(streams, 8 * STREAM_WORDS)
-    return streams, streams + STREAM_WORDS, scratch(task) + TABLE_FLOATS
-
-
-@inline
-def aim(stream: Ints, first: Floats, floats: int, depths: int) -> None:
-    """Have the next tiles, which are `depths` deep in all, prefetch so many `floats` between them."""
-    stream[NEXT] = address_of(first)
-    stream[END] = stream[LAST_END] = address_of(first + floats)
-    stream[STEP] = ceil_div(floats, LINE_FLOATS * max(depths // STRETCH, 1)) * LINE_BYTES
-
-
-@inline
-def aim_rows(stream: Ints, first: Floats, width: int, rows: int, stride: int, depths: int) -> None:
-    if rows <= 0 or width == stride:
-        aim(stream, first, rows * width, depths)
-    else:
-        aim(stream, first, width, depths // rows)
-        stream[LAST_END], stream[WIDTH], stream[STRIDE] = stream[END] + 4 * (rows - 1) * stride, 4 * width, 4 * stride
 
 
 @primitive(VOID, *OPERANDS)
-def stream_tile(builder: Builder, *operands: Emitted) -> None:
-    """`c = clamp(a @ b * scale + bias + addend)`. The operands are
+def conv_tile(builder: Builder, *operands: Emitted) -> None:
+    """Compute `c = clamp(a @ b * scale + bias + addend)` for one tile. The operands are
 
         rows, columns, run, run_stop, depth, a, places, b, b_step,
         scale, bias, addend, addend_row, bounds, c, c_row, streams
@@ -77,10 +42,10 @@ def stream_tile(builder: Builder, *operands: Emitted) -> None:
     Run `k` of row `r` is `depth` floats from `a + places[2r] + k * places[2r + 1]`. `b` is read in whole vectors.
     `scale`, `bias`, `addend` and the two `bounds` may be null, and `addend` may be `c`.
     """
-    _STREAM.call(builder, operands)
+    _ROUTINE.call(builder, operands)
 
 
-class _StreamTile(Tile):
+class _ConvTile(Tile):
     def __init__(self, builder: Builder, rows: int, vectors: int, operands: Sequence[Emitted]) -> None:
         self.first_run, self.run_stop, depth, a, self.places, b, b_step, self.scale, bias, addend, *others = operands
         self.addend_stride, self.bounds, c, c_row, self.streams = others
@@ -91,7 +56,7 @@ class _StreamTile(Tile):
 
     def multiply(self) -> None:
         builder, unroll = self.builder, UNROLL if self.rows > TILE_ROWS // 2 else 1
-        b, whole = cgutils.alloca_once_value(builder, self.b), builder.and_(self.depth, I64(-unroll))
+        b, whole = alloca_once_value(builder, self.b), builder.and_(self.depth, I64(-unroll))
         for row, vector in self.sums:
             prefetch(builder, self.at(self.c, row, self.c_row, vector))
         with loop(builder, self.first_run, self.run_stop, 1) as run:
@@ -107,13 +72,14 @@ class _StreamTile(Tile):
 
     def add_terms(self, lanes: Sequence[Emitted]) -> None:
         builder = self.builder
-        with builder.if_then(cgutils.is_not_null(builder, self.scale)):
+        with builder.if_then(is_not_null(builder, self.scale)):
             factors = [self.load(self.at(self.scale, 0, I64(0), vector), count) for vector, count in enumerate(lanes)]
             for (_, vector), sum in self.sums.items():
                 builder.store(builder.fmul(builder.load(sum), factors[vector]), sum)
         super().add_terms(lanes)
 
     def fetch(self, stream: Emitted) -> None:
+        """Prefetch a stream's lines for one stretch, and move on to its next row if this one has ended."""
         builder, first, end = self.builder, self.word(stream, NEXT), self.word(stream, END)
         with builder.if_then(builder.icmp_signed("<", first, end)):
             stop = builder.add(first, self.word(stream, STEP))
@@ -133,10 +99,10 @@ class _StreamTile(Tile):
 
     def finish(self) -> None:
         builder = self.builder
-        with builder.if_then(cgutils.is_not_null(builder, self.bounds)):
+        with builder.if_then(is_not_null(builder, self.bounds)):
             low, high = (emit_splat(builder, self.word(self.bounds, k)) for k in range(2))
             for sum in self.sums.values():
                 builder.store(minimum(builder, maximum(builder, builder.load(sum), low), high), sum)
 
 
-_STREAM = tile_routine("stream_tile", _StreamTile, *OPERANDS)
+_ROUTINE = tile_routine("conv_tile", _ConvTile, *OPERANDS)

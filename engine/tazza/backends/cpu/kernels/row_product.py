@@ -6,32 +6,15 @@ them one, and prefetch instructions would hold it to the same pace.
 
 from collections.abc import Sequence
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import Kernel, inline
+from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.primitives import Floats, Ints, Vector, address_of, lane_sum, load_first, splat
+from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.kernels.gemm import ACTIVATIONS, activate
-from tazza.backends.cpu.launch import Launch, binds, parts_for, share
-from tazza.backends.cpu.primitives import Floats, Ints, Vector, address_of, lane_sum, load_first, splat
-from tazza.ir import Array, Value
-from tazza.passes.fuse import Dense
-
-LEAST_FLOATS = 1024 * 1024  # a smaller matrix comes from the cache
-LEAST_DEPTH = 256  # of a row, whose lanes must be added up
-
+from tazza.backends.cpu.lowering.row_product import RowDense
+from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, task_range
+from tazza.ir import Array
 
 Four = tuple[Vector, Vector, Vector, Vector]
-
-
-class RowDense(Dense):
-    """A `Dense` for this kernel."""
-
-    @property
-    def label(self) -> str:
-        return "Dense"
-
-
-def is_row_product(op: Dense, a: Value, b: Value) -> bool:
-    is_large = b.type.size >= LEAST_FLOATS and b.shape[1] >= LEAST_DEPTH
-    return is_large and op.product.transpose_b and a.type.size == b.shape[1]
 
 
 @inline
@@ -48,8 +31,11 @@ def four_more(sums: Four, x: Vector, b: Floats, stride: int, count: int) -> Four
 def row_product(
     task: Ints, a: Floats, b: Floats, bias: Floats, addend: Floats, c: Floats, n: int, k: int, activation: int
 ) -> None:
-    """Each stream is an eighth of this task's rows of `b`. The rows that are left over go one by one."""
-    start, stop = share(task, n, 8)
+    """Multiply one row by the transposed `b`.
+
+    Each stream is an eighth of this task's rows of `b`. The rows that are left over go one by one.
+    """
+    start, stop = task_range(task, n, 8)
     eighth, zero = (stop - start) // 8, splat(0.0)
     for turn in range(stop - start - 7 * eighth):
         j, apart = (start + turn, eighth) if turn < eighth else (start + 7 * eighth + turn, 0)

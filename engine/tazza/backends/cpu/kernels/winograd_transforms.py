@@ -5,11 +5,8 @@ Along each axis, the points are 0, 1, -1 and infinity for tiles of `size` 2, or 
 
 import numpy as np
 
-from tazza.backends.cpu.host import LANES
-from tazza.backends.cpu.jit import inline
-from tazza.backends.cpu.kernels.geometry import Geometry, finish, larger, offset, pixel_at
-from tazza.backends.cpu.launch import ceil_div
-from tazza.backends.cpu.primitives import (
+from tazza.backends.cpu.compiler.jit import inline
+from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Vector,
     address_of,
@@ -21,11 +18,14 @@ from tazza.backends.cpu.primitives import (
     splat,
     store,
 )
-from tazza.backends.cpu.tile import LINE_FLOATS
+from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import LINE_FLOATS
+from tazza.backends.cpu.kernels.geometry import Geometry, finish, larger, offset, pixel_at
+from tazza.backends.cpu.runtime.launch import ceil_div
 
 NEAR, FAR = 0.625, 1.5  # they lose less precision than 1 and 2 would
-LAYER = 64  # channels whose transformed filters are in the cache together
-SQUARE = 36 * LANES  # floats in the largest tile of vectors
+CHUNK = 64  # channels whose transformed filters are in the cache together
+SQUARE_FLOATS = 36 * LANES  # floats in the largest tile of vectors
 
 Four = tuple[Vector, Vector, Vector, Vector]
 Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
@@ -33,7 +33,7 @@ Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
 @inline
 def read(source: Floats, step: int, first: int, stop: int, count: int) -> Six:
-    """Those of six vectors that are in a range, with `count` lanes each. The rest is zero."""
+    """Load those of six vectors that are in a range, with `count` lanes each. The rest is zero."""
 
     def nth(k: int) -> Vector:
         return load_first(source + k * step, count) if first <= k < stop else splat(0.0)
@@ -42,8 +42,8 @@ def read(source: Floats, step: int, first: int, stop: int, count: int) -> Six:
 
 
 @inline
-def spread(size: int, target: Floats, to: int, pixels: Six) -> None:
-    """Along one axis: from `size + 2` pixels to the points."""
+def to_points(size: int, target: Floats, to: int, pixels: Six) -> None:
+    """Transform `size + 2` pixels to the points, along one axis."""
     d0, d1, d2, d3, d4, d5 = pixels
     if size == 2:
         store(target, d2 - d0)
@@ -63,8 +63,8 @@ def spread(size: int, target: Floats, to: int, pixels: Six) -> None:
 
 
 @inline
-def collect(size: int, source: Floats, step: int) -> Four:
-    """Along one axis: from the points to `size` pixels."""
+def to_pixels(size: int, source: Floats, step: int) -> Four:
+    """Transform the points to `size` pixels, along one axis."""
     m0, m1, m2, m3, m4, m5 = read(source, step, 0, size + 2, LANES)
     near_even, near_odd, far_even, far_odd = m1 + m2, m1 - m2, m3 + m4, m3 - m4
     if size == 2:
@@ -80,8 +80,8 @@ def collect(size: int, source: Floats, step: int) -> Four:
 
 
 @inline
-def either_side(size: int, pair: int, a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
-    """Along one axis: from three taps to a pair of points. Pair 0 is infinity and 0, and the others are opposites."""
+def point_pair(size: int, pair: int, a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
+    """Transform three taps to a pair of points. Pair 0 is infinity and 0, and the others are opposites."""
     if pair == 0:
         return c, a
     point = 1.0 if size == 2 else NEAR if pair == 1 else FAR
@@ -98,23 +98,23 @@ def point_of(size: int, pair: int, k: int) -> int:
 
 @inline
 def transform_filters(size: int, pair: int, points: Floats, stride: int, w: Floats, depth: int, width: int) -> None:
-    """A pair of rows of the square, for `depth` channels of a panel."""
+    """Transform `depth` channels of a panel of filters to a pair of rows of the square."""
     span = size + 2
     for channel in range(depth):
         for k in range(0, width, LANES):
             taps, target = w + (9 * channel * width + k), points + (channel * width + k)
-            a = either_side(size, pair, load(taps), load(taps + 3 * width), load(taps + 6 * width))
-            b = either_side(size, pair, load(taps + width), load(taps + 4 * width), load(taps + 7 * width))
-            c = either_side(size, pair, load(taps + 2 * width), load(taps + 5 * width), load(taps + 8 * width))
+            a = point_pair(size, pair, load(taps), load(taps + 3 * width), load(taps + 6 * width))
+            b = point_pair(size, pair, load(taps + width), load(taps + 4 * width), load(taps + 7 * width))
+            c = point_pair(size, pair, load(taps + 2 * width), load(taps + 5 * width), load(taps + 8 * width))
             for i in range(2):
                 for j in range(span // 2):
-                    first, second = either_side(size, j, a[i], b[i], c[i])
+                    first, second = point_pair(size, j, a[i], b[i], c[i])
                     store(target + (i * span + (2 * j + span - 1) % span) * stride, first)
                     store(target + (i * span + 2 * j) * stride, second)
 
 
 @inline
-def corner(g: Geometry, size: int, tile: int) -> tuple[int, int, int]:
+def tile_origin(g: Geometry, size: int, tile: int) -> tuple[int, int, int]:
     """A tile's image, and its first output's row and column."""
     across, down = ceil_div(g.out_width, size), ceil_div(g.out_height, size)
     return tile // across // down, tile // across % down * size, tile % across * size
@@ -122,31 +122,31 @@ def corner(g: Geometry, size: int, tile: int) -> tuple[int, int, int]:
 
 @inline
 def transform_input(
-    size: int, points: Floats, stride: int, layer: int, x: Floats, g: Geometry, tile: int, spare: Floats
+    size: int, points: Floats, stride: int, chunk: int, x: Floats, g: Geometry, tile: int, spare: Floats
 ) -> None:
-    """A tile's points lie `stride` apart, and each next `LAYER` of its channels `layer` further on."""
-    n, row, column = corner(g, size, tile)
+    """Transform a tile of the input. Its points lie `stride` apart, and each `CHUNK` of channels `chunk` further on."""
+    n, row, column = tile_origin(g, size, tile)
     top, left, span = row - g.top, column - g.left, size + 2
     is_inside, down = 0 <= top <= g.height - span and 0 <= left <= g.width - span, g.width * g.channels
     for k in range(0, g.channels, LANES):
         source, count = x + (pixel_at(g, n, top, left) + k), g.channels - k
         if is_inside and count >= LANES:
             for j in range(span):
-                spread(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, 0, span, LANES))
+                to_points(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, 0, span, LANES))
         else:
             for j in range(span):
                 stop = min(g.height - top, span) if 0 <= left + j < g.width else 0
-                spread(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, -top, stop, count))
+                to_points(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, -top, stop, count))
         for i in range(span):
-            target = points + (k // LAYER * layer + i * span * stride + k % LAYER)
+            target = points + (k // CHUNK * chunk + i * span * stride + k % CHUNK)
             for j in range(span):
                 prefetch_to_write(target + (j * stride + LINE_FLOATS))
-            spread(size, target, stride, read(spare + i * span * LANES, LANES, 0, span, LANES))
+            to_points(size, target, stride, read(spare + i * span * LANES, LANES, 0, span, LANES))
 
 
 @inline
 def output_row(size: int, halfway: Floats, i: int, factor: Vector, start: Vector) -> Four:
-    a, b, c, d = collect(size, halfway + i * (size + 2) * LANES, LANES)
+    a, b, c, d = to_pixels(size, halfway + i * (size + 2) * LANES, LANES)
     return a * factor + start, b * factor + start, c * factor + start, d * factor + start
 
 
@@ -155,14 +155,17 @@ def transform_output(
     size: int, y: Floats, points: Floats, stride: int, g: Geometry, tile: int, columns: int,
     scale: Floats, bias: Floats, addend: Floats, bounds: Floats, pools: int, spare: Floats,
 ) -> None:  # fmt: skip
-    """With `pools`, `y` has half the rows and columns, and gets the largest of each 2 x 2 outputs."""
-    (n, top, left), span = corner(g, size, tile), size + 2
+    """Transform a tile's sums to its output pixels, and finish them.
+
+    With `pools`, `y` has half the rows and columns, and gets the largest of each 2 x 2 outputs.
+    """
+    (n, top, left), span = tile_origin(g, size, tile), size + 2
     first, height, width = (n * g.out_height + top) * g.out_width + left, g.out_height - top, g.out_width - left
     low, high = (splat(bounds[0]), splat(bounds[1])) if address_of(bounds) else (splat(-np.inf), splat(np.inf))
     for k in range(0, columns, LANES):
         count = columns - k
         for j in range(span):
-            halfway = collect(size, points + (j * stride + k), span * stride)
+            halfway = to_pixels(size, points + (j * stride + k), span * stride)
             for i in range(size):
                 store(spare + (i * span + j) * LANES, halfway[i])
         factor, start = load_first(scale + k, count) if address_of(scale) else splat(1.0), load_first(bias + k, count)

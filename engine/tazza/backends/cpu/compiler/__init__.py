@@ -1,0 +1,1 @@
+"""Turns Python functions into machine code, and defines the vector operations and tiles that kernels are made of."""

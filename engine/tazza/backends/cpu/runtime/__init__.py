@@ -1,0 +1,1 @@
+"""Runs a step: its kernel launches become a table of jobs, which native threads work through."""
