@@ -9,8 +9,8 @@ import tomllib
 import pytest
 
 import tazza
-from support.common import ROOT
 from support.manual import Reader, blocks, commands, forget
+from support.processes import ROOT
 from tazza.models.catalogue import ZOO
 from tazza_bench.cli import command_line
 from tazza_bench.project import declared

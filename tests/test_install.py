@@ -11,7 +11,7 @@ from email import message_from_bytes
 
 import pytest
 
-from support.common import ROOT, python
+from support.processes import ROOT, python
 from support.toy import Toy, library
 
 pytestmark = pytest.mark.network

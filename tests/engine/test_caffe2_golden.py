@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import EXECUTORS, TARGETS
 from support.golden import FOLDER, Case
+from support.nets import EXECUTORS, TARGETS
 
 NAMES = sorted(path.stem for path in FOLDER.glob("*.npz"))
 if not NAMES:

@@ -5,8 +5,8 @@ import pytest
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tazza
-from support.common import EXECUTORS, assert_close
 from support.devices import on_gpu_and_cpu
+from support.nets import EXECUTORS, assert_close
 from tazza import nn, ops
 from tazza_bench.scenarios import LSTM, FullyConnected
 from tazza_bench.scenarios.replicas import SingleReplica

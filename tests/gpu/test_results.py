@@ -8,9 +8,9 @@ import pytest
 
 import tazza
 from support.caffe2_files import MODELS
-from support.common import EXECUTORS, assert_close, run
 from support.devices import on_gpu_and_cpu, suite
 from support.golden import FOLDER, Case
+from support.nets import EXECUTORS, assert_close, run
 from support.operator_graphs import evaluate, graph
 from support.operator_table import TABLE
 from tazza_bench.cli import main

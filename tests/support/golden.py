@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import workspace_on
+from support.nets import workspace_on
 from tazza import nn, ops
 from tazza.autodiff import dense
 from tazza.formats.caffe2.operators import Call, apply_operator

@@ -16,7 +16,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support.common import ROOT
+from support.processes import ROOT
 from support.toy import ASV_FILES, BENCHMARK, HURRIED, SCRIPTED_CLOCK, Toy, library
 from tazza_bench.cli import main
 

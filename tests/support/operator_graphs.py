@@ -3,7 +3,7 @@
 import numpy as np
 
 import tazza
-from support.common import inputs_like
+from support.nets import inputs_like
 from support.operator_rows import Draw
 from tazza.autodiff import backpropagate, dense
 from tazza.ir import Function, as_tuple

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import tazza
-from support.common import EXECUTORS, assert_close
+from support.nets import EXECUTORS, assert_close
 from tazza import nn, ops
 
 

@@ -1,4 +1,4 @@
-"""Ranks as threads on the reference backend, over a transport that is as spiteful as a real one may be."""
+"""Ranks as threads on the reference backend, over a transport with the worst timing that a real one may have."""
 
 import functools
 import threading

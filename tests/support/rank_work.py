@@ -8,8 +8,8 @@ import time
 import numpy as np
 
 import tazza
-from support.common import EXECUTORS
 from support.golden import Case
+from support.nets import EXECUTORS
 from support.rank_nets import Training, stack
 from tazza import nn
 from tazza_bench.core.checks import WrongResult

@@ -4,7 +4,7 @@ import json
 import os
 import re
 
-from support.common import ROOT
+from support.processes import ROOT
 
 SAMPLES = ROOT / "tests/data/formats"
 BY_NAME = {"facts", "skipped", "subjects", "trial"}  # their keys depend on the run

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from support.common import python
+from support.processes import python
 from tazza_bench.cli import main
 from tazza_bench.scenarios import SCENARIOS
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.common import ROOT, files_limited_to, python
+from support.processes import ROOT, files_limited_to, python
 from tazza_bench.cli import main
 from tazza_bench.machine.doctor import noise
 from tazza_bench.scenarios.inference import Inference

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from support.common import ROOT
+from support.processes import ROOT
 from tazza_bench.cli import main
 from tazza_bench.project import declared
 from tazza_bench.project.init import files

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.common import ROOT, python
+from support.processes import ROOT, python
 from tazza_bench import asv
 from tazza_bench.cli import main
 from tazza_bench.core import timing

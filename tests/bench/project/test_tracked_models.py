@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from support.caffe2_files import MODELS
-from support.common import python
+from support.processes import python
 from tazza_bench import asv
 from tazza_bench.cli import main
 from tazza_bench.core import timing

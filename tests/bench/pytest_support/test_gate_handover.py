@@ -2,7 +2,7 @@
 
 import json
 
-from support.common import python
+from support.processes import python
 
 SPY = """
 import json, pytest

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from support.common import ROOT, python
+from support.processes import ROOT, python
 from tazza_bench.scenarios import SCENARIOS
 
 SMOKE = {f"test_{name}[{case.case_name}]" for name, kind in SCENARIOS.items() for case in kind.cases("smoke")}

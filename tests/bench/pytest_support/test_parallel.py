@@ -12,7 +12,7 @@ import sys
 
 import pytest
 
-from support.common import ROOT, python
+from support.processes import ROOT, python
 from support.toy import Toy
 from tazza_bench.machine.quota import usable_cores
 from tazza_bench.pytest_support import baselines, collectors

@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from support import rank_work
-from support.common import EXECUTORS
 from support.golden import Case
+from support.nets import EXECUTORS
 from support.rank_nets import Training
 from tazza import Unavailable
 from tazza_bench.cli import main

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import tazza
-from support.common import python
 from support.devices import suite
+from support.processes import python
 from tazza.backends.pytorch import calls, cuda
 from tazza_bench.cli import main
 from tazza_bench.core.checks import WrongResult, require_close

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import ROOT, python
+from support.processes import ROOT, python
 from tazza import nn, ops
 from tazza_bench import asv
 from tazza_bench.core import timing

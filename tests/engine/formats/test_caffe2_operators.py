@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import assert_close, inputs_like, run
+from support.nets import assert_close, inputs_like, run
 from tazza.formats.caffe2.operators import Call, apply_operator
 
 

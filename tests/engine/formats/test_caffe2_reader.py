@@ -11,7 +11,7 @@ import pytest
 
 import tazza
 from support.caffe2_files import MODELS, field, fill, op, save
-from support.common import TARGETS, assert_close, workspace_on
+from support.nets import TARGETS, assert_close, workspace_on
 from tazza.formats.caffe2.messages import read_net
 from tazza.formats.caffe2.operators import ALIASES, OPERATORS
 from tazza.formats.caffe2.reader import TRAINING

@@ -10,8 +10,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import tazza
-from support.common import ROOT, python
-from support.onnx_support import ours, random_feeds, saved
+from support.onnx_runs import ours, random_feeds, saved
+from support.processes import ROOT, python
 from tazza.formats.onnx import limits
 
 EXPORTS = ROOT / "tests/data/onnx"

@@ -5,10 +5,11 @@ import onnx
 import pytest
 
 import tazza
-from support.common import files_limited_to, inputs_like
-from support.onnx_support import assert_same, ours, random_feeds, theirs
+from support.nets import inputs_like
+from support.onnx_runs import assert_same, ours, random_feeds, theirs
 from support.operator_rows import Draw
 from support.operator_table import TABLE
+from support.processes import files_limited_to
 from tazza import nn, ops
 from tazza.autodiff import dense
 from tazza.formats.onnx import export, limits

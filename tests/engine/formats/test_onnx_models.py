@@ -9,8 +9,9 @@ import pytest
 from onnx import numpy_helper
 
 import tazza
-from support.common import ROOT, TARGETS
-from support.onnx_support import assert_same, ours, random_feeds, saved, theirs
+from support.nets import TARGETS
+from support.onnx_runs import assert_same, ours, random_feeds, saved, theirs
+from support.processes import ROOT
 from tazza.formats.onnx import export
 from tazza.models.catalogue import ZOO
 

@@ -8,8 +8,8 @@ import pytest
 from onnx import numpy_helper
 
 import tazza
-from support.common import BACKENDS
-from support.onnx_support import assert_same, ours, random_feeds, saved, theirs
+from support.nets import BACKENDS
+from support.onnx_runs import assert_same, ours, random_feeds, saved, theirs
 
 
 def model_of(text, opset=20, **weights):

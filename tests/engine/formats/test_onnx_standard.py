@@ -10,8 +10,9 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import tazza
-from support.common import BACKENDS, ROOT
-from support.onnx_support import ours, saved
+from support.nets import BACKENDS
+from support.onnx_runs import ours, saved
+from support.processes import ROOT
 from tazza.formats.onnx.call import CONVERTERS
 from tazza.formats.onnx.files import DTYPES
 from tazza.formats.onnx.operators import COMPOSITES

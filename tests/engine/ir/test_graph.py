@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import assert_close, compute
+from support.nets import assert_close, compute
 from tazza import nn, ops
 from tazza.ops.convolution import Conv
 from tazza.ops.linalg import BatchedMatMul, MatMul

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import assert_close
+from support.nets import assert_close
 from tazza import nn
 from tazza.models.catalogue import ZOO
 

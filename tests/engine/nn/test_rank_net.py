@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 import tazza
 from support.capture import assert_capturable
-from support.common import EXECUTORS
+from support.nets import EXECUTORS
 from support.rank_nets import Training, stack, tangled_net
 from support.rank_threads import Threads
 from tazza import nn, ops

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import BACKENDS, EXECUTORS, assert_close
+from support.nets import BACKENDS, EXECUTORS, assert_close
 from tazza import nn, ops
 from tazza.autodiff import dense
 

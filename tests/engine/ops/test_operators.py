@@ -15,11 +15,12 @@ import pytest
 
 import tazza
 from support.capture import assert_capturable
-from support.common import ROOT, assert_close, run
-from support.onnx_support import theirs
+from support.nets import assert_close, run
+from support.onnx_runs import theirs
 from support.operator_graphs import evaluate, graph
 from support.operator_rows import Draw, unary
 from support.operator_table import TABLE
+from support.processes import ROOT
 from tazza.backends import memory
 from tazza.backends.cpu.compiler import cache
 from tazza.backends.cpu.compiler.processor import LANES

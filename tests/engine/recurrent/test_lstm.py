@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import BACKENDS, EXECUTORS, assert_close, inputs_like, run
+from support.nets import BACKENDS, EXECUTORS, assert_close, inputs_like, run
 from tazza import nn, ops
 from tazza.recurrent.cell import LSTMUnit
 from tazza.runtime.steps import dependencies

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tazza
-from support.common import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
+from support.nets import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
 from tazza.backends.cpu.runtime import jobs
 from tazza.backends.cpu.runtime.threads import wake

@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.browsing import program, watch
-from support.common import python
+from support.processes import python
 from tazza_bench.cli import main
 from tazza_gate.system.git import Repository
 

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 import yaml
 
-from support.common import ROOT
+from support.processes import ROOT
 from tazza_gate.report import markdown
 from tazza_gate.result import Benchmark, Change, Origin, Result
 

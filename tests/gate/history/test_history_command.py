@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from support.common import ROOT
+from support.processes import ROOT
 from tazza_bench.cli import main
 from tazza_gate import history
 from tazza_gate.history.changes import analyse

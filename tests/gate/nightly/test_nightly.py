@@ -12,7 +12,7 @@ import time
 
 import pytest
 
-from support.common import ROOT
+from support.processes import ROOT
 from support.samples import assert_keeps_its_keys
 from support.toy import ASV_FILES, BENCHMARK, CONFIG, HURRIED, Toy, library
 from tazza_bench.cli import main

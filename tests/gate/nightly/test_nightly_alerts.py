@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.common import ROOT
+from support.processes import ROOT
 from support.toy import Toy
 from tazza_bench import asv
 from tazza_bench.scenarios import SCENARIOS

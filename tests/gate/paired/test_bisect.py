@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from support.common import ROOT
+from support.processes import ROOT
 from support.samples import assert_keeps_its_keys
 from support.toy import BENCHMARK, HURRIED, Toy, library
 from tazza_bench.cli import bisect as cli

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.common import python
+from support.processes import python
 from tazza_gate.history import Entry
 from tazza_gate.saved import document
 from tazza_gate.saved.compare import compare

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
+from support.nets import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
 from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS
 from tazza.ops import embedding, loss, update

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import BACKENDS, assert_close, compute
+from support.nets import BACKENDS, assert_close, compute
 from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH
 from tazza.ops import accumulate, elementary, integer, slicing
 from tazza.ops.layer_norm import LayerNorm

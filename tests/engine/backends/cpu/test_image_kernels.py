@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tazza
-from support.common import assert_close, compute, inputs_like, run
+from support.nets import assert_close, compute, inputs_like, run
 from tazza import nn, ops
 from tazza.autodiff import backpropagate
 from tazza.backends.cpu.lowering import row_product

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from support.common import ROOT, files_limited_to, python
+from support.processes import ROOT, files_limited_to, python
 from tazza.backends.cpu.compiler import cache, jit, processor
 from tazza.backends.cpu.compiler.primitives import Ints
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import tazza
-from support.common import assert_close
+from support.nets import assert_close
 from tazza import nn, ops
 from tazza.backends.memory import HUGE_PAGE, allocate
 from tazza.ir import CopyOf, Parameter

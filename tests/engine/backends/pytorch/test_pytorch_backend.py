@@ -11,7 +11,8 @@ import torch
 
 import tazza
 from support.capture import Watcher
-from support.common import ROOT, assert_close, python, workspace_on
+from support.nets import assert_close, workspace_on
+from support.processes import ROOT, python
 from tazza import nn, ops
 from tazza.backends.pytorch import calls
 from tazza.backends.pytorch.kernels import optimizers, products

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tazza
-from support.common import assert_close, inputs_like, run
+from support.nets import assert_close, inputs_like, run
 from support.simulated_gpu import Misuse, SimulatedGpu
 from tazza import nn, ops
 from tazza.backends.pytorch import calls, cuda, streams

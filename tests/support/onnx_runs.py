@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from support.common import workspace_on
+from support.nets import workspace_on
 
 
 def saved(model, folder):
