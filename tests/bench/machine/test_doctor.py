@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tazza
-from support.common import python
+from support.processes import python
 from tazza.backends import control_groups
 from tazza.backends.memory import available_bytes
 from tazza_bench import plugin
