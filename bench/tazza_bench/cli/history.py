@@ -44,7 +44,8 @@ def report(options: argparse.Namespace) -> int:
     from tazza_gate.nightly.alerts import annotate
     from tazza_gate.nightly.ledger import tips
     from tazza_gate.report import history as terminal
-    from tazza_gate.saved.histories import is_report, read_history, store
+    from tazza_gate.saved.histories import read_history, store
+    from tazza_gate.saved.result_folder import is_report
     from tazza_gate.system.git import Repository
 
     _check_output(options.path, "--json", options.json, is_report)
@@ -58,22 +59,16 @@ def report(options: argparse.Namespace) -> int:
         if options.json:
             write_json(options.json, history.to_json())
         if options.html:
-            path = options.path.resolve()
-            subjects = dashboard.subjects(history, options.repo or (path if path.is_dir() else path.parent))
-            page = dashboard.page(history, title=_title(path), subjects=subjects, comparisons=comparisons(history))
+            title, subjects = dashboard.title(options.path), dashboard.subjects(history, options.repo or options.path)
+            page = dashboard.page(history, title=title, subjects=subjects, comparisons=comparisons(history))
             write_text(options.html, page)
     finally:
         terminal.show(history, options.all)
     return exit_code(history.verdict, options.strict)
 
 
-def _title(path: Path) -> str:
-    """The project's folder says more than its store's."""
-    return next((part for part in reversed(path.parts) if part not in ("results", ".asv", ".benchmarks")), "")
-
-
 def _check_output(path: Path, flag: str, report: Path | None, is_earlier: Callable[[Path], bool]) -> None:
-    """Even a damaged result must stay as it is, so only an earlier report may be replaced."""
+    """Refuse a report that would overwrite a result, even a damaged one. An earlier report may be replaced."""
     if not report:
         return
     require_writable(report)

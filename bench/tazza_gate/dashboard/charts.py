@@ -10,7 +10,7 @@ import numpy as np
 
 from tazza_gate.dashboard import names, wording
 from tazza_gate.dashboard.commits import Commits, short, shown
-from tazza_gate.dashboard.variants import Comparison, standing
+from tazza_gate.dashboard.variants import Comparison, latest_values
 from tazza_gate.history import Change, History, Runner, Series
 from tazza_gate.history.series import REVISIONS
 from tazza_gate.system import figures
@@ -19,6 +19,7 @@ GRAIN = 10_000  # steps in a unit of a value's logarithm: a value is kept to 0.0
 
 
 def data(history: History, commits: Commits, comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    """Pack the history for the page's script."""
     labels = names.runners([runner.name for runner in history.runners])
     return {
         "grain": GRAIN,
@@ -30,7 +31,9 @@ def data(history: History, commits: Commits, comparisons: Sequence[Comparison]) 
                 "changes": [_mark(change) for change in history.changes if change.runner == runner.name],
                 "charts": _charts(runner),
                 "comparisons": [
-                    found for each in comparisons if each.runner == runner.name and (found := standing(each, runner))
+                    found
+                    for each in comparisons
+                    if each.runner == runner.name and (found := latest_values(each, runner))
                 ],
             }
             for runner in history.runners
@@ -40,7 +43,7 @@ def data(history: History, commits: Commits, comparisons: Sequence[Comparison]) 
 
 
 def anchor(runner: Runner, series: Series) -> str:
-    """Names the chart that holds the series, in the same way every night."""
+    """Name the chart that holds the series, in the same way every night."""
     key = ascii((runner.name, series.benchmark, series.unit, _settings(series)))
     return f"chart-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
 
@@ -50,7 +53,7 @@ def _settings(series: Series) -> list[tuple[str, str]]:
 
 
 def _series(series: Series) -> dict[str, Any]:
-    """Differences between neighbours are short numbers, and runs come in long unbroken stretches."""
+    """Pack a series as the differences between neighbours, which are short numbers, and unbroken stretches of runs."""
     symbol, factor = wording.SYMBOLS.get(series.unit or "", (None, 1))
     levels = np.rint(np.log(np.array(series.values) * factor) * GRAIN).astype(int)
     runs = np.array(series.runs)
@@ -80,7 +83,7 @@ def _mark(change: Change) -> dict[str, Any]:
 
 
 def _charts(runner: Runner) -> list[dict[str, Any]]:
-    """A benchmark's restarts share a chart, oldest first."""
+    """Describe the runner's charts. A benchmark's restarts share one, oldest first."""
     members, measured, settings = defaultdict(list), defaultdict(set), defaultdict(list)
     for index, series in sorted(enumerate(runner.series), key=lambda each: each[1].runs[-1]):
         members[anchor(runner, series)].append(index)

@@ -22,7 +22,7 @@ class Commits:
         return shown(self.subjects.get(commit, ""))
 
     def link(self, commit: str) -> str | None:
-        """A CSV file may call its runs anything, and only a hash has a page."""
+        """Return the commit's web address. A CSV file may call its runs anything, and only a hash has a page."""
         is_web = self.url and re.match("https?://", self.url, re.IGNORECASE)
         return text.line(f"{self.url}{commit}") if is_web and HASH.fullmatch(commit) else None
 
@@ -32,14 +32,16 @@ def short(commit: str) -> str:
 
 
 def shown(words: str) -> str:
+    """Make a user's text safe and short enough for one line of the page."""
     return text.line(text.clipped(words, 400))
 
 
-def subjects(history: History, folder: Path) -> dict[str, str]:
-    """The subjects of the history's commits, as far as the repository around `folder` knows them."""
+def subjects(history: History, path: Path) -> dict[str, str]:
+    """Look up the subjects of the history's commits in the repository around `path`, as far as it knows them."""
     commits = {run.commit for runner in history.runners for run in runner.runs}
     commits |= {change.commit for change in history.changes}
     lengths = {len(commit) for commit in commits if HASH.fullmatch(commit)}
+    folder = path if os.path.isdir(path) else path.resolve().parent
     if not (lengths and os.path.isdir(folder)):
         return {}
     log = Repository(folder).try_git("log", "--all", "--no-show-signature", "--format=%H %s") or ""

@@ -3,9 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 UNSORTED = "Benchmarks"
+STORE_FOLDERS = ("results", ".asv", ".benchmarks")
 
 # A benchmark with parameters goes under its class or function, and one without them under its module.
 SPELLINGS = [
@@ -25,7 +27,7 @@ class Place(NamedTuple):
 
 
 def places(names: Iterable[str]) -> dict[str, Place]:
-    """A label leaves out what its heading makes plain, unless two benchmarks would then look alike."""
+    """Give each benchmark a heading and a label. The label leaves out what the heading says, unless two then match."""
     parts = {name: _parts(name) for name in names}
     functions = defaultdict(set)
     for heading, function, _ in parts.values():
@@ -39,10 +41,15 @@ def places(names: Iterable[str]) -> dict[str, Place]:
 
 
 def runners(names: Collection[str]) -> dict[str, str]:
-    """asv's environments have long names, which are left out where a machine has only one."""
+    """Give each runner a label. asv's long names of environments are left out where a machine has only one."""
     machines = {name: name.partition("/")[0] or name for name in names}
     uses = Counter(machines.values())
     return {name: machine if uses[machine] == 1 else name for name, machine in machines.items()}
+
+
+def title(path: Path) -> str:
+    """Name a page after the results' file or project, whose folder says more than its store's."""
+    return next((part for part in reversed(path.resolve().parts) if part not in STORE_FOLDERS), "")
 
 
 def _parts(name: str) -> tuple[str, str, str]:

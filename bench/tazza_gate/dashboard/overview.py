@@ -8,7 +8,7 @@ from tazza_gate.history import Change, History, Runner
 
 
 def by_commit(changes: Iterable[Change]) -> list[list[Change]]:
-    """The newest commit comes first, and under each, what was confirmed and then the largest."""
+    """Group changes by commit, newest first. Under each, what was confirmed comes first, and then the largest."""
     groups = defaultdict(list)
     for change in sorted(changes, key=lambda each: (each.paired != "confirmed", -abs(math.log(each.ratio)))):
         groups[change.commit].append(change)
@@ -16,7 +16,7 @@ def by_commit(changes: Iterable[Change]) -> list[list[Change]]:
 
 
 def behind(runner: Runner, history: History) -> int:
-    """How many later commits another runner has measured."""
+    """Count the later commits that another runner has measured."""
     last, own, most = runner.runs[-1], {run.commit for run in runner.runs}, 0
     for other in history.runners:
         commits = [run.commit for run in other.runs]

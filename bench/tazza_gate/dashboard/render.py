@@ -28,7 +28,10 @@ def page(
     asv_site: str | None = None,
     comparisons: Sequence[Comparison] = (),
 ) -> str:
-    """A commit's hash is appended to `commit_url`. There is no link unless that is http(s), or `asv_site` relative."""
+    """Return the dashboard's HTML.
+
+    A commit's hash is appended to `commit_url`. There is no link unless that is http(s), or `asv_site` relative.
+    """
     environment = html.environment()
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters.update(short=short, shown=shown, change=figures.change, lines=text.lines)
@@ -52,7 +55,7 @@ def page(
 
 
 def is_page(path: Path) -> bool:
-    """Whether the file is a page from here."""
+    """Say whether the file is a dashboard."""
     try:
         with path.open("rb") as file:
             start = file.read(200)

@@ -10,14 +10,16 @@ from tazza_gate.history import Runner, Series
 
 @dataclass(frozen=True)
 class Comparison:
+    """Series that do the same work in different ways."""
+
     runner: str
     heading: str
     settings: str  # what the variants share
     variants: dict[str, int]  # each with an index into the runner's series; they have one unit
 
 
-def standing(comparison: Comparison, runner: Runner) -> dict[str, Any] | None:
-    """The variants in the latest run that measured them all, without a spike if there is one."""
+def latest_values(comparison: Comparison, runner: Runner) -> dict[str, Any] | None:
+    """Give the variants' values in the latest run that measured them all, without a spike if there is such a run."""
     series = [runner.series[index] for index in comparison.variants.values()]
     shared = set.intersection(*(set(each.runs) for each in series))
     if not shared:

@@ -52,6 +52,7 @@ def kind(change: Change) -> str:
 
 
 def tone(change: Change) -> str:
+    """Return the class that colours the change."""
     if change.open:
         return "regression"
     if kind(change) in ("refuted", "machine"):
@@ -80,7 +81,7 @@ def evidence(change: Change) -> Iterator[str]:
 
 
 def machine(runner: Runner) -> str:
-    """The latest run's hardware, and what cannot be told about it."""
+    """Describe the latest run's hardware, and what cannot be told about it."""
     hardware = runner.runs[-1].hardware
     known = [hardware[key] for key in ("machine", "hardware", "cpu", "gpu") if hardware.get(key, "none") != "none"]
     parts = [", ".join(known + ([f"{hardware['cores']} cores"] if "cores" in hardware else []))]

@@ -1,22 +1,25 @@
 """Turns the shifts in each series into changes, and tells the machine's from the code's."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tazza_gate.history import detector
+from tazza_gate.history.blame import CalibrationShift, blame
 from tazza_gate.history.calibration import is_calibration
-from tazza_gate.history.data import COSTS, Change, History, Run, Runner, Series
+from tazza_gate.history.data import COSTS, Change, History, Runner, Series
 from tazza_gate.history.detector import Shift
 from tazza_gate.system import figures
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.text import first_few
 
 CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where another series has one
-SENSITIVITY = 1.5  # a benchmark may feel the machine this much more than any calibration workload does
-NEARBY = 10  # runs
-SOFTWARE = "system"  # among the recorded hardware; hosted runners get a new kernel every few weeks
+
+
+class _Slowdown(NamedTuple):
+    change: Change
+    remaining: float  # the logarithm of the ratio that later speedups have left of it
 
 
 def analyse(history: History, threshold: float, calibration: Sequence[str] = ()) -> None:
@@ -35,8 +38,12 @@ def analyse(history: History, threshold: float, calibration: Sequence[str] = ())
 
 
 def _changes(runner: Runner, threshold: float) -> list[Change]:
-    witnesses = [
-        (series, _fit(series, threshold / 2, CALIBRATION_FALSE_ALARM)) for series in runner.series if series.calibration
+    """Find the changes in each of the runner's series, oldest first."""
+    calibration = [
+        CalibrationShift(series.benchmark, index, shift)
+        for index, series in enumerate(runner.series)
+        if series.calibration
+        for shift in _fit(series, threshold / 2, CALIBRATION_FALSE_ALARM)
     ]
     changes = []
     for index, series in enumerate(runner.series):
@@ -45,11 +52,11 @@ def _changes(runner: Runner, threshold: float) -> list[Change]:
         shifts = _fit(series, threshold, detector.FALSE_ALARM)
         own = [_change(runner, index, shift) for shift in shifts]
         for change, shift in zip(own, shifts, strict=True):
-            machine, change.reason = _blame(shift, runner.runs, [] if series.unit == "bytes" else witnesses, threshold)
-            if machine:
+            is_machine, change.reason = blame(
+                shift, runner.runs, [] if series.unit == "bytes" else calibration, threshold
+            )
+            if is_machine:
                 change.kind = "machine"
-            elif not change.reason:
-                change.reason = _doubt(shift, runner.runs)
         if series.current and series.unit in COSTS:
             mark_open([change for change in own if change.kind != "machine"], threshold)
         changes += own
@@ -57,7 +64,7 @@ def _changes(runner: Runner, threshold: float) -> list[Change]:
 
 
 def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
-    """Gives the series its trend. The shifts' positions are those of the runner's runs."""
+    """Give the series its trend, and return its shifts with their positions among the runner's runs."""
     if len(series.values) < detector.FEWEST:
         return []
     fit, at = detector.detect(series.values, threshold, false_alarm), series.runs
@@ -90,78 +97,31 @@ def _change(runner: Runner, index: int, shift: Shift) -> Change:
     )
 
 
-def _blame(
-    shift: Shift, runs: list[Run], witnesses: list[tuple[Series, list[Shift]]], threshold: float
-) -> tuple[bool, str | None]:
-    """Whether the machine accounts for the shift, and what it did."""
-    if not shift.gradual and (swaps := _swaps(runs, shift)).keys() - {SOFTWARE}:
-        return True, "; ".join(swaps.values())
-    sign = math.copysign(1, shift.size)
-    moved = [(series.benchmark, sum(_part(each, shift) for each in shifts)) for series, shifts in witnesses]
-    if not (along := {name: size for name, size in moved if size * sign > 0}):  # a name may have several series
-        return False, None
-    reason = ", ".join(f"{name} {figures.change(math.exp(size))}" for name, size in along.items())
-    most = max(map(abs, along.values()))
-    if abs(shift.size) - shift.error <= max(SENSITIVITY * most, most + math.log1p(threshold)):
-        return True, reason
-    return False, f"the machine accounts for only a part: {reason}"
-
-
-def _doubt(shift: Shift, runs: list[Run]) -> str | None:
-    """A reason to suspect the machine that is too weak to clear the code."""
-    if runs[shift.good].commit == runs[shift.bad].commit:
-        return "the commit is the same on both sides, so look at the machine, the packages or uncommitted changes"
-    return None if shift.gradual else _swaps(runs, shift).get(SOFTWARE)
-
-
-def _part(witness: Shift, shift: Shift) -> float:
-    """How much of a calibration workload's shift came with the other."""
-    if not (witness.good < shift.bad and shift.good < witness.bad):
-        return 0
-    if not witness.gradual:
-        return witness.size
-    overlap = min(witness.bad, shift.bad + NEARBY) - max(witness.good, shift.good - NEARBY)
-    return witness.size * overlap / (witness.bad - witness.good)
-
-
-def _swaps(runs: list[Run], shift: Shift) -> dict[str, str]:
-    """The recorded hardware that changed with a step, for longer than a stand-in's single night."""
-    before = runs[max(shift.good + 1 - detector.LASTING, 0) : shift.good + 1]
-    after = runs[shift.bad : shift.bad + detector.LASTING]
-    swaps = {}
-    for key, new in runs[shift.bad].hardware.items():
-        old = runs[shift.good].hardware.get(key)
-        if old not in (None, new) and _usual(before, key) != _usual(after, key):
-            swaps[key] = f"{key} changed from {old} to {new}"
-    return swaps
-
-
-def _usual(runs: list[Run], key: str) -> str | None:
-    return Counter(run.hardware.get(key) for run in runs).most_common(1)[0][0]
-
-
 def mark_open(changes: list[Change], threshold: float) -> None:
-    """A speedup undoes the slowdown nearest to it in size if one matches, and otherwise the latest ones first."""
+    """Mark the slowdowns among one series' changes that no later speedup has undone.
+
+    A speedup first undoes a slowdown of its own size, if there is one, and otherwise the latest ones.
+    """
     least = math.log1p(threshold)
-    owed: list[tuple[Change, float]] = []
+    slowdowns: list[_Slowdown] = []
     for change in changes:
         size = math.log(change.ratio)
         if size > 0:
-            owed.append((change, size))
+            slowdowns.append(_Slowdown(change, size))
             continue
         gain = -size
-        owed.sort(key=lambda debt: (abs(debt[1] - gain) < least, debt[0].run))
-        while owed and gain > 0:
-            slowdown, debt = owed.pop()
-            if debt - gain >= least:
-                owed.append((slowdown, debt - gain))
-            gain -= debt
-    for change, _ in owed:
-        change.open = True
+        slowdowns.sort(key=lambda each: (abs(each.remaining - gain) < least, each.change.run))
+        while slowdowns and gain > 0:
+            slowdown = slowdowns.pop()
+            if slowdown.remaining - gain >= least:
+                slowdowns.append(_Slowdown(slowdown.change, slowdown.remaining - gain))
+            gain -= slowdown.remaining
+    for slowdown in slowdowns:
+        slowdown.change.open = True
 
 
 def _warnings(runner: Runner, threshold: float) -> list[str]:
-    """What a reader could otherwise take for good news."""
+    """Name the series of which a pass says little, since a reader could take their silence for good news."""
     current = [series for series in runner.series if series.current and not series.calibration]
     groups = {
         f"have under {detector.FEWEST} results, too few to judge": [each for each in current if not each.trend],

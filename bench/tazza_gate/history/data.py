@@ -11,6 +11,8 @@ Paired = Literal["confirmed", "refuted", "undecided"]  # what a paired test said
 
 @dataclass(frozen=True)
 class Run:
+    """One measurement of the suite, at one commit."""
+
     commit: str
     date: str | None = None  # ISO 8601
     hardware: dict[str, str] = field(default_factory=dict)
@@ -43,6 +45,8 @@ class Runner:
 
 @dataclass
 class Change:
+    """A lasting move of one series."""
+
     benchmark: str
     runner: str
     kind: Literal["step", "creep", "machine"]
@@ -68,6 +72,8 @@ class Change:
 
 @dataclass
 class History:
+    """All the runners' series, and once analysed, their changes."""
+
     runners: list[Runner]
     warnings: list[str] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)

@@ -13,18 +13,23 @@ from scipy.special import stdtr, stdtrit
 from tazza_gate.history import fitting
 from tazza_gate.history.fitting import Floats, Move
 
-LASTING = 3  # the fewest results that make a level
-FEWEST = 2 * LASTING
-SPIKE = 3.5  # in standard deviations
+# docs/reference/history.md gives the rates of misses and false alarms that these values lead to.
+LASTING = 3  # the fewest results that make a level; with two, a machine's bad weekend would be a step
+FEWEST = 2 * LASTING  # a level on either side
+SPIKE = 3.5  # in standard deviations; normal noise goes so far once in 2,000 results
 ONE_DEVIATION = 0.68  # the share of normal noise within it
-PENALTY = 3  # for a step, in variances times log(results)
-FALSE_ALARM = 0.001  # for a series
+PENALTY = 3  # for a step, in variances times log(results); Schwarz's criterion gives 2, which lets too much noise in
+FALSE_ALARM = 0.001  # for a series, so that a suite of a few hundred seldom has one
 TURN = 30  # noise has about this many more ways to make a bump, with two ends to choose, than a step
 PLAUSIBLE = 7.35  # in variances: another place for a step that fits worse by less is within its 95% range
+LEAST_NOISE = 1 / 20  # of the threshold; otherwise every wrinkle in exact figures, such as bytes, would be a level
+MOST_LIKENESS = 0.8  # of neighbouring results; nearer to 1, the correction for it would grow without bound
 
 
 @dataclass(frozen=True)
 class Shift:
+    """A step or a creep, by positions in the series."""
+
     gradual: bool
     first: int  # the position of the first value affected
     last: int  # ...and of the first at the new level
@@ -43,6 +48,8 @@ class Shift:
 
 @dataclass(frozen=True)
 class Fit:
+    """What the detector makes of a series."""
+
     shifts: list[Shift]
     noise: float
     corners: list[tuple[int, float]]
@@ -50,9 +57,9 @@ class Fit:
 
 
 def detect(values: Sequence[float], threshold: float, false_alarm: float = FALSE_ALARM) -> Fit:
-    """`threshold` is the least size of a shift, such as 0.05. There must be `FEWEST` values or more."""
+    """Fit a trend to `FEWEST` values or more, and find its shifts of at least `threshold`, such as 0.05."""
     logs, least = np.log(np.asarray(values, float)), math.log1p(threshold)
-    floor = least / 20  # without one, every wrinkle in exact figures, such as bytes, would be a level of its own
+    floor = LEAST_NOISE * least
     noise = max(_noise(logs), floor)
     spiky, model = _segmented(logs, noise, floor, false_alarm)
     if model.moves and model.variance > (1.05 * noise) ** 2:  # neighbours were more alike than the rest
@@ -68,23 +75,23 @@ def detect(values: Sequence[float], threshold: float, false_alarm: float = FALSE
 
 
 def least_step(noise: float, results: int) -> float:
-    """The size that is found about half of the time in the middle of a series, where it is easiest to see."""
+    """Return the size of step that is found about half of the time in the middle of a series, where that is easiest."""
     return -float(stdtrit(results - 3, FALSE_ALARM / (2 * results))) * 2 * noise / math.sqrt(results)
 
 
 def _segmented(logs: Floats, noise: float, floor: float, false_alarm: float) -> tuple[NDArray[np.bool_], "_Model"]:
-    """Which values are spikes, and a model of the others. Its moves are dropped, weakest first, until all are sure."""
+    """Find the spikes, and fit a model to the other values. Its weakest moves are dropped until all are sure."""
     spiky, lasting = _spikes(logs, noise)
     penalty = PENALTY * math.log(len(logs)) * noise**2
     for last_pass in (False, True):
         y = logs[~spiky]
         cuts = fitting.partition(y, penalty, lasting)
         model = _Model(y, fitting.with_ramps(y, cuts, penalty), floor)
-        while model.moves and (doubts := model.doubts(lasting)).max() > false_alarm:
-            model = model.without(int(doubts.argmax()))
+        while model.moves and (chances := model.chances(lasting)).max() > false_alarm:
+            model = model.without(int(chances.argmax()))
         distances = np.abs(model.residuals)  # spikes that lie close together carry the running median with them
         missed = distances > SPIKE * max(noise, float(np.quantile(distances, ONE_DEVIATION)))
-        missed[_detours(y, cuts, lasting + 1)] = True
+        missed[_excursions(y, cuts, lasting + 1)] = True
         if last_pass or not missed.any() or (~missed).sum() < lasting:
             break
         spiky[~spiky] = missed
@@ -92,7 +99,7 @@ def _segmented(logs: Floats, noise: float, floor: float, false_alarm: float) -> 
 
 
 def _noise(y: Floats) -> float:
-    """From the differences between neighbours, of which a step spoils one, a spike two, and a slope none."""
+    """Estimate the noise from neighbours' differences, of which a step spoils one, a spike two, and a slope none."""
     differences = np.abs(np.diff(y) - np.median(np.diff(y)))
     spread = float(np.quantile(differences, ONE_DEVIATION, method="lower"))
     for _ in range(2):
@@ -101,7 +108,7 @@ def _noise(y: Floats) -> float:
 
 
 def _spikes(y: Floats, noise: float) -> tuple[NDArray[np.bool_], int]:
-    """The values far from the running median, and how many results make a level.
+    """Find the values far from the running median, and how many results make a level.
 
     Where spikes are common, three in a row are no news, so a level must outlast any run that chance would give.
     """
@@ -113,6 +120,7 @@ def _spikes(y: Floats, noise: float) -> tuple[NDArray[np.bool_], int]:
 
 
 def _outlying(y: Floats, noise: float, lasting: int) -> NDArray[np.bool_]:
+    """Mark the values far from the median of the results around them."""
     width, side = 2 * lasting - 1, lasting - 1
     medians = np.pad(np.sort(sliding_window_view(y, width))[:, side], side, "edge")
     allowed = np.full(len(y), SPIKE * noise)
@@ -122,8 +130,8 @@ def _outlying(y: Floats, noise: float, lasting: int) -> NDArray[np.bool_]:
     return far if (~far).sum() >= lasting else np.zeros_like(far)  # spikes need a level to stand out from
 
 
-def _detours(y: Floats, cuts: list[int], longest: int) -> list[int]:
-    """The positions in short levels after which the series is back where it was: spikes of several nights."""
+def _excursions(y: Floats, cuts: list[int], longest: int) -> list[int]:
+    """List the positions in short levels after which the series is back where it was: spikes of several nights."""
     parts = np.split(y, cuts)
     jumps = np.diff([part.mean() for part in parts])
     return [
@@ -148,36 +156,37 @@ class _Model:
         self.variance = max(float(self.squares[-1]) / self.freedom, floor**2)
         # Results that resemble their neighbours, as in a busy week, tell less than independent ones.
         likeness = float(residuals[1:] @ residuals[:-1]) / (self.variance * self.freedom) - 1 / math.sqrt(len(y))
-        self.inflation = 2 / (1 - min(max(likeness, 0), 0.8)) - 1
+        self.inflation = 2 / (1 - min(max(likeness, 0), MOST_LIKENESS)) - 1
 
     def evidence(self, i: NDArray[np.int_], j: NDArray[np.int_]) -> tuple[Floats, Floats]:
-        """The standard errors of the way from levels `i` to levels `j`, and the chances that noise made it."""
+        """Return the standard errors of the way from levels `i` to levels `j`, and the chances that noise made it."""
         local = (self.squares[self.stops[j]] - self.squares[self.starts[i]]) / (self.stops[j] - self.starts[i])
         spread = self.covariance[i, i] + self.covariance[j, j] - 2 * self.covariance[i, j]
         error = np.sqrt(spread * np.maximum(local, self.variance) * self.inflation)
         return error, 2 * len(self.y) * stdtr(self.freedom, -np.abs(self.levels[j] - self.levels[i]) / error)
 
-    def doubts(self, lasting: int) -> Floats:
+    def chances(self, lasting: int) -> Floats:
+        """Return for each move the chance that noise made it, or over 1 if a level beside it has too few results."""
         each = np.arange(len(self.moves))
-        doubts, sizes = self.evidence(each, each + 1)[1], np.diff(self.levels)
+        chances, sizes = self.evidence(each, each + 1)[1], np.diff(self.levels)
         turns = sizes[1:] * sizes[:-1] < 0
-        doubts[np.r_[turns, False] | np.r_[False, turns]] *= TURN
+        chances[np.r_[turns, False] | np.r_[False, turns]] *= TURN
         for k in np.flatnonzero(self.stops - self.starts < 4 * lasting).tolist():  # one value can carry a short level
             for move, other in ((k - 1, k - 1), (k, k + 1)):
                 if 0 <= move < len(self.moves) and self._is_step(move) and self._support(k, other) < lasting:
-                    doubts[move] += 1
-        return doubts
+                    chances[move] += 1
+        return chances
 
     def _is_step(self, k: int) -> bool:
         return self.moves[k][1] - self.moves[k][0] == 1
 
     def _support(self, k: int, other: int) -> int:
-        """How many values about level `k`, with its ramps, lie nearer to it than to the other."""
+        """Count the values about level `k`, with its ramps, that lie nearer to it than to the other."""
         values = self.y[self.stops[k - 1] if k else 0 : self.starts[k + 1] if k < len(self.moves) else None]
         return int((np.abs(values - self.levels[k]) < np.abs(values - self.levels[other])).sum())
 
     def without(self, k: int) -> "_Model":
-        """The steps on either side then move to where they fit best."""
+        """Fit the model again without move `k`. The steps on either side move to where they then fit best."""
         moves = self.moves[:k] + self.moves[k + 1 :]
         for i in range(max(k - 1, 0), min(k + 1, len(moves))):
             if moves[i][1] - moves[i][0] == 1:
@@ -187,7 +196,7 @@ class _Model:
         return _Model(self.y, moves, self.floor)
 
     def shifts(self, least: float) -> Iterator[Shift]:
-        """A step of the least size stands alone. Ramps and smaller steps add up to creep."""
+        """Group moves into shifts. A step of the least size stands alone; ramps and smaller steps add up to creep."""
         sizes = np.diff(self.levels)
         tall = [self._is_step(k) and abs(size) >= least for k, size in enumerate(sizes)]
         for alone, group in itertools.groupby(range(len(sizes)), tall.__getitem__):
@@ -196,7 +205,7 @@ class _Model:
             yield from itertools.starmap(self._shift, spans)
 
     def _shift(self, i: int, j: int) -> Shift:
-        """From level `i` to level `j`."""
+        """Describe the way from level `i` to level `j`."""
         (error,), (chance,) = (each.tolist() for each in self.evidence(np.array([i]), np.array([j])))
         good, bad = self.moves[i][0], self.moves[j - 1][1]
         first, last = good + 1, bad
@@ -205,18 +214,18 @@ class _Model:
             near = self.starts[i] + np.flatnonzero(gains >= gains.max() - PLAUSIBLE * self.variance)
             good, bad = min(good, int(near[0])), max(bad, int(near[-1]) + 1)
         before, after = float(self.levels[i]), float(self.levels[j])
-        error = math.sqrt(error**2 + sum(self._ramp_doubt(k) for k in {i, j - 1} if not self._is_step(k)))
+        error = math.sqrt(error**2 + sum(self._ramp_variance(k) for k in {i, j - 1} if not self._is_step(k)))
         margin = error * float(stdtrit(self.freedom, 0.975))
         return Shift(first != last, first, last, good, bad, before, after, error, margin, min(chance, 1))
 
-    def _ramp_doubt(self, k: int) -> float:
+    def _ramp_variance(self, k: int) -> float:
         (start, end), low, size = self.moves[k], int(self.starts[k]), self.levels[k + 1] - self.levels[k]
         window = self.y[low : self.stops[k + 1]]
-        return fitting.ramp_doubt(window, (start - low, end - low), size, self.variance * self.inflation)
+        return fitting.ramp_variance(window, (start - low, end - low), size, self.variance * self.inflation)
 
 
 def _legs(levels: Floats, first: int, last: int, least: float) -> list[tuple[int, int]]:
-    """The climbs and descents of the least size in `levels[first : last + 1]`; a smaller setback does not end one."""
+    """Find the climbs and descents of the least size among `levels[first : last + 1]`; a smaller setback ends none."""
     legs: list[tuple[int, int]] = []
     lowest = highest = first
     for k in range(first + 1, last + 1):

@@ -8,12 +8,14 @@ from tazza_gate.history.data import Run
 
 SECONDS = (1e-15, 1e9)  # the least and the most that a call can take: far under a clock cycle, and about 30 years
 
+Missing = Literal["failed", "skipped"]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One benchmark's value in one run, with one choice of parameters."""
 
-    value: float | Literal["failed", "skipped"]  # of a time, the median per call
+    value: float | Missing  # of a time, the median per call
     unit: str | None = "seconds"  # "bytes" for memory; None if nothing says
     iqr: float | None = None  # the distance between the quartiles of the samples
     samples: int | None = None

@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Move = tuple[int, int]
 
-RAMP_COST = 1.25  # in penalties, of which a step costs one
+RAMP_COST = 1.25  # in penalties; a step costs one, and a ramp has a second end to place
 RAMP_LEAD = 0.9  # ...and by how many a ramp must beat the best single step
 OPEN_END = 0.4  # ...and how many it saves at an end of the series, where it has no corner to place
-SHORTEST_RAMP = 4
-GRID = 24
-BLOCK = 64
+SHORTEST_RAMP = 4  # results; a shorter one cannot be told from a step with noise beside it
+GRID = 24  # places either side of a ramp's end that are tried at once; the work grows with its square
+BLOCK = 64  # ends of levels that are costed in one array, which spares Python's loop and keeps the array small
 
 
 def partition(y: Floats, penalty: float, shortest: int) -> list[int]:
-    """Where new levels begin, such that squared error plus `penalty` for each is least.
+    """Return where new levels begin, such that the squared error plus `penalty` for each is least.
 
     This is optimal partitioning (Jackson et al., 2005), whose answer PELT also gives.
     """
@@ -44,13 +44,13 @@ def partition(y: Floats, penalty: float, shortest: int) -> list[int]:
 
 
 def with_ramps(y: Floats, cuts: list[int], penalty: float) -> list[Move]:
-    """Puts a ramp in place of each flight of steps that it describes more cheaply."""
+    """Turn cuts into moves, with a ramp in place of each sequence of steps that it describes more cheaply."""
     edges = [0, *cuts, len(y)]
     jumps = np.diff([y[a:b].mean() for a, b in itertools.pairwise(edges)])
 
     @functools.cache
     def cheapest(first: int, last: int, low: int, high: int) -> tuple[float, list[Move]]:
-        """What can be saved on `cuts[first:last]` within `y[low:high]`, and by which moves."""
+        """Return what can be saved on `cuts[first:last]` within `y[low:high]`, and by which moves."""
         if first == last:
             return 0, []
         steps = [(cut - 1, cut) for cut in cuts[first:last]]
@@ -61,30 +61,30 @@ def with_ramps(y: Floats, cuts: list[int], penalty: float) -> list[Move]:
         if end - start >= SHORTEST_RAMP and explained - step_gains(window).max() > RAMP_LEAD * penalty:
             by_steps = sum(part.sum() ** 2 / len(part) for part in np.split(window, [cut - low for _, cut in steps]))
             options.append((explained - by_steps + (len(steps) - RAMP_COST) * penalty, [(low + start, low + end)]))
-        if len(steps) > 1:  # the tallest step may be a true one, and a long landing may part two flights
+        if len(steps) > 1:  # the tallest step may be a true one, and a long level may part two ramps
             k = first + int(np.abs(jumps[first:last]).argmax())
             left, right = cheapest(first, k, low, cuts[k]), cheapest(k + 1, last, cuts[k], high)
             options.append((left[0] + right[0], [*left[1], steps[k - first], *right[1]]))
-            landings = np.diff(cuts[first:last])
-            if len(steps) <= 4 or landings.max() > 2 * np.median(landings):
-                k = first + 1 + int(landings.argmax())
+            lengths = np.diff(cuts[first:last])
+            if len(steps) <= 4 or lengths.max() > 2 * np.median(lengths):
+                k = first + 1 + int(lengths.argmax())
                 middle = (cuts[k - 1] + cuts[k]) // 2
                 left, right = cheapest(first, k, low, middle), cheapest(k, last, middle, high)
                 options.append((left[0] + right[0], left[1] + right[1]))
         return max(options, key=lambda option: option[0])
 
     moves: list[Move] = []
-    for _, flight in itertools.groupby(range(len(cuts)), lambda k: jumps[k] > 0):
-        members = list(flight)
+    for _, same_way in itertools.groupby(range(len(cuts)), lambda k: jumps[k] > 0):
+        members = list(same_way)
         first, last = members[0], members[-1] + 1
         moves += cheapest(first, last, moves[-1][1] if moves else 0, edges[last + 1])[1]
     return moves
 
 
 def _best_ramp(y: Floats, at_start: float, at_end: float) -> tuple[float, Move]:
-    """The sum of squares that one move explains in a series of mean zero, plus what it saves by reaching either end.
+    """Find the move that explains most of a series of mean zero, with its saving for reaching either end.
 
-    Its ends are sought on ever finer grids.
+    Return that sum of squares and the move. Its ends are sought on ever finer grids.
     """
     start = end = reach = len(y) // 2
     while True:
@@ -97,14 +97,14 @@ def _best_ramp(y: Floats, at_start: float, at_end: float) -> tuple[float, Move]:
             return float(explained[best]), (start, end)
 
 
-def ramp_doubt(y: Floats, ramp: Move, size: float, variance: float) -> float:
-    """What the unknown ends of a ramp add to the variance of its size. Other ends count as far as they are likely."""
+def ramp_variance(y: Floats, ramp: Move, size: float, variance: float) -> float:
+    """Return what a ramp's unknown ends add to the variance of its size. Other ends count as far as they are likely."""
     _, _, sizes, explained = _moves_near(y - y.mean(), ramp, math.ceil((ramp[1] - ramp[0]) / GRID))
     return float(np.average((sizes - size) ** 2, weights=np.exp((explained - explained.max()) / (2 * variance))))
 
 
 def _moves_near(y: Floats, move: Move, stride: int) -> tuple[NDArray[np.int_], NDArray[np.int_], Floats, Floats]:
-    """For a grid of moves in a series of mean zero: the starts, the ends, the sizes, and the squares explained."""
+    """Try a grid of moves in a series of mean zero. Return their starts, ends and sizes, and the squares explained."""
     n, offsets = len(y), np.arange(-GRID, GRID + 1) * stride
     sums, moments = _sums(y), _sums(y * np.arange(n))
     starts, ends = np.unique((move[0] + offsets).clip(0, n - 2)), np.unique((move[1] + offsets).clip(1, n - 1))
@@ -120,7 +120,7 @@ def _moves_near(y: Floats, move: Move, stride: int) -> tuple[NDArray[np.int_], N
 
 
 def levels(y: Floats, moves: list[Move]) -> tuple[Floats, Floats, Floats]:
-    """The levels between the moves, their covariance under unit noise, and the residuals."""
+    """Fit the levels between the moves. Return them, their covariance under unit noise, and the residuals."""
     size = len(moves) + 1
     corners = [0, *itertools.chain.from_iterable(moves), len(y) - 1]
     place = np.interp(np.arange(len(y)), corners, np.arange(2 * size) // 2)
@@ -137,7 +137,7 @@ def levels(y: Floats, moves: list[Move]) -> tuple[Floats, Floats, Floats]:
 
 
 def step_gains(y: Floats) -> Floats:
-    """The sum of squares that a step explains, after each position but the last."""
+    """Return the sum of squares that a step explains, after each position but the last."""
     before = np.arange(1, len(y))
     return np.asarray(_sums(y - y.mean())[1:-1] ** 2 * len(y) / (before * (len(y) - before)))
 

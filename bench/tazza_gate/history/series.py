@@ -1,4 +1,4 @@
-"""Sorts the results of successive runs into series of comparable values."""
+"""Sorts the results of successive runs into runners, and into series of comparable values."""
 
 import itertools
 
@@ -7,55 +7,62 @@ from tazza_gate.history.entries import RunEntries
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.text import first_few
 
-MAX_RUNS = 20_000
-RANGE = (1e-30, 1e30)  # only positive values have ratios
-GIVEN_UP = 20  # runs without a benchmark
+MAX_RUNS = 20_000  # of a runner; the detector's time grows with the square of a series' length
+RANGE = (1e-30, 1e30)  # only positive values have ratios, and within these bounds no ratio overflows
+GIVEN_UP = 20  # runs without a benchmark; one that is measured weekly on a nightly runner stays current
 REVISIONS = ("version", "revision", "timer")  # a new value of these replaces a series; of the others, it adds one
+MODEL = ("cpu", "cpu_id", "gpu", "machine")  # the recorded hardware that tells one machine from another
+# Machines take turns if earlier ones come back more often than both of these. Fewer returns are a stand-in's nights.
+FEW_RETURNS = 4
+RUNS_PER_RETURN = 10
 
 
-def runners(name: str, records: list[RunEntries], warnings: list[str]) -> list[Runner]:
-    """Machines that take turns under one name, as hosted runners do, are parted. A replacement is not."""
-    if len(records) > MAX_RUNS:
-        raise BadInput(f"{len(records):,} runs are over the limit of {MAX_RUNS:,} for a runner; keep the latest ones")
-    models = [
-        ", ".join(filter(None, map(each.run.hardware.get, ("cpu", "cpu_id", "gpu", "machine")))) for each in records
-    ]
+def make_runners(name: str, runs: list[RunEntries], warnings: list[str]) -> list[Runner]:
+    """Make a runner of the runs, or several if machines take turns under one name, as hosted runners do.
+
+    A machine that replaces another stays the same runner.
+    """
+    if len(runs) > MAX_RUNS:
+        raise BadInput(f"{len(runs):,} runs are over the limit of {MAX_RUNS:,} for a runner; keep the latest ones")
+    models = [", ".join(filter(None, map(each.run.hardware.get, MODEL))) for each in runs]
     turns = [model for model, _ in itertools.groupby(filter(None, models))]
-    if len(turns) - len(set(turns)) <= max(4, len(records) // 10):
-        return [_runner(name, records, warnings)]
-    return [
-        _runner(
-            f"{name} ({model or 'unknown hardware'})".lstrip(),
-            [record for record, own in zip(records, models, strict=True) if own == model],
-            warnings,
-        )
-        for model in dict.fromkeys(models)
-    ]
+    if len(turns) - len(set(turns)) <= max(FEW_RETURNS, len(runs) // RUNS_PER_RETURN):
+        return [_runner(name, runs, warnings)]
+    by_model: dict[str, list[RunEntries]] = {}
+    for model, run in zip(models, runs, strict=True):
+        by_model.setdefault(model or "unknown hardware", []).append(run)
+    return [_runner(f"{name} ({model})".lstrip(), own, warnings) for model, own in by_model.items()]
 
 
-def _runner(name: str, records: list[RunEntries], warnings: list[str]) -> Runner:
+def _runner(name: str, runs: list[RunEntries], warnings: list[str]) -> Runner:
+    series = _series(runs)
+    prefix = f"{name}: " if name else ""
+    if failed := [benchmark for benchmark, entry in runs[-1].entries.items() if entry.value == "failed"]:
+        warnings.append(f"{prefix}{len(failed):,} benchmark(s) failed in the latest run: {first_few(failed)}")
+    in_latest = {each.benchmark for each in series if each.runs[-1] == len(runs) - 1}.union(failed)
+    current = dict.fromkeys(each.benchmark for each in series if each.current)
+    if missing := [benchmark for benchmark in current if benchmark not in in_latest]:
+        warnings.append(f"{prefix}{len(missing):,} benchmark(s) have no result in the latest run: {first_few(missing)}")
+    return Runner(name, [each.run for each in runs], series)
+
+
+def _series(runs: list[RunEntries]) -> list[Series]:
+    """Make a series for each benchmark, unit and set of conditions, sorted by benchmark."""
     found: dict[tuple[object, ...], Series] = {}
-    for index, record in enumerate(records):
-        for benchmark, entry in record.entries.items():
+    for index, (_, entries) in enumerate(runs):
+        for benchmark, entry in entries.items():
             if not isinstance(entry.value, str) and RANGE[0] < entry.value < RANGE[1]:
                 if (key := (benchmark, entry.unit, *entry.conditions.items())) not in found:
                     found[key] = Series(benchmark, entry.unit, dict(entry.conditions))
                 found[key].runs.append(index)
                 found[key].values.append(entry.value)
     series = sorted(found.values(), key=lambda each: each.benchmark)
-    latest = {_subject(each): each for each in sorted(series, key=lambda each: each.runs[-1])}
+    latest = {_across_restarts(each): each for each in sorted(series, key=lambda each: each.runs[-1])}
     for each in series:
-        each.current = latest[_subject(each)] is each and len(records) - each.runs[-1] <= GIVEN_UP
-    prefix = f"{name}: " if name else ""
-    if failed := [benchmark for benchmark, entry in records[-1].entries.items() if entry.value == "failed"]:
-        warnings.append(f"{prefix}{len(failed):,} benchmark(s) failed in the latest run: {first_few(failed)}")
-    measured = {each.benchmark for each in series if each.runs[-1] == len(records) - 1}.union(failed)
-    if missing := [
-        *dict.fromkeys(each.benchmark for each in series if each.current and each.benchmark not in measured)
-    ]:
-        warnings.append(f"{prefix}{len(missing):,} benchmark(s) have no result in the latest run: {first_few(missing)}")
-    return Runner(name, [record.run for record in records], series)
+        each.current = latest[_across_restarts(each)] is each and len(runs) - each.runs[-1] <= GIVEN_UP
+    return series
 
 
-def _subject(series: Series) -> tuple[object, ...]:
-    return (series.benchmark, *(item for item in series.conditions.items() if item[0] not in REVISIONS))
+def _across_restarts(series: Series) -> tuple[object, ...]:
+    """Return what the series shares with those that it replaced, and with those that replace it."""
+    return (series.benchmark, *((key, value) for key, value in series.conditions.items() if key not in REVISIONS))

@@ -1,52 +1,70 @@
-"""asv's result files, in formats 1 and 2."""
+"""Reads asv's result files, in formats 1 and 2."""
 
 import itertools
 import math
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from tazza_gate.history import Entry
+from tazza_gate.history.entries import Entry, Missing
 from tazza_gate.saved import document
+from tazza_gate.saved.dates import iso_date
 from tazza_gate.saved.document import Node
 from tazza_gate.saved.run import SavedMachine, SavedRun
 
-Row = dict[str, Node]  # by the names of format 2's columns
-
-STATS = ("stats_q_25", "stats_q_75", "stats_repeat")
+SETUP_FILES = ("machine.json", "benchmarks.json", "asv.conf.json")  # asv's JSON that holds no results
 UNIT_BY_NAME = {
     "seconds": re.compile(r"time(raw)?_|Time(raw)?[A-Z_]|track_seconds$"),
     "bytes": re.compile(r"(peak)?mem_|(Peak)?Mem[A-Z_]|track_peak_bytes$"),
 }
+MOST_BYTES = 1e18  # an exabyte
+MOST_TRACKED = 1e300  # JSON's integers have no limit, and a float has
 
 
-def parse(root: Node, catalogue: Node | None = None) -> SavedRun:
-    """A reader of many files passes their benchmarks.json, so that it is loaded once."""
+class Row(NamedTuple):
+    """What a file holds for one benchmark, under the names of format 2's columns. Each lists a value for each case."""
+
+    result: Node
+    params: Node
+    version: Node
+    stats_q_25: Node
+    stats_q_75: Node
+    stats_repeat: Node
+
+
+def parse(root: Node, catalogue: Node | None = None, *, with_spread: bool = True) -> SavedRun:
+    """Read a result file's content.
+
+    A reader of many files passes their benchmarks.json, so that it is loaded once, and leaves out the quartiles and
+    counts of samples, which take most of the time.
+    """
     version, results = root["version"], root["results"]
     if version.value not in (1, 2, None):
         raise version.fault("is not the number 1 or 2, the formats that tazza knows", "for a newer one, upgrade tazza")
     rows = _rows_1(root) if version.value != 2 and root["result_columns"].value is None else _rows_2(root)
-    catalogue = catalogue or _catalogue(root.path)
+    catalogue = catalogue or load_catalogue(root.path.resolve().parent)
     entries: dict[str, Entry] = {}
     for benchmark, row in rows:
-        for name, entry in _cases(benchmark, row, _unit(benchmark, row, catalogue)):
+        for name, entry in _entries(benchmark, row, _unit(benchmark, row, catalogue), with_spread):
             if name in entries:
                 raise results.fault(f"repeats the name {name:.120}", "give each parameter value its own repr")
             entries[name] = entry
         if len(entries) > document.MAX_BENCHMARKS:
             raise results.too_many()
-    params = root["params"]
-    machine = SavedMachine(
-        params.optional_text("cpu"),
-        None,
-        params.optional_text("arch"),
-        params.optional_text("num_cpu"),
-        params.optional_text("os"),
-    )
-    python = root.optional_text("python") or params.optional_text("python")
+    param = root["params"].optional_text
+    machine = SavedMachine(cpu=param("cpu"), architecture=param("arch"), cores=param("num_cpu"), system=param("os"))
+    python = root.optional_text("python") or param("python")
     return SavedRun(root.path, "asv", entries, machine, python, root.optional_text("commit_hash"))
+
+
+def load_catalogue(folder: Path) -> Node:
+    """Load the benchmarks.json that asv keeps above a machine's folder, or a copy in it. Without one, give null."""
+    for path in (folder / "benchmarks.json", folder.resolve().parent / "benchmarks.json"):
+        if os.path.isfile(path):
+            return document.load(path)
+    return Node(None, folder)
 
 
 def case_names(catalogue: Node) -> Iterator[str]:
@@ -56,70 +74,85 @@ def case_names(catalogue: Node) -> Iterator[str]:
             yield from _names(benchmark, description["params"])
 
 
+def started_at(root: Node) -> str | None:
+    """Return when asv measured the results in a file that `parse` has accepted."""
+    columns, times = root["result_columns"].value, root["started_at"].value
+    if isinstance(columns, list) and "started_at" in columns and isinstance(rows := root["results"].value, dict):
+        column = columns.index("started_at")
+        times = {name: row[column] for name, row in rows.items() if len(row) > column}
+    return iso_date(str(next(iter(times.values())))) if times and isinstance(times, dict) else None
+
+
+def _rows_2(root: Node) -> Iterator[tuple[str, Row]]:
+    """Format 2 has a list for each benchmark, cut short where only nulls would follow."""
+    columns = [column.text() for column in root["result_columns"].elements()]
+    if "result" not in columns:
+        raise root["result_columns"].fault('lacks "result"')
+    for name, row in root["results"].members().items():
+        cells = dict(zip(columns, row.values(), strict=False))
+        yield name, Row(*[row.child(column, cells.get(column)) for column in Row._fields])
+
+
+def _rows_1(root: Node) -> Iterator[tuple[str, Row]]:
+    """Format 1 has an object for each benchmark, or its bare result."""
+    for name, row in root["results"].members().items():
+        if not isinstance(row.value, dict):
+            row = root["results"].child(name, {"result": row.value})
+        stats = [] if row["stats"].value is None else _listed(row["stats"])
+        spread = [
+            row.child(f"stats_{key}", [each[key].value for each in stats] or None) for key in ("q_25", "q_75", "repeat")
+        ]
+        yield name, Row(row["result"], row["params"], root["benchmark_version"][name], *spread)
+
+
 def _names(benchmark: str, params: Node) -> list[str]:
     """Name each case by its parameters' values, so that it keeps its name when the lists around it change."""
-    axes = [] if params.value is None else [[each.text() for each in axis.elements()] for axis in params.elements()]
+    if params.value in (None, []):
+        return [benchmark]
+    axes = [[each.text() for each in axis.elements()] for axis in params.elements()]
     if math.prod(map(len, axes)) > document.MAX_BENCHMARKS:
         raise params.too_many()
     if len(benchmark) + sum(max(map(len, axis), default=0) for axis in axes) > document.MAX_TEXT:
         raise params.fault(f"makes names of over {document.MAX_TEXT:,} characters", "give the values a shorter repr")
-    return [f"{benchmark}({', '.join(values)})" if values else benchmark for values in itertools.product(*axes)]
+    return [f"{benchmark}({', '.join(values)})" for values in itertools.product(*axes)]
 
 
-def _rows_2(root: Node) -> Iterator[tuple[str, Row]]:
-    """A list per benchmark, cut short where only nulls would follow."""
-    columns = {column.text(): index for index, column in enumerate(root["result_columns"].elements())}
-    if "result" not in columns:
-        raise root["result_columns"].fault('lacks "result"')
-    for name, row in root["results"].members().items():
-        cells = dict(enumerate(each.value for each in row.elements()))
-        named = replace(
-            row, value={key: cells.get(columns.get(key, -1)) for key in ("result", "params", "version", *STATS)}
+def _entries(benchmark: str, row: Row, unit: str | None, with_spread: bool) -> Iterator[tuple[str, Entry]]:
+    """Give each of the benchmark's cases with its entry."""
+    names = _names(benchmark, row.params)
+    conditions = {"version": version} if (version := row.version.optional_text()) else {}
+    results = _per_case(row.result, len(names))
+    if with_spread:
+        lowers, uppers, repeats = (
+            _per_case(column, len(names)) for column in (row.stats_q_25, row.stats_q_75, row.stats_repeat)
         )
-        yield name, named.members()
+    for case, name in enumerate(names):
+        value, iqr, samples = _value(results[case], unit), None, None
+        if with_spread and unit == "seconds" and not isinstance(value, str):
+            iqr, samples = lowers[case].distance_to(uppers[case]), repeats[case].count()
+        yield name, Entry(value, unit, iqr, samples, conditions)
 
 
-def _rows_1(root: Node) -> Iterator[tuple[str, Row]]:
-    """An object per benchmark, or its bare result."""
-    for name, row in root["results"].members().items():
-        if not isinstance(row.value, dict):
-            row = replace(row, value={"result": row.value})
-        stats = [] if row["stats"].value is None else _listed(row["stats"])
-        columns = {
-            key: replace(row[key], value=[each[key.removeprefix("stats_")].value for each in stats] or None)
-            for key in STATS
-        }
-        yield (
-            name,
-            {"result": row["result"], "params": row["params"], "version": root["benchmark_version"][name], **columns},
-        )
+def _value(result: Node, unit: str | None) -> float | Missing:
+    """asv saves null for a case that failed, and NaN for one that was skipped."""
+    if result.value is None:
+        return "failed"
+    if isinstance(result.value, float) and math.isnan(result.value):
+        return "skipped"
+    if unit == "seconds":
+        return result.seconds()
+    if unit == "bytes":
+        return result.number(0, MOST_BYTES, "bytes")
+    is_number = isinstance(result.value, int | float) and abs(result.value) < MOST_TRACKED
+    return float(result.value) if is_number else "skipped"  # a `track_` benchmark may return anything
 
 
-def _cases(benchmark: str, row: Row, unit: str | None) -> Iterator[tuple[str, Entry]]:
-    names = _names(benchmark, row["params"])
-    conditions = {"version": version} if (version := row["version"].optional_text()) else {}
-    columns = [_column(row[key], len(names)) for key in ("result", *STATS)]
-    for name, result, lower, upper, repeat in zip(names, *columns, strict=True):
-        if result.value is None:
-            entry = Entry("failed")
-        elif isinstance(result.value, float) and math.isnan(result.value):
-            entry = Entry("skipped")
-        elif unit == "seconds":
-            entry = Entry(result.seconds(), iqr=lower.distance_to(upper), samples=repeat.count())
-        elif unit == "bytes":
-            entry = Entry(result.number(0, 1e18, "bytes"))
-        else:  # a `track_` benchmark may return anything, and nothing is judged from it
-            usable = isinstance(result.value, int | float) and abs(result.value) < 1e300
-            entry = Entry(float(result.value) if usable else "skipped")
-        yield name, replace(entry, unit=unit, conditions=conditions)
-
-
-def _column(column: Node, size: int) -> list[Node]:
-    """One null stands for a list of them."""
+def _per_case(column: Node, cases: int) -> list[Node]:
+    """Return the column's value for each case. One null stands for a list of them."""
     if column.value in (None, [None]):
-        return [replace(column, value=None)] * size
-    if len(cells := _listed(column)) != size:
-        raise column.fault(f"has {len(cells)} value(s) for {size} combination(s) of parameters")
+        return [column.child(0, None)] * cases
+    if len(cells := _listed(column)) != cases:
+        raise column.fault(f"has {len(cells)} value(s) for {cases} combination(s) of parameters")
     return cells
 
 
@@ -127,18 +160,10 @@ def _listed(node: Node) -> list[Node]:
     return node.elements() if isinstance(node.value, list) else [node]
 
 
-def _catalogue(path: Path) -> Node:
-    """The benchmarks.json that asv keeps above a machine's folder, or a copy beside the file."""
-    for folder in path.resolve().parents[:2]:
-        if os.path.isfile(catalogue := folder / "benchmarks.json") and catalogue != path.resolve():
-            return document.load(catalogue)
-    return Node(None, path)
-
-
 def _unit(benchmark: str, row: Row, catalogue: Node) -> str | None:
-    """asv's prefixes fix the unit, except `track_`. The catalogue speaks only for the version that it lists."""
+    """Take the unit from the catalogue, if that lists this version of the benchmark, or else from the name's prefix."""
     unit, version = catalogue.optional_text(benchmark, "unit"), catalogue.optional_text(benchmark, "version")
-    if unit and (not version or row["version"].optional_text() in (None, version)):
+    if unit and (not version or row.version.optional_text() in (None, version)):
         return "seconds" if unit.lower() in ("s", "sec", "second", "seconds") else unit
     function = benchmark.rpartition(".")[2]
     return next((unit for unit, pattern in UNIT_BY_NAME.items() if pattern.match(function)), None)

@@ -20,13 +20,14 @@ UNKNOWN_NOISE = 0.07  # of a run that has too few samples to tell
 HEAVY_TAILS = 1.4  # large drifts are more common than a normal curve says
 ALARM_LEVEL = 0.01  # one-sided, shared among the benchmarks
 
-LEAST_SAMPLES = 3
+LEAST_SAMPLES = 3  # the quartiles of fewer say nothing of their spread
 LEAST_SUITE = 8  # benchmarks, to learn anything from how they move together
 
 UNPAIRED = "unpaired runs are weaker evidence: a busier machine looks like slower code; confirm with tazza gate"
 
 
 def compare(old: SavedRun, new: SavedRun, threshold: float, any_cpu: bool = False) -> Result:
+    """Judge each benchmark of two runs of one tool."""
     if old.tool != new.tool:
         raise BadInput(f"{old.path} is from {old.tool} but {new.path} is from {new.tool}; name two runs of one tool")
     pairs = {name: (old.entries.get(name), new.entries.get(name)) for name in {**new.entries, **old.entries}}
@@ -56,7 +57,7 @@ def compare(old: SavedRun, new: SavedRun, threshold: float, any_cpu: bool = Fals
 
 
 def _match(name: str, old: Entry | None, new: Entry | None) -> Benchmark:
-    """Two values that can be compared come back `inconclusive`, to be judged."""
+    """Match a benchmark's two entries. Values that can be compared come back `inconclusive`, to be judged."""
     if new is None:
         return Benchmark(name, "removed", base_seconds=_seconds(old))
     if isinstance(new.value, str):
@@ -88,7 +89,7 @@ def _differences(old: Entry, new: Entry) -> dict[str, tuple[str, str]]:
 
 
 def _drift(moves: Sequence[float]) -> float:
-    """From the narrowest half of the sorted moves, which changes to the other half cannot widen."""
+    """Estimate the drift from the narrowest half of the sorted moves, which changes to the other half cannot widen."""
     if len(moves) < LEAST_SUITE:
         return LEAST_DRIFT
     width = min(high - low for low, high in zip(moves, moves[(len(moves) - 1) // 2 :], strict=False))
@@ -96,7 +97,7 @@ def _drift(moves: Sequence[float]) -> float:
 
 
 def _noise(entry: Entry) -> float | None:
-    """It stops shrinking at about 40 samples: those of one process share its luck, so thousands tell little more."""
+    """Estimate the noise of one median. It stops shrinking at about 40 samples, which share their process's luck."""
     if entry.iqr is None or entry.samples is None or entry.samples < LEAST_SAMPLES:
         return None
     return min(1, entry.iqr / float(entry.value) * max(0.25, 1.6 / math.sqrt(entry.samples)))
@@ -125,7 +126,7 @@ def _judge_time(each: Benchmark, old: Entry, new: Entry, threshold: float, drift
 
 
 def _judge_memory(each: Benchmark, threshold: float) -> Benchmark:
-    """asv saves one figure, which other load hardly moves."""
+    """Judge memory by the threshold alone: asv saves one figure, which other load hardly moves."""
     (size,) = each.memory
     if size.head > size.base * (1 + threshold):
         return replace(each, verdict="slower", causes=["memory"])
@@ -136,7 +137,7 @@ def _judge_memory(each: Benchmark, threshold: float) -> Benchmark:
 
 
 def _other_processor(old: SavedMachine, new: SavedMachine) -> str | None:
-    """Both descriptions, if what was recorded shows that they differ."""
+    """Describe both processors, if what was recorded shows that they differ."""
     if old.cpu and new.cpu:
         if _model(old.cpu) != _model(new.cpu):
             return f"{old.cpu}, then {new.cpu}"
@@ -188,7 +189,7 @@ def _why_nothing(old: SavedRun, new: SavedRun) -> str:
 
 
 def _origin(run: SavedRun, other: SavedRun) -> Origin:
-    """A commit is named only if it is what was measured."""
+    """Name a run for the report. Its commit is named only if that is what was measured."""
     label = str(run.path) if run.path.name == other.path.name else run.path.name
     is_commit = not run.dirty and re.fullmatch(r"[0-9a-f]{7,64}", run.commit or "")
     return Origin(label, run.commit if is_commit else None, python=run.python)

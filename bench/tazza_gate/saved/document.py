@@ -1,4 +1,4 @@
-"""JSON that nobody has vouched for: loading within limits, and typed access that says where a fault lies."""
+"""Loads a JSON file within limits, and gives typed access whose errors say where the fault lies."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from tazza_gate.history.entries import SECONDS
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.text import line
 
+# The limits are far above any real suite's needs, and keep a damaged file from taking all the memory.
 MAX_BYTES = 256_000_000
 MAX_BENCHMARKS = 50_000
 MAX_TEXT = 10_000
@@ -19,32 +20,53 @@ MAX_TEXT = 10_000
 WANTED = "name a file from pytest's --benchmark-json or --benchmark-save, or one of asv's results"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Node:
     """A value and its place in a file. A missing member reads as null, as do the members of null."""
 
     value: Any
     path: Path
-    place: str = ""
+    parent: "Node | None" = None
+    key: str | int = ""  # in the parent
+
+    @property
+    def place(self) -> str:
+        """The way from the top of the file, such as `benchmarks[1].stats`. It is spelled only for a message."""
+        above = self.parent.place if self.parent else ""
+        return (
+            f"{above}[{self.key}]" if isinstance(self.key, int) else f"{above}.{self.key:.120}" if above else self.key
+        )
+
+    def child(self, key: str | int, value: Any) -> "Node":
+        return Node(value, self.path, self, key)
 
     def __getitem__(self, key: str) -> "Node":
-        value = None if self.value is None else self._expect(dict, "an object").get(key)
-        return Node(value, self.path, f"{self.place}.{key:.120}" if self.place else key)
+        return self.child(key, None if self.value is None else self._expect(dict, "an object").get(key))
+
+    def has(self, key: str) -> bool:
+        """Say whether this is an object with that member."""
+        return isinstance(self.value, dict) and key in self.value
 
     def members(self) -> dict[str, "Node"]:
-        return {Node(key, self.path, "a name").text(): self[key] for key in self._few(self._expect(dict, "an object"))}
+        members = self._few(self._expect(dict, "an object"))
+        return {Node(key, self.path, key="a name").text(): self.child(key, value) for key, value in members.items()}
+
+    def values(self) -> list[Any]:
+        """Return a list's elements as they are."""
+        values: list[Any] = self._few(self._expect(list, "a list"))
+        return values
 
     def elements(self) -> list["Node"]:
-        values = self._few(self._expect(list, "a list"))
-        return [Node(value, self.path, f"{self.place}[{index}]") for index, value in enumerate(values)]
+        return [Node(value, self.path, self, index) for index, value in enumerate(self.values())]
 
     def text(self) -> str:
+        """Return the text, with whatever cannot be seen spelled out."""
         if not 0 < len(self._expect(str, "text")) <= MAX_TEXT:
             raise self.unexpected(f"text of 1 to {MAX_TEXT:,} characters")
         return line(self.value)
 
     def optional_text(self, *keys: str) -> str | None:
-        """A description at `keys`. Users' hooks may put anything there, so other content counts as none."""
+        """Return the description at `keys`. Users' hooks may put anything there, so other content counts as none."""
         value = self.value
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
@@ -62,7 +84,7 @@ class Node:
         return None if self.value is None else int(self.number(1, 1e15, "a count"))
 
     def distance_to(self, upper: "Node") -> float | None:
-        """Between two quartiles, if both are there. On a coarse clock, the lower one may be zero."""
+        """Return the distance between two quartiles, if both are there. On a coarse clock, the lower may be zero."""
         if self.value is None or upper.value is None:
             return None
         low = self.number(0, SECONDS[1], "seconds")
@@ -74,6 +96,7 @@ class Node:
         return self.fault(f"is {found}, but should be {wanted}")
 
     def fault(self, problem: str, fix: str = "save the run again") -> BadInput:
+        """Make the error for a problem with this value."""
         return BadInput(f"{self.path}: {line(self.place)} {problem}; {fix}")
 
     def too_many(self) -> BadInput:
@@ -91,7 +114,7 @@ class Node:
 
 
 def load(path: Path) -> Node:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """Load JSON in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(members := dict(pairs)) < len(pairs):
@@ -99,7 +122,9 @@ def load(path: Path) -> Node:
             raise BadInput(f"{path} has the key {key!r:.120} twice in one object; save the run again")
         return members
 
-    content = _content(path)
+    if os.path.isdir(path):
+        raise BadInput(f"{path} is a folder; name one of the result files in it")
+    content = read_bytes(path, MAX_BYTES, "save the run without its raw samples")
     try:
         return Node(json.loads(content, object_pairs_hook=unique), path)
     except RecursionError:
@@ -112,19 +137,20 @@ def load(path: Path) -> Node:
         raise BadInput(f"{path} holds a number with thousands of digits; save the run again") from None
 
 
-def _content(path: Path) -> bytes:
-    if os.path.isdir(path):
-        raise BadInput(f"{path} is a folder; name one of the result files in it")
+def read_bytes(path: Path, limit: int, fix: str) -> bytes:
+    """Read a file or a pipe of up to `limit` bytes. `fix` is the advice for a larger one."""
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size <= MAX_BYTES and len(content := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
-                return content
+            content = file.read(limit + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}; check the path") from None
-    raise BadInput(f"{path} is over the limit of {MAX_BYTES // 10**6} MB; save the run without its raw samples")
+    if len(content) > limit:
+        raise BadInput(f"{path} is over the limit of {limit // 10**6} MB; {fix}")
+    return content
 
 
 def _diagnosis(error: json.JSONDecodeError) -> str:
+    """Say why the text is not JSON, and what to do."""
     start = error.doc.lstrip()[:40]
     if not start:
         return "is empty, as when no benchmark ran; run the benchmarks again, without xdist or --benchmark-disable"

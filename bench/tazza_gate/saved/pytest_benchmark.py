@@ -1,4 +1,4 @@
-"""pytest-benchmark's JSON, from 2.5.0 on. Its summary is always there, so raw samples are not read."""
+"""Reads pytest-benchmark's JSON, from 2.5.0 on. Its summary is always there, so raw samples are not read."""
 
 from tazza_gate.history import Entry
 from tazza_gate.saved.document import Node
@@ -6,7 +6,7 @@ from tazza_gate.saved.run import SavedMachine, SavedRun
 
 
 def settings(info: Node) -> dict[str, str]:
-    """What must be equal for two timings of one of tazza's cases to be comparable, from its `extra_info`."""
+    """Return what must be equal for two timings of one of tazza's cases to be comparable, from its `extra_info`."""
     found = {key: info.optional_text(key) for key in ("revision", "backend", "device", "threads")}
     found["precision"] = info.optional_text("precision") or "float32"
     if (found["device"] or "").startswith("cuda"):  # the model of a GPU counts, and its number does not
@@ -15,7 +15,13 @@ def settings(info: Node) -> dict[str, str]:
     return {key: value for key, value in found.items() if value}
 
 
+def is_result(root: Node) -> bool:
+    """Say whether pytest-benchmark saved the file."""
+    return root.has("benchmarks") and not root.has("context")  # Google Benchmark has both
+
+
 def parse(root: Node) -> SavedRun:
+    """Read a result file's content."""
     entries: dict[str, Entry] = {}
     for benchmark in root["benchmarks"].elements():
         label = benchmark["fullname"]

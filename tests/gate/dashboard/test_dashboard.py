@@ -11,7 +11,7 @@ from tazza_bench.scenarios import SCENARIOS
 from tazza_bench.scenarios.variants import comparisons
 from tazza_gate import dashboard
 from tazza_gate.dashboard import names, overview
-from tazza_gate.dashboard.variants import standing
+from tazza_gate.dashboard.variants import latest_values
 from tazza_gate.history import History, Run, Runner, Series
 from tazza_gate.system.git import Repository
 
@@ -61,15 +61,15 @@ def test_variants_are_compared_within_one_run_that_is_no_spike():
     one, other = series("a", values=[1, 2, 9, 4]), series("b", values=[1, 2.1, 3])
     one.spikes, one.noise, other.noise = [2], 0.02, 0.02
     comparison, runner = dashboard.Comparison("box", "", "", {"a": 0, "b": 1}), Runner("box", RUNS, [one, other])
-    found = standing(comparison, runner)
+    found = latest_values(comparison, runner)
     assert (found["run"], [(row["ratio"], row["close"]) for row in found["variants"]]) == (
         1,
         [(1, False), (1.05, True)],
     )
     other.noise = 0.01
-    assert not standing(comparison, runner)["variants"][1]["close"]
+    assert not latest_values(comparison, runner)["variants"][1]["close"]
     one.runs, one.values = [3], [4]
-    assert standing(comparison, runner) is None
+    assert latest_values(comparison, runner) is None
 
 
 def test_names_are_shortened_but_stay_distinct():

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import subprocess
 import sys
@@ -275,6 +276,17 @@ def test_a_csv_file_reads_the_same_however_it_is_saved(tmp_path, seed):
         "b": pytest.approx(values[:, 1]),
     }
     assert found.warnings == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_accents_are_read_even_in_the_shortest_files(tmp_path, encoding):
+    names = ["a", "é", "größe", "naïve_café", "€", "ÄÖÜ", "données \N{EN DASH} été", "Ø \N{MULTIPLICATION SIGN} 2"]
+    for first, second in itertools.permutations(names, 2):
+        for end in ("", "\r\n"):
+            text = f"commit;{first};{second} (\N{MICRO SIGN}s)\r\nx;12 \N{MICRO SIGN}s;3{end}"
+            (path := tmp_path / "a.csv").write_bytes(text.encode(encoding))
+            found = {each.benchmark: each.values[0] for each in read_history(path).runners[0].series}
+            assert found == pytest.approx({first: 12e-6, f"{second} (\N{MICRO SIGN}s)": 3e-6})
 
 
 @pytest.mark.parametrize(
