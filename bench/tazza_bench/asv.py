@@ -15,7 +15,7 @@ from tazza_bench.core.scenario import Scenario, Size, Workload
 from tazza_bench.core.target import VARIABLES, Target
 from tazza_bench.project import discovery, tracked
 from tazza_bench.scenarios import SCENARIOS
-from tazza_bench.versus import peers
+from tazza_bench.versus.peers import registry, tracking
 from tazza_gate.system.errors import BadInput
 
 Measured = dict[str, Any] | float
@@ -98,19 +98,17 @@ def _members(cases: Sequence[Scenario], place: _Place) -> dict[str, Any]:
 
     def tracker(unit: str, measure: Callable[[Workload], Measured]) -> Callable[[object, str], Measured]:
         def track(self: object, case: str) -> Measured:
-            import tazza
-
             scenario, target = by_name[case], _target()
-            if scenario in place.absent or not hasattr(tazza, scenario.needs) or not target.is_known():
+            if scenario in place.absent:
                 return math.nan  # asv's mark of a skipped case: the commit is older than it
             if scenario.origin and scenario.obstacle(target):
                 return math.nan
-            if (peer := _peer(target)) and (measure is _peak_bytes or not hasattr(tazza, "save_model")):
+            if (peer := _peer(target)) and measure is _peak_bytes:
                 return math.nan  # only the engine counts its tensors, and only a recent one can hand them over
             with (
                 _skippable(),
                 contextlib.chdir(place.folder),
-                peers.workload(peer, scenario, target, timing.Budget()) as workload,
+                tracking.workload(peer, scenario, target, timing.Budget()) as workload,
             ):
                 place.require_own_code()
                 return measure(workload)
@@ -133,7 +131,7 @@ def _skippable() -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if not isinstance(error, peers.Unsuited) and not discovery.is_skip(error):
+        if not isinstance(error, registry.Unsuited) and not discovery.is_skip(error):
             raise
 
 
@@ -146,9 +144,9 @@ def _target() -> Target:
     return Target.from_environment()
 
 
-def _peer(target: Target) -> peers.Peer | None:
+def _peer(target: Target) -> registry.Peer | None:
     """asv records a library's version only if the matrix gives it. Otherwise an upgrade would look like a commit's."""
-    peer, environment = peers.tracked(None, target), os.environ.get("ASV_ENV_NAME")
+    peer, environment = registry.tracked(None, target), os.environ.get("ASV_ENV_NAME")
     if peer and environment:
         pinned = rf"(-{peer.packages[0]}|==){re.escape(peer.release)}(?![.\d])"
         if not re.search(pinned, environment):

@@ -25,13 +25,13 @@ from tazza_bench.pytest_support import baselines, collectors, parallel
 from tazza_bench.pytest_support.gpu import Gpu
 from tazza_bench.pytest_support.saving import Saving
 from tazza_bench.pytest_support.summary import Summary
-from tazza_bench.versus import peers
+from tazza_bench.versus.peers import registry, tracking
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import require_writable
 
 TARGET = pytest.StashKey[Target]()
-PEER = pytest.StashKey[peers.Peer | None]()
+PEER = pytest.StashKey[registry.Peer | None]()
 GPU = pytest.StashKey[Gpu]()
 IS_LATE = pytest.StashKey[bool]()
 PREFIX = "tazza_"  # keeps its options' values apart from the project's
@@ -55,7 +55,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{parallel.MARKER}: under xdist, run this benchmark alone, on every core")
     try:
         config.stash[TARGET] = options.chosen_target(given)
-        config.stash[PEER] = peers.tracked(given.peer, _target(config))
+        config.stash[PEER] = registry.tracked(given.peer, _target(config))
         usual: Size = "pr" if config.getoption("benchmark_only") else "smoke"
         config.stash[collectors.SIZE] = given.size or options.size_from_environment() or usual
         if not is_late:
@@ -137,7 +137,7 @@ def tazza_timer(benchmark: Any, pytestconfig: pytest.Config) -> Iterator[Callabl
     def run(scenario: Scenario) -> None:
         if obstacle := scenario.obstacle(target):
             pytest.skip(obstacle)
-        with peers.workload(pytestconfig.stash[PEER], scenario, target, budget) as workload:
+        with tracking.workload(pytestconfig.stash[PEER], scenario, target, budget) as workload:
             time_workload(scenario, workload)
 
     def time_workload(scenario: Scenario, workload: Workload) -> None:
@@ -156,9 +156,9 @@ def tazza_timer(benchmark: Any, pytestconfig: pytest.Config) -> Iterator[Callabl
             raise
         if benchmark.stats:
             stats, info = benchmark.stats.stats, benchmark.extra_info
-            info.update(record(scenario, target, workload, stats.median))
+            info.update(record(scenario, target, workload, stats.median, description.describe(target)))
             benchmark.stats.fullname = baselines.full_name(info)
-            benchmark.stats.name += f"@{workload.peer['name']}" if workload.peer else ""
+            benchmark.stats.name += f"@{workload.peer.name}" if workload.peer else ""
             benchmark.stats.options.update(warmup=True, max_time=budget.seconds, min_time=budget.round_seconds)
 
     def run_within_limits(scenario: Scenario) -> None:
@@ -166,7 +166,7 @@ def tazza_timer(benchmark: Any, pytestconfig: pytest.Config) -> Iterator[Callabl
 
         try:
             return run(scenario)
-        except peers.Unsuited as error:
+        except registry.Unsuited as error:
             pytest.skip(str(error))
         except tazza.LimitError as error:
             reason, benchmark.has_error = str(error), True
@@ -197,7 +197,7 @@ def _defaults() -> dict[str, Any]:
 def _add_options(add: Callable[..., object]) -> None:
     add("--size", choices=SIZES, help="which cases to run (TAZZA_SIZE, or pr with --benchmark-only, or smoke)")
     options.add_target_flags(add, action="store_true")
-    add("--peer", metavar="NAME", help=f"time one of {', '.join(peers.PEERS)} in the engine's place (TAZZA_PEER)")
+    add("--peer", metavar="NAME", help=f"time one of {', '.join(registry.PEERS)} in the engine's place (TAZZA_PEER)")
     required = "without a GPU, fail, and do not skip its cases (TAZZA_REQUIRE_GPU)"
     add("--require-gpu", "--require_gpu", action="store_true", help=required)
 

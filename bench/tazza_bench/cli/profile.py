@@ -6,6 +6,7 @@ from pathlib import Path
 from tazza_bench.cli.parsing import Commands, chosen_case, scenario_parsers
 from tazza_bench.core.record import record, where
 from tazza_bench.core.scenario import Scenario
+from tazza_bench.machine import description
 from tazza_bench.running.one_process import start
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import require_writable, write_json, write_text
@@ -34,7 +35,11 @@ def run(options: argparse.Namespace, scenario: Scenario) -> None:
     profile = measure(workload, scenario.run_length(workload), target.is_gpu)
     workload.check_result()
     if options.json:  # before the tables, whose reader may stop early
-        write_json(options.json, record(scenario, target, workload, profile.plain_seconds) | files.summary(profile))
+        write_json(
+            options.json,
+            record(scenario, target, workload, profile.plain_seconds, description.describe(target))
+            | files.summary(profile),
+        )
     if options.trace:
         title = f"tazza {scenario.name}[{scenario.case_name}]" + f" on {where(target)}" * scenario.follows_target
         write_text(

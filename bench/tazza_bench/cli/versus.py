@@ -12,8 +12,8 @@ from tazza_bench.core.options import add_target_flags, chosen_target
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.machine import description
 from tazza_bench.scenarios import SCENARIOS
-from tazza_bench.versus import peers
-from tazza_bench.versus.sets import SETS
+from tazza_bench.versus import sets
+from tazza_bench.versus.peers import registry
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.files import require_writable, write_json, write_text
 from tazza_gate.system.progress import Progress
@@ -29,16 +29,15 @@ FILES = {
 def register(commands: Commands) -> None:
     about = "time the engine beside PyTorch, ONNX Runtime, NumPy and the machine's ceilings"
     parser = commands.add_parser("versus", help=about, description=f"{about[0].upper()}{about[1:]}.")
-    parser.add_argument("--set", choices=SETS, help="the workloads, without a scenario (table)")
+    parser.add_argument("--set", choices=sets.names(), help="the workloads, without a scenario (table)")
     parser.add_argument(
         "-k", metavar="TEXT", action="append", help="only those whose title holds this; may be repeated"
     )
     _add_shared_flags(parser.add_argument)
     parser.set_defaults(command=versus, kind=None)
     scenarios = parser.add_subparsers(metavar="SCENARIO")
-    for name in peers.SCENARIOS:
-        kind = SCENARIOS[name]
-        own = scenarios.add_parser(name, help=kind.__doc__, description=kind.__doc__)
+    for kind in (kind for kind in SCENARIOS.values() if kind.peers):
+        own = scenarios.add_parser(kind.name, help=kind.__doc__, description=kind.__doc__)
         for flag in kind.flags():
             add_flag(own, flag)
         _add_shared_flags(_without_default(own))
@@ -46,8 +45,8 @@ def register(commands: Commands) -> None:
 
 
 def _add_shared_flags(add: Callable[..., object]) -> None:
-    listed = checked(lambda names: list(dict.fromkeys(peers.named(name.strip()) for name in names.split(","))))
-    add("--peer", type=listed, metavar="NAME[,NAME]", help=f"only these of {', '.join(peers.PEERS)}")
+    listed = checked(lambda names: list(dict.fromkeys(registry.named(name.strip()) for name in names.split(","))))
+    add("--peer", type=listed, metavar="NAME[,NAME]", help=f"only these of {', '.join(registry.PEERS)}")
     add_target_flags(add, **SWITCH)
     for kind, content in FILES.items():
         add(f"--{kind}", type=Path, metavar="FILE", help=f"write {content}")
@@ -62,8 +61,12 @@ def versus(options: argparse.Namespace) -> None:
     from tazza_bench.versus import charts, measuring, processes, report, result
     from tazza_gate.system.console import show_plain
 
-    target, workloads, chosen = chosen_target(options), _workloads(options), options.peer or list(peers.PEERS.values())
-    peers.require_comparable(target)
+    target, workloads, chosen = (
+        chosen_target(options),
+        _workloads(options),
+        options.peer or list(registry.PEERS.values()),
+    )
+    registry.require_comparable(target)
     for path in filter(None, (getattr(options, kind) for kind in FILES)):
         require_writable(path)
     progress, comparisons = Progress(sys.stderr), []
@@ -96,11 +99,7 @@ def _workloads(options: argparse.Namespace) -> dict[str, Scenario]:
         if options.set or options.k:
             raise BadInput("--set and -k choose among the built-in workloads; leave them out, or the scenario")
         scenario: Scenario = chosen_case(options)
-        if reason := peers.unmatched(scenario):
+        if reason := registry.unmatched(scenario):
             raise BadInput(f"{reason}; leave out --num_gpus")
         return {f"{scenario.name}[{scenario.case_name}]": scenario}
-    known, parts = SETS[options.set or "table"](), [part.lower() for part in options.k or [""]]
-    for part in parts:
-        if not any(part in title.lower() for title in known):
-            raise BadInput(f"no title holds {part!r:.40}; they are: {'; '.join(known)}")
-    return {title: case for title, case in known.items() if any(part in title.lower() for part in parts)}
+    return sets.matching(options.set or sets.DEFAULT, options.k or [""])

@@ -5,6 +5,7 @@ from typing import Any
 
 from tazza_gate.system.errors import BadInput
 
+TOLERANCE = 1e-4  # about a thousand roundings in float32, which a long sum or a deep net can gather
 FLIPPED_SHARE = 1e-3  # of the classes or flags in an output, which rounding decides in a near tie
 MOST_FLIPPED_SHARE = 0.25  # in any precision; guessing gets half of all flags right
 LOOSEST = 0.75  # of any tolerance, however deep the net: a result that is left at zero is off by 1
@@ -15,7 +16,7 @@ class WrongResult(Exception):
     """The engine computed something else than the scenario describes, so its timing means nothing."""
 
 
-def require_close(what: str, found: Any, expected: Any, tolerance: float = 1e-4, slack: float = 0.0) -> None:
+def require_close(what: str, found: Any, expected: Any, tolerance: float = TOLERANCE, slack: float = 0.0) -> None:
     """The error's norm must be within `tolerance` of the expected value's norm, give or take `slack`."""
     import numpy as np
 

@@ -1,16 +1,19 @@
 """What is saved beside a timing, and how figures are written for people."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tazza_bench.core.scenario import Scenario, Workload
 from tazza_bench.core.target import Target
-from tazza_bench.machine import description
 from tazza_gate.system.units import scaled
 
 FORMAT = 1
 
 
-def record(scenario: Scenario, target: Target, workload: Workload, median_seconds: float) -> dict[str, Any]:
+def record(
+    scenario: Scenario, target: Target, workload: Workload, median_seconds: float, machine: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The JSON that is saved with a timing. docs/reference/files.md lists its keys."""
     found = {
         "format": FORMAT,
         "scenario": scenario.name,
@@ -30,7 +33,7 @@ def record(scenario: Scenario, target: Target, workload: Workload, median_second
         "flops": workload.flops,
         "peak_bytes": workload.peak_bytes,
         "checked": workload.check is not None,
-        "machine": description.describe(target),
+        "machine": dict(machine),
     }
     if scenario.origin:
         found["file"] = scenario.origin
@@ -39,7 +42,7 @@ def record(scenario: Scenario, target: Target, workload: Workload, median_second
     if not scenario.follows_target:
         found |= dict.fromkeys(["backend", "device", "precision", "cuda_graph", "nvtx"])
     if peer := workload.peer:  # timings on different backends are never compared
-        found |= {"backend": f"peer:{peer['name']}", "peer": dict(peer), "peak_bytes": None}
+        found |= {"backend": f"peer:{peer.name}", "peer": peer._asdict(), "peak_bytes": None}
     return found
 
 

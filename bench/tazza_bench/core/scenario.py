@@ -1,14 +1,14 @@
 """What a scenario is. Its fields become flags and case names; it touches the engine only inside `prepare`."""
 
-import contextlib
 import dataclasses
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
-from tazza_bench.core.checks import WrongResult
+from tazza_bench.core.checks import TOLERANCE, WrongResult
 from tazza_bench.core.target import SEED, Target
 from tazza_gate.system.errors import BadInput
 
@@ -26,7 +26,16 @@ class PeerInputs(NamedTuple):
 
     workspace: "tazza.Workspace"
     net: "tazza.Net"
-    batches: Sequence[tuple["tazza.Program", Mapping[str, Any]]]  # in the order of the steps
+    batches: Sequence[tuple["tazza.Program", Mapping[str, Any]]]  # each with its arrays, in the order of the steps
+
+
+class TimedPeer(NamedTuple):
+    """A library that is timed in the engine's place, as a saved result describes it."""
+
+    name: str
+    version: str | None
+    form: str
+    failed_forms: Mapping[str, str]  # each with its error
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,7 @@ class Workload:
     programs: Sequence["tazza.Program"] = ()
     loss: Callable[[], float] | None = None  # of the last step, if it is worth watching
     peer_inputs: PeerInputs | None = None
-    peer: Mapping[str, Any] | None = None  # the name, version and form of a library that runs in the engine's place
+    peer: TimedPeer | None = None  # if another library runs in the engine's place
 
     def counts(self) -> dict[str, int]:
         """The exact quantities of a step."""
@@ -104,7 +113,16 @@ def flag(default: Any, help: str, *, short: str | None = None, least: float = 1,
     return dataclasses.field(default=default, metadata={"help": help, "short": short, "least": least, "most": most})
 
 
+class Variant(NamedTuple):
+    """The dashboard sets cases side by side if they have the same `settings`."""
+
+    name: str
+    settings: str
+
+
 class Flag(NamedTuple):
+    """A scenario's field or a project's parameter, as a flag of the command line."""
+
     name: str
     type: type
     choices: tuple[str, ...]
@@ -120,10 +138,14 @@ class Scenario:
     name: ClassVar[str]
     revision: ClassVar[int]  # raise it when the timed work changes: saved timings are then no longer comparable
     always_named: ClassVar[int] = 1  # how many of the first fields a case's name shows even at their defaults
-    aliases: ClassVar[dict[str, str]] = {}  # other words for a choice
-    needs: ClassVar[str] = "Workspace"  # a name in `tazza`; asv skips the commits that lack it
+    aliases: ClassVar[Mapping[str, str]] = {}  # other words for a choice
     origin: ClassVar[str | None] = None  # the file of a project's own scenario, from the project's folder
-    follows_target: ClassVar[bool] = True  # or else nothing is known of where it runs
+    follows_target: ClassVar[bool] = True  # whether the backend, the device and the threads reach its work
+    is_slow: ClassVar[bool] = False  # xdist's workers start with such cases, so that they finish close together
+    takes_project_models: ClassVar[bool] = False  # whether the models in a pyproject.toml are further cases of it
+    # For each peer that can run it, the module with that code, in the peer's package under versus/peers.
+    peers: ClassVar[Mapping[str, str]] = {}
+    random_outputs: ClassVar[tuple[str, ...]] = ()  # drawn anew for each batch; peers get them among their inputs
 
     def __post_init__(self) -> None:
         for each in self.flags():
@@ -154,6 +176,35 @@ class Scenario:
     @classmethod
     def chosen(cls, size: Size) -> list[Self]:
         raise NotImplementedError
+
+    @classmethod
+    def versus_cases(cls) -> Mapping[str, Mapping[str, Self]]:
+        """For each fixed set of `tazza versus` that this scenario is in, its cases by title."""
+        return {}
+
+    @classmethod
+    def random_cases(cls, random: Random) -> Iterator[tuple[Self, int]]:
+        """Draw cases without end for the sweep of `tazza versus`, each with the FLOPs of its forward pass."""
+        yield from ()
+
+    @property
+    def trains(self) -> bool:
+        """Whether a step computes gradients."""
+        return False
+
+    @property
+    def replica_count(self) -> int:
+        return 1
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether a step runs on the pool executor."""
+        return False
+
+    @property
+    def variant(self) -> Variant | None:
+        """Which of several ways to do the same work this case is, if the scenario has several."""
+        return None
 
     @property
     def params(self) -> dict[str, Any]:
@@ -208,14 +259,19 @@ class Scenario:
         yield from ()
 
     def wants_profile(self) -> bool:
+        """Whether its flags ask `tazza run` for a profile as well."""
         return False
 
+    def peer_obstacles(self) -> Mapping[str, str]:
+        """The peers that cannot run this case, each with the reason."""
+        return {}
 
-def named(layer: str) -> contextlib.AbstractContextManager[object]:
-    """`tazza.layer`, which asv's older commits lack."""
-    import tazza
+    def peer_tolerance(self, name: str) -> float | None:
+        """The relative error allowed in a peer's value of this output, or in its change of this parameter.
 
-    return tazza.layer(layer) if hasattr(tazza, "layer") else contextlib.nullcontext()
+        None leaves the tensor out of the comparison.
+        """
+        return TOLERANCE
 
 
 def batch_count(data_size: int, per_batch: int) -> int:

@@ -1,6 +1,7 @@
 """Where and how a scenario runs: the backend, the device, the threads and the precision."""
 
 import dataclasses
+import functools
 import gc
 import math
 import os
@@ -79,12 +80,6 @@ class Target:
         if self.is_gpu and self.threads != 1:
             yield "--threads has no effect on a GPU"
 
-    def is_known(self) -> bool:
-        """False if the installed engine is older than this backend, as it can be under asv."""
-        from tazza import backends
-
-        return self.backend in backends.BACKENDS
-
     def missing_gpu(self) -> str | None:
         """Why this target's GPU cannot be used here, if it has one that cannot."""
         import tazza
@@ -119,11 +114,10 @@ class Target:
         if kept_back_bytes > free:
             sizes = f"{kept_back_bytes / 1e9:,.1f} GB of memory, but only {free / 1e9:,.1f} GB is free"
             raise BadInput(f"the data and the check of the result need {sizes}; choose smaller sizes")
-        limit = free - kept_back_bytes
-        if self.backend != "pytorch":  # asv runs older engines too, which lack the other options
-            return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=limit)
-        options: dict[str, Any] = {"precision": self.precision, "cuda_graph": self.cuda_graph}
+        workspace = functools.partial(
+            tazza.Workspace, self.backend, self.device, seed=SEED, precision=self.precision, cuda_graph=self.cuda_graph
+        )
         if not self.is_gpu:
-            return tazza.Workspace(self.backend, self.device, self.threads, SEED, memory_limit=limit, **options)
+            return workspace(threads=self.threads, memory_limit=free - kept_back_bytes)
         gc.collect()  # the GPU's memory does not prompt the collector, so earlier cases may still hold it
-        return tazza.Workspace(self.backend, self.device, 1, SEED, nvtx=self.nvtx, **options)
+        return workspace(threads=1, nvtx=self.nvtx)

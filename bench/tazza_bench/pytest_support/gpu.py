@@ -23,8 +23,6 @@ class Gpu:
     @functools.cached_property
     def absence(self) -> str | None:
         """Found late, since it imports torch. A wrong number on a machine that has a GPU is an error, not this."""
-        if not self.target.is_known():
-            return "this engine is older than its GPU backend"
         return self.target.missing_gpu() and dataclasses.replace(self.target, device="cuda").missing_gpu()
 
     def skip_if_absent(self) -> None:

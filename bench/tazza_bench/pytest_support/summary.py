@@ -10,7 +10,7 @@ from tazza_bench.core.record import where
 from tazza_bench.core.target import Target
 from tazza_bench.pytest_support import baselines, collectors, parallel, table
 from tazza_bench.scenarios import SCENARIOS
-from tazza_bench.versus.peers import Peer
+from tazza_bench.versus.peers.registry import Peer
 
 # Whoever gives one of these options is asking for pytest-benchmark's own table.
 STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprofile", "time_unit", "verbose")

@@ -59,7 +59,7 @@ def report(
     **more: object,
 ) -> None:
     median, (value, unit) = statistics.median(samples), scenario.metric(workload, statistics.fmean(samples))
-    result = record(scenario, target, workload, median)
+    result = record(scenario, target, workload, median, description.describe(target))
     batches = f" of {workload.batches} batches" if workload.batches > 1 else ""
     flops = f", {scaled(workload.flops / median, 'FLOP/s')}" if workload.flops else ""
     print(f"Median step{batches}: {scaled(median, 's')}, {rate(result['items_per_second'], workload.unit)}{flops}")

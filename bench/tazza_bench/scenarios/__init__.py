@@ -1,6 +1,11 @@
-"""Every scenario, by name. pytest, asv and the command line all read this list."""
+"""Every scenario, by name. pytest, asv, the command line and the dashboard all read this list.
+
+To add one, write a subclass of `Scenario` in a new file here, and list it below. Nothing outside this folder knows any
+scenario by name: what differs between them is an attribute or a method of `Scenario`.
+"""
 
 from tazza_bench.core.scenario import Scenario
+from tazza_bench.scenarios.convolution import Convolution
 from tazza_bench.scenarios.dispatch import Dispatch
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected
@@ -11,3 +16,4 @@ from tazza_bench.scenarios.resnet_train import ResNetTrain
 
 _KINDS: list[type[Scenario]] = [NetConstruct, LSTM, Embedding, FullyConnected, Inference, ResNetTrain, Dispatch]
 SCENARIOS = {kind.name: kind for kind in _KINDS}
+SWEEP_ONLY: list[type[Scenario]] = [Convolution]  # `tazza versus --set sweep` times these too

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from tazza_bench.core.checks import WrongResult
-from tazza_bench.core.scenario import RunLength, Scenario, Size, Workload, flag, named
+from tazza_bench.core.scenario import RunLength, Scenario, Size, Workload, flag
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 
@@ -36,13 +36,17 @@ class Dispatch(Scenario):
             return [cls(), cls("pool", num_workers=2)]
         return [cls(operators=10_000), cls("pool", 250, chains=4, num_workers=2)]
 
+    @property
+    def is_pooled(self) -> bool:
+        return self.net_type != "serial"
+
     def prepare(self, target: Target, rng: "Generator") -> Workload:
         import tazza
 
         one, ends = tazza.constant(1), {}
         for name in map(str, range(self.chains)):
             ends[name] = tazza.input(name, (4,))
-            with named(f"chain{name}"):
+            with tazza.layer(f"chain{name}"):
                 for _ in range(self.operators):
                     ends[name] = tazza.ops.add(ends[name], one)
         net = tazza.Net(ends)

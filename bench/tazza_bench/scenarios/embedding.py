@@ -1,12 +1,12 @@
 """Position embeddings, looked up or computed."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
 from tazza_bench.core.checks import require_close
-from tazza_bench.core.scenario import PeerInputs, RunLength, Scenario, Size, Workload, batch_count, flag, named
+from tazza_bench.core.scenario import PeerInputs, RunLength, Scenario, Size, Variant, Workload, batch_count, flag
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.feeding import Batch, queued_step
 
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 Implementation = Literal["sinusoid", "table"]
 Positions = Literal["tiled", "random"]
 
-DISTINCT_BATCHES = 4
+DISTINCT_BATCHES = 4  # of random positions, so that a step does not meet those of the step before
+TOLERANCE = 1e-5  # an embedding is a copy or a single sine, so no rounding adds up
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Embedding(Scenario):
     name = "embedding"
     revision = 1
     always_named = 2
+    peers = dict.fromkeys(["pytorch", "torch-compile", "onnxruntime", "numpy"], "embedding")
 
     implementation: Implementation = flag("sinusoid", "how an embedding is made", short="")
     positions: Positions = flag("tiled", "tiled: row t holds t, as in Caffe2; random: any below seq_length", short="")
@@ -42,6 +44,19 @@ class Embedding(Scenario):
         orders: tuple[Positions, ...] = ("tiled", "random")
         return [cls(kind, order, *shape) for shape, order, kind in itertools.product(shapes, orders, kinds)]
 
+    @classmethod
+    def versus_cases(cls) -> Mapping[str, Mapping[str, Self]]:
+        sinusoids = {"Sinusoid, tiled": cls("sinusoid", "tiled"), "Sinusoid, random": cls("sinusoid", "random")}
+        return {"table": {**sinusoids, "Table lookup": cls("table")}}
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.implementation, self.case_name.partition("-")[2])
+
+    def peer_tolerance(self, name: str) -> float:
+        """The scenario's own tolerance, and more for long sequences, since the peers round the angle to float32."""
+        return TOLERANCE + 1e-7 * self.seq_length
+
     def prepare(self, target: Target, rng: "Generator") -> Workload:
         import numpy as np
 
@@ -51,7 +66,7 @@ class Embedding(Scenario):
         shape, entries = (self.seq_length, self.batch_size), self.seq_length * self.batch_size
         workspace = target.workspace(self.embedding_size * (20 * entries + 24 * self.seq_length) + 64 * entries)
         positions = tazza.input("positions", shape, "int64")
-        with named("embedding"):
+        with tazza.layer("embedding"):
             if self.implementation == "table":
                 table = tazza.parameter("table", (self.seq_length, self.embedding_size), tazza.nn.init.gaussian())
                 embeddings = tazza.ops.gather(table, positions)
@@ -69,9 +84,9 @@ class Embedding(Scenario):
             other = rng.integers(self.seq_length, size=shape)  # first, so that the step cannot pass on old output
             program.feed(positions=other)
             program.run()
-            require_close("the embeddings", program.fetch("embeddings"), rows[other], 1e-5)
+            require_close("the embeddings", program.fetch("embeddings"), rows[other], TOLERANCE)
             arrays = step().arrays
-            require_close("a step's embeddings", program.fetch("embeddings"), rows[arrays["positions"]], 1e-5)
+            require_close("a step's embeddings", program.fetch("embeddings"), rows[arrays["positions"]], TOLERANCE)
 
         queued = [Batch.of(target, workspace, program, positions=batch) for batch in batches]
         step, peer_inputs = queued_step(queued), PeerInputs(workspace, net, [each[:2] for each in queued])

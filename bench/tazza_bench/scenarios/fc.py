@@ -2,13 +2,15 @@
 
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from random import Random
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from tazza_bench.core.checks import WrongResult, require_close
-from tazza_bench.core.scenario import PeerInputs, RunLength, Size, Workload, flag, named
+from tazza_bench.core.checks import TOLERANCE, WrongResult, require_close
+from tazza_bench.core.scenario import PeerInputs, RunLength, Size, Workload, flag
 from tazza_bench.core.target import Target
+from tazza_bench.scenarios import drawing
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_bench.scenarios.replicas import Replicas, Replicated, SingleReplica
 from tazza_gate.system.errors import BadInput
@@ -39,6 +41,7 @@ class FullyConnected(Replicated):
     revision = 1
     always_named = 4
     aliases = {**ALIASES, "rms": "rmsprop"}  # noqa: RUF012
+    peers = dict.fromkeys(["pytorch", "torch-compile", "numpy"], "fc") | {"onnxruntime": "exported"}
 
     mode: Literal["train", "inference"] = flag("train", "with or without gradients and updates", short="")
     layer: int = flag(8, "hidden layers; the net has one product more", short="l", most=5000)
@@ -117,6 +120,28 @@ class FullyConnected(Replicated):
             *[cls("inference", *shape) for shape in shapes],
         ]
 
+    @classmethod
+    def versus_cases(cls) -> Mapping[str, Mapping[str, Self]]:
+        table = {}
+        for size, case in {"Large": cls("train", 4, 1024, 256, 1000), "Small": cls("train", 4, 128, 32, 10)}.items():
+            table[f"{size} FC, sgd"] = case
+            table[f"{size} FC, rmsprop"] = replace(case, optimizer="rmsprop")
+        return {"table": {**table, "Default FC": cls()}}
+
+    @classmethod
+    def random_cases(cls, random: Random) -> Iterator[tuple[Self, int]]:
+        while True:
+            layers, width, batch, outputs = drawing.sizes(random, (1, 8), (32, 2048), (1, 512), (2, 1000))
+            mode = drawing.pick(random, "train", "train", "inference")
+            activation = drawing.pick(random, "none", "relu", "tanh")
+            optimizer: Optimizer = drawing.pick(random, "sgd", "rmsprop", "adam") if mode == "train" else "sgd"
+            case = cls(mode, layers, width, batch, outputs, activation, optimizer=optimizer)
+            yield case, 2 * batch * width * (layers * width + outputs)
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.proto_type != "serial"
+
     @property
     def widths(self) -> list[int]:
         return [*[self.node] * self.layer, self.output_dim or self.node]
@@ -142,14 +167,14 @@ class FullyConnected(Replicated):
         for k, width in enumerate(self.widths):
             y = model.dense(f"fc{k}", y, width)
             if self.activation != "none" and k < self.layer:
-                with named(f"{self.activation}{k}"):
+                with tazza.layer(f"{self.activation}{k}"):
                     y = getattr(ops, self.activation)(y)
         if self.mode == "inference" or self.loss == "cross_entropy":
-            with named("softmax"):
+            with tazza.layer("softmax"):
                 y = ops.softmax(y)
         if self.mode == "inference":
             return model.net({"probabilities": y})
-        with named("loss"):
+        with tazza.layer("loss"):
             if self.loss == "euclidean":
                 loss = ops.mean(ops.squared_l2_distance(y, tazza.input("labels", y.shape)))
             else:
@@ -199,15 +224,22 @@ class FullyConnected(Replicated):
             batch["labels"] = rng.integers(self.widths[-1], size=self.batch_size)
         return batch
 
+    @property
+    def update_tolerance(self) -> float:
+        """The relative error allowed in an update in float32. Rounding moves some units across ReLU's kink."""
+        return 0.25 if self.activation == "relu" else 0.02
+
+    def peer_tolerance(self, name: str) -> float:
+        return self.update_tolerance if name.endswith(("/w", "/b")) else TOLERANCE
+
     def tolerances(self, target: Target) -> Tolerances:
         """Where a result jumps, an error of e takes a share e of its elements across, and so grows to the root of e.
 
         ReLU's slope jumps, as does a weight's last place. So does an adaptive optimizer's first step, from -1 to 1.
         """
         products, is_adaptive = self.layer + 1, self.optimizer != "sgd"
-        update = 0.25 if self.activation == "relu" else 0.02
-        update += target.rounding(2 * products) ** 0.5 * (2 if is_adaptive else 1)
-        forward, flips = 1e-4 + 2 * target.rounding(products), int(is_adaptive and target.precision != "float32")
+        update = self.update_tolerance + target.rounding(2 * products) ** 0.5 * (2 if is_adaptive else 1)
+        forward, flips = TOLERANCE + 2 * target.rounding(products), int(is_adaptive and target.precision != "float32")
         return Tolerances(forward, update, flips)
 
     def layers(self, workspace: "tazza.Workspace", prefix: str = "") -> list[tuple[Any, Any]]:

@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
@@ -40,7 +40,9 @@ class Inference(Scenario):
     revision = 1
     always_named = 2
     aliases = ALIASES
-    needs = "load_model"
+    is_slow = True
+    takes_project_models = True
+    peers = dict.fromkeys(["pytorch", "torch-compile", "onnxruntime"], "inference")
 
     model: str | None = flag(None, MODELS, short="")
     batch_size: int = flag(128, "samples in a run", short="n")
@@ -74,6 +76,25 @@ class Inference(Scenario):
         if size == "pr":
             return [cls("squeezenet", 1), cls("resnet50", 1)]
         return [cls(model, batch_size) for model in ZOO for batch_size in (1, 16)]
+
+    @classmethod
+    def versus_cases(cls) -> Mapping[str, Mapping[str, Self]]:
+        return {
+            "table": {"ResNet-50 inference": cls("resnet50", 1), "VGG-19 inference": cls("vgg19", 1)},
+            "zoo": {f"{model}, batch {size}": cls(model, size) for size in (1, 16) for model in ZOO},
+        }
+
+    def peer_obstacles(self) -> Mapping[str, str]:
+        return {"numpy": "it has no layers for whole models"}
+
+    def peer_tolerance(self, name: str) -> float:
+        from tazza_bench.scenarios.inference_check import FILE_TOLERANCE, ZOO_TOLERANCE
+
+        return FILE_TOLERANCE if self.file else ZOO_TOLERANCE
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.net_type != "serial"
 
     @property
     def file(self) -> Path | None:

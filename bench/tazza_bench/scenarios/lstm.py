@@ -1,14 +1,16 @@
 """An LSTM with a softmax loss, forward or with gradients. As in Caffe2's script, no optimizer runs."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from random import Random
 from typing import TYPE_CHECKING, Literal, Self
 
-from tazza_bench.core.checks import WrongResult, require_close
-from tazza_bench.core.scenario import PeerInputs, RunLength, Scenario, Size, Workload, batch_count, flag, named
+from tazza_bench.core.checks import TOLERANCE, WrongResult, require_close
+from tazza_bench.core.scenario import PeerInputs, RunLength, Scenario, Size, Variant, Workload, batch_count, flag
 from tazza_bench.core.target import Target
 from tazza_bench.machine.quota import usable_cores
+from tazza_bench.scenarios import drawing
 from tazza_bench.scenarios.feeding import Batch, queued_step
 from tazza_bench.scenarios.net_types import pool_size
 from tazza_gate.system.errors import BadInput
@@ -31,7 +33,8 @@ DISTINCT_BATCHES = 4  # of a fixed shape
 MAX_LENGTHS = 24  # of random shapes; each needs a program of its own
 MAX_CELLS = 20_000  # timesteps times layers, in all the programs together
 MAX_UNROLLED_CELLS = 4_000  # each takes several milliseconds to compile
-STATIC_DAG_WORKERS = 4
+STATIC_DAG_WORKERS = 4  # as in Caffe2's script
+GRADIENT_TOLERANCE = 1e-3  # a gradient gathers the roundings of every timestep, forward and back
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class LSTM(Scenario):
     revision = 1
     always_named = 2
     aliases = {"cudnn": "fused"}  # noqa: RUF012
+    peers = dict.fromkeys(["pytorch", "torch-compile", "onnxruntime", "numpy"], "lstm")
+    random_outputs = ("weights",)
 
     implementation: Implementation = flag("own", "own: a loop; static: unrolled; fused: a layer at once", short="")
     hidden_dim: int = flag(800, "width of each layer", short="h")
@@ -109,6 +114,41 @@ class LSTM(Scenario):
             *[cls(form, 512, batch_size=1, seq_length=100, fixed_shape=True, forward_only=True) for form in forms],
         ]
 
+    @classmethod
+    def versus_cases(cls) -> Mapping[str, Mapping[str, Self]]:
+        large, table = cls("fused", fixed_shape=True), {}
+        for size, case in {"Large": large, "Small": replace(large, hidden_dim=128, batch_size=16)}.items():
+            table[f"{size} LSTM, forward"] = replace(case, forward_only=True)
+            table[f"{size} LSTM, training"] = case
+        return {"table": table}
+
+    @classmethod
+    def random_cases(cls, random: Random) -> Iterator[tuple[Self, int]]:
+        while True:
+            hidden, features, batch, steps = drawing.sizes(random, (32, 1024), (8, 512), (1, 128), (4, 50))
+            layers, forward = drawing.pick(random, 1, 1, 2), drawing.pick(random, False, True)
+            case = cls("fused", hidden, features, batch, steps, layers, fixed_shape=True, forward_only=forward)
+            yield case, 8 * hidden * (features + (2 * layers - 1) * hidden) * batch * steps
+
+    @property
+    def trains(self) -> bool:
+        return not self.forward_only
+
+    @property
+    def variant(self) -> Variant:
+        """Its implementation. static_dag always runs on the pool, so it goes with the cases with as many workers."""
+        if self.implementation != "static_dag":
+            return Variant(self.implementation, self.case_name.partition("-")[2])
+        if not self.rnn_executor_num_threads:  # no other implementation has its default number of workers
+            return Variant(self.implementation, self.case_name)
+        return Variant(self.implementation, replace(self, implementation="static", rnn_executor=True).variant.settings)
+
+    def peer_obstacles(self) -> Mapping[str, str]:
+        return {"numpy": "it has no automatic gradients"} if self.trains else {}
+
+    def peer_tolerance(self, name: str) -> float:
+        return GRADIENT_TOLERANCE if name.endswith("/gradient") else TOLERANCE
+
     @property
     def batches(self) -> int:
         return batch_count(self.data_size, self.batch_size * self.seq_length)
@@ -150,7 +190,7 @@ class LSTM(Scenario):
             recompute=self.memory_optimization and not self.forward_only,
         )
         weights = model.uniform("weights", (length,))
-        with named("loss"):
+        with tazza.layer("loss"):
             _, loss = ops.softmax_with_loss(h_all, tazza.input("labels", (length,), "int32"), weights)
         model.updates.update((state, h_last) for layer in layers for state in (layer.h0, layer.c0))
         if not self.forward_only:  # nothing reads the gradients, so they are stored to keep their work alive
@@ -214,13 +254,15 @@ class LSTM(Scenario):
         program.feed(**resident)
         program.run()
         expected = oracles.lstm(layers, arrays["x"], arrays["labels"], program.fetch("weights"), not self.forward_only)
-        require_close("the loss", program.fetch("loss"), expected.loss, 1e-4 + rounding)
+        require_close("the loss", program.fetch("loss"), expected.loss, TOLERANCE + rounding)
         for prefix, name in itertools.product(prefixes, ("h0", "c0")):
-            require_close(f"the next {prefix}{name}", workspace.read(prefix + name), expected.h_last, 1e-4 + rounding)
+            require_close(
+                f"the next {prefix}{name}", workspace.read(prefix + name), expected.h_last, TOLERANCE + rounding
+            )
         for prefix, gradients in zip(prefixes, expected.gradients, strict=False):
             for name, gradient in gradients.items():
                 found = workspace.read(f"{prefix}{name}/gradient")
-                require_close(f"the gradient of {prefix}{name}", found, gradient, 1e-3 + 2 * rounding)
+                require_close(f"the gradient of {prefix}{name}", found, gradient, GRADIENT_TOLERANCE + 2 * rounding)
 
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength.of_batches(self.batches, self.iters_to_report, workload)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     import tazza
 
-TRAINED_TENSORS, TRAINED_VALUES, STATISTICS = 214, 25_583_592, 106  # in each replica, as in Caffe2
+TRAINED_TENSORS, TRAINED_VALUES, STATISTICS, CONVOLUTIONS = 214, 25_583_592, 106, 53  # in each replica, as in Caffe2
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class NetConstruct(Scenario):
 
     name = "net_construct"
     revision = 1
+    is_slow = True
 
     num_gpus: int = flag(1, "replicas of the model; no GPU is needed", short="devices", most=256)
     iterations: int = flag(10, "timed constructions")
@@ -57,7 +58,7 @@ class NetConstruct(Scenario):
             "trained values": (sum(p.type.size for p in updated), replicas * TRAINED_VALUES),
             "updates": (len(net.updates), replicas * (2 * TRAINED_TENSORS + STATISTICS + 1)),
             "all-reduces": (kinds["AllReduce"], TRAINED_TENSORS * (replicas > 1)),
-            "filter gradients": (kinds["ConvFilterGrad"], replicas * 53),
+            "filter gradients": (kinds["ConvFilterGrad"], replicas * CONVOLUTIONS),
             "operators before their inputs": (sum(place[x.node] >= place[n] for n in net.nodes for x in n.inputs), 0),
         }
         for what, (found, expected) in facts.items():

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from tazza_bench.core.scenario import named
 from tazza_bench.scenarios.replicas import Replicas
 
 if TYPE_CHECKING:
@@ -21,9 +20,9 @@ def training_net(
 
     model, labels = nn.Model(), tazza.input("label", (batch_size,), "int32")
     logits = tazza.models.resnet50(model, tazza.input("data", (batch_size, 3, image_size, image_size)), CLASSES)
-    with named("loss"):
+    with tazza.layer("loss"):
         probabilities, loss = ops.softmax_with_loss(logits, labels)
-    with named("accuracy"):
+    with tazza.layer("accuracy"):
         accuracy = ops.accuracy(probabilities, labels)
     schedule = nn.Schedule("step", stepsize=30, gamma=0.1)
     optimizer = nn.SGD(rate, schedule=schedule, momentum=MOMENTUM, weight_decay=WEIGHT_DECAY)

@@ -48,7 +48,8 @@ class ResNetTrain(Replicated):
     revision = 1
     always_named = 2
     aliases = ALIASES
-    needs = "load_model"  # as old as the kernels for images
+    is_slow = True
+    peers = dict.fromkeys(["pytorch", "torch-compile"], "resnet")
 
     batch_size: int = flag(BATCH_SIZE, "images in each replica's batch", short="n")
     image_size: int = flag(IMAGE_SIZE, "pixels along each side", short="px")
@@ -73,6 +74,23 @@ class ResNetTrain(Replicated):
         if size == "pr":
             return [cls(4, 64)]
         return [cls(), cls(8), cls(4, num_gpus=2), cls(4, num_gpus=2, net_type="pool", num_workers=2)]
+
+    @classmethod
+    def versus_cases(cls) -> Mapping[str, Mapping[str, Self]]:
+        return {"table": {"ResNet-50 training": cls(8)}}
+
+    def peer_obstacles(self) -> Mapping[str, str]:
+        return {"numpy": "it has no layers for whole models"}
+
+    def peer_tolerance(self, name: str) -> float | None:
+        if _is_cancelled_bias(name):
+            return None
+        is_precise = name.startswith(("loss", "classifier")) or name.endswith(("/mean", "/variance"))
+        return TOLERANCES["float32"].forward if is_precise else TOLERANCES["float32"].gradient
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.net_type != "serial"
 
     @property
     def rate(self) -> float:
@@ -152,8 +170,7 @@ class ResNetTrain(Replicated):
             for prefix, loss in zip(replicas.prefixes, losses, strict=True):
                 require_close(f"{prefix}loss", program.fetch(f"{prefix}loss"), loss, tolerances.forward)
             for name, gradient in gradients.items():
-                # Batch normalisation cancels a convolution's bias, so that gradient is rounding alone.
-                cancelled = name.startswith(("stem", "stage")) and name.endswith("/b")
+                cancelled = _is_cancelled_bias(name)
                 slack = tolerances.forward * float(abs(gradients[name[:-1] + "w"]).max()) if cancelled else 0.0
                 old = _sample(before[name]), momenta[f"{name}/momentum"]
                 new = _sample(workspace.read(first + name)), _sample(workspace.read(f"{first}{name}/momentum"))
@@ -199,6 +216,11 @@ class ResNetTrain(Replicated):
 
     def wants_profile(self) -> bool:
         return self.layer_wise_benchmark or self.net_type == "prof_dag"
+
+
+def _is_cancelled_bias(name: str) -> bool:
+    """Whether this is a convolution's bias. Batch normalisation cancels it, so its gradient is rounding alone."""
+    return name.startswith(("stem", "stage")) and name.endswith("/b")
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.core.target import Target
 from tazza_bench.machine.quota import usable_cores
-from tazza_bench.versus.peers import Peer
+from tazza_bench.versus.peers.registry import Peer
 from tazza_bench.versus.processes import Failed, Process, Servers
 from tazza_bench.versus.result import ENGINE, Comparison, Side
 from tazza_gate.system import affinity
@@ -54,9 +54,10 @@ class Measurer:
     def _compare(self, scenario: Scenario, peers: Sequence[Peer]) -> Comparison:
         sides = {peer.name: side for peer in peers if (side := _left_out(peer, scenario))}
         names = [peer.name for peer in peers if peer.name not in sides]
+        exports = any(peer.reads_onnx for peer in peers if peer.name in names)
         self.progress(f"preparing {self.title}")
         with contextlib.closing(self.servers.process(ENGINE)) as first:
-            self.demand, winograd = first.ask("describe", scenario, self.target, "onnxruntime" in names, self.file)
+            self.demand, winograd = first.ask("describe", scenario, self.target, exports, self.file)
         if self.demand.threads > (usable := usable_cores()):
             raise BadInput(f"{self.demand.threads} threads would take turns on {usable} core(s); use fewer")
         ceilings = ["multiply-add" if self.demand.flops else "copy", "memory"]

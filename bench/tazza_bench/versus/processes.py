@@ -13,7 +13,8 @@ from typing import Any
 
 import psutil
 
-from tazza_bench.versus.peers import PEERS, tuning
+from tazza_bench.versus.peers import tuning
+from tazza_bench.versus.peers.registry import PEERS
 from tazza_gate.paired.process import SUSPEND_SECONDS
 from tazza_gate.system import scratch, text
 
@@ -89,7 +90,7 @@ class Servers:
         log = self.place.folder / f"{name}.log"
         if name not in self.started:
             ours, theirs = socket.socketpair()
-            modules = [PEERS[side].module] if side in PEERS else ENGINE_MODULES
+            modules = PEERS[side].modules() if side in PEERS else ENGINE_MODULES
             with theirs:
                 command = [sys.executable, "-P", "-m", f"{__package__}.server", str(theirs.fileno()), *modules]
                 # In this session, which may have been given a priority of its own.

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tazza_bench.versus.peers import PEERS
+from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.result import Json
 from tazza_gate.system import text
 from tazza_gate.system.units import scaled

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tazza_bench.core.scenario import Scenario
-from tazza_bench.versus.peers import PEERS
+from tazza_bench.versus.peers.registry import PEERS
 from tazza_gate.paired.rule import Estimate
 
 FORMAT = 1

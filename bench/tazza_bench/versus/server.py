@@ -22,7 +22,8 @@ from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.scenario import Scenario, Workload
 from tazza_bench.core.target import Target
 from tazza_bench.versus import ceiling
-from tazza_bench.versus.peers import PEERS, tuning
+from tazza_bench.versus.peers import tuning
+from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.peers.task import Forms, Prepared, Task, of_engine
 from tazza_bench.versus.result import ENGINE
 from tazza_gate.system.errors import BadInput
@@ -100,7 +101,7 @@ class SideProcess:
         def engine() -> contextlib.AbstractContextManager[Prepared]:
             return contextlib.nullcontext(of_engine(_workload(task.scenario, target)))
 
-        return {target.backend: engine} if self.side == ENGINE else PEERS[self.side].forms(task)
+        return {target.backend: engine} if self.side == ENGINE else task.forms(PEERS[self.side])
 
 
 def _workload(scenario: Scenario, target: Target) -> Workload:

@@ -2,7 +2,6 @@
 
 import pytest
 
-import tazza
 from tazza_bench.core.options import size_from_environment
 from tazza_bench.core.target import Target
 from tazza_gate.system.errors import BadInput
@@ -57,10 +56,3 @@ def test_a_wrong_size_is_refused(monkeypatch):
     monkeypatch.setenv("TAZZA_SIZE", "huge")
     with pytest.raises(BadInput, match="TAZZA_SIZE cannot be 'huge'"):
         size_from_environment()
-
-
-def test_an_engine_from_before_pytorch_still_runs_the_default_target(monkeypatch):
-    monkeypatch.setattr(tazza.backends, "BACKENDS", ("cpu", "reference"))
-    monkeypatch.setattr(tazza, "Workspace", lambda backend, device, threads, seed, memory_limit: backend)
-    assert (Target().is_known(), Target(device="cuda").is_known()) == (True, False)
-    assert Target().workspace() == "cpu"

@@ -20,15 +20,17 @@ from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.target import Target
 from tazza_bench.pytest_support import baselines
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.scenarios.convolution import Convolution
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected
 from tazza_bench.scenarios.inference import Inference
 from tazza_bench.scenarios.lstm import LSTM
 from tazza_bench.scenarios.resnet_train import ResNetTrain
-from tazza_bench.versus import peers
-from tazza_bench.versus.peers import PEERS, plain, tuning
+from tazza_bench.versus.peers import tracking, tuning
+from tazza_bench.versus.peers.numpy import embedding as numpy_embedding
+from tazza_bench.versus.peers.numpy import fc as numpy_fc
+from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.peers.task import Prepared, Task, of_engine
-from tazza_bench.versus.sets import Convolution
 from tazza_gate.system.errors import BadInput
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit:DeprecationWarning")
@@ -63,7 +65,7 @@ def task_of(scenario, more_steps=0):
 
 def forms(peer, task):
     """Tracing a whole model takes a second, so TorchScript gets only the small ones."""
-    found = PEERS[peer].forms(task)
+    found = task.forms(PEERS[peer])
     return {name: form for name, form in found.items() if "Script" not in name or task.scenario.name != "inference"}
 
 
@@ -81,7 +83,7 @@ def test_every_form_agrees_with_the_engine_and_stays_in_step(scenario):
                     later.require_agreement(name, prepared)
                 ran.add(peer)
     assert "pytorch" in ran
-    assert ("onnxruntime" in ran) != peers.trains(scenario)
+    assert ("onnxruntime" in ran) != scenario.trains
 
 
 def test_onnx_runtime_is_not_charged_for_a_copy_of_its_model():
@@ -99,7 +101,7 @@ def test_onnx_runtime_is_not_charged_for_a_copy_of_its_model():
 def test_resnet_training_agrees_with_the_engine():
     task = Task.of(scenario := ResNetTrain.cases("smoke")[0], scenario.workload(Target()), export=False)
     assert len(task.expected) == 2 + 2 + 53 * 6
-    for name, form in PEERS["pytorch"].forms(task).items():
+    for name, form in task.forms(PEERS["pytorch"]).items():
         with form() as prepared:
             task.require_agreement(name, prepared)
 
@@ -108,9 +110,9 @@ def test_resnet_training_agrees_with_the_engine():
 def test_torch_compile_captures_each_step_whole_and_only_once(scenario, monkeypatch):
     graphs, (task, _) = [], task_of(scenario)
     monkeypatch.setattr(
-        "tazza_bench.versus.peers.pytorch.compiled.BACKEND", lambda graph, _: graphs.append(graph) or graph
+        "tazza_bench.versus.peers.pytorch.compiled.common.BACKEND", lambda graph, _: graphs.append(graph) or graph
     )
-    for count, (name, form) in enumerate(PEERS["torch-compile"].forms(task).items(), 1):
+    for count, (name, form) in enumerate(task.forms(PEERS["torch-compile"]).items(), 1):
         with form() as prepared:
             task.require_agreement(name, prepared)
             prepared.step()
@@ -162,13 +164,13 @@ def test_a_wrong_output_or_update_is_refused(name, fault):
 def test_a_tracked_peer_that_is_wrong_or_diverges_is_refused(monkeypatch):
     monkeypatch.setattr(tuning, "keep_freed_memory", lambda: None)
     wild = dataclasses.replace(STACK, loss="euclidean", activation="none", learning_rate=50)
-    with np.errstate(all="ignore"), peers.workload(PEERS["numpy"], wild, TARGET, timing.Budget(0)) as workload:
+    with np.errstate(all="ignore"), tracking.workload(PEERS["numpy"], wild, TARGET, timing.Budget(0)) as workload:
         timing.sample(workload.step, 1, 20)
         with pytest.raises(WrongResult, match="diverged in NumPy"):
             workload.verify()
-    monkeypatch.setitem(plain.ACTIVATIONS, "tanh", (np.tanh, lambda y: 1 - y))
+    monkeypatch.setitem(numpy_fc.ACTIVATIONS, "tanh", (np.tanh, lambda y: 1 - y))
     with pytest.raises(WrongResult, match="the change of fc0/w"):
-        peers.workload(PEERS["numpy"], STACK, TARGET, timing.Budget(0)).__enter__()
+        tracking.workload(PEERS["numpy"], STACK, TARGET, timing.Budget(0)).__enter__()
 
 
 @pytest.mark.skipif(not tuning.IS_GLIBC or platform.machine() not in tuning.FLUSH, reason="needs glibc")
@@ -202,7 +204,9 @@ def test_pytest_times_a_peer_under_its_own_name_and_shows_its_skips(tmp_path):
 def test_asv_times_a_peer_only_where_it_records_the_name_and_version(monkeypatch):
     monkeypatch.setattr(tuning, "keep_freed_memory", lambda: None)
     monkeypatch.setattr(timing.Budget.__new__, "__defaults__", (0.001, 2, 1e-4))
-    monkeypatch.setattr(plain, "_embedding", lambda task, real=plain._embedding: opened.append(task) or real(task))
+    monkeypatch.setattr(
+        numpy_embedding, "_prepare", lambda task, real=numpy_embedding._prepare: opened.append(task) or real(task)
+    )
     classes, opened, version = asv.scenarios("smoke", __name__, ROOT), [], PEERS["numpy"].release
 
     def track(scenario, environment, quantity="seconds", peer="numpy"):

@@ -16,7 +16,7 @@ from tazza_bench.cli import main
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.inference import Inference
 from tazza_bench.versus import ceiling, charts, measuring, report, result, sets
-from tazza_bench.versus.peers import PEERS
+from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.result import Comparison, Side
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.scratch import MARK
@@ -52,7 +52,7 @@ def versus(tmp_path, monkeypatch, capsys):
 
 def test_a_run_reports_every_peer_whether_measured_crashed_or_missing(versus, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    crash = "import os, sys, numpy\nif sys.orig_argv[-1].endswith('plain'): numpy.sin = lambda *_, **__: os._exit(1)"
+    crash = "import os, sys, numpy\nif '.numpy.' in sys.orig_argv[-1]: numpy.sin = lambda *_, **__: os._exit(1)"
     files = "--json", "a.json", "--markdown", "a.md", "--bars", "bars.svg", "--roofline", "roof.svg"
     code, out, _ = versus("--peer", "numpy,onnxruntime,torch-compile", "embedding", *TINY, *files, fault=crash)
     saved = json.loads((tmp_path / "a.json").read_text())
@@ -75,7 +75,7 @@ def test_a_run_reports_every_peer_whether_measured_crashed_or_missing(versus, tm
 @pytest.mark.parametrize(
     "fault",
     [
-        "import sys, numpy\nif sys.orig_argv[-1].endswith('plain'): numpy.sin = numpy.tanh",
+        "import sys, numpy\nif '.numpy.' in sys.orig_argv[-1]: numpy.sin = numpy.tanh",
         "from tazza.ops.embedding import Sinusoid as S\nS.reference = lambda *a, f=S.reference: 1.001 * f(*a)",
     ],
     ids=["peer", "engine"],
@@ -141,8 +141,8 @@ class Scripted:
 
 
 def test_the_quickest_form_is_timed_and_a_drift_cancels(tmp_path):
-    match = measuring.Measurer(Scripted(tmp_path), Target(), lambda _: None)
-    found = match.run("t", sets.table()["Default FC"], [PEERS["pytorch"]]).to_json()
+    measurer = measuring.Measurer(Scripted(tmp_path), Target(), lambda _: None)
+    found = measurer.run("t", sets.workloads()["Default FC"], [PEERS["pytorch"]]).to_json()
     engine, peer = found["sides"]
     assert peer["form"] == "quick"
     assert peer["trial"] == pytest.approx({"slow": 1.5, "quick": 1, "middling": 1.25, "broken": "it broke"})
@@ -154,7 +154,7 @@ def test_the_quickest_form_is_timed_and_a_drift_cancels(tmp_path):
 def test_more_threads_than_cores_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(measuring, "usable_cores", lambda: 0)
     with pytest.raises(BadInput, match="would take turns"):
-        measuring.Measurer(Scripted(tmp_path), Target(), lambda _: None).run("t", sets.table()["Default FC"], [])
+        measuring.Measurer(Scripted(tmp_path), Target(), lambda _: None).run("t", sets.workloads()["Default FC"], [])
 
 
 def test_the_interval_covers_the_true_ratio_despite_spikes():
@@ -236,9 +236,9 @@ def test_the_memory_loops_write_exactly_their_bytes(streams, fill, value):
 
 
 def test_the_sets_are_fixed_and_cover_what_they_promise():
-    sweep = sets.sweep()
-    assert list(sweep) == list(sets.sweep())
+    sweep = sets.workloads("sweep")
+    assert list(sweep) == list(sets.workloads("sweep"))
     for name, size in (("lstm", "hidden_dim"), ("fc", "node"), ("convolution", "channels")):
         sizes = [getattr(case, size) for case in sweep.values() if case.name == name]
         assert (len(sizes), {each % 2 for each in sizes}) == (20, {0, 1})
-    assert len(set(sets.zoo().values())) == 18
+    assert len(set(sets.workloads("zoo").values())) == 18

@@ -1,5 +1,6 @@
 """What every side is given, and the test that it computed the same as the engine."""
 
+import importlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -10,7 +11,7 @@ import numpy as np
 
 from tazza_bench.core.checks import WrongResult, require_alike, require_close
 from tazza_bench.core.scenario import Scenario, Workload
-from tazza_bench.scenarios.inference_check import FILE_TOLERANCE, ZOO_TOLERANCE
+from tazza_bench.versus.peers.registry import Peer
 
 Array = Any
 Arrays = Mapping[str, Array]
@@ -33,11 +34,11 @@ Forms = dict[str, Form]
 class Task:
     """A scenario's first weights, its batches, and the results of the engine's first step."""
 
-    scenario: Any
+    scenario: Any  # each of a peer's modules knows the fields of the scenarios that name it
     threads: int
     weights: Arrays
     batches: list[dict[str, Array]]
-    per_step: int
+    per_step: int  # batches
     expected: Arrays
     exported: Any = None  # the net as an ONNX file's bytes, or why there is none
 
@@ -52,9 +53,10 @@ class Task:
         weights = {_plain(name): workspace.read(name) for name in net.parameters if _is_shared(name, net)}
         workload.refuse_fallbacks()
         workload.step()
-        arrays = [{_plain(name): array for name, array in each.items()} for _, each in batches]
-        if scenario.name == "lstm":  # the engine draws these anew for every batch; the peers are spared that
-            arrays = [{**each, "weights": program.fetch("weights")} for program, each in batches]
+        arrays = []
+        for program, batch in batches:
+            drawn = {name: program.fetch(name) for name in scenario.random_outputs}
+            arrays.append({_plain(name): array for name, array in {**batch, **drawn}.items()})
         exported: Any = None
         if export and not net.updates:
             try:
@@ -63,6 +65,11 @@ class Task:
                 exported = str(error)
         expected = of_engine(workload).results()
         return cls(scenario, workload.threads, weights, arrays, workload.batches, expected, exported)
+
+    def forms(self, peer: Peer) -> Forms:
+        """The ways in which a peer can do this task, by name."""
+        found: Forms = importlib.import_module(f"{peer.code}.{self.scenario.peers[peer.name]}").forms(self)
+        return found
 
     def steps(self, convert: Callable[[dict[str, Array]], Any]) -> Iterator[list[Any]]:
         """Without end, the batches of each step."""
@@ -88,9 +95,9 @@ class Task:
                 raise WrongResult(f"{name!r:.80} diverged in {who} while it was timed; lower --learning_rate")
 
     def _compare(self, name: str, found: Array) -> None:
-        expected, tolerance = self.expected[name], _tolerance(self.scenario, name)
-        if self.scenario.name == "resnet_train" and name.startswith(("stem", "stage")) and name.endswith("/b"):
-            return  # batch normalisation cancels a convolution's bias, so that gradient is rounding alone
+        expected, tolerance = self.expected[name], self.scenario.peer_tolerance(name)
+        if tolerance is None:
+            return
         if name in self.weights:  # a change is far smaller than a weight, so the change is compared
             before = self.weights[name]
             last_places = 2**-22 * float(abs(before).max()) * before.size**0.5
@@ -119,20 +126,3 @@ def _plain(name: str) -> str:
 
 def _is_shared(parameter: str, net: Any) -> bool:
     return not (net.updates and parameter.endswith(OPTIMIZER_STATE))
-
-
-def _tolerance(scenario: Any, name: str) -> float:
-    """Those of the scenarios' own checks. Rounding moves units across ReLU's kink, and that moves gradients."""
-    match scenario.name:
-        case "lstm":
-            return 1e-3 if name.endswith("/gradient") else 1e-4
-        case "fc" if name.endswith(("/w", "/b")):
-            return 0.25 if scenario.activation == "relu" else 0.02
-        case "embedding":
-            return float(1e-5 + 1e-7 * scenario.seq_length)  # the peers round the angle to float32
-        case "inference":
-            return ZOO_TOLERANCE if scenario.file is None else FILE_TOLERANCE
-        case "resnet_train":
-            is_exact = name.startswith(("loss", "classifier")) or name.endswith(("/mean", "/variance"))
-            return 0.01 if is_exact else 0.2
-    return 1e-4

@@ -8,9 +8,10 @@ from typing import Any
 
 from tazza_bench.core import timing
 from tazza_bench.core.checks import WrongResult
-from tazza_bench.core.scenario import Scenario, Workload
+from tazza_bench.core.scenario import Scenario, TimedPeer, Workload
 from tazza_bench.core.target import Target
-from tazza_bench.versus.peers import Peer, Unsuited, tuning
+from tazza_bench.versus.peers import tuning
+from tazza_bench.versus.peers.registry import Peer, Unsuited
 from tazza_bench.versus.peers.task import Forms, Task
 from tazza_gate.system.errors import BadInput
 
@@ -18,19 +19,22 @@ TRIAL_SECONDS = 0.1  # for each form
 
 
 @contextlib.contextmanager
-def workload(peer: Peer, scenario: Scenario, target: Target, budget: timing.Budget) -> Iterator[Workload]:
+def workload(peer: Peer | None, scenario: Scenario, target: Target, budget: timing.Budget) -> Iterator[Workload]:
     """The peer's quickest form, which has agreed with the engine. It raises Unsuited if there is none to time."""
+    if not peer:
+        yield scenario.workload(target)
+        return
     if obstacle := peer.obstacle(scenario):
         raise Unsuited(obstacle)
     ours = scenario.workload(target)
-    task = Task.of(scenario, ours, export=peer.name == "onnxruntime")
+    task = Task.of(scenario, ours, export=peer.reads_onnx)
     ours = dataclasses.replace(ours, step=dict, check=lambda: None, programs=(), loss=None, peer_inputs=None)
     tuning.keep_freed_memory()
-    forms = peer.forms(task)
+    forms = task.forms(peer)
     form, failures = _quickest(peer, task, forms, timing.Budget(min(budget.seconds, TRIAL_SECONDS), 2))
     with forms[form]() as prepared:
         task.require_agreement(who := f"{peer.title} ({form})", prepared)
-        about = {"name": peer.name, "version": peer.version, "form": form, "failed_forms": failures}
+        about = TimedPeer(peer.name, peer.version, form, failures)
         check = functools.partial(task.require_finite, who, prepared)
         yield dataclasses.replace(ours, step=prepared.step, check=check, peak_bytes=0, peer=about)
 

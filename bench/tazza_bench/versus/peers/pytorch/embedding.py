@@ -3,8 +3,12 @@
 import torch
 
 from tazza_bench.versus.peers.formulas import waves
-from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Prepared, Task
+from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, form, tensor
+from tazza_bench.versus.peers.task import Forms, Prepared, Task
+
+
+def forms(task: Task) -> Forms:
+    return {"into a buffer": form(task, buffered)}
 
 
 def buffered(task: Task) -> Prepared:

@@ -14,14 +14,32 @@ import torch
 from torch.nn import functional
 
 from tazza_bench.versus.peers.formulas import BETAS, DECAY, EPSILONS, fc_rates
-from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Prepared, Task
+from tazza_bench.versus.peers.pytorch import internals
+from tazza_bench.versus.peers.pytorch.common import ONEDNN_TENSORS, Function, Tensor, arrays, form, scripted, tensor
+from tazza_bench.versus.peers.task import Forms, Prepared, Task
 
 Update = Callable[[Any, list[Tensor]], Callable[[Tensor], None]]  # from the parameters to what is done with a loss
 
 ACTIVATIONS = {"relu": torch.relu_, "sigmoid": torch.sigmoid_, "tanh": torch.tanh_}
 FUSED = ("sgd", "adam", "adagrad")
 MOMENTS = {"sgd": 0, "rmsprop": 1, "adagrad": 1, "adam": 2}
+
+
+def forms(task: Task) -> Forms:
+    if not task.scenario.trains:
+        return {
+            "inference mode": form(task, infer),
+            "TorchScript": form(task, infer, capture=scripted),
+            ONEDNN_TENSORS: form(task, infer, opaque=True),
+        }
+    updates: dict[str, Update] = {"foreach update": foreach, "update in backward hooks": in_hooks}
+    if task.scenario.optimizer in FUSED:
+        updates["fused optimizer"] = fused
+    return {
+        name + suffix: form(task, train, update=update, opaque=opaque)
+        for suffix, opaque in (("", False), (f", {ONEDNN_TENSORS}", True))
+        for name, update in updates.items()
+    }
 
 
 def infer(task: Task, capture: Function | None = None, opaque: bool = False) -> Prepared:
@@ -158,9 +176,9 @@ def _moments(scenario: Any, parameters: list[Tensor]) -> list[list[Tensor]]:
 def _apply(optimizer: str, rate: float, parameters: list[Tensor], gradients: Any, moments: list[list[Tensor]]) -> None:
     steps, roots = _direction(optimizer, gradients, moments)
     if roots:
-        torch._foreach_addcdiv_(parameters, steps, roots, -rate)
+        internals.foreach_addcdiv_(parameters, steps, roots, -rate)
     else:
-        torch._foreach_add_(parameters, steps, alpha=-rate)
+        internals.foreach_add_(parameters, steps, alpha=-rate)
 
 
 def _direction(optimizer: str, gradients: Any, moments: list[list[Tensor]]) -> tuple[Any, Any]:
@@ -169,14 +187,14 @@ def _direction(optimizer: str, gradients: Any, moments: list[list[Tensor]]) -> t
         return gradients, None
     squares, kept = moments[0], {"adam": BETAS[1], "rmsprop": DECAY}.get(optimizer)
     if kept:
-        torch._foreach_mul_(squares, kept)
-    torch._foreach_addcmul_(squares, gradients, gradients, 1 - (kept or 0))
+        internals.foreach_mul_(squares, kept)
+    internals.foreach_addcmul_(squares, gradients, gradients, 1 - (kept or 0))
     if optimizer == "rmsprop":
-        roots = torch._foreach_add(squares, EPSILONS[optimizer])
-        torch._foreach_sqrt_(roots)
+        roots = internals.foreach_add(squares, EPSILONS[optimizer])
+        internals.foreach_sqrt_(roots)
     else:
-        roots = torch._foreach_sqrt(squares)
-        torch._foreach_add_(roots, EPSILONS[optimizer])
+        roots = internals.foreach_sqrt(squares)
+        internals.foreach_add_(roots, EPSILONS[optimizer])
     if optimizer == "adam":
-        torch._foreach_lerp_(moments[1], gradients, 1 - BETAS[0])
+        internals.foreach_lerp_(moments[1], gradients, 1 - BETAS[0])
     return moments[1] if optimizer == "adam" else gradients, roots

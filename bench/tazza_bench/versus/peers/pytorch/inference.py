@@ -14,13 +14,21 @@ from torch.nn import functional
 
 import tazza
 from tazza.ir import Constant, Node, Parameter, Value, as_tuple
-from tazza_bench.versus.peers import Unsuited
-from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
+from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, form, scripted, tensor
 from tazza_bench.versus.peers.pytorch.lstm import swapped
 from tazza_bench.versus.peers.pytorch.operators import FRESH, call, from_nchw, padded, to_nchw
-from tazza_bench.versus.peers.task import Array, Arrays, Prepared, Task
+from tazza_bench.versus.peers.registry import Unsuited
+from tazza_bench.versus.peers.task import Array, Arrays, Forms, Prepared, Task
 
 IN_PLACE = {"Relu": "relu_", "Add": "add_"}
+
+
+def forms(task: Task) -> Forms:
+    return {
+        "channels last": form(task, infer),
+        "NCHW": form(task, infer, channels_last=False),
+        "TorchScript, frozen for oneDNN": form(task, infer, channels_last=False, capture=scripted),
+    }
 
 
 def infer(task: Task, channels_last: bool = True, capture: Function | None = None) -> Prepared:

@@ -6,10 +6,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Array, Prepared, Task
+from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, form, tensor
+from tazza_bench.versus.peers.task import Array, Forms, Prepared, Task
 
 NAMES = {"w_in": "weight_ih", "w_rec": "weight_hh", "b_in": "bias_ih", "b_rec": "bias_hh"}
+
+
+def forms(task: Task) -> Forms:
+    return {"nn.LSTM, oneDNN": form(task, layered), "nn.LSTM, no oneDNN": form(task, layered, onednn=False)}
 
 
 def layered(task: Task, capture: Function | None = None) -> Prepared:

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from tazza.ir import Node
 from tazza.ops.integer import Integer
-from tazza_bench.versus.peers import Unsuited
 from tazza_bench.versus.peers.pytorch.common import Tensor
+from tazza_bench.versus.peers.registry import Unsuited
 
 # Their results are never views.
 FRESH = ("Conv", "MatMul", "BatchedMatMul", "Add", "Sub", "Mul", "Div", "Relu", "Concat", "LayerNorm")

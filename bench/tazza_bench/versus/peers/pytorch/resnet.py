@@ -6,11 +6,19 @@ from torch.nn import functional
 
 from tazza_bench.scenarios.resnet_graph import MOMENTUM, WEIGHT_DECAY
 from tazza_bench.versus.peers.formulas import rates
-from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, tensor
-from tazza_bench.versus.peers.task import Prepared, Task
+from tazza_bench.versus.peers.pytorch.common import ONEDNN_TENSORS, Function, Tensor, arrays, form, tensor
+from tazza_bench.versus.peers.task import Forms, Prepared, Task
 
 STAGES = (3, 4, 6, 3)
 DECAYED = ("/w", "/scale")
+
+
+def forms(task: Task) -> Forms:
+    return {
+        "channels last": form(task, train),
+        "NCHW": form(task, train, channels_last=False),
+        ONEDNN_TENSORS: form(task, train, channels_last=False, opaque=True),
+    }
 
 
 def train(task: Task, channels_last: bool = True, capture: Function | None = None, opaque: bool = False) -> Prepared:

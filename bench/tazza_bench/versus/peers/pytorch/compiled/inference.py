@@ -1,0 +1,9 @@
+"""Any inference net."""
+
+from tazza_bench.versus.peers.pytorch import inference
+from tazza_bench.versus.peers.pytorch.compiled.common import compiled_form
+from tazza_bench.versus.peers.task import Forms, Task
+
+
+def forms(task: Task) -> Forms:
+    return {"frozen": compiled_form(task, inference.infer)}
