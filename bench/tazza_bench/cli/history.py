@@ -41,8 +41,8 @@ def report(options: argparse.Namespace) -> int:
     from tazza_bench.scenarios.variants import comparisons
     from tazza_gate import dashboard
     from tazza_gate.history.changes import analyse
-    from tazza_gate.nightly.alerts import annotate
-    from tazza_gate.nightly.ledger import tips
+    from tazza_gate.nightly.annotating import annotate
+    from tazza_gate.nightly.state import tips
     from tazza_gate.report import history as terminal
     from tazza_gate.saved.histories import read_history, store
     from tazza_gate.saved.result_folder import is_report

@@ -1,29 +1,16 @@
 """`tazza nightly`: measures new commits through asv, reports new regressions, and publishes the dashboard."""
 
 import argparse
-import itertools
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tazza_bench.cli import gate
 from tazza_bench.cli.parsing import Commands, checked, exit_code, share
 from tazza_bench.core.target import VARIABLES
-from tazza_gate.system import figures, text
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import require_writable, write_json
 
-if TYPE_CHECKING:
-    from tazza_gate.nightly.ledger import Finding
-    from tazza_gate.nightly.night import Report
-
-MOST_COMMITS = 1000
-EVIDENCE = {
-    "confirmed": "confirmed by the paired test",
-    "undecided": "seen in the history; the paired test was undecided",
-    None: "seen in the history alone",
-}
+MOST_COMMITS = 1000  # more than any night can build
 
 
 def register(commands: Commands) -> None:
@@ -49,63 +36,36 @@ def register(commands: Commands) -> None:
 
 def command(options: argparse.Namespace) -> int:
     from tazza_bench.scenarios.variants import comparisons
-    from tazza_gate.nightly.night import Request, night
+    from tazza_gate.nightly.night import NightOptions, night
     from tazza_gate.nightly.project import load
     from tazza_gate.system.console import show_plain
 
     project = load(Path.cwd(), options.config)
     if options.json:
         require_writable(options.json)
-        if options.json.resolve().is_relative_to(project.results):
+        if options.json.resolve().is_relative_to(project.results_dir):
             raise BadInput(f"--json would put {options.json} among the results; name another file")
 
     # Only asv's configuration chooses the target, and pytest needs a test for each of asv's cases.
     variables = {f"TAZZA_{name.upper()}": "" for name in VARIABLES} | {"TAZZA_SIZE": "nightly"}
-    request = Request(
+    chosen = NightOptions(
         project,
         comparisons,
-        options.machine,
-        options.commits,
-        options.bench,
-        options.confirm,
-        options.passed_on,
-        variables,
-        gate.chosen_settings(options),
-        options.publish_only,
+        machine=options.machine,
+        most_commits=options.commits,
+        patterns=options.bench,
+        confirm=options.confirm,
+        pytest_args=options.passed_on,
+        variables=variables,
+        gate_settings=gate.chosen_settings(options),
+        publish_only=options.publish_only,
     )
-    with gate.running() as tell, night(request, tell) as report:
+    with gate.running() as tell, night(chosen, tell) as summary:
         tell.close()
         if options.json:
-            write_json(options.json, report.to_json())
-        show_plain(lines(report))
-    return exit_code(report.verdict)
-
-
-def lines(report: "Report") -> Iterator[str]:
-    yield f"Measured {len(report.measured):,} commit(s)." if report.measured else "No commit was measured."
-    for runner, findings in report.new.items():
-        yield from ("", f"New on {runner}")
-        ordered = sorted(findings, key=lambda each: (_culprit(each, report), -each.ratio))
-        for culprit, group in itertools.groupby(ordered, lambda each: _culprit(each, report)):
-            yield f"  {culprit}"
-            for each in group:
-                interval = f"{figures.change(each.low)} to {figures.change(each.high)}"
-                yield f"    {figures.change(each.ratio):>7}  {each.benchmark}"
-                yield f"{'':13}{'; '.join(filter(None, [interval, EVIDENCE[each.paired], each.note]))}"
-    yield ""
-    yield from (f"warning: {warning}" for warning in dict.fromkeys(report.warnings))
-    for error in report.errors:
-        yield from text.lines(f"error: {error}")
-    yield f"Dashboard: {report.site}"
-    count = sum(map(len, report.new.values()))
-    headline = {"pass": "Nothing new", "regression": f"{count:,} new regression(s)", "broken": "Broken"}[report.verdict]
-    yield f"{headline}; {len(report.open):,} open in all."
-
-
-def _culprit(finding: "Finding", report: "Report") -> str:
-    if finding.named:
-        return f"Commit {finding.bad[:10]}: {report.subjects.get(finding.bad, '')}"
-    return f"Within {finding.good[:10]}..{finding.bad[:10]}"
+            write_json(options.json, summary.to_json())
+        show_plain(summary.lines())
+    return exit_code(summary.verdict)
 
 
 @checked

@@ -1,13 +1,13 @@
 """Publishes asv's site and the front page, in one folder that is replaced whole."""
 
 import contextlib
-import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from tazza_gate.nightly import asv_internals
 from tazza_gate.nightly.measuring import CATALOGUE
-from tazza_gate.nightly.project import Project
+from tazza_gate.nightly.project import AsvProject
 from tazza_gate.saved import document
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json, write_text
@@ -17,12 +17,12 @@ ASV_FOLDER = "asv"
 FRONT_PAGE = "index.html"
 
 
-def draft(project: Project, room: Scratch, machine: Mapping[str, str]) -> tuple[Path, str | None]:
+def draft(project: AsvProject, scratch: Scratch, machine: Mapping[str, str]) -> tuple[Path, str | None]:
     """A folder with asv's site in it, and the end of asv's output if that could not be made."""
-    folder, view = _beside(project.site, "new"), room.folder / "sound"
+    folder, view = _beside(project.html_dir, "new"), scratch.folder / "sound"
     folder.mkdir(parents=True)
-    _link_sound_results(project.results, view)
-    done, log = project.asv(room, machine, "publish", results_dir=view, html_dir=folder / ASV_FOLDER)
+    _link_sound_results(project.results_dir, view)
+    done, log = project.asv(scratch, machine, "publish", results_dir=view, html_dir=folder / ASV_FOLDER)
     return folder, None if done else log
 
 
@@ -44,15 +44,11 @@ def _beside(site: Path, purpose: str) -> Path:
 
 def _link_sound_results(store: Path, view: Path) -> None:
     """`asv publish` stops at some kinds of damage. The history names the files that are left out here."""
-    from asv.results import Results
-
     view.mkdir()
     (view / CATALOGUE).symlink_to(store / CATALOGUE)
     for file in store.glob("*/*.json"):
         name = file.parent.name
-        try:
-            Results.load(os.fspath(file), name)
-        except Exception:
+        if not asv_internals.can_load_result(file):
             continue
         if not (view / name).exists():
             (view / name).mkdir()

@@ -17,7 +17,7 @@ from tazza_bench import asv
 from tazza_bench.cli import main
 from tazza_bench.core import timing
 from tazza_bench.project import declared
-from tazza_gate.nightly.paired import counterpart
+from tazza_gate.nightly.confirming import counterpart
 from tazza_gate.system.errors import BadInput
 
 MANUAL = (ROOT / "docs/writing-scenarios.md").read_text()

@@ -51,6 +51,7 @@ def project(tmp_path):
     return Project(tmp_path.resolve())
 
 
+@pytest.mark.slow
 def test_a_slow_commit_is_named_once_and_the_store_is_plain_asv(project):
     slow = project.commit({"lib.py": library(0.011)}, "<b>Slow</b>")
     tip = project.commit({"notes": "Nothing"})
@@ -80,6 +81,7 @@ def test_a_slow_commit_is_named_once_and_the_store_is_plain_asv(project):
     assert (f"{slow[:10]}" in history.communicate()[0], history.returncode) == (True, 1)
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_resumed_by_the_one_that_waited_for_it(project):
     held = project.commit({"lib.py": library() + "# wait\n"})
     tip = project.commit({"lib.py": library()})
@@ -102,6 +104,7 @@ def test_a_killed_run_is_resumed_by_the_one_that_waited_for_it(project):
     assert project.leftovers() == []
 
 
+@pytest.mark.slow
 def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path):
     project.write({"benchmarks/other.py": "def track_other():\n    return 1\n"})
     project.commit({})
@@ -136,6 +139,7 @@ def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path)
     assert "TypeError" in shown
 
 
+@pytest.mark.slow
 def test_a_result_made_by_hand_is_completed_and_keeps_its_values(project, monkeypatch):
     cases = "import os\n\ndef track_pid(case):\n    return os.getpid()\n\ntrack_pid.params = ['a+', 'b']\n"
     tip = project.commit({"benchmarks/speed.py": cases})
@@ -182,6 +186,7 @@ def test_bad_input_is_refused_before_anything_is_measured(project, monkeypatch, 
     assert list(project.store.rglob("*.json")) == []
 
 
+@pytest.mark.slow
 def test_two_runners_keep_their_results_on_one_branch(project, tmp_path):
     project.git("clone", "--bare", ".", origin := tmp_path / "origin")
 

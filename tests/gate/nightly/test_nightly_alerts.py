@@ -14,9 +14,12 @@ from tazza_bench import asv
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.history import History, Run, Runner, Series
 from tazza_gate.history.changes import analyse
-from tazza_gate.nightly import alerts, judging, ledger
-from tazza_gate.nightly.night import Report
-from tazza_gate.nightly.paired import counterpart
+from tazza_gate.nightly import judging, state
+from tazza_gate.nightly.alerts import Alerts
+from tazza_gate.nightly.annotating import annotate
+from tazza_gate.nightly.confirming import PairedTest, counterpart
+from tazza_gate.nightly.matching import RunnerHistory, commit_positions
+from tazza_gate.nightly.summary import NightSummary
 from tazza_gate.result import Benchmark, Origin, Result
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
@@ -42,7 +45,7 @@ class Nights:
     def __init__(self, line, folder, costs, machine=(), noise=0.01, seed=0, verdict=None, unit="seconds"):
         (self.repository, self.commits), self.costs, self.verdict, self.unit = line, costs, verdict, unit
         self.store, self.gates, self.warnings, rng = folder, 0, [], random.Random(seed)
-        self.path = folder / f"{RUNNER}{ledger.SUFFIX}"
+        self.path = folder / f"{RUNNER}{state.SUFFIX}"
         self.path.parent.mkdir()
         self.values = [
             level(costs, k) * level(dict(machine), k) * math.exp(rng.gauss(0, noise)) for k in range(len(self.commits))
@@ -61,23 +64,24 @@ class Nights:
         series = Series(NAME, self.unit, {}, list(range(tip + 1)), self.values[: tip + 1])
         self.history = History([Runner(RUNNER, [*map(Run, self.commits[: tip + 1])], [series])])
         analyse(self.history, 0.05)
-        own, places = ledger.read(self.path), alerts.places(self.repository, self.commits[tip])
-        known = alerts.Alerts(self.history, RUNNER, own, places)
+        saved, positions = state.read(self.path), commit_positions(self.repository, self.commits[tip])
+        alerts = Alerts(RunnerHistory(self.history, RUNNER, positions), saved)
+        paired_test = PairedTest(self.repository, self.compare)
         if since is not None:
             ends = self.commits[since], self.commits[tip]
-            own.bases = {}
-            self.warnings += judging.sweep(known, self.repository, self.compare, *ends, {NAME: self.unit})
-        list(judging.judge(known, self.repository, self.compare if confirm else None))
-        new = known.unreported()
+            saved.bases = {}
+            self.warnings += judging.judge_commits(alerts, paired_test, *ends, {NAME: self.unit})
+        list(judging.judge_changes(alerts, paired_test if confirm else None))
+        new = alerts.unreported()
         for each in new:
             each.reported = True
-        own.save(self.path)
-        alerts.annotate(self.history, self.store, self.repository)
+        saved.save(self.path)
+        annotate(self.history, self.store, self.repository)
         return [(tip, self.commits.index(each.bad) if each.named else None, each.paired) for each in new]
 
-    def run(self, last, swept=False, **options):
+    def run(self, last, paired_nightly=False, **options):
         nights = range(1, last + 1)
-        return [each for tip in nights for each in self.night(tip, tip - 1 if swept else None, **options)]
+        return [each for tip in nights for each in self.night(tip, tip - 1 if paired_nightly else None, **options)]
 
     @property
     def open(self):
@@ -100,7 +104,7 @@ def test_a_step_that_noise_hides_from_the_history_is_reported_on_its_own_night(l
 @pytest.mark.parametrize("seed", range(2))
 def test_the_history_does_not_repeat_what_the_paired_test_reported(line, tmp_path, seed):
     nights = Nights(line, tmp_path, {10: 1.25}, noise=0.06, seed=seed)
-    assert nights.run(30, swept=True) == [(10, 10, "confirmed")]
+    assert nights.run(30, paired_nightly=True) == [(10, 10, "confirmed")]
     [change] = nights.history.changes
     assert (change.open, change.run, change.paired, change.confidence > 0.999) == (True, 10, "confirmed", True)
 
@@ -129,48 +133,48 @@ def test_the_end_of_a_refuted_shift_does_not_close_a_regression(line, tmp_path):
 
 def test_a_second_step_beside_a_reported_one_is_news(line, tmp_path):
     nights = Nights(line, tmp_path, {10: 1.2, 12: 1.2})
-    assert [commit for _, commit, _ in nights.run(25, swept=True)] == [10, 12]
+    assert [commit for _, commit, _ in nights.run(25, paired_nightly=True)] == [10, 12]
     assert [each.run for each in nights.open] == [10, 12]
 
 
 def test_a_speedup_closes_one_regression_and_its_return_is_news(line, tmp_path):
     nights = Nights(line, tmp_path, {3: 1.1, 6: 1.3, 9: 1 / 1.3, 12: 1.3}, noise=0.3)
-    nights.run(10, swept=True)
+    nights.run(10, paired_nightly=True)
     assert [each.run for each in nights.open] == [3]
     assert nights.night(13, since=10) == [(13, 12, "confirmed")]
 
 
 def test_creep_alerts_again_only_when_it_has_grown_by_the_threshold(line, tmp_path):
     nights = Nights(line, tmp_path, dict.fromkeys(range(11, 26), 1.015), noise=0.005)
-    found = nights.run(40, swept=True)
+    found = nights.run(40, paired_nightly=True)
     assert 1 <= len(found) <= 4
     assert all(commit is None and tip < 30 for tip, commit, _ in found)
     assert math.prod(each.ratio for each in nights.open) == pytest.approx(1.25, abs=0.06)
 
 
 def still_to_report(old, new):
-    book = ledger.Ledger(findings=[old])
-    known = alerts.Alerts(History([], threshold=0.05), RUNNER, book, {"a": 0, "b": 1, "c": 2})
-    known.add(new)
-    return known.unreported() == [new]
+    history = RunnerHistory(History([], threshold=0.05), RUNNER, {"a": 0, "b": 1, "c": 2})
+    alerts = Alerts(history, state.AlertState(findings=[old]))
+    alerts.add(new)
+    return alerts.unreported() == [new]
 
 
 @pytest.mark.parametrize(("ratio", "is_news"), [(1.12, False), (1.3, True)])
 def test_a_closer_look_at_a_reported_range_is_news_only_if_it_is_worse(ratio, is_news):
-    vague = ledger.Finding(NAME, "a", "c", 1.1, 1.05, 1.15, None, reported=True)
-    assert still_to_report(vague, ledger.Finding(NAME, "b", "c", ratio, ratio, ratio, "confirmed")) == is_news
+    vague = state.Finding(NAME, "a", "c", 1.1, 1.05, 1.15, None, reported=True)
+    assert still_to_report(vague, state.Finding(NAME, "b", "c", ratio, ratio, ratio, "confirmed")) == is_news
 
 
 @pytest.mark.parametrize(("name", "is_news"), [(NAME, False), ("speed.time_other", True)])
 def test_a_rebased_commit_counts_as_reported_only_for_the_same_benchmark(name, is_news):
     figures = 1.2, 1.1, 1.3, "confirmed", True
-    old = ledger.Finding(NAME, "a", "gone", *figures, reported=True, authored="same")
-    assert still_to_report(old, ledger.Finding(name, "b", "c", *figures, authored="same")) == is_news
+    old = state.Finding(NAME, "a", "gone", *figures, reported=True, authored="same")
+    assert still_to_report(old, state.Finding(name, "b", "c", *figures, authored="same")) == is_news
 
 
 def test_an_error_does_not_hide_a_regression_that_is_reported_only_once():
-    new = {RUNNER: [ledger.Finding(NAME, "a", "b", 1.2, 1.1, 1.3, "confirmed")]}
-    assert [Report(new=each, errors=["no site"]).verdict for each in (new, {})] == ["regression", "broken"]
+    new = {RUNNER: [state.Finding(NAME, "a", "b", 1.2, 1.1, 1.3, "confirmed")]}
+    assert [NightSummary(new=each, errors=["no site"]).verdict for each in (new, {})] == ["regression", "broken"]
 
 
 def test_an_accepted_slowdown_is_shown_but_raises_no_alert(line, tmp_path):
@@ -208,27 +212,27 @@ def test_each_of_the_suites_asv_cases_has_a_test():
     assert found == {f"test_{name}[{x.case_name}]" for name, kind in SCENARIOS.items() for x in kind.cases("nightly")}
 
 
-def test_a_ledger_of_the_first_format_opens_whole(tmp_path):
-    ledger.read(SAMPLE).save(tmp_path / "again")
+def test_a_state_of_the_first_format_opens_whole(tmp_path):
+    state.read(SAMPLE).save(tmp_path / "again")
     assert json.loads((tmp_path / "again").read_text()) == json.loads(SAMPLE.read_text())
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.data())
-def test_a_mangled_ledger_is_read_or_moved_aside(tmp_path_factory, data):
-    content, path = json.loads(SAMPLE.read_text()), tmp_path_factory.mktemp("ledger") / "env.alerts"
+def test_a_mangled_state_is_read_or_moved_aside(tmp_path_factory, data):
+    content, path = json.loads(SAMPLE.read_text()), tmp_path_factory.mktemp("state") / "env.alerts"
     owner = data.draw(st.sampled_from([content, *content["findings"]]))
     key = data.draw(st.sampled_from(sorted(owner.keys() - {"format"})))
     owner[key] = data.draw(st.none() | st.floats() | st.sampled_from(["", "x"]) | st.lists(st.integers(), max_size=1))
     path.write_text(written := json.dumps(content)[: data.draw(st.none() | st.integers(0, 300))])
-    found = ledger.read_own(path, warnings := [])
+    found = state.read_or_move_aside(path, warnings := [])
     assert [each.read_text() for each in path.parent.iterdir()] == [written]
     assert path.exists() != bool(warnings)
     found.save(path)
 
 
-def test_a_newer_ledger_is_refused_and_left_alone(tmp_path):
+def test_a_newer_state_is_refused_and_left_alone(tmp_path):
     (path := tmp_path / "env.alerts").write_text('{"format": 2}')
     with pytest.raises(BadInput, match="upgrade tazza"):
-        ledger.read_own(path, [])
+        state.read_or_move_aside(path, [])
     assert path.exists()

@@ -10,7 +10,8 @@ import pytest
 from support.toy import Toy
 from tazza_bench.cli import main
 from tazza_gate.nightly import hardware, night
-from tazza_gate.nightly.project import Environment, Project
+from tazza_gate.nightly.asv_internals import AsvEnvironment
+from tazza_gate.nightly.project import AsvProject
 from tazza_gate.paired import gate
 from tazza_gate.result import Benchmark, Origin, Result
 from tazza_gate.system.git import Repository
@@ -28,8 +29,8 @@ class Branch(Toy):
         self.cpu, self.count, self.fault, self.costs = "One", 0, None, {}
         self.store = self.root / ".asv/results"
         folders = self.store, self.root / ".asv/html", self.root / ".asv/env"
-        environments = [Environment("env", folders[2] / "env", {})]
-        self.project = Project(
+        environments = [AsvEnvironment("env", folders[2] / "env", {})]
+        self.project = AsvProject(
             self.root / "asv.conf.json", "toy", Repository(self.root), "main", *folders, "#", environments
         )
         self.first = self.commit({"a": "1", "b": "1", ".gitignore": ".asv"})
@@ -57,7 +58,7 @@ class Branch(Toy):
         file.write_text(json.dumps(saved | {"results": rows}))
         (store / "benchmarks.json").write_text(json.dumps({name: {"params": []} for name in NAMES}))
 
-    def asv(self, room, machine, command, *words, results_dir, **folders):
+    def asv(self, scratch, machine, command, *words, results_dir, **folders):
         if command == "run":
             self.measure(words[0][:-2], results_dir, [each[8:] for each in words if each.startswith("--bench=")])
         return True, ""
@@ -79,7 +80,7 @@ class Branch(Toy):
 
     def night(self, **options):
         """The verdict, then each benchmark with the commit that is blamed for it."""
-        with night.night(night.Request(self.project, lambda _: [], **options)) as self.report:
+        with night.night(night.NightOptions(self.project, lambda _: [], **options)) as self.report:
             new = [each for findings in self.report.new.values() for each in findings]
         return [self.report.verdict, *sorted((NAMES[each.benchmark], each.named and each.bad) for each in new)]
 
@@ -95,11 +96,11 @@ class Branch(Toy):
 @pytest.fixture
 def branch(tmp_path, tmp_path_factory, monkeypatch):
     toy = Branch(tmp_path.resolve())
-    monkeypatch.setattr(Project, "asv", toy.asv)
+    monkeypatch.setattr(AsvProject, "asv", toy.asv)
     monkeypatch.setattr(gate, "gate", toy.gate)
     monkeypatch.setattr(hardware, "describe", lambda _: {"machine": "box", "cpu": toy.cpu, "gpu": "none"})
     monkeypatch.setattr(hardware, "register", lambda _: None)
-    monkeypatch.setattr(night, "scratch", lambda _: contextlib.nullcontext(Scratch(tmp_path_factory.mktemp("room"))))
+    monkeypatch.setattr(night, "scratch", lambda _: contextlib.nullcontext(Scratch(tmp_path_factory.mktemp("scratch"))))
     assert toy.night() == ["pass"]
     return toy
 

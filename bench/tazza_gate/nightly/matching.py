@@ -1,0 +1,101 @@
+"""Matches a runner's findings with the changes in its history.
+
+The history's estimate of where a change lies moves as results come in. So a finding and a change are taken to be the
+same if they have the same benchmark and direction, and their ranges of commits overlap.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from tazza_gate.history import Change, History
+from tazza_gate.history.detector import LASTING
+from tazza_gate.nightly.state import Finding
+from tazza_gate.system.git import Repository
+
+JUST_AFTER = 1e-6  # of a position, so that even the most runs that a history may have fit before the next commit
+
+
+class Span(NamedTuple):
+    """The commits after the position `good`, up to and including the position `bad`."""
+
+    good: float
+    bad: float
+
+    def gap(self, other: "Span") -> float:
+        """The distance between two spans, which is negative if they overlap."""
+        return max(self.good, other.good) - min(self.bad, other.bad)
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.gap(other) < 0
+
+
+class Match(NamedTuple):
+    finding: Finding
+    change: Change | None  # None if the history does not show it
+
+
+def commit_positions(repository: Repository, tip: str) -> dict[str, float]:
+    """Number the commits that lead to `tip`, oldest first. A merged branch comes just before its merge."""
+    commits = (repository.try_git("rev-list", "--topo-order", "--reverse", tip, "--") or "").split()
+    return {commit: float(position) for position, commit in enumerate(commits)}
+
+
+class RunnerHistory:
+    """One runner's part of a history, laid along the commits of its branch.
+
+    Where several kinds of hardware take turns under one name, the history has a `Runner` for each; `runners` has all.
+    """
+
+    def __init__(self, history: History, name: str, positions: Mapping[str, float]) -> None:
+        self.history, self.positions = history, dict(positions)
+        self.threshold = history.threshold or 0.0
+        self.runners = {
+            runner.name: runner for runner in history.runners if name in (runner.name, runner.name.split(" (")[0])
+        }
+        for runner in self.runners.values():
+            previous = -1.0
+            for run in runner.runs:  # a commit that was rebased away stays behind the one that was measured before it
+                previous = self.positions.setdefault(run.commit, previous + JUST_AFTER)
+
+    def changes(self) -> list[Change]:
+        """The runner's changes, without those that the history puts down to the machine."""
+        return [change for change in self.history.changes if change.runner in self.runners and change.kind != "machine"]
+
+    def span(self, finding: Finding) -> Span | None:
+        """The commits that a finding blames, or None if they have left the branch."""
+        if finding.good not in self.positions or finding.bad not in self.positions:
+            return None
+        span = self._between(finding.good, finding.bad)
+        return Span(span.bad - 1, span.bad) if finding.named else span
+
+    def widened(self, change: Change) -> tuple[str, str]:
+        """A good and a bad commit that are sure to enclose the change.
+
+        One time in twenty, a change lies outside the history's own range. A level lasts for `LASTING` results, so the
+        range can grow by that much without taking in another change.
+        """
+        runner = self.runners[change.runner]
+        commits = [runner.runs[run].commit for run in runner.series[change.series].runs]
+        good, bad = commits.index(change.good), commits.index(change.bad)
+        return commits[max(good - LASTING + 1, 0)], commits[min(bad + LASTING - 1, len(commits) - 1)]
+
+    def match(self, findings: Iterable[Finding]) -> list[Match]:
+        """Pair each finding that is still on the branch with the nearest change on each kind of hardware."""
+        alike: dict[tuple[str, bool], list[Change]] = defaultdict(list)
+        for change in self.changes():
+            alike[change.benchmark, change.ratio > 1].append(change)
+        matches = []
+        for finding in findings:
+            if span := self.span(finding):
+                nearest = self._nearest(span, alike[finding.benchmark, finding.ratio > 1])
+                matches += [Match(finding, change) for change in nearest] or [Match(finding, None)]
+        return matches
+
+    def _nearest(self, span: Span, changes: list[Change]) -> list[Change]:
+        overlapping = [change for change in changes if span.overlaps(self._between(*self.widened(change)))]
+        farthest_first = sorted(overlapping, key=lambda change: -span.gap(self._between(change.good, change.bad)))
+        return list({change.runner: change for change in farthest_first}.values())
+
+    def _between(self, good: str, bad: str) -> Span:
+        return Span(self.positions[good], self.positions[bad])

@@ -1,0 +1,105 @@
+"""Reads and writes what a runner remembers between nights: `MACHINE/ENVIRONMENT.alerts`, beside its results.
+
+The file is JSON, under a suffix that asv passes over.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from tazza_gate.history.data import Paired
+from tazza_gate.saved import document
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import write_json
+
+FORMAT = 1
+SUFFIX = ".alerts"
+
+Name = Annotated[str, msgspec.Meta(min_length=1)]  # of a benchmark or a commit
+Ratio = Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]  # bounded, so that logarithms and products stay finite
+
+
+class NewerFormat(BadInput):
+    pass
+
+
+@dataclass
+class Finding:
+    """A change of one benchmark after `good` and no later than `bad`, and what the paired test said of it."""
+
+    benchmark: Name
+    good: Name
+    bad: Name
+    ratio: Ratio
+    low: Ratio
+    high: Ratio
+    paired: Paired | None  # None if it has no such test
+    named: bool = False  # `bad` itself is to blame
+    note: str | None = None
+    accepted: bool = False
+    seen: Ratio = 1.0  # its ratio in the history when it was last judged
+    reported: bool = False
+    authored: str | None = None  # a digest of a named commit's author, time and subject, which outlive a rebase
+
+    @property
+    def is_regression(self) -> bool:
+        return self.ratio > 1 and self.paired != "refuted" and not self.accepted
+
+
+@dataclass
+class AlertState:
+    checked: Name | None = None  # the newest commit that ran, on the last night that measured all of its commits
+    findings: list[Finding] = field(default_factory=list)
+    bases: dict[Name, Name] = field(default_factory=dict)  # by benchmark, the commit where its next paired test starts
+    problems: list[str] = field(default_factory=list)  # of the last night, for whichever runner draws the dashboard
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"format": FORMAT, **dataclasses.asdict(self)})
+
+
+def read(path: Path) -> AlertState:
+    """Read a runner's state, which is empty before its first night. A damaged file raises BadInput."""
+    if not os.path.lexists(path):
+        return AlertState()
+    root = document.load(path)
+    if root["format"].number(1) > FORMAT:
+        raise NewerFormat(f"{path} was written by a newer tazza; upgrade tazza")
+    root["findings"].elements()  # without them, every regression would be forgotten in silence
+    try:
+        return msgspec.convert(root.value, AlertState)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{path} is damaged: {error!s:.200}; its runner's next night starts a new one") from None
+
+
+def read_or_move_aside(path: Path, warnings: list[str]) -> AlertState:
+    """Read a runner's state, and rename the file if it is damaged, so that the night goes on and nothing is lost."""
+    try:
+        return read(path)
+    except NewerFormat:
+        raise
+    except BadInput:
+        names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
+        aside = path.rename(next(name for name in names if not os.path.lexists(name)))
+        warnings.append(f"{path} is damaged, and is now {aside.name}; regressions may be reported again")
+        return AlertState()
+
+
+def files(results_dir: Path) -> dict[str, Path]:
+    """Find each runner's state file, by the runner's name."""
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(results_dir.glob(f"*/*{SUFFIX}"))}
+
+
+def tips(results_dir: Path) -> dict[str, str]:
+    """Find the commit that each runner has reached, by the runner's name."""
+    reached = {}
+    for runner, path in files(results_dir).items():
+        with contextlib.suppress(BadInput):
+            if checked := read(path).checked:
+                reached[runner] = checked
+    return reached
