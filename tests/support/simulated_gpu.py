@@ -158,7 +158,7 @@ class SimulatedGpu(Watcher):
         monkeypatch.setattr(pytorch.cuda, "cuda", SimpleNamespace(nvtx=torch.cuda.nvtx, **checked))
         monkeypatch.setattr(torch.cuda.nvtx, "range_push", self.ranges.append)
         monkeypatch.setattr(torch.cuda.nvtx, "range_pop", lambda: None)
-        monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", self._workspaces.clear, raising=False)
+        monkeypatch.setattr(pytorch.torch_internals, "clear_cublas_workspaces", self._workspaces.clear)
         monkeypatch.setattr(torch.Tensor, "record_stream", lambda x, stream: self._share(x, stream))
         monkeypatch.setattr(pytorch, "open_device", lambda asked: Device(torch.device("cpu"), "cudnn", asked.precision))
 

@@ -8,15 +8,16 @@ from tazza.errors import UsageError
 
 
 def find_internal(name: str, supported: str) -> Any:
-    """Return the object of this dotted name. If it is gone, ask for `supported`, which is a requirement for pip.
+    """Return the object that `pkgutil.resolve_name` finds. If it is gone, ask for `supported`, a requirement for pip.
 
     The error is not `Unavailable`, which would skip the backend's benchmarks and let the run pass.
     """
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
-        library = importlib.import_module(name.partition(".")[0])
+        dotted = name.replace(":", ".")
+        library = importlib.import_module(dotted.partition(".")[0])
         raise UsageError(
-            f"{library.__name__} {library.__version__} lacks {name}, which tazza uses; "
+            f"{library.__name__} {library.__version__} lacks {dotted}, which tazza uses; "
             f"install a supported version with: pip install '{supported}'"
         ) from None

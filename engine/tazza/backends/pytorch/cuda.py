@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, cuda
 
 from tazza.backends import Dependencies, Options, Span
+from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call
 from tazza.backends.pytorch.device import Device, enough_memory
 from tazza.backends.pytorch.runners import Calls, Verdict
@@ -106,7 +107,7 @@ class OnStreams(Calls):
         with cuda.device(self.device.place):
             self._warm_up()
             with _issuing:
-                torch._C._cuda_clearCublasWorkspaces()
+                torch_internals.clear_cublas_workspaces()
                 cuda.empty_cache()
             # Active memory includes the blocks that are freed, but still held back for another stream.
             before: int = cuda.memory_stats()["active_bytes.all.current"]
@@ -184,11 +185,11 @@ def _undisturbed() -> Iterator[None]:
     """
     collecting = gc.isenabled()
     gc.disable()
-    torch._C._cuda_clearCublasWorkspaces()
+    torch_internals.clear_cublas_workspaces()
     try:
         yield
     finally:
-        torch._C._cuda_clearCublasWorkspaces()
+        torch_internals.clear_cublas_workspaces()
         if collecting:
             gc.enable()
 
@@ -199,18 +200,18 @@ class CudnnLSTM:
     def pack(self, weights: list[Tensor], shape: Sequence[int] | None) -> Opaque:
         """The call makes the four weights into views of the flat buffer that it gives."""
         features, hidden = weights[0].shape[1], weights[1].shape[1]
-        flat = torch._cudnn_rnn_flatten_weight(weights, 4, features, CUDNN_LSTM, hidden, 0, 1, False, False)
+        flat = torch_internals.cudnn_rnn_flatten_weight(weights, 4, features, CUDNN_LSTM, hidden, 0, 1, False, False)
         return Opaque([*weights, flat])
 
     def forward(self, x: Tensor, h: Tensor, c: Tensor, packed: Opaque, train: bool) -> Sequence[Tensor]:
-        y, hy, cy, reserve, _ = torch._cudnn_rnn(x, packed[:4], 4, packed[4], h, c, *self._settings(h, train))
+        y, hy, cy, reserve, _ = torch_internals.cudnn_rnn(x, packed[:4], 4, packed[4], h, c, *self._settings(h, train))
         return y, hy, cy, reserve
 
     def backward(
         self, x: Tensor, h: Tensor, c: Tensor, packed: Opaque, memo: Opaque, dy: Tensor, dc: Tensor | None
     ) -> Sequence[Tensor]:
         y, _, _, reserve = memo
-        dx, dh, dc, (dw_in, dw_rec, dbias, _) = torch.ops.aten._cudnn_rnn_backward(
+        dx, dh, dc, (dw_in, dw_rec, dbias, _) = torch_internals.cudnn_rnn_backward(
             x, packed[:4], 4, packed[4], h, c, y, dy, None, dc, *self._settings(h, True), reserve, [True] * 4
         )
         return dx, dh, dc, dw_in, dw_rec, dbias

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from tazza.backends import Options
+from tazza.backends.pytorch import torch_internals
 from tazza.errors import LimitError, Unavailable, UsageError
 from tazza.ir import Array
 
@@ -129,7 +130,7 @@ def _require_host(kind: str, options: Options) -> None:
         raise Unavailable(f"torch {torch.__version__} was built without MKL; use the device 'cpu'")
     if kind == "ideep" and not torch.backends.mkldnn.is_available():
         raise Unavailable(f"torch {torch.__version__} was built without oneDNN; use the device 'cpu'")
-    if kind == "ideep" and options.precision == "bfloat16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if kind == "ideep" and options.precision == "bfloat16" and not torch_internals.is_mkldnn_bf16_supported():
         raise Unavailable("oneDNN has no bfloat16 kernels for this processor; use float32, or the device 'cpu'")
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tazza.backends.pytorch import torch_internals
+
 
 def _flat_weights(weights: list[Tensor], *_: object) -> Tensor:
     return weights[0].new_empty(sum(w.numel() for w in weights))
@@ -33,7 +35,8 @@ def complete_meta_kernels() -> torch.library.Library:
     """The rules last as long as the library, which the cache keeps."""
     library = torch.library.Library("aten", "IMPL")
     for name, rule in RULES.items():
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "Meta"):
+        torch_internals.require_operator(name)
+        if not torch_internals.has_dispatch_kernel(f"aten::{name}", "Meta"):
             library.impl(name, rule, "Meta")
     with warnings.catch_warnings(action="ignore"):  # a CUDA build has this rule, but it needs a GPU
         library.impl("_cudnn_rnn_flatten_weight", _flat_weights, "Meta", allow_override=True)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tazza.backends.pytorch import torch_internals
 from tazza.ir import TensorType
 from tazza.ir.types import DTYPES
 
@@ -81,7 +82,7 @@ class Slot:
         cell = self.cell
         if isinstance(result, Opaque):
             if cell.lasting and isinstance(cell.content, Opaque) and not any(each.is_mkldnn for each in result):
-                torch._foreach_copy_(cell.content, result)
+                torch_internals.foreach_copy_(cell.content, result)
             else:
                 cell.content = result
         elif self.is_whole and not cell.lasting:

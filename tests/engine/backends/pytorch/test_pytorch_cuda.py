@@ -10,7 +10,7 @@ import tazza
 from support.nets import assert_close, inputs_like, run
 from support.simulated_gpu import Misuse, SimulatedGpu
 from tazza import nn, ops
-from tazza.backends.pytorch import calls, cuda, streams
+from tazza.backends.pytorch import calls, cuda, streams, torch_internals
 from tazza.ops.elementwise import ReluGrad, Tanh
 
 
@@ -196,7 +196,7 @@ def without_waits(dependencies, count):
         (cuda, "deal", without_waits, "races"),
         (torch.Tensor, "record_stream", lambda *_: None, "hand out again"),
         (cuda.OnStreams, "_warm_up", lambda _: None, "searches"),
-        (torch._C, "_cuda_clearCublasWorkspaces", lambda: None, "workspace"),
+        (torch_internals, "clear_cublas_workspaces", lambda: None, "workspace"),
     ],
 )
 def test_the_simulation_notices_a_missing_precaution(gpu, monkeypatch, owner, name, fault, message):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call, kernel
 from tazza.backends.pytorch.cuda import CudnnLSTM
 from tazza.backends.pytorch.lstm import LibraryLSTM, LibraryLSTMGrad, PackLSTM
@@ -66,7 +67,7 @@ def unit_gradient(
 class OnednnLSTM:
     def pack(self, weights: list[Tensor], shape: Sequence[int] | None) -> Opaque:
         if shape:
-            reorder, hidden = torch.ops.mkldnn._reorder_mkldnn_rnn_layer_weight, weights[1].shape[1]
+            reorder, hidden = torch_internals.reorder_mkldnn_rnn_layer_weight, weights[1].shape[1]
             weights[:2] = reorder(*weights[:2], hidden, False, True, False, shape)
         return Opaque(weights)
 

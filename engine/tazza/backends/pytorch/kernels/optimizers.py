@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call, Kernel, binds
 from tazza.backends.pytorch.device import Device
 from tazza.backends.pytorch.updates import Updates
@@ -32,7 +33,7 @@ def updates(op: Updates, node: Node, device: Device) -> Kernel:
                 _sgd(p, g, [], lr=rate, weight_decay=op.decay, momentum=0.0, nesterov=False)
             case update.AdamUpdate(beta1, beta2, epsilon):
                 settings = {"beta1": beta1, "beta2": beta2, "eps": epsilon, "amsgrad": False, "maximize": False}
-                torch._fused_adam_(p, g, *state, [], steps, lr=rate, weight_decay=op.decay, **settings)
+                torch_internals.fused_adam_(p, g, *state, [], steps, lr=rate, weight_decay=op.decay, **settings)
             case _ if not device.is_host:
                 _by_lists(op, rate, p, g, *state)
             case _:
@@ -53,34 +54,34 @@ def _in_pieces(*lists: Tensors) -> Iterator[list[Tensors]]:
 
 
 def _sgd(p: Tensors, g: Tensors, momenta: Tensors, **settings: object) -> None:
-    torch._fused_sgd_(p, g, momenta, dampening=0.0, maximize=False, is_first_step=False, **settings)
+    torch_internals.fused_sgd_(p, g, momenta, dampening=0.0, maximize=False, is_first_step=False, **settings)
 
 
 def _with_momentum(p: Tensors, steps: Tensors, momenta: Tensors, momentum: float, nesterov: bool) -> None:
     """Our momentum holds steps, where torch's holds gradients, so the rate is applied beforehand."""
     if not momentum:  # the fused kernel would not touch the momenta
-        torch._foreach_copy_(momenta, steps)
+        torch_internals.foreach_copy_(momenta, steps)
     _sgd(p, steps, momenta if momentum else [], lr=1.0, weight_decay=0.0, momentum=momentum, nesterov=nesterov)
 
 
 def _by_lists(op: Updates, rate: Tensor, p: Tensors, g: Tensors, v: Tensors, *momenta: Tensors) -> None:
-    rule, g = op.rule, torch._foreach_add(g, p, alpha=op.decay) if op.decay else g
+    rule, g = op.rule, torch_internals.foreach_add(g, p, alpha=op.decay) if op.decay else g
     if isinstance(rule, update.MomentumUpdate):
-        _with_momentum(p, torch._foreach_mul(g, rate), v, rule.momentum, rule.nesterov)
+        _with_momentum(p, torch_internals.foreach_mul(g, rate), v, rule.momentum, rule.nesterov)
         return
     assert isinstance(rule, update.AdagradUpdate | update.RmsPropUpdate)
     if rule.decay != 1:
-        torch._foreach_mul_(v, rule.decay)
+        torch_internals.foreach_mul_(v, rule.decay)
     if isinstance(rule, update.AdagradUpdate):
-        torch._foreach_addcmul_(v, g, g)
-        divisors = torch._foreach_sqrt(v)
-        torch._foreach_add_(divisors, rule.epsilon)
+        torch_internals.foreach_addcmul_(v, g, g)
+        divisors = torch_internals.foreach_sqrt(v)
+        torch_internals.foreach_add_(divisors, rule.epsilon)
     else:
-        torch._foreach_addcmul_(v, g, g, value=1 - rule.decay)
-        divisors = torch._foreach_add(v, rule.epsilon)
-        torch._foreach_sqrt_(divisors)
-    torch._foreach_div_(divisors, rate)
+        torch_internals.foreach_addcmul_(v, g, g, value=1 - rule.decay)
+        divisors = torch_internals.foreach_add(v, rule.epsilon)
+        torch_internals.foreach_sqrt_(divisors)
+    torch_internals.foreach_div_(divisors, rate)
     if isinstance(rule, update.RmsPropMomentumUpdate):
-        _with_momentum(p, torch._foreach_div(g, divisors), momenta[0], rule.momentum, False)
+        _with_momentum(p, torch_internals.foreach_div(g, divisors), momenta[0], rule.momentum, False)
     else:
-        torch._foreach_addcdiv_(p, g, divisors, value=-1)
+        torch_internals.foreach_addcdiv_(p, g, divisors, value=-1)

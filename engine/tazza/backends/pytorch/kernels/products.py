@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call, Kernel, binds, kernel
 from tazza.backends.pytorch.device import Device
 from tazza.backends.pytorch.kernels.images import blank, cropped, from_nchw, is_even, padded, padded_sizes, to_nchw
@@ -18,8 +19,6 @@ from tazza.ops.elementwise import Clip, Relu, Sigmoid, Tanh
 from tazza.ops.linalg import BatchedMatMul, MatMul
 from tazza.passes.convolution import FusedConv
 from tazza.passes.fuse import Dense
-
-onednn, mkl = torch.ops.mkldnn, torch.ops.mkl
 
 # MKL reserves 8 MB more for each packed matrix, and gains nothing on a few rows.
 LEAST_PACKED_ELEMENTS, LEAST_PACKED_ROWS = 1 << 19, 16
@@ -48,7 +47,7 @@ class Reorder(Op):
         is_large = (
             isinstance(self.reader, MatMul) and w.size >= LEAST_PACKED_ELEMENTS and self.rows >= LEAST_PACKED_ROWS
         )
-        return is_large and device.library == "aten" and hasattr(mkl, "_mkl_linear")
+        return is_large and device.library == "aten" and torch_internals.mkl_linear is not None
 
 
 @kernel(Reorder)
@@ -59,12 +58,14 @@ def reorder(call: Call, w: Tensor) -> Opaque:
     if isinstance(op, MatMul):
         w = w if op.transpose_b else w.t().contiguous()
         if call.device.library == "onednn":
-            return Opaque([onednn._reorder_linear_weight(w, call.op.rows)])
+            return Opaque([torch_internals.reorder_linear_weight(w, call.op.rows)])
         # The product also wants the plain matrix, but only for its shape.
-        return Opaque([mkl._mkl_reorder_linear_weight(w, call.op.rows), w.new_full((), math.nan).expand(w.shape)])
+        return Opaque(
+            [torch_internals.mkl_reorder_linear_weight(w, call.op.rows), w.new_full((), math.nan).expand(w.shape)]
+        )
     sizes = op.sizes(TensorType(shape, FLOAT32))
     sizes = sizes if is_even(op.window) else padded_sizes(op.window, sizes)
-    return Opaque([onednn._reorder_convolution_weight(to_nchw(op, w), *_geometry(op), sizes)])
+    return Opaque([torch_internals.reorder_convolution_weight(to_nchw(op, w), *_geometry(op), sizes)])
 
 
 def _operands(device: Device, *xs: Tensor | Opaque) -> list[Tensor]:
@@ -92,14 +93,14 @@ def dense(op: MatMul | Dense, node: Node, device: Device) -> Kernel:
         a, b = _operands(device, a, b)
         a, b = a.t() if product.transpose_a else a, b if product.transpose_b or b.is_mkldnn else b.t()
         if is_narrow or whole.addend:
-            return finish(onednn._linear_pointwise(a, b, None, "none", [], ""), terms)
-        return onednn._linear_pointwise(a, b, terms[0].view(-1) if terms else None, activation, [], "")
+            return finish(torch_internals.linear_pointwise(a, b, None, "none", [], ""), terms)
+        return torch_internals.linear_pointwise(a, b, terms[0].view(-1) if terms else None, activation, [], "")
 
     def by_aten(call: Call, a: Tensor, b: Any, *terms: Tensor) -> Tensor:
         a, b = _operands(device, a, b) if is_narrow else (a, b)
         a = a.t() if product.transpose_a else a
         if isinstance(b, Opaque):
-            return finish(mkl._mkl_linear(a, *b, None, len(a)), terms)
+            return finish(torch_internals.mkl_linear(a, *b, None, len(a)), terms)
         b = b.t() if product.transpose_b else b
         if is_narrow:
             return finish(torch.mm(a, b), terms)
@@ -149,12 +150,12 @@ def convolution(op: Conv | FusedConv, node: Node, device: Device) -> Kernel:
         if not by_onednn:
             y = torch.convolution(x, w, bias, stride, padding, dilation, False, (0, 0), groups)
         elif is_relu and addend is None:
-            return from_nchw(conv, onednn._convolution_pointwise(x, w, bias, *geometry, "relu", [], ""))
+            return from_nchw(conv, torch_internals.convolution_pointwise(x, w, bias, *geometry, "relu", [], ""))
         elif is_relu and not is_narrow:
-            fused = onednn._convolution_pointwise.binary
+            fused = torch_internals.convolution_pointwise_binary
             return from_nchw(conv, fused(x, to_nchw(conv, addend), w, bias, *geometry, "add", None, "relu", [], ""))
         else:
-            y = onednn._convolution_pointwise(x, w, bias, *geometry, "none", [], "")
+            y = torch_internals.convolution_pointwise(x, w, bias, *geometry, "none", [], "")
         return finish(from_nchw(conv, y.float() if is_narrow else y), addend)
 
     by_onednn = _by_onednn(node, device)

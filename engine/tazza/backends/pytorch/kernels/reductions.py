@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call, kernel
 from tazza.ops.accumulate import CumSum, Reduce
 from tazza.ops.layer_norm import LayerNorm
@@ -42,7 +43,7 @@ def softmax(call: Call, x: Tensor) -> Tensor:
 
 @kernel(SoftmaxGrad)
 def softmax_gradient(call: Call, y: Tensor, dy: Tensor) -> Tensor:
-    return torch._softmax_backward_data(dy, y, 1, y.dtype)
+    return torch_internals.softmax_backward_data(dy, y, 1, y.dtype)
 
 
 @kernel(LayerNorm)
