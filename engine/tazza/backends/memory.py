@@ -45,7 +45,7 @@ class Memory(Protocol):
     def load(self, source: Storage) -> Array:
         """A copy for the caller."""
 
-    def rehearse(self, prelude: Any, step: Any, arena: Storage) -> int | None:
+    def warm_up(self, prelude: Any, step: Any, arena: Storage) -> int | None:
         """Make a program's two runners ready. Gives the bytes that its temporaries took, if that was measured."""
 
 
@@ -79,7 +79,7 @@ class HostMemory:
     def load(self, source: Array) -> Array:
         return source.copy()
 
-    def rehearse(self, prelude: Any, step: Any, arena: Array) -> None:
+    def warm_up(self, prelude: Any, step: Any, arena: Array) -> None:
         return None
 
 

@@ -23,7 +23,7 @@ def rewrite(net: Net, rule: Rule, notes: dict[Node, Any] | None = None) -> Net:
     """
     readers = Counter(x for node in net.nodes for x in node.inputs)
     readers.update([*net.outputs.values(), *net.updates.values()])
-    graph = _Growing()
+    graph = _PartialNet()
     new: dict[Value, Value] = {}
     with outside_layers():
         for old in net.nodes:
@@ -47,7 +47,7 @@ def rewrite(net: Net, rule: Rule, notes: dict[Node, Any] | None = None) -> Net:
     return Net({name: new[y] for name, y in net.outputs.items()}, {p: new[y] for p, y in net.updates.items()})
 
 
-class _Growing:
+class _PartialNet:
     """The rewritten part of a net. A value's uses include the readers that are still to be copied."""
 
     def __init__(self) -> None:

@@ -23,7 +23,7 @@ def channels_last(net: Net) -> Net:
     def rule(node: Node, uses: Uses) -> Sequence[Value] | None:
         if shuffled := _shuffled(node):
             return [TO_FIRST(shuffled)]
-        if not (op := _twin(node)):
+        if not (op := _channels_last_op(node)):
             return None
         is_image = [
             x.type.size > 1 or x.type.rank == 4 if isinstance(op, Elementwise) else x.type.rank == 4
@@ -35,7 +35,7 @@ def channels_last(net: Net) -> Net:
     return rewrite(net, rule)
 
 
-def _twin(node: Node) -> Op | None:
+def _channels_last_op(node: Node) -> Op | None:
     """The operator that does this node's work with the channels last, if that is needed or saves a transpose."""
     op, moved = node.op, [x.node.op == TO_FIRST for x in node.inputs]
     if isinstance(op, ImageOp):

@@ -33,7 +33,7 @@ class Event(NamedTuple):
     spans: tuple[Span, ...]
 
 
-class Chronicle:
+class EventBuilder:
     """Turns the spans of a program's steps into events."""
 
     def __init__(self, steps: Sequence[Step], fallbacks: frozenset[Node]) -> None:

@@ -36,10 +36,10 @@ class Order:
         for node in net.nodes:
             self._add(node)
         for name, value in net.outputs.items():
-            self._send(value, name)
+            self._set_destination(value, name)
         for target, value in net.updates.items():
             if self.places[value].root != target:
-                self._send(value, target)
+                self._set_destination(value, target)
         self._sort()
         self._extend_destinations()
 
@@ -57,20 +57,20 @@ class Order:
         roots = [self.places[inputs[k]].root for k in y.node.op.may_overwrite(y.node, y.index) if k < len(inputs)]
         return [root for root in roots if self.can_overwrite(y, root)]
 
-    def waves(self) -> dict[Node, int]:
-        """A wave for each node, such that the nodes of one wave can run side by side."""
-        waves: dict[Node, int] = {}
+    def levels(self) -> dict[Node, int]:
+        """A level for each node, such that the nodes of one level can run side by side."""
+        levels: dict[Node, int] = {}
         children: defaultdict[Node, list[Node]] = defaultdict(list)
         for node in self.nodes:
             before = self._parents[node] | self._old_readers(node)
-            waves[node] = 1 + max((waves[parent] for parent in before), default=0)
+            levels[node] = 1 + max((levels[parent] for parent in before), default=0)
             for parent in before:
                 children[parent].append(node)
         for node in reversed(self.nodes):  # a node that takes more memory than it frees waits until it is needed
             freed = sum(x.type.nbytes for x in node.inputs if self.places[x].root.node.inputs)
             if children[node] and sum(type.nbytes for type in node.types) > freed:
-                waves[node] = min(waves[child] for child in children[node]) - 1
-        return waves
+                levels[node] = min(levels[child] for child in children[node]) - 1
+        return levels
 
     def _add(self, node: Node) -> None:
         parents: set[Node] = set()
@@ -88,7 +88,7 @@ class Order:
         if node.inputs:
             self.nodes.append(node)
 
-    def _send(self, value: Value, destination: Destination) -> None:
+    def _set_destination(self, value: Value, destination: Destination) -> None:
         root = self.places[value].root
         direct = root.node.inputs and root.type.nbytes == value.type.nbytes and root not in self.destinations
         if not direct or (isinstance(destination, Value) and not self.can_overwrite(root, destination)):
@@ -108,7 +108,7 @@ class Order:
         waiting: defaultdict[Node, list[Node]] = defaultdict(list)
         ready: list[tuple[bool, int, Node]] = []
 
-        def offer(node: Node) -> None:
+        def queue_if_ready(node: Node) -> None:
             if not missing[node]:
                 del missing[node]
                 urgent = self._updates(node) or sum(type.nbytes for type in node.types) <= SCALAR_BYTES
@@ -117,7 +117,7 @@ class Order:
         for node in self.nodes:
             for other in missing[node]:
                 waiting[other].append(node)
-            offer(node)
+            queue_if_ready(node)
         self.nodes = []
         late: list[tuple[Value, Value]] = []
         while ready or missing:
@@ -127,12 +127,12 @@ class Order:
                     late.append((y, target))
                     del self.destinations[y]
                 missing[stuck].clear()
-                offer(stuck)
+                queue_if_ready(stuck)
             self.nodes.append(node := heapq.heappop(ready)[-1])
             for other in waiting[node]:
                 if other in missing:
                     missing[other].discard(node)
-                    offer(other)
+                    queue_if_ready(other)
         for y, target in late:
             copy = Copy()(y)
             self._add(copy.node)

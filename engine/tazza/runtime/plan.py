@@ -20,11 +20,11 @@ class Loop(NamedTuple):
 
 
 class Plan:
-    """With several `workers`, memory passes only from one wave of operators to a later one, so reuse blocks little."""
+    """With several `workers`, memory passes only from one level of operators to a later one, so reuse blocks little."""
 
     def __init__(self, net: Net, workers: int = 1) -> None:
         self.order = order = Order(net)
-        self._times = order.waves() if workers > 1 else {node: time for time, node in enumerate(order.nodes)}
+        self._times = order.levels() if workers > 1 else {node: time for time, node in enumerate(order.nodes)}
         self.nodes = sorted(order.nodes, key=self._times.__getitem__)
         self.blocks: dict[Value, Block] = {}
         self.loops: dict[Node, Loop] = {}

@@ -12,7 +12,7 @@ from tazza.backends import Runner
 from tazza.backends.memory import Memory, Storage
 from tazza.errors import UsageError, require_choice
 from tazza.ir import Array, Node
-from tazza.runtime.events import Chronicle, Event
+from tazza.runtime.events import EventBuilder, Event
 from tazza.runtime.steps import Step
 
 
@@ -89,11 +89,11 @@ class Program:
                 self._prepare()
                 timed.append(self._runner.run_timed())
                 self._has_run = True
-        return list(map(self._chronicle.events, timed))
+        return list(map(self._event_builder.events, timed))
 
     @functools.cached_property
-    def _chronicle(self) -> Chronicle:
-        return Chronicle(self._steps, self._fallen_back)
+    def _event_builder(self) -> EventBuilder:
+        return EventBuilder(self._steps, self._fallen_back)
 
     def _prepare(self) -> None:
         if self._unfed:
@@ -107,11 +107,11 @@ class Program:
             if prelude := reference():
                 prelude.stale = True
 
-    def _watch(self, other: "Program") -> None:
+    def _track_preludes_of(self, other: "Program") -> None:
         """Note whether running this program outdates what `other` has worked out beforehand."""
         if outdated := [each for each in other._preludes if not self._writes.isdisjoint(each.reads)]:
             self._outdates = [*[each for each in self._outdates if each()], *map(weakref.ref, outdated)]
 
-    def _notice(self, changed: str) -> None:
+    def _mark_stale(self, changed: str) -> None:
         for prelude in self._preludes:
             prelude.stale |= changed in prelude.reads

@@ -29,7 +29,7 @@ EXECUTORS = {
 }
 
 
-class _Holdings(NamedTuple):
+class _ProgramMemory(NamedTuple):
     """The memory that lives as long as some program holds it."""
 
     private_bytes: int  # inputs, outputs and constants
@@ -65,16 +65,16 @@ class Workspace:
         self._backend, self._memory = load_backend(backend, Options(device, precision, cuda_graph, nvtx))
         self._memory_limit = self._memory.available_bytes() if memory_limit is None else memory_limit
         self._parameters = Parameters(self._memory, seed, functools.partial(_compute, self._backend, self._memory))
-        self._programs: weakref.WeakKeyDictionary[Program, _Holdings] = weakref.WeakKeyDictionary()
+        self._programs: weakref.WeakKeyDictionary[Program, _ProgramMemory] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
 
     @property
     def peak_bytes(self) -> int:
         """The tensor memory of all the programs here together. It is least when the largest is compiled first."""
-        holdings, tensors = list(self._programs.values()), list(self._parameters.tensors().values())
-        tensors += [tensor for each in holdings for tensor in (each.arena, *each.derived.values())]
+        program_memory, tensors = list(self._programs.values()), list(self._parameters.tensors().values())
+        tensors += [tensor for each in program_memory for tensor in (each.arena, *each.derived.values())]
         return sum({id(tensor): tensor.nbytes for tensor in tensors}.values()) + sum(
-            each.private_bytes for each in holdings
+            each.private_bytes for each in program_memory
         )
 
     def compile(
@@ -103,22 +103,22 @@ class Workspace:
         constants = [node.output for node in (*lowered.nodes, *before.nodes) if isinstance(node.op, Constant)]
         private_bytes = sum(x.type.nbytes for x in [*net.inputs.values(), *net.outputs.values(), *constants])
         arena_bytes = max(plan.arena_bytes, prelude_plan.arena_bytes)
-        holdings = self._reserve(parameters, forms, derived, private_bytes, arena_bytes)
-        tensors = self._parameters.tensors() | {op.name: tensor for op, tensor in holdings.derived.items()}
+        program_memory = self._reserve(parameters, forms, derived, private_bytes, arena_bytes)
+        tensors = self._parameters.tensors() | {op.name: tensor for op, tensor in program_memory.derived.items()}
 
         memory = self._memory
         inputs = {name: memory.tensor(x.type) for name, x in net.inputs.items()}
         outputs = {name: memory.tensor(y.type) for name, y in net.outputs.items()}
         outside = _sources(lowered, memory, tensors) | {x: inputs[name] for name, x in lowered.inputs.items()}
         outside |= outputs.items()
-        steps = list(lay_out(plan, memory, holdings.arena, outside))
-        prelude_steps = list(lay_out(prelude_plan, memory, holdings.arena, _sources(before, memory, tensors)))
+        steps = list(lay_out(plan, memory, program_memory.arena, outside))
+        prelude_steps = list(lay_out(prelude_plan, memory, program_memory.arena, _sources(before, memory, tensors)))
         nodes = {step.node for step in prelude_steps + steps}
         runner = _runner(self._backend, steps, threads, pooled)
         # With as many threads as the step's kernels have, since oneDNN's best layout for weights depends on that.
         prelude_runner = _runner(self._backend, prelude_steps, 1 if pooled else threads, pooled=False)
         with self._lock:
-            measured = memory.rehearse(prelude_runner, runner, holdings.arena)
+            measured = memory.warm_up(prelude_runner, runner, program_memory.arena)
         lasting = [*[op for name, op in parameters.items() if name not in forms], *derived]
         lasting_bytes = sum(op.type.nbytes for op in lasting) + private_bytes
         program = Program(
@@ -135,9 +135,9 @@ class Workspace:
             fallbacks=frozenset(node for node in nodes if not self._backend.supports(node)),
         )
         for other in self._programs:
-            other._watch(program)
-            program._watch(other)
-        self._programs[program] = holdings
+            other._track_preludes_of(program)
+            program._track_preludes_of(other)
+        self._programs[program] = program_memory
         return program
 
     def resident(self, array: ArrayLike) -> Any:
@@ -153,7 +153,7 @@ class Workspace:
         with self._lock:
             self._parameters.write(name, array)
             for program in self._programs:
-                program._notice(name)
+                program._mark_stale(name)
 
     def reset(self) -> None:
         """Give every parameter its first value again."""
@@ -172,14 +172,14 @@ class Workspace:
         derived: Sequence[Derived],
         private_bytes: int,
         arena_bytes: int,
-    ) -> _Holdings:
+    ) -> _ProgramMemory:
         """Create the missing parameters, unpack those that have no `forms`, and find an arena, if everything fits."""
-        own, holdings = self._parameters, list(self._programs.values())
+        own, program_memory = self._parameters, list(self._programs.values())
         new = [op for name, op in parameters.items() if name not in own.kept]
         packed = [name for name in parameters if name in own.kept and own.kept[name].form and name not in forms]
-        held = own.tensors() | {op.name: tensor for each in holdings for op, tensor in each.derived.items()}
+        held = own.tensors() | {op.name: tensor for each in program_memory for op, tensor in each.derived.items()}
         missing = [op for op in (*parameters.values(), *derived) if op.name not in held and op.name not in forms]
-        arena = next((each.arena for each in holdings if each.arena.nbytes >= arena_bytes), None)
+        arena = next((each.arena for each in program_memory if each.arena.nbytes >= arena_bytes), None)
         needed = self.peak_bytes + sum(op.type.nbytes for op in missing) + private_bytes + arena_bytes * (arena is None)
         if needed > self._memory_limit:
             sizes = f"{needed / 1e9:,.2f} GB of memory, but only {self._memory_limit / 1e9:,.2f} GB can be used"
@@ -191,7 +191,7 @@ class Workspace:
             with self._lock:
                 self._unpack(packed)
         tensors = {op: held[op.name] if op.name in held else self._memory.tensor(op.type) for op in derived}
-        return _Holdings(private_bytes, self._memory.arena(arena_bytes) if arena is None else arena, tensors)
+        return _ProgramMemory(private_bytes, self._memory.arena(arena_bytes) if arena is None else arena, tensors)
 
     def _create(self, op: Parameter, form: Derived | None) -> None:
         first = self._parameters.first_value(op)
@@ -204,11 +204,13 @@ class Workspace:
         plain = {name: own.filled(own.kept[name].op, None, own.value(name)) for name in names}
         forms = {own.kept[name].form for name in names}
         tensors = own.tensors() | {name: kept.tensor for name, kept in plain.items()}
-        for program, holdings in list(self._programs.items()):
-            if (net := prelude(op for op in holdings.derived if op in forms)).updates:
-                runner, arena_bytes = _alone(self._backend, memory, net, tensors)
+        for program, program_memory in list(self._programs.items()):
+            if (net := prelude(op for op in program_memory.derived if op in forms)).updates:
+                runner, arena_bytes = _prelude_runner(self._backend, memory, net, tensors)
                 program._preludes.append(Prelude(runner, frozenset(net.parameters)))
-                self._programs[program] = holdings._replace(private_bytes=holdings.private_bytes + arena_bytes)
+                self._programs[program] = program_memory._replace(
+                    private_bytes=program_memory.private_bytes + arena_bytes
+                )
         own.kept |= plain
 
 
@@ -224,7 +226,7 @@ def _runner(backend: Backend, steps: Sequence[Step], threads: int, pooled: bool)
     return backend.pool(actions, dependencies(steps), threads) if pooled else backend.serial(actions, threads)
 
 
-def _alone(backend: Backend, memory: Memory, net: Net, tensors: Mapping[str, Storage]) -> tuple[Runner, int]:
+def _prelude_runner(backend: Backend, memory: Memory, net: Net, tensors: Mapping[str, Storage]) -> tuple[Runner, int]:
     """A prelude's runner on an arena of its own, and that arena's bytes."""
     plan = Plan(net)
     steps = lay_out(plan, memory, memory.arena(plan.arena_bytes), _sources(net, memory, tensors))
@@ -232,7 +234,7 @@ def _alone(backend: Backend, memory: Memory, net: Net, tensors: Mapping[str, Sto
 
 
 def _compute(backend: Backend, memory: Memory, op: Derived, tensors: Mapping[str, Storage]) -> None:
-    _alone(backend, memory, prelude([op]), tensors)[0].run()
+    _prelude_runner(backend, memory, prelude([op]), tensors)[0].run()
 
 
 def _thread_count(what: str, count: int) -> int:

@@ -15,9 +15,9 @@ from tazza.backends import Dependencies, Options, Span
 from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call
 from tazza.backends.pytorch.device import Device, enough_memory
-from tazza.backends.pytorch.runners import Calls, Verdict
+from tazza.backends.pytorch.runners import Calls, StepChecks
 from tazza.backends.pytorch.slots import Opaque
-from tazza.backends.pytorch.streams import deal
+from tazza.backends.pytorch.streams import assign_streams
 from tazza.errors import UsageError
 
 MAX_STREAMS = 32  # torch has no more for a device, and would hand out the same ones again
@@ -55,25 +55,25 @@ class _Captured(NamedTuple):
     """A graph, and what each of its replays fills in."""
 
     graph: Any
-    verdict: Verdict
+    step_checks: StepChecks
     marks: Sequence[Any]
 
-    def replay(self) -> Verdict:
+    def replay(self) -> StepChecks:
         self.graph.replay()
         cuda.current_stream().synchronize()  # to wait for the whole device would spoil another thread's capture
-        return self.verdict
+        return self.step_checks
 
 
 class OnStreams(Calls):
-    """Both executors: `serial` has one stream. After `rehearse`, a step is the replay of one graph."""
+    """Both executors: `serial` has one stream. After `warm_up`, a step is the replay of one graph."""
 
     def __init__(self, calls: Sequence[Call], dependencies: Dependencies, gpu: Gpu, streams: int) -> None:
         if streams > MAX_STREAMS:
             raise UsageError(f"a pool on a GPU has at most {MAX_STREAMS} streams, not {streams}; use fewer workers")
         super().__init__(calls, gpu.device)
-        self.gpu, self.turns = gpu, deal(dependencies, streams)
+        self.gpu, self.assignments = gpu, assign_streams(dependencies, streams)
         self.streams = list(map(gpu.stream, range(streams)))
-        self._signals = {k: cuda.Event() for turn in self.turns for k in turn.waits}
+        self._signals = {k: cuda.Event() for assignment in self.assignments for k in assignment.waits}
         self._plain: _Captured | None = None
         self._timed: _Captured | None = None
         self._warm = threading.local()  # cuDNN's handles and its choice of algorithms belong to a thread
@@ -90,9 +90,12 @@ class OnStreams(Calls):
             marks = self._timed.marks if self._timed else self._marks(in_graph=False)
             (self._timed.replay() if self._timed else self.launch(marks)).enforce()
         seconds = [marks[0].elapsed_time(mark) / 1000 for mark in marks[1:]]
-        return [[Span(seconds[2 * k], seconds[2 * k + 1], turn.stream)] for k, turn in enumerate(self.turns)]
+        return [
+            [Span(seconds[2 * k], seconds[2 * k + 1], assignment.stream)]
+            for k, assignment in enumerate(self.assignments)
+        ]
 
-    def launch(self, marks: Sequence[Any] = ()) -> Verdict:
+    def launch(self, marks: Sequence[Any] = ()) -> StepChecks:
         """One step without the graph, finished."""
         with _issuing, cuda.device(self.device.place), self.issuing():
             self.streams[0].wait_stream(cuda.current_stream())  # which has the copies into the inputs
@@ -102,10 +105,10 @@ class OnStreams(Calls):
             finally:
                 cuda.synchronize()
 
-    def rehearse(self) -> int:
+    def warm_up(self) -> int:
         """Warm up and capture the step, and give the most memory that its temporaries took."""
         with cuda.device(self.device.place):
-            self._warm_up()
+            self._trial_step()
             with _issuing:
                 torch_internals.clear_cublas_workspaces()
                 cuda.empty_cache()
@@ -115,14 +118,14 @@ class OnStreams(Calls):
             if self.gpu.options.cuda_graph and self.calls:
                 self._plain = self._capture(())
             else:
-                self._warm_up()
+                self._trial_step()
             return int(cuda.memory_stats()["active_bytes.all.peak"] - before)
 
     def _marks(self, in_graph: bool) -> list[Any]:
         """The step's start, then each call's start and end. Only an external event becomes a node of a graph."""
         return [cuda.Event(enable_timing=True, external=in_graph) for _ in range(1 + 2 * len(self.calls))]
 
-    def _warm_up(self) -> None:
+    def _trial_step(self) -> None:
         """A step in which cuDNN can search its algorithms, as it cannot in a capture. What it changes is put back."""
         changed = {y.cell: None for call in self.calls for y in call.outputs if y.cell.lasting}
         with enough_memory():
@@ -136,18 +139,18 @@ class OnStreams(Calls):
 
     def _capture(self, marks: Sequence[Any]) -> _Captured:
         if not hasattr(self._warm, "done"):
-            self._warm_up()
+            self._trial_step()
         # Programs run one at a time and leave nothing in their temporaries, so their graphs can share a pool.
         sibling = next(iter(self.gpu.graphs), None)
-        with _issuing, self.issuing(), _undisturbed():
+        with _issuing, self.issuing(), _protected_capture():
             graph, pool = cuda.CUDAGraph(), None if sibling is None else sibling.pool()
             # Other threads, such as NCCL's watchdog, may go on calling CUDA.
             with cuda.graph(graph, pool=pool, stream=self.streams[0], capture_error_mode="thread_local"):
-                verdict = self._issue_all(marks)
+                step_checks = self._issue_all(marks)
         self.gpu.graphs.add(graph)
-        return _Captured(graph, verdict, marks)
+        return _Captured(graph, step_checks, marks)
 
-    def _issue_all(self, marks: Sequence[Any]) -> Verdict:
+    def _issue_all(self, marks: Sequence[Any]) -> StepChecks:
         """The first stream is the current one. The others branch from it and join it again, as a capture demands."""
         main, *others = self.streams
         if marks:
@@ -155,9 +158,9 @@ class OnStreams(Calls):
         for stream in others:
             stream.wait_stream(main)
         try:
-            for k, (call, turn) in enumerate(zip(self.calls, self.turns, strict=True)):
-                stream = self.streams[turn.stream]
-                for other in turn.waits:
+            for k, (call, assignment) in enumerate(zip(self.calls, self.assignments, strict=True)):
+                stream = self.streams[assignment.stream]
+                for other in assignment.waits:
                     stream.wait_event(self._signals[other])
                 for cell in call.temporaries if others else ():
                     for tensor in cell.tensors:
@@ -173,11 +176,11 @@ class OnStreams(Calls):
         finally:
             for stream in others:
                 main.wait_stream(stream)
-        return self.verdict()
+        return self.step_checks()
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
+def _protected_capture() -> Iterator[None]:
     """Keeps a capture safe from the end of another graph.
 
     That would break a capture under way, so the collector waits. From torch 2.12 on, it also frees its stream's cuBLAS

@@ -139,7 +139,7 @@ def _gpu(index: int | None, precision: str) -> torch.device:
         raise Unavailable(f"torch {torch.__version__} was built without CUDA; install a CUDA build, or use the CPU")
     with warnings.catch_warnings(record=True, action="always") as complaints:  # such as of an old driver
         if not torch.cuda.is_available():
-            cause = f" ({_gist(complaints[0].message)})" if complaints else ""
+            cause = f" ({_first_sentence(complaints[0].message)})" if complaints else ""
             raise Unavailable(f"torch finds no GPU{cause}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU")
     index, count = torch.cuda.current_device() if index is None else index, torch.cuda.device_count()
     if index >= count:
@@ -149,16 +149,18 @@ def _gpu(index: int | None, precision: str) -> torch.device:
     if precision != "float32" and torch.cuda.get_device_capability(index) < (8, 0):
         raise Unavailable(f"{torch.cuda.get_device_name(index)} has no {precision} units; use float32")
     if precision == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
-        raise Unavailable("NVIDIA_TF32_OVERRIDE=0 turns tf32 off; unset it, or use float32")
+        raise Unavailable("NVIDIA_TF32_OVERRIDE=0 assignments tf32 off; unset it, or use float32")
     place = torch.device("cuda", index)
     try:
         with enough_memory():
             torch.ones(1, device=place).item()
     except RuntimeError as error:  # the build has no kernels for it, or another process has it exclusively
         fix = "install a build of torch that supports it, or free it"
-        raise Unavailable(f"torch {torch.__version__} cannot run on {place} ({_gist(error)}); {fix}") from None
+        raise Unavailable(
+            f"torch {torch.__version__} cannot run on {place} ({_first_sentence(error)}); {fix}"
+        ) from None
     return place
 
 
-def _gist(complaint: object) -> str:
+def _first_sentence(complaint: object) -> str:
     return re.split(r"\n|\. ", str(complaint).strip())[0][:200]

@@ -17,7 +17,7 @@ from tazza.ir import INT64, Array, TensorType
 
 
 @dataclass
-class Allowance:
+class ArenaSize:
     """Stands for an arena in the workspace's accounts. Torch's allocator holds the memory."""
 
     nbytes: int
@@ -60,8 +60,8 @@ class TorchMemory(NamedTuple):
             array = array.astype(float if array.dtype.kind == "f" else INT64)
         return Resident(self.device.upload(array), extremes)
 
-    def arena(self, nbytes: int) -> Allowance:
-        return Allowance(nbytes)
+    def arena(self, nbytes: int) -> ArenaSize:
+        return ArenaSize(nbytes)
 
     def temporary(self, arena: object, offset: int, nbytes: int) -> Cell:
         return Cell(nbytes)
@@ -93,10 +93,10 @@ class TorchMemory(NamedTuple):
         array: Array = tensor.numpy().copy() if tensor.is_cpu else tensor.cpu().numpy()
         return array
 
-    def rehearse(self, prelude: Any, step: Any, arena: Allowance) -> int | None:
+    def warm_up(self, prelude: Any, step: Any, arena: ArenaSize) -> int | None:
         if not self.gpu:
             return None
         prelude.launch()
-        measured: int = step.rehearse()
+        measured: int = step.warm_up()
         arena.nbytes = max(arena.nbytes, measured)
         return measured

@@ -18,7 +18,7 @@ from tazza.backends.pytorch.device import Device, enough_memory, host_threads
 from tazza.backends.pytorch.slots import Cell
 
 
-class Verdict(NamedTuple):
+class StepChecks(NamedTuple):
     """A step's checks, and one flag on the device for them all."""
 
     checks: Sequence[Check]
@@ -36,11 +36,11 @@ class Calls:
     def __init__(self, calls: Sequence[Call], device: Device) -> None:
         self.calls, self.device = calls, device
         self._last = {cell: k for k, call in enumerate(calls) for cell in call.temporaries}
-        self.spent = [[cell for cell in call.temporaries if self._last[cell] == k] for k, call in enumerate(calls)]
+        self.last_used = [[cell for cell in call.temporaries if self._last[cell] == k] for k, call in enumerate(calls)]
 
     def issue(self, k: int) -> None:
         self.calls[k]()
-        for cell in self.spent[k]:
+        for cell in self.last_used[k]:
             cell.content = None
 
     @contextmanager
@@ -53,11 +53,11 @@ class Calls:
                 cell.content = None
             raise
 
-    def verdict(self) -> Verdict:
-        """Of the step just issued."""
+    def step_checks(self) -> StepChecks:
+        """Collect the index checks of the step that was just issued."""
         checks = [call.check for call in self.calls if call.check]
         flags = [check.failed for check in checks]
-        return Verdict(checks, torch.stack(flags).any() if len(flags) > 1 else next(iter(flags), None))
+        return StepChecks(checks, torch.stack(flags).any() if len(flags) > 1 else next(iter(flags), None))
 
 
 class Serial(Calls):
@@ -69,7 +69,7 @@ class Serial(Calls):
         with self.issuing(), host_threads(self.threads):
             for k in range(len(self.calls)):
                 self.issue(k)
-        self.verdict().enforce()
+        self.step_checks().enforce()
 
     def run_timed(self) -> list[list[Span]]:
         spans = []
@@ -78,7 +78,7 @@ class Serial(Calls):
                 start = time.perf_counter()
                 self.issue(k)
                 spans.append([Span(start, time.perf_counter(), 0)])
-        self.verdict().enforce()
+        self.step_checks().enforce()
         return spans
 
 
@@ -100,20 +100,20 @@ class OnThreads(Calls):
         self.run_timed()
 
     def run_timed(self) -> list[list[Span]]:
-        shift = _Shift(self)
+        step = _ThreadedStep(self)
         with self.issuing(), host_threads(1):
-            helping = [self.helpers.submit(shift.work, worker) for worker in range(1, self.workers)]
+            helping = [self.helpers.submit(step.work, worker) for worker in range(1, self.workers)]
             try:
-                shift.work(0)
+                step.work(0)
             finally:
                 wait(helping)
             for helper in helping:
                 helper.result()
-        self.verdict().enforce()
-        return shift.spans
+        self.step_checks().enforce()
+        return step.spans
 
 
-class _Shift:
+class _ThreadedStep:
     """One step on the threads."""
 
     def __init__(self, pool: OnThreads) -> None:
@@ -160,7 +160,7 @@ class _Shift:
 
 
 def after_allocations(calls: Sequence[Call], dependencies: Dependencies) -> Dependencies:
-    """The first call to write a part of a cell allocates all of it, so those that write other parts wait for it."""
+    """Make the calls that write parts of a cell wait for the first of them, which allocates all of it."""
     first: dict[Cell, int] = {}
     waits = []
     for k, (call, earlier) in enumerate(zip(calls, dependencies, strict=True)):

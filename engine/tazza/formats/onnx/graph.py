@@ -121,7 +121,7 @@ class Walk:
             return self._inline(function, node, inputs, inner)
         if scope.composite:
             kind, name = f"{scope.composite[0]} through {kind}", scope.composite[1]
-        with self.noting(kind, name), contextlib.suppress(_Skipped), _blaming(kind, name), layer(name):
+        with self.noting(kind, name), contextlib.suppress(_Skipped), _naming_errors(kind, name), layer(name):
             results = self._standard(node, inputs, attributes, scope, (kind, name))
             for number, output in enumerate(node.output):
                 if output in wanted and (number >= len(results) or not results[number]):
@@ -205,8 +205,8 @@ def _kind(node: NodeProto) -> str:
 
 
 @contextlib.contextmanager
-def _blaming(kind: str, name: str) -> Iterator[None]:
-    """A converter trusts the standard, so a wrong rank or a list of the wrong length may trip it anywhere."""
+def _naming_errors(kind: str, name: str) -> Iterator[None]:
+    """Name the node in an error. A converter trusts the standard, so a malformed node may trip it anywhere."""
     try:
         yield
     except TazzaError as error:

@@ -187,15 +187,15 @@ def test_a_pool_has_no_more_streams_than_torch(gpu):
 
 
 def without_waits(dependencies, count):
-    return [turn._replace(waits=[]) for turn in streams.deal(dependencies, count)]
+    return [assignment._replace(waits=[]) for assignment in streams.assign_streams(dependencies, count)]
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "fault", "message"),
     [
-        (cuda, "deal", without_waits, "races"),
+        (cuda, "assign_streams", without_waits, "races"),
         (torch.Tensor, "record_stream", lambda *_: None, "hand out again"),
-        (cuda.OnStreams, "_warm_up", lambda _: None, "searches"),
+        (cuda.OnStreams, "_trial_step", lambda _: None, "searches"),
         (torch_internals, "clear_cublas_workspaces", lambda: None, "workspace"),
     ],
 )

@@ -52,12 +52,12 @@ def unit_gradient(
     call: Call, c: Tensor, gates: Tensor, lengths: Tensor, t: Tensor, dh: Tensor, dc: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     squashed, g, c_after = _activate(call.op, c, gates)
-    (i, f, o), bent, idle = squashed.chunk(3, 1), c_after.tanh_(), _idle(call, t, lengths)
-    total, dgates = aten.tanh_backward(dh * o, bent).add_(dc), call.empty(2)
+    (i, f, o), tanh_c, idle = squashed.chunk(3, 1), c_after.tanh_(), _idle(call, t, lengths)
+    total, dgates = aten.tanh_backward(dh * o, tanh_c).add_(dc), call.empty(2)
     di, df, do, dg = dgates.chunk(4, 1)
     aten.sigmoid_backward.grad_input(total * g, i, grad_input=di)
     aten.sigmoid_backward.grad_input(total * c, f, grad_input=df)
-    aten.sigmoid_backward.grad_input(bent.mul_(dh), o, grad_input=do)
+    aten.sigmoid_backward.grad_input(tanh_c.mul_(dh), o, grad_input=do)
     aten.tanh_backward.grad_input(total * i, g, grad_input=dg)
     if call.op.drop_states or idle is None:
         return torch.zeros_like(dh), _blanked(total.mul_(f), idle), _blanked(dgates, idle)
