@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN = .venv/bin
+PYTEST = $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --benchmark-disable -ra
 
-.PHONY: bench test lint
+.PHONY: bench test quick lint
 
 bench: .venv/installed-base
 	$(BIN)/pytest --benchmark-only $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --benchmark-disable -ra $(ARGS)
+	$(PYTEST) $(ARGS)
+
+quick: .venv/installed-dev
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import os
+import sys
 from unittest import mock
 
 import pytest
@@ -16,6 +18,19 @@ with contextlib.suppress(ModuleNotFoundError):
     settings.load_profile("untimed")
 
 
+def pytest_configure(config):
+    """Make imports cheap, here and in the tests' many processes. A run that only times benchmarks is left alone."""
+    if not config.getoption("benchmark_only"):
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many container images set it
+        sys.dont_write_bytecode = False
+        gc.set_threshold(20_000)  # importing torch makes many objects, and little garbage
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the tests that install packages. They are the longest, and at the end would leave a core idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("network"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
@@ -24,8 +39,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick_collections():
-    """Each full collection would visit all of torch, Numba and the collected tests, and each timing starts with one."""
+    """Keep the garbage collector from visiting torch, Numba and the collected tests, as it would before each timing."""
     gc.freeze()
-    gc.set_threshold(20_000)
     with mock.patch("tazza_bench.core.timing.gc"):
         yield

@@ -17,10 +17,11 @@ from tazza_bench.project import declared
 from tazza_bench.scenarios import SCENARIOS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# Its examples edit the engine, so engine/test_operators.py runs them.
+# Its examples edit the engine, so engine/ops/test_operators.py runs them.
 FOLLOWED = [page for page in PAGES if blocks(page) and page.name != "architecture.md"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", FOLLOWED, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     reader = Reader(tmp_path.resolve(), with_asv=page.name == "nightly.md")

@@ -11,10 +11,11 @@ from email import message_from_bytes
 
 import pytest
 
+from support.interpreters import find_python
 from support.processes import ROOT, python
 from support.toy import Toy, library
 
-pytestmark = pytest.mark.network
+pytestmark = [pytest.mark.network, pytest.mark.slow]
 
 OLDEST, *_, NEWEST = re.findall(r"Python :: (3\.\d+)", (ROOT / "pyproject.toml").read_text())
 PACKAGES = ("engine/tazza/", "bench/tazza_bench/", "bench/tazza_gate/")
@@ -38,7 +39,7 @@ def source(tmp_path):
 
 
 def test_the_distributions_hold_just_the_product_and_the_wheel_works_on_the_oldest_python(source, tmp_path):
-    interpreter = find(OLDEST)
+    interpreter = require_python(OLDEST)
     built = python("-m", "build", "--outdir", tmp_path, source.root, cwd=tmp_path)  # the wheel, from the sdist
     assert built.returncode == 0, built.stdout + built.stderr
     [sdist], [wheel] = tmp_path.glob("*.tar.gz"), tmp_path.glob("*-py3-none-any.whl")
@@ -57,14 +58,13 @@ def test_the_distributions_hold_just_the_product_and_the_wheel_works_on_the_olde
 
 
 def test_a_git_url_works_on_the_newest_python_which_compiles_its_own_kernels(source, tmp_path):
-    install_and_use(find(NEWEST), f"git+{source.root.as_uri()}", tmp_path, None)
+    install_and_use(require_python(NEWEST), f"git+{source.root.as_uri()}", tmp_path, None)
 
 
-def find(version):
-    program = shutil.which(f"python{version}")
-    if not program or subprocess.run([program, "-c", ""], capture_output=True).returncode:
-        (pytest.fail if os.environ.get("TAZZA_REQUIRE_PYTHONS") else pytest.skip)(f"needs python{version} on PATH")
-    return program
+def require_python(version):
+    """The path of that Python. Without one, a contributor gets a skip, and CI a failure."""
+    give_up = pytest.fail if os.environ.get("TAZZA_REQUIRE_PYTHONS") else pytest.skip
+    return find_python(version) or give_up(f"needs python{version}, on PATH or in pyenv")
 
 
 def install_and_use(interpreter, requirement, folder, kernel_cache):

@@ -12,7 +12,7 @@ from tazza.backends import Runner
 from tazza.backends.memory import Memory, Storage
 from tazza.errors import UsageError, require_choice
 from tazza.ir import Array, Node
-from tazza.runtime.events import EventBuilder, Event
+from tazza.runtime.events import Event, EventBuilder
 from tazza.runtime.steps import Step
 
 

@@ -119,7 +119,7 @@ def test_a_running_sum_does_not_keep_its_terms():
     assert peaks[0] == peaks[1]
 
 
-def test_no_operator_works_in_place_on_what_another_of_its_wave_reads():
+def test_no_operator_works_in_place_on_what_another_of_its_level_reads():
     x = np.linspace(-1, 1, 8, dtype="f")
     shared = ops.tanh(*inputs_like([x]))
     (y,), _ = run([ops.concat([ops.relu(shared), ops.mul(shared, -1)])], [x], "reference", "pool", 2, fuse=False)
