@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from tazza_bench.plugin import GPU
+from tazza_bench.pytest_support.stash import GPU
 
 with contextlib.suppress(ModuleNotFoundError):
     from hypothesis import HealthCheck, settings

@@ -11,12 +11,13 @@ import pytest
 
 from tazza.backends.cpu.compiler import cache
 from tazza.recurrent.lstm import LSTMOutputs
-from tazza_bench import asv, plugin
+from tazza_bench import asv
 from tazza_bench.cli import command_line
 from tazza_bench.core import options
 from tazza_bench.core.target import VARIABLES
 from tazza_bench.project.init import files
 from tazza_bench.pytest_support import parallel
+from tazza_bench.pytest_support.options import declare
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate import settings as policy
 
@@ -75,7 +76,7 @@ def pytest_options():
     def add(*names, choices=(), **_):
         words.extend([*names, *(f"{names[0]}={choice}" for choice in choices)])
 
-    plugin._add_options(add)
+    declare(add)
     return words
 
 

@@ -6,11 +6,12 @@ import pytest
 
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.pytest_support import collectors
+from tazza_bench.pytest_support.stash import SIZE
 from tazza_bench.scenarios import SCENARIOS
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    cases = SCENARIOS[metafunc.function.__name__.removeprefix("test_")].cases(metafunc.config.stash[collectors.SIZE])
+    cases = SCENARIOS[metafunc.function.__name__.removeprefix("test_")].cases(metafunc.config.stash[SIZE])
     metafunc.parametrize("case", [pytest.param(case.case_name, marks=collectors.marks(case)) for case in cases])
 
 
@@ -18,7 +19,7 @@ def _benchmark(kind: type[Scenario]) -> Callable[..., None]:
     def test(
         benchmark: object, tazza_timer: Callable[[Scenario], None], pytestconfig: pytest.Config, case: str
     ) -> None:
-        tazza_timer(next(each for each in kind.cases(pytestconfig.stash[collectors.SIZE]) if each.case_name == case))
+        tazza_timer(next(each for each in kind.cases(pytestconfig.stash[SIZE]) if each.case_name == case))
 
     test.__name__ = f"test_{kind.name}"
     return test

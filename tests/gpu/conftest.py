@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tazza_bench.plugin import GPU
+from tazza_bench.pytest_support.stash import GPU
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ from support.golden import Case
 from support.nets import EXECUTORS
 from support.rank_nets import Training, stack
 from tazza import nn
+from tazza_bench.cli.run_output import Printer
 from tazza_bench.core.checks import WrongResult
-from tazza_bench.running import run_ranks
+from tazza_bench.running.ranks import training
 from tazza_bench.scenarios import FullyConnected, ResNetTrain
 
 GOLDEN = ("parallel_2_sgd", "parallel_2_convnet")
@@ -30,7 +31,7 @@ def work(folder, rank):
     found |= {"events": events(rank), "drift": objection(rank, drift), "silence": objection(rank, silence)}
     sockets = psutil.Process().net_connections()
     found |= {"pid": os.getpid(), "hosts": {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}}
-    run_ranks.work(ResNetTrain(2, 33, 2, iterations=1, warmup_iterations=0), None, folder / "resnet.json", rank)
+    training.work(ResNetTrain(2, 33, 2, iterations=1, warmup_iterations=0), None, Printer(folder / "resnet.json"), rank)
     (folder / f"found{rank.number}").write_bytes(pickle.dumps(found))
     rank.meet()
 

@@ -1,24 +1,11 @@
 """`tazza init`: writes what a repository needs for the gate and the nightly, and overwrites nothing."""
 
 import argparse
-import importlib.util
-import os
-import platform
-import shlex
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tazza_bench.cli.parsing import Commands
-from tazza_bench.project import tracked
-from tazza_bench.project.declared import PLUGIN
 from tazza_gate.system import text
-from tazza_gate.system.errors import BadInput
-from tazza_gate.system.files import write_text
-
-if TYPE_CHECKING:
-    from tazza_bench.project.init.repository import ProjectFacts
 
 
 def register(commands: Commands) -> None:
@@ -34,86 +21,12 @@ def register(commands: Commands) -> None:
 
 
 def command(options: argparse.Namespace) -> None:
-    from tazza_bench.project.init import files, source
-    from tazza_bench.project.init.repository import examine
-    from tazza_gate.system.git import Repository
+    from tazza_bench.project.init import writing
 
-    try:
-        repository = Repository.around(Path.cwd())
-    except BadInput as error:
-        raise BadInput(f"{str(error).partition(';')[0]}; run this in your repository, or after `git init`") from None
-    if (root := repository.root) != (nearest := tracked.project_root(Path.cwd().resolve())):
-        inner = nearest.relative_to(root).as_posix()
-        raise BadInput(
-            f"init sets up only the top of a repository, and this project is in {inner}/.\n"
-            "  `tazza gate` works here without it. In CI, run that in this folder, or use tazza's action with\n"
-            f"  `working-directory: {inner}`. For the nightly too, keep the benchmarks in {root}, and run init there."
-        )
-    project, is_named = examine(repository), os.path.lexists(root / files.SOURCE)
-    origin = ""
-    if options.source is not None or not is_named:
-        origin = source.requirement(source.installed() if options.source is None else options.source, root)
-    plan = files.planned(project, origin, platform.python_version().rpartition(".")[0])
-    new = [name for name in plan if not os.path.lexists(root / name)]
-    for name in new:  # first all the folders, so that an obstacle leaves no half of a setup
-        try:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise BadInput(f"cannot make the folder of {name}: {error.strerror}; move what is in its way") from None
-    for name in new:
-        write_text(root / name, plan[name])
-    lines = [f"{'wrote' if name in new else 'left '}  {name}" for name in plan]
-    lines += ["", f"Wrote {len(new)} file(s), and left {len(plan) - len(new)} as they were."]
-    lines += ["", "Next:", *(f"  {step}" for step in _steps(project, tracked.FILE in new))]
+    done = writing.set_up(Path.cwd(), options.source)
+    lines = [f"{'wrote' if name in done.written else 'left '}  {name}" for name in done.files]
+    lines += ["", f"Wrote {len(done.written)} file(s), and left {len(done.files) - len(done.written)} as they were."]
+    lines += ["", "Next:", *(f"  {step}" for step in done.next_steps)]
     print(text.escape_workflow_commands("\n".join(lines)), flush=True)
-    for warning in _warnings(project, origin, plan, new):
+    for warning in done.warnings:
         print(text.escape_workflow_commands(f"\ntazza: warning: {warning}"), file=sys.stderr)
-
-
-def _steps(project: "ProjectFacts", has_new_settings: bool) -> Iterator[str]:
-    from tazza_bench.project.init import files
-
-    paths = "" if project.pytest_args or has_new_settings else f" -- {shlex.join(files.selection(project))}"
-    if example := files.example_file(project):
-        yield f"Make {example} time your own code. `tazza list` shows it, and `tazza run` times it."
-    yield f"Commit the files. Then, on a branch with a change: tazza gate{paths}"
-    if not importlib.util.find_spec("asv"):
-        yield f"Install asv, from the top of the repository: pip install -r {files.SOURCE}"
-    yield f"Measure the history, and draw its dashboard: tazza nightly{paths}"
-    yield "On GitHub, set the source of Pages to GitHub Actions, and push. Comments start once this is merged."
-
-
-def _warnings(project: "ProjectFacts", origin: str, plan: dict[str, str], new: list[str]) -> Iterator[str]:
-    from tazza_bench.project.init import files
-
-    named = (
-        (project.root / files.SOURCE).read_text("utf-8", "replace") if files.SOURCE not in new else plan[files.SOURCE]
-    )
-    if origin and origin not in named.splitlines():
-        yield f"{files.SOURCE} was left, so --source had no effect; to use it, make its line:\n  {origin}"
-    elif "file://" in named:
-        yield (
-            f"{files.SOURCE} names a path on this machine. asv can use it here, but on GitHub it will fail.\n"
-            "  Delete that file and run `tazza init --source git+https://HOST/PATH@COMMIT` with an address of tazza,\n"
-            "  or commit tazza's wheel to this repository and give its path as --source."
-        )
-    for name in sorted(plan.keys() - new):
-        if name.endswith(".yml") and not _mentions(project.root / name, b"tazza", b"nightly-runner.yml"):
-            yield f"{name} is not tazza's, so that workflow is missing; rename yours, and run `tazza init` again"
-    if files.has_own_asv(project):
-        yield f"{project.asv_file} was there already, so the nightly times its benchmarks, and no scenario or model"
-    elif not files.needs_plugin(project):
-        yield (
-            "the gate times your pytest-benchmark tests, but the nightly fails without a scenario or a model.\n"
-            "  Add one to benchmarks/ (see docs/writing-scenarios.md in tazza), or delete the two nightly workflows."
-        )
-    conftest = files.conftest(project)
-    if files.needs_plugin(project) and not (project.has_plugin or _mentions(project.root / conftest, PLUGIN.encode())):
-        fix = f"{project.plugin_obstacle}; change that, and run `tazza init` again"
-        if conftest in plan:
-            fix = f"add this to {conftest}:\n\n" + plan[conftest].partition("\n\n")[2].strip()
-        yield f"pytest lacks tazza's options, and the gate will not see a model that pyproject.toml lists.\n  {fix}"
-
-
-def _mentions(file: Path, *words: bytes) -> bool:
-    return file.is_file() and any(word in file.read_bytes() for word in words)

@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from tazza_bench.cli.parsing import Commands, chosen_case, scenario_parsers
+from tazza_bench.cli.run import prepare
+from tazza_bench.cli.run_output import show_profile
 from tazza_bench.core.record import record, where
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.machine import description
-from tazza_bench.running.one_process import start
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import require_writable, write_json, write_text
 
@@ -25,13 +26,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, scenario: Scenario) -> None:
-    from tazza_bench.profiling import files, measure, terminal
+    from tazza_bench.profiling import files, measure
 
     if options.trace:
         require_writable(options.trace)
         if options.json and options.json.resolve() == options.trace.resolve():
             raise BadInput("--json and --trace name one file; give each its own")
-    target, workload = start(options, scenario)
+    start = prepare(options, scenario)
+    target, workload = start.target, start.workload
     profile = measure(workload, scenario.run_length(workload), target.is_gpu)
     workload.check_result()
     if options.json:  # before the tables, whose reader may stop early
@@ -45,4 +47,4 @@ def run(options: argparse.Namespace, scenario: Scenario) -> None:
         write_text(
             options.trace, files.trace(profile, title, workload.threads, "stream" if target.is_gpu else "worker")
         )
-    terminal.show(profile, options.all)
+    show_profile(profile, options.all)

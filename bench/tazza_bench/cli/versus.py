@@ -58,7 +58,7 @@ def _without_default(parser: argparse.ArgumentParser) -> Callable[..., object]:
 
 
 def versus(options: argparse.Namespace) -> None:
-    from tazza_bench.versus import charts, measuring, processes, report, result
+    from tazza_bench.versus import charts, measuring, report, result
     from tazza_gate.system.console import show_plain
 
     target, workloads, chosen = (
@@ -69,14 +69,9 @@ def versus(options: argparse.Namespace) -> None:
     registry.require_comparable(target)
     for path in filter(None, (getattr(options, kind) for kind in FILES)):
         require_writable(path)
-    progress, comparisons = Progress(sys.stderr), []
-    with processes.servers() as servers:
-        for title, scenario in workloads.items():
-            try:
-                comparisons.append(measuring.Measurer(servers, target, progress).run(title, scenario, chosen))
-            finally:
-                progress.close()
-            show_plain([*report.details(comparisons[-1].to_json()), ""])
+    comparisons = measuring.compare_all(
+        workloads, chosen, target, Progress(sys.stderr), lambda each: show_plain([*report.details(each.to_json()), ""])
+    )
     command, versions = shlex.join(["tazza", *options.arguments]), {peer.name: peer.version for peer in chosen}
     found = result.document(comparisons, command, description.describe(target), versions)
     renderers: dict[str, Callable[[Any], str]] = {

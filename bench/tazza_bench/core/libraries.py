@@ -1,7 +1,7 @@
 """Checks that a library still has the private names that tazza patches or reads.
 
 Without the check, a patch of a renamed attribute would do nothing, and nobody would know. Each library's private names
-are used in one module only, which the table below names.
+are used in one module only, which is named below.
 """
 
 import functools
@@ -18,6 +18,7 @@ from tazza_gate.system.errors import BadInput
 class Library:
     name: str  # as pip knows it
     supported: str  # the versions that are known to have the names; a later one is refused only if it lacks one
+    error: type[Exception] = BadInput
 
     def get(self, owner: object, path: str) -> Any:
         """An attribute of one of the library's objects. `path` may have dots."""
@@ -42,11 +43,11 @@ class Library:
         except ImportError:
             raise self.lacks(f"module {name}") from None
 
-    def lacks(self, what: str) -> BadInput:
+    def lacks(self, what: str) -> Exception:
         """The error for something that is missing, which names the versions that have it."""
         found = next((f" {each.version}" for each in importlib.metadata.distributions(name=self.name)), "")
         fix = f"install a supported version: pip install '{self.name}{self.supported}'"
-        return BadInput(f"{self.name}{found} has no {what}, which tazza relies on; {fix}")
+        return self.error(f"{self.name}{found} has no {what}, which tazza relies on; {fix}")
 
 
 ASV = Library("asv", ">=0.6.6,<0.7")  # in asv_support/internals.py

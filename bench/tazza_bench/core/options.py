@@ -3,16 +3,24 @@
 import argparse
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tazza_bench.core.scenario import SIZES, Size
 from tazza_bench.core.target import Target
 from tazza_gate.system.errors import BadInput
 
+
+class ValueFlag(NamedTuple):
+    type: type
+    metavar: str
+    help: str
+
+
 VALUES = {
-    "--backend": (str, "NAME", "cpu, reference or pytorch (TAZZA_BACKEND, or what the device calls for)"),
-    "--device": (str, "NAME", "cpu, or on pytorch also MKL, IDEEP, cuda or cuda:N (TAZZA_DEVICE, or cpu)"),
-    "--threads": (int, "N", "threads of the serial executor (TAZZA_THREADS, or 1)"),
-    "--precision": (str, "NAME", "float32, or on pytorch also tf32 or bfloat16 (TAZZA_PRECISION, or float32)"),
+    "--backend": ValueFlag(str, "NAME", "cpu, reference or pytorch (TAZZA_BACKEND, or what the device calls for)"),
+    "--device": ValueFlag(str, "NAME", "cpu, or on pytorch also MKL, IDEEP, cuda or cuda:N (TAZZA_DEVICE, or cpu)"),
+    "--threads": ValueFlag(int, "N", "threads of the serial executor (TAZZA_THREADS, or 1)"),
+    "--precision": ValueFlag(str, "NAME", "float32, or on pytorch also tf32 or bfloat16 (TAZZA_PRECISION, or float32)"),
 }
 SWITCHES = {
     "--gpu": "the same as --device cuda",
@@ -24,8 +32,8 @@ PYTEST_NAMES = {"--size", "--peer", "--require-gpu", *VALUES, *SWITCHES}  # all 
 
 def add_target_flags(add: Callable[..., object], **switch: object) -> None:
     """`add` is argparse's `add_argument` or pytest's `addoption`, and `switch` is what makes a switch there."""
-    for name, (kind, metavar, help) in VALUES.items():
-        add(name, type=kind, metavar=metavar, help=help)
+    for name, flag in VALUES.items():
+        add(name, **flag._asdict())
     for name, help in SWITCHES.items():
         add(*dict.fromkeys([name, "--" + name[2:].replace("-", "_")]), default=False, help=help, **switch)
 

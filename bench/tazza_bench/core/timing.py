@@ -5,7 +5,7 @@ import gc
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypedDict, TypeVar
 
 Step = Callable[[], object]
 Samples = TypeVar("Samples")
@@ -19,6 +19,13 @@ class Budget(NamedTuple):
     round_seconds: float = 1e-3  # quicker steps are timed in groups, so that the clock's own cost does not count
 
 
+class AsvSamples(TypedDict):
+    """What a benchmark gives asv in place of a single number."""
+
+    samples: list[float]
+    number: int  # of steps in each sample
+
+
 def sample(step: Step, rounds: int, calls: int) -> list[float]:
     """Seconds per step, for each of `rounds` groups of `calls` steps."""
     samples, group = [], range(calls)
@@ -28,6 +35,10 @@ def sample(step: Step, rounds: int, calls: int) -> list[float]:
             step()
         samples.append((time.perf_counter() - start) / calls)
     return samples
+
+
+def sample_for_asv(step: Step, rounds: int, calls: int) -> AsvSamples:
+    return {"samples": sample(step, rounds, calls), "number": calls}
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Three fixed workloads that measure the machine. They use no engine, so no commit can move them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,22 +12,18 @@ COPIED_BYTES = 128 * 2**20  # more than a cache holds
 ITERATIONS = 100_000
 
 
-def _benchmark(function: Callable[[], dict[str, Any]]) -> Callable[[], dict[str, Any]]:
+def _benchmark(function: Callable[[], timing.AsvSamples]) -> Callable[[], timing.AsvSamples]:
     """Raise the version whenever the work changes. asv's own would restart the series for a new comment."""
     vars(function).update(unit="seconds", version="1")
     return function
 
 
-def _measure(step: timing.Step) -> dict[str, Any]:
-    return timing.measure(
-        step,
-        timing.Budget(),
-        lambda step, rounds, calls: {"samples": timing.sample(step, rounds, calls), "number": calls},
-    )
+def _measure(step: timing.Step) -> timing.AsvSamples:
+    return timing.measure(step, timing.Budget(), timing.sample_for_asv)
 
 
 @_benchmark
-def track_multiply_add() -> dict[str, Any]:
+def track_multiply_add() -> timing.AsvSamples:
     """A float32 product in NumPy's BLAS, which runs near one core's peak."""
     a, b, out = np.ones((3, SIDE, SIDE), np.float32)
     with threadpool_limits(1):
@@ -36,13 +31,13 @@ def track_multiply_add() -> dict[str, Any]:
 
 
 @_benchmark
-def track_memory_copy() -> dict[str, Any]:
+def track_memory_copy() -> timing.AsvSamples:
     source, target = np.ones((2, COPIED_BYTES), np.uint8)  # untouched pages would all be one page of zeros
     return _measure(lambda: np.copyto(target, source))
 
 
 @_benchmark
-def track_python_loop() -> dict[str, Any]:
+def track_python_loop() -> timing.AsvSamples:
     def loop() -> None:
         state = 0
         for number in range(ITERATIONS):

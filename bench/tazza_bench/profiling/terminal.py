@@ -8,7 +8,6 @@ from rich.cells import cell_len
 
 from tazza_bench.profiling.profile import Profile, Row, summed
 from tazza_gate.system import text
-from tazza_gate.system.console import Console
 from tazza_gate.system.units import scaled
 
 SHOWN_ROWS = 20
@@ -21,11 +20,6 @@ class Line(NamedTuple):
     figures: list[str]
     words: list[str]  # the type, then what is shown only if there is room
     names: list[str]
-
-
-def show(profile: Profile, every_row: bool = False) -> None:
-    console = Console()
-    console.show((line, "") for line in lines(profile, max(console.width, 60), every_row))
 
 
 def lines(profile: Profile, width: int, every_row: bool) -> Iterator[str]:

@@ -2,23 +2,26 @@
 
 import ast
 import contextlib
+import difflib
 import importlib.machinery
 import importlib.util
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
+from tazza_bench.core.checks import WrongResult
 from tazza_bench.project import tracked
 from tazza_bench.project.declared import Declared, is_declared, require_distinct
-from tazza_gate import settings as policy
+from tazza_bench.scenarios import SCENARIOS
+from tazza_gate import settings
 from tazza_gate.checkout.build import is_package
 from tazza_gate.checkout.side import INSTALLED
 from tazza_gate.checkout.suite import SUITE_FOLDERS
-from tazza_gate.system.errors import BadInput
+from tazza_gate.system.errors import BadInput, Broken
 
 API = "tazza_bench.api"
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -34,15 +37,15 @@ class Found:
             raise BadInput("\n".join(self.problems))
 
 
-def places(root: Path) -> list[Path]:
+def benchmark_paths(root: Path) -> list[Path]:
     """What the gate takes for benchmark code."""
-    declared = policy.read(root / tracked.FILE, "the project").benchmark_paths
+    declared = settings.read(root / tracked.FILE, "the project").benchmark_paths
     return [root / each for each in sorted(SUITE_FOLDERS if declared is None else declared) if (root / each).exists()]
 
 
 def files(root: Path) -> list[Path]:
     """Those that import the API. Nothing is run to find them."""
-    candidates = {file for each in places(root) for file in (each.rglob("*.py") if each.is_dir() else [each])}
+    candidates = {file for each in benchmark_paths(root) for file in (each.rglob("*.py") if each.is_dir() else [each])}
     return sorted(
         file
         for file in candidates
@@ -52,7 +55,7 @@ def files(root: Path) -> list[Path]:
     )
 
 
-def load(root: Path, code: Path | None = None) -> Found:
+def load(root: Path, tell: Callable[[str], None], code: Path | None = None) -> Found:
     """`code` is the checkout whose modules the scenarios import, if that is not the project's own folder."""
     found, code = Found(), code or root
     if holders := files(root):
@@ -71,12 +74,41 @@ def load(root: Path, code: Path | None = None) -> Found:
             raise
         except BaseException as error:  # such as SystemExit, from a script
             if is_skip(error):
-                print(f"tazza: note: {file.relative_to(root)} is skipped: {error}", file=sys.stderr)
+                tell(f"{file.relative_to(root)} is skipped: {error}")
             else:
                 found.problems.append(_failed_import(error, file, root))
     for note in _installed_copies(root) if holders and code == root else ():
-        print(note, file=sys.stderr)
+        tell(note)
     return found
+
+
+def named(name: str, root: Path, tell: Callable[[str], None]) -> type[Declared]:
+    """One of the project's scenarios. If there is none of that name, the error lists all the names, tazza's too."""
+    found = load(root, tell)
+    if name in found.kinds:
+        return found.kinds[name]
+    found.require_whole()
+    names = [*SCENARIOS, *found.kinds]
+    close = difflib.get_close_matches(name, names, 1)
+    hint = f"did you mean {close[0]}? Otherwise" if close else f"your own go in {root / 'benchmarks'}/test_*.py. Or"
+    raise BadInput(f"there is no scenario {name!r:.40}; {hint} choose from {', '.join(names)}")
+
+
+@contextlib.contextmanager
+def running(kind: type[Declared], root: Path) -> Iterator[None]:
+    """Run a scenario in its project's folder, and turn an error of its code into a message with the line at fault."""
+    import tazza
+
+    try:
+        with contextlib.chdir(root):
+            yield
+    except (BadInput, WrongResult, tazza.LimitError, MemoryError, BrokenPipeError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        if is_skip(error):
+            raise Broken(f"{kind.name} was skipped, so nothing was measured: {error}") from None
+        advice = f"For the traceback: pytest {kind.origin} -k {kind.name}"
+        raise Broken(f"{kind.name} failed: {described(error, root)}\n{advice}") from None
 
 
 def _installed_copies(root: Path) -> Iterator[str]:
@@ -84,7 +116,7 @@ def _installed_copies(root: Path) -> Iterator[str]:
     for each in pkgutil.iter_modules([str(root), str(root / "src")]):
         file = str(getattr(sys.modules.get(each.name), "__file__", ""))
         if any(folder in file for folder in INSTALLED):
-            yield f"tazza: note: {each.name} is an installed copy; to time your edits, run: pip install -e ."
+            yield f"{each.name} is an installed copy; to time your edits, run: pip install -e ."
 
 
 def is_skip(error: BaseException) -> bool:

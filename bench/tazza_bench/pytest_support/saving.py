@@ -1,29 +1,28 @@
 """Makes pytest-benchmark's files whole or absent. By itself it writes in place, and a full disk leaves half a file."""
 
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from tazza_bench.pytest_support import parallel
+from tazza_bench.pytest_support.internals import of_benchmark
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_text
 
 
 class Saving:
+    """The part of the plugin that writes those files, and fails the run if it cannot."""
+
     def __init__(self) -> None:
         self.failures: list[str] = []
 
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        of_benchmark.require_supported(session.config)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # pytest-benchmark saves at the start of its own wrapper
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        from pytest_benchmark.storage.file import FileStorage
-
-        stock = parallel.benchmark_session(session.config)
-        stock.save_json = functools.partial(self._write_json, stock)
-        if isinstance(stock.storage, FileStorage):
-            stock.storage.save = functools.partial(self._store, stock.storage, stock.storage.save)
+        of_benchmark.replace_writing(session.config, self._write, functools.partial(self._write, is_saved_run=True))
         yield
         if self.failures:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
@@ -33,22 +32,10 @@ class Saving:
         for failure in self.failures:
             terminalreporter.line(f"tazza: error: {failure}", red=True)
 
-    def _write_json(self, stock: Any, content: Any) -> None:
-        from pytest_benchmark.utils import safe_dumps
-
+    def _write(self, file: Path, text: str, is_saved_run: bool = False) -> bool:
         try:
-            write_text(Path(stock.json), safe_dumps(content, ensure_ascii=True, indent=4))
+            write_text(file, text)
         except BadInput as error:
-            self.failures.append(str(error))
-        else:
-            stock.logger.info(f"Wrote benchmark data in: {stock.json}", purple=True)
-
-    def _store(self, storage: Any, save: Callable[[Any, str], None], content: Any, name: str) -> None:
-        """It always takes a new name, so only that file is at stake."""
-        before = set(storage.query())
-        try:
-            save(content, name)
-        except OSError as error:
-            for partial in set(storage.query()) - before:
-                partial.unlink()
-            self.failures.append(f"cannot save the run in {storage}: {error.strerror}")
+            self.failures.append(f"cannot save the run in {file.parent}: {error}" if is_saved_run else str(error))
+            return False
+        return True

@@ -7,18 +7,20 @@ from typing import Any
 import pytest
 
 from tazza_bench.core.record import where
-from tazza_bench.core.target import Target
-from tazza_bench.pytest_support import baselines, collectors, parallel, table
+from tazza_bench.pytest_support import baselines, table
+from tazza_bench.pytest_support.internals import of_benchmark
+from tazza_bench.pytest_support.stash import DECLARED, PEER, SIZE, TARGET, lacks_gpu
 from tazza_bench.scenarios import SCENARIOS
-from tazza_bench.versus.peers.registry import Peer
 
 # Whoever gives one of these options is asking for pytest-benchmark's own table.
 STOCK_TABLE_OPTIONS = ("compare", "compare_fail", "histogram", "columns", "cprofile", "time_unit", "verbose")
 
 
 class Summary:
-    def __init__(self, config: pytest.Config, target: Target, peer: Peer | None, lacks_gpu: bool) -> None:
-        self.config, self.target, self.peer, self.lacks_gpu = config, target, peer, lacks_gpu
+    """The part of the plugin that shows the scenarios' timings, and decides which saved ones they are compared with."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.target, self.peer = config, config.stash[TARGET], config.stash[PEER]
         self.saved_runs: list[dict[str, Any]] = []  # those that --benchmark-compare names
 
     @pytest.hookimpl(wrapper=True)
@@ -26,7 +28,7 @@ class Summary:
         """The stock table rates each case against the quickest in its group, though they do different work."""
         groups = yield
         wanted = any(config.getoption(f"benchmark_{option}") for option in STOCK_TABLE_OPTIONS)
-        ours = {*SCENARIOS, *config.stash.get(collectors.DECLARED, ()), *(each["scenario"] for each in self._records())}
+        ours = {*SCENARIOS, *config.stash.get(DECLARED, ()), *(each["scenario"] for each in self._records())}
         return [(name, cases) for name, cases in groups if wanted or name not in ours]
 
     def pytest_benchmark_compare_machine_info(self, compared_benchmark: dict[str, Any]) -> None:
@@ -35,14 +37,15 @@ class Summary:
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # pytest-benchmark compares at the start of its own wrapper
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         """A case saved with other settings is not compared. A limit that was checked against nothing is not met."""
-        records, stock, is_met = self._records(), parallel.benchmark_session(self.config), False
-        for saved, cases in zip(self.saved_runs, stock.compared_mapping.values(), strict=True):
+        records, saved_cases, has_compared = self._records(), of_benchmark.saved_cases(self.config), False
+        for saved, cases in zip(self.saved_runs, saved_cases, strict=True):
             comparable = baselines.comparable(records, saved)
-            is_met |= bool(comparable)
+            has_compared |= bool(comparable)
             for name in set(map(baselines.full_name, records)) - comparable:
                 cases.pop(name, None)
         yield
-        if (records or self.lacks_gpu) and stock.compared_mapping and stock.compare_fail and not is_met:
+        has_limit = saved_cases and of_benchmark.fails_on_regression(self.config)
+        if has_limit and not has_compared and (records or lacks_gpu(self.config)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
@@ -51,7 +54,7 @@ class Summary:
             place = f", on {where(self.target)}" * (self.target.backend == "pytorch")
             if self.peer:
                 place = f", in {self.peer.title} {self.peer.version} and not the engine"
-            terminalreporter.section(f"tazza: time per step, {config.stash[collectors.SIZE]} size{place}")
+            terminalreporter.section(f"tazza: time per step, {config.stash[SIZE]} size{place}")
             for line, is_heading in table.lines(results):
                 terminalreporter.line(line, bold=is_heading)
         skips = terminalreporter.stats.get("skipped", []) if self.peer else []
@@ -65,7 +68,7 @@ class Summary:
         """The scenarios' timings, whichever process took them."""
         return [
             table.Result(each.extra_info, each.stats.iqr / each.stats.median if each.stats.rounds > 3 else None)
-            for each in parallel.benchmark_session(self.config).benchmarks
+            for each in of_benchmark.timings(self.config)
             if each.extra_info.keys() >= {"scenario", "case"} and each.fullname == baselines.full_name(each.extra_info)
         ]
 

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.scenario import Scenario, Workload
@@ -92,6 +92,9 @@ class Replicated(Scenario):
     @property
     def replica_count(self) -> int:
         return self.num_gpus if self.trains else 1
+
+    def with_replicas(self, count: int) -> Self:
+        return replace(self, num_gpus=count)  # type: ignore[call-arg]
 
     def obstacle(self, target: Target) -> str | None:
         if target.backend == "pytorch" and self.replica_count > 1:

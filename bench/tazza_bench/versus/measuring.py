@@ -4,7 +4,7 @@ import contextlib
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -12,11 +12,13 @@ from typing import Any
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.core.target import Target
 from tazza_bench.machine.quota import usable_cores
+from tazza_bench.versus import processes
 from tazza_bench.versus.peers.registry import Peer
 from tazza_bench.versus.processes import Failed, Process, Servers
 from tazza_bench.versus.result import ENGINE, Comparison, Side
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.progress import Progress
 
 ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3
 SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds, and one slice in each
@@ -36,6 +38,23 @@ class _RunningForm:
     peak_bytes: int | None = None
     processes: int = 1
     trial: dict[str, float | str] = field(default_factory=dict)
+
+
+def compare_all(
+    workloads: Mapping[str, Scenario],
+    peers: Sequence[Peer],
+    target: Target,
+    progress: Progress,
+    on_compared: Callable[[Comparison], None],
+) -> list[Comparison]:
+    """Time each workload on the engine and on the peers, and hand each comparison over as soon as it is made."""
+    comparisons = []
+    with processes.servers() as servers:
+        for title, scenario in workloads.items():
+            with contextlib.closing(progress):
+                comparisons.append(Measurer(servers, target, progress).run(title, scenario, peers))
+            on_compared(comparisons[-1])
+    return comparisons
 
 
 class Measurer:

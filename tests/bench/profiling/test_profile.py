@@ -14,6 +14,7 @@ import tazza
 from tazza.backends import Span
 from tazza.runtime.events import Event
 from tazza_bench.cli import main
+from tazza_bench.cli.run_output import show_profile
 from tazza_bench.core import timing
 from tazza_bench.core.scenario import RunLength, Workload
 from tazza_bench.profiling import files, measure, terminal
@@ -149,7 +150,7 @@ def test_any_names_stay_whole_and_inert_within_the_width(layers, width):
 
 
 def test_a_name_is_neither_markup_nor_a_command_to_the_terminal_or_to_github(capsys):
-    terminal.show(scripted([[event(("::error::" + "x" * 60, "[red]\x1b[2J##[group]"), (0, 1, 0))]]))
+    show_profile(scripted([[event(("::error::" + "x" * 60, "[red]\x1b[2J##[group]"), (0, 1, 0))]]))
     out = capsys.readouterr().out
     assert r"\::error::" in out
     assert r"[red]\x1b[2J##\[group]" in out

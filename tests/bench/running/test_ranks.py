@@ -20,16 +20,17 @@ from support.golden import Case
 from support.nets import EXECUTORS
 from support.rank_nets import Training
 from tazza import Unavailable
-from tazza_bench.cli import main
+from tazza_bench.cli import failures, main
+from tazza_bench.cli.run_output import Printer
 from tazza_bench.core import timing
 from tazza_bench.core.scenario import RunLength
 from tazza_bench.core.target import Target
 from tazza_bench.machine import quota
-from tazza_bench.running import run_ranks
-from tazza_bench.running.ranks import launcher, scaling
-from tazza_bench.running.ranks.job import TORCHRUN, Job, Position
+from tazza_bench.running.ranks import launcher, scaling, training
+from tazza_bench.running.ranks.job import Job
 from tazza_bench.running.ranks.monitor import describe_failure
 from tazza_bench.running.ranks.rank import Rank, RankCores, own_target
+from tazza_bench.running.ranks.settings import TORCHRUN, Position, RankSettings
 from tazza_bench.scenarios import FullyConnected
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput, Broken
@@ -39,10 +40,14 @@ ENDLESS = [sys.executable, "-m", "tazza_bench", *FC.split(), "--train_steps", "1
 PATIENCE_SECONDS = 300
 
 
+def job_of(work, target, **settings):
+    return Job(work, RankSettings(target, **settings), failures.report)
+
+
 def test_two_real_ranks_train_as_caffe2_did_until_one_is_killed(tmp_path):
     """`rank_work` says what they do."""
     with pytest.raises(Broken) as ending:
-        launcher.launch(Job(functools.partial(rank_work.work, tmp_path), Target("pytorch")), 2)
+        launcher.launch(job_of(functools.partial(rank_work.work, tmp_path), Target("pytorch")), 2)
     assert (tmp_path / "found1").exists(), ending.value
     first, second = (pickle.loads((tmp_path / f"found{rank}").read_bytes()) for rank in range(2))
 
@@ -94,8 +99,8 @@ def test_ranks_train_over_nccl(count, cuda_graph, tmp_path):
 
     if torch.cuda.device_count() < count:
         pytest.skip(f"{count} ranks need a GPU each")
-    work = functools.partial(run_ranks.work, FullyConnected(batch_size=8, num_gpus=count), None, tmp_path / "r")
-    launcher.launch(Job(work, Target(device="cuda", cuda_graph=cuda_graph), bucket_mb=0.1), count)
+    work = functools.partial(training.work, FullyConnected(batch_size=8, num_gpus=count), None, Printer(tmp_path / "r"))
+    launcher.launch(job_of(work, Target(device="cuda", cuda_graph=cuda_graph), bucket_mb=0.1), count)
     ranks = json.loads((tmp_path / "r").read_text())["ranks"]
     assert (ranks["library"], ranks["count"], ranks["buckets"]) == ("nccl", count, 5)
 
@@ -105,14 +110,16 @@ def test_the_figures_come_from_the_slowest_rank_and_from_rank_0_alone(monkeypatc
         return [*own, 0] if isinstance(own[0], int) else [*own, [[1.25 * x for x in each] for each in own[0]]]
 
     monkeypatch.setattr(timing, "sample", lambda step, *_: [step()])
-    rank = SimpleNamespace(job=Job(None, Target()), begin=lambda *_, **__: None, meet=lambda: None, gather=gather)
+    rank = SimpleNamespace(
+        settings=RankSettings(Target()), begin=lambda *_, **__: None, meet=lambda: None, gather=gather
+    )
     together, alone = iter([99, *[4] * 50]), iter([99, *[3] * 50])
     workload, single = (SimpleNamespace(step=each.__next__, loss=lambda: 8) for each in (together, alone))
     timings = scaling.measure(rank, workload, single, RunLength(1, 50, 10), lambda _: None)
-    figures = timings.figures(single_items=6)
+    figures = timings.scaling(single_items=6)
     assert (timings.samples, timings.losses) == ([5] * 50, [9] * 51)  # the loss is the ranks' mean
-    assert (figures["single_items_per_second"], figures["efficiency"]) == (2, 0.6)
-    assert figures["efficiency_quartiles"] == pytest.approx([0.6, 0.6])
+    assert (figures.single_items_per_second, figures.efficiency) == (2, 0.6)
+    assert figures.efficiency_quartiles == pytest.approx([0.6, 0.6])
 
 
 @pytest.mark.parametrize(
@@ -193,7 +200,7 @@ def test_a_roll_call_names_the_ranks_at_fault(begun, blamed):
 )
 def test_the_ranks_end_with_their_launcher(number, code, message, tmp_path):
     with started([*ENDLESS, "--replicas", "2"], TMPDIR=str(tmp_path)) as process:
-        # A rank has a second thread once it watches.
+        # A rank has a second thread once its monitor runs.
         while len(ranks := psutil.Process(process.pid).children()) < 2 or min(p.num_threads() for p in ranks) < 2:
             assert process.poll() is None
             time.sleep(0.02)
@@ -224,7 +231,7 @@ def test_the_launcher_ends_the_job_for(first, second, message, monkeypatch):
 
     monkeypatch.setattr(launcher, "_start", start)
     with pytest.raises(Broken, match=message):
-        launcher.launch(Job(None, Target(), timeout_seconds=0.2), 2)
+        launcher.launch(job_of(None, Target(), timeout_seconds=0.2), 2)
     assert None not in [process.returncode for process in processes]
 
 

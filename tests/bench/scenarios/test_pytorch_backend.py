@@ -14,8 +14,8 @@ from tazza.backends.pytorch import calls, cuda
 from tazza_bench.cli import main
 from tazza_bench.core.checks import WrongResult, require_close
 from tazza_bench.core.target import Target
-from tazza_bench.plugin import TARGET
 from tazza_bench.pytest_support.gpu import Gpu
+from tazza_bench.pytest_support.stash import TARGET
 
 CASES = suite("smoke")
 FC = "fc --layer 1 --node 8 --train_steps 2"

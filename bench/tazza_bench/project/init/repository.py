@@ -8,7 +8,7 @@ from pathlib import Path
 from tazza_bench.core import options
 from tazza_bench.project import discovery, tracked
 from tazza_bench.project.declared import PLUGIN
-from tazza_gate import settings as policy
+from tazza_gate import settings
 from tazza_gate.checkout.build import is_package
 from tazza_gate.checkout.side import INSTALLED
 from tazza_gate.nightly.project import FILES as ASV_FILES
@@ -37,7 +37,7 @@ class ProjectFacts:
 def examine(repository: Repository) -> ProjectFacts:
     root = repository.root
     file = root / tracked.FILE
-    rules, has_models = policy.read(file, "the project"), bool(tracked.cases(file, "nightly"))
+    rules, has_models = settings.read(file, "the project"), bool(tracked.cases(file, "nightly"))
     document = toml.load(file)
     project = toml.table(document, "project")
     listed = project.get("dependencies", [])

@@ -1,20 +1,19 @@
 """The controller hands the workers' samples to pytest-benchmark, which saves and compares them as if they were its."""
 
 import bisect
-import dataclasses
 import json
 import os
 import uuid
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import pytest
 
 from tazza_bench.core.target import VARIABLES
 from tazza_bench.machine import description
-from tazza_bench.pytest_support.parallel import KEY, benchmark_session, checked_out
+from tazza_bench.pytest_support.internals import of_benchmark, of_pytest, of_xdist
+from tazza_bench.pytest_support.parallel import KEY, Instructions, checked_out
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
 
@@ -23,13 +22,15 @@ SETTINGS = [f"TAZZA_{name.upper()}" for name in (*VARIABLES, "size")]
 
 
 class Controller:
+    """The part of the plugin that runs in xdist's main process."""
+
     def __init__(self, config: pytest.Config) -> None:
-        self.config, self.run, option = config, uuid.uuid4().hex, config.option
+        self.config, self.run, option = config, uuid.uuid4().hex, of_xdist.options(config)
         self.paths: list[str] = []  # to collect, if xdist does not pass them on
-        self.places: list[int] = []  # of the results so far, in a serial run
-        self.unreported: dict[str, None] = {}
+        self.positions: list[int] = []  # of the results so far, in a serial run
+        self.unreported: dict[str, None] = {}  # the ids of the tests without a result, in order
         self.lost: list[str] = []
-        self.connecting: list[Any] = []
+        self.connecting: list[of_xdist.Address] = []  # the workers that have not started yet
         self.commit = None if option.numprocesses else checked_out()  # local workers share this folder
         if option.dist == "each":
             raise BadInput("--dist each would save every case several times under one name; use --dist load")
@@ -44,45 +45,46 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionstart(self) -> Generator[None]:
-        from execnet.gateway_bootstrap import HostNotFound
-
+        connection_errors = of_xdist.connection_errors()
         try:
             yield
-        except (OSError, EOFError, HostNotFound) as error:
+        except connection_errors as error:
             if not self.connecting:
                 raise
             reason = f"the worker {self.connecting[0]} could not be started, so nothing was measured: {error}"
             raise pytest.exit.Exception(reason, pytest.ExitCode.INTERNAL_ERROR) from None
 
-    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        """Runners have their own copy. xdist would write pytest into it, and refuse any argument that is a path."""
-        config, self.connecting = self.config, list(specs)
-        for spec in specs:  # or a runner would time another size or backend than this run reports
-            spec.env = {name: os.environ[name] for name in SETTINGS if name in os.environ} | spec.env
-        manager = vars(config.pluginmanager.get_plugin("dsession"))["nodemanager"]
-        if manager.roots and not config.option.rsyncdir and not config.getini("rsyncdirs"):
-            manager.roots, self.paths, given = [], config.option.file_or_dir, config.invocation_params
-            config.invocation_params = dataclasses.replace(given, args=without_paths(given.args, self.paths))
+    def pytest_xdist_setupnodes(self, specs: Sequence[of_xdist.Address]) -> None:
+        """Make each runner use its own copy of the project, with this run's size and backend.
 
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[KEY] = {"run": self.run, "paths": self.paths, "commit": self.commit}
+        xdist would copy pytest into that folder, and then refuse any argument that is a path.
+        """
+        config, self.connecting = self.config, list(specs)
+        for address in specs:
+            of_xdist.add_variables(address, {name: os.environ[name] for name in SETTINGS if name in os.environ})
+        if of_xdist.stop_copying_pytest(config):
+            self.paths = config.option.file_or_dir
+            of_pytest.replace_arguments(config, without_paths(config.invocation_params.args, self.paths))
+
+    def pytest_configure_node(self, node: of_xdist.Node) -> None:
+        of_xdist.send_to_worker(node, KEY, tuple(Instructions(self.run, self.paths, self.commit)))
         del self.connecting[:1]
 
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         if not self.lost:  # or this is a replacement, and some have been reported
             self.unreported.update(dict.fromkeys(ids))
 
-    def pytest_testnodedown(self, node: Any, error: object) -> None:
+    def pytest_testnodedown(self, node: of_xdist.Node, error: object) -> None:
         if error:
-            self.lost.append(f"{node.gateway.id} ({str(node.gateway.spec).partition('main_thread_only//')[2]})")
+            self.lost.append(of_xdist.describe(node))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if text := vars(report).pop(KEY, None):
             sent = json.loads(text)
             self.unreported.pop(report.nodeid, None)
             for packed in sent["benchmarks"]:
-                self.places.insert(index := bisect.bisect(self.places, sent["place"]), sent["place"])
-                benchmark_session(self.config).benchmarks.insert(index, _unpacked(packed))
+                self.positions.insert(index := bisect.bisect(self.positions, sent["position"]), sent["position"])
+                of_benchmark.timings(self.config).insert(index, of_benchmark.unpacked(packed))
 
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
         """The file's one description of a machine is the controller's, which may have timed nothing."""
@@ -94,8 +96,8 @@ class Controller:
             }
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        is_quiet = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        if is_quiet and (self.lost or self.unreported):
+        would_pass = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if would_pass and (self.lost or self.unreported):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(tryfirst=True)  # on a regression, pytest-benchmark's summary raises
@@ -112,7 +114,7 @@ class Controller:
                 terminalreporter.line(f"  {name}")
 
     def _workers(self) -> Iterator[str]:
-        infos = [each.extra_info for each in benchmark_session(self.config).benchmarks if not each.has_error]
+        infos = [each.extra_info for each in of_benchmark.timings(self.config) if not each.has_error]
         for name, count in sorted(Counter(info["sharing"]["worker"] for info in infos).items()):
             own = [info for info in infos if info["sharing"]["worker"] == name]
             shared = [info["sharing"] for info in own if not info["sharing"]["alone"]]
@@ -139,12 +141,3 @@ def without_paths(arguments: Sequence[object], positional: Sequence[str]) -> tup
 def _cpu(info: dict[str, Any]) -> str:
     """A project's own benchmark may have put anything under that key."""
     return str(info["machine"].get("cpu") if isinstance(info["machine"], dict) else info["machine"])
-
-
-def _unpacked(packed: dict[str, Any]) -> Any:
-    from pytest_benchmark.stats import Metadata
-
-    timed = Metadata(SimpleNamespace(**packed, cprofile_stats=None), packed["iterations"], packed["options"])
-    for seconds in packed["data"]:
-        timed.stats.update(seconds)
-    return timed

@@ -9,31 +9,32 @@ import pytest
 
 from tazza_bench.core.target import Target
 from tazza_bench.machine import description, quota
-from tazza_bench.pytest_support.parallel import KEY, MARKER, benchmark_session, checked_out, seats
+from tazza_bench.pytest_support.internals import of_benchmark, of_pytest, of_xdist
+from tazza_bench.pytest_support.parallel import KEY, MARKER, Instructions, checked_out
+from tazza_bench.pytest_support.parallel.core_share import CoreShare
+from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
 
-SLOWEST = ("test_resnet_train[", "test_inference[", "test_net_construct[")
-CONTROLLERS_OPTIONS: dict[str, Any] = {
-    **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_compare_fail"]),
-    **{"benchmark_compare": [], "benchmark_histogram": []},
-}
+SLOW_TESTS = tuple(f"test_{name}[" for name, kind in SCENARIOS.items() if kind.is_slow)
 
 
 class Worker:
+    """The part of the plugin that runs in a worker."""
+
     runs = 0  # in this process, which a socket server keeps
 
     def __init__(self, config: pytest.Config, target: Target) -> None:
-        given, self.target = vars(config)["workerinput"], target
-        self.config, self.name, self.seat = config, given["workerid"], seats.Seat(given[KEY]["run"])
-        self.places: dict[pytest.Item, int] = {}
-        self.sharing: dict[str, Any] = {}
-        self.commit = given[KEY]["commit"]
+        instructions = Instructions(*of_xdist.received(config, KEY))
+        self.config, self.target, self.commit = config, target, instructions.commit
+        self.name, self.share = of_xdist.received(config, "workerid"), CoreShare(instructions.run)
+        self.positions: dict[pytest.Item, int] = {}  # of the tests, in a serial run
+        self.sharing: dict[str, object] = {}  # how the current test shares the machine, as its result records that
         self.machine = description.describe()  # before pinning hides the other cores
-        config.add_cleanup(self.seat.leave)
-        vars(config.option).update(CONTROLLERS_OPTIONS)
-        if paths := given[KEY]["paths"]:
-            config.args, config.args_source = paths, pytest.Config.ArgsSource.ARGS
+        config.add_cleanup(self.share.close)
+        of_benchmark.disable_saving_and_comparing(config)
+        if instructions.paths:
+            of_pytest.replace_paths(config, instructions.paths)
         Worker.runs += 1
 
     @pytest.hookimpl(wrapper=True)
@@ -44,17 +45,17 @@ class Worker:
         if self.commit and (own := checked_out()) not in (None, self.commit):
             raise pytest.UsageError(f"{self.name} is at commit {own!s:.10}; check out {self.commit:.10} there")
         yield
-        self.places = {item: place for place, item in enumerate(items)}
-        items.sort(key=lambda item: (not item.get_closest_marker(MARKER), not item.name.startswith(SLOWEST)))
+        self.positions = {item: position for position, item in enumerate(items)}
+        items.sort(key=lambda item: (not item.get_closest_marker(MARKER), not item.name.startswith(SLOW_TESTS)))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         try:
-            cores, workers = self.seat.share()
+            cores, workers = self.share.own_cores(), self.share.worker_count()
         except BadInput as error:
             raise pytest.UsageError(f"{self.name}: {error}") from None
-        share = min(len(cores), (quota.cpu_quota() or math.inf) / workers)
-        alone = bool(item.get_closest_marker(MARKER)) or self.target.threads > share or self.target.is_gpu
+        most_threads = min(len(cores), (quota.cpu_quota() or math.inf) / workers)
+        alone = bool(item.get_closest_marker(MARKER)) or self.target.threads > most_threads or self.target.is_gpu
         cores = affinity.cores() if alone else cores
         self.sharing = {
             "worker": self.name,
@@ -62,21 +63,20 @@ class Worker:
             "cores": cores if affinity.CAN_PIN else None,
             "alone": alone or workers == 1,
         }
-        with self.seat.turn(alone), affinity.pinned(cores):
+        with self.share.running_test(alone), affinity.pinned(cores):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if report.when == "teardown":
-            timed = benchmark_session(self.config).benchmarks
-            sent = {"place": self.places[item], "benchmarks": [self._packed(each) for each in timed if each]}
+            timed = of_benchmark.timings(self.config)
+            sent = {"position": self.positions[item], "benchmarks": [self._packed(each) for each in timed if each]}
             setattr(report, KEY, json.dumps(sent, default=lambda value: f"UNSERIALIZABLE[{value!r}]"))
             timed.clear()
         return report
 
-    def _packed(self, timed: Any) -> dict[str, Any]:
+    def _packed(self, timed: of_benchmark.Timing) -> dict[str, Any]:
         timed.extra_info.setdefault("machine", self.machine)
         timed.extra_info["sharing"] = self.sharing
-        samples = {"data": timed.stats.data, "iterations": timed.iterations, "has_error": timed.has_error}
-        return {**timed.as_dict(stats=False), **samples}
+        return of_benchmark.packed(timed)

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from tazza_bench.running.ranks.job import Job, Position
+from tazza_bench.running.ranks.job import Job
+from tazza_bench.running.ranks.settings import Position
 from tazza_gate.system.errors import BadInput, Broken
 
 POLL_SECONDS = 0.1
@@ -34,7 +35,7 @@ def launch(job: Job, count: int) -> None:
                 processes.append(
                     _start(job, Position(rank, count, rank, count, os.getpid(), Path(folder)), environment)
                 )
-            _supervise(processes, Path(folder), job.timeout_seconds)
+            _supervise(processes, Path(folder), job.settings.timeout_seconds)
         finally:
             for process in processes:
                 process.kill()
@@ -54,11 +55,11 @@ def on_loopback() -> dict[str, str]:
 
 def _start(job: Job, position: Position, environment: dict[str, str]) -> Process:
     """In a process group of its own, Ctrl-C misses a rank, and the kernel ends a stopped one that is orphaned."""
-    with tempfile.TemporaryFile() as orders:
-        pickle.dump((job, position), orders)
-        orders.seek(0)
+    with tempfile.TemporaryFile() as pickled:
+        pickle.dump((job, position), pickled)
+        pickled.seek(0)
         # Descriptors stay open, since --json may name one.
-        return Process([sys.executable, *RANK], env=environment, stdin=orders, process_group=0, close_fds=False)
+        return Process([sys.executable, *RANK], env=environment, stdin=pickled, process_group=0, close_fds=False)
 
 
 @contextlib.contextmanager

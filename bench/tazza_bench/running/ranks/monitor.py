@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from tazza_bench.running.ranks.job import Position
+from tazza_bench.running.ranks.settings import Position
 from tazza_gate.system.errors import Broken
 
 if TYPE_CHECKING:

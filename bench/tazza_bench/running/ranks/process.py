@@ -10,17 +10,19 @@ import traceback
 from typing import NoReturn
 
 from tazza_bench.core.checks import WrongResult
-from tazza_bench.running.ranks.job import LONG_STAGE, Job, Position
+from tazza_bench.running.ranks.job import Job
 from tazza_bench.running.ranks.launcher import on_loopback
 from tazza_bench.running.ranks.monitor import Monitor
 from tazza_bench.running.ranks.rank import Rank, own_target
+from tazza_bench.running.ranks.settings import LONG_STAGE, Position
 from tazza_gate.system.errors import BadInput, Broken
 
+FAILED = 3  # the exit code of a broken run; 1 would mean a regression
 EXPECTED = (BadInput, WrongResult, Broken, MemoryError, BrokenPipeError)
 
 
 def run_rank(job: Job, position: Position) -> NoReturn:
-    monitor = Monitor(position, functools.partial(_leave, position))
+    monitor = Monitor(position, functools.partial(_leave, job, position))
     try:
         _work(job, position, monitor)
         sys.stdout.flush()
@@ -37,15 +39,15 @@ def _work(job: Job, position: Position, monitor: Monitor) -> None:
     from tazza.errors import RankError
 
     _configure_torch(position)
-    monitor.start_stage("starting all the ranks", LONG_STAGE * job.timeout_seconds)
+    monitor.start_stage("starting all the ranks", LONG_STAGE * job.settings.timeout_seconds)
     try:
-        target = own_target(job.target, position)
+        target = own_target(job.settings.target, position)
         from tazza.backends.pytorch.group import Group
 
         file = position.folder and position.folder / "store"
-        group = Group(position.rank, position.ranks, target.device, 2 * LONG_STAGE * job.timeout_seconds, file)
+        group = Group(position.rank, position.ranks, target.device, 2 * LONG_STAGE * job.settings.timeout_seconds, file)
         monitor.answer_for(group)
-        job.work(Rank(job, target, group, monitor))
+        job.work(Rank(job.settings, target, group, monitor))
     except RankError as error:
         monitor.end_with_cause(f"rank {position.rank} {error}")
     except tazza.TazzaError as error:
@@ -61,21 +63,18 @@ def _configure_torch(position: Position) -> None:
         os.environ.update({**on_loopback(), **os.environ})
 
 
-def _leave(position: Position, error: BaseException) -> NoReturn:
+def _leave(job: Job, position: Position, error: BaseException) -> NoReturn:
     """Our launcher reports the error of one rank for all. Under torchrun, each speaks for itself."""
-    from tazza_bench.cli import failed
-    from tazza_bench.cli.parsing import BROKEN
-
-    code = BROKEN
+    code = FAILED
     try:
         if not position.folder:
-            code = failed(error)
+            code = job.report_error(error)
         elif os.getppid() == position.launcher:
             (position.folder / f"failure{position.rank}").write_bytes(pickle.dumps(error))
         else:
             shutil.rmtree(position.folder, ignore_errors=True)
             if not position.rank:
-                failed(Broken("the launcher has gone, so its ranks end"))
+                job.report_error(Broken("the launcher has gone, so its ranks end"))
     finally:
         _exit(code)
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tazza_bench.core.target import Target
 from tazza_bench.machine import quota
-from tazza_bench.running.ranks.job import LONG_STAGE, Job, Position
 from tazza_bench.running.ranks.monitor import Monitor
+from tazza_bench.running.ranks.settings import LONG_STAGE, Position, RankSettings
 from tazza_bench.scenarios.replicas import Item, Replicas
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
@@ -28,10 +28,16 @@ class RankCores(NamedTuple):
 
 
 class Rank(Replicas):
-    def __init__(self, job: Job, target: Target, group: "Group", monitor: Monitor) -> None:
+    def __init__(self, settings: RankSettings, target: Target, group: "Group", monitor: Monitor) -> None:
         from tazza.backends.memory import available_bytes
 
-        self.job, self.target, self.number, self._group, self._monitor = job, target, group.rank, group, monitor
+        self.settings, self.target, self.number, self._group, self._monitor = (
+            settings,
+            target,
+            group.rank,
+            group,
+            monitor,
+        )
         self.count = self.processes = group.ranks
         self.prefixes, self.library = [""], group.library
         everyone = self.gather([RankCores(_host(), affinity.cores())])
@@ -61,7 +67,7 @@ class Rank(Replicas):
         return threads <= min(self._fair_share, len(_physical(self._cores)))
 
     def begin(self, stage: str, long: bool = False) -> None:
-        self._monitor.start_stage(stage, self.job.timeout_seconds * (LONG_STAGE if long else 1))
+        self._monitor.start_stage(stage, self.settings.timeout_seconds * (LONG_STAGE if long else 1))
 
     def meet(self) -> None:
         self._group.meet()
@@ -84,7 +90,7 @@ class Rank(Replicas):
     def train(self, net: "tazza.Net", optimizer: "tazza.nn.Optimizer") -> "tazza.Net":
         from tazza import nn
 
-        bucket_bytes = round(self.job.bucket_mb * 1e6)
+        bucket_bytes = round(self.settings.bucket_mb * 1e6)
         return nn.data_parallel_rank(net, optimizer, self.number, self.count, bucket_bytes=bucket_bytes)
 
 

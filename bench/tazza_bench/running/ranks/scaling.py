@@ -4,10 +4,10 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from tazza_bench.core import timing
 from tazza_bench.core.scenario import RunLength, Workload
+from tazza_bench.running.events import Scaling
 from tazza_bench.running.ranks.rank import Rank
 
 TURN_STEPS, TURN_SECONDS = 20, 1.0  # a turn ends at whichever comes first
@@ -25,24 +25,19 @@ class Timings:
     def samples(self) -> list[float]:
         return [seconds for turn in self.together for seconds in turn]
 
-    def figures(self, single_items: int) -> dict[str, Any]:
-        """Each rank has a whole batch, so perfect scaling leaves a step's time as it is."""
+    def scaling(self, single_items: int) -> Scaling:
+        """Compare all the ranks with rank 0 alone. Each has a whole batch, so perfect scaling keeps a step's time."""
         single = statistics.median(seconds for turn in self.alone for seconds in turn)
         turns = [statistics.median(a) / statistics.median(b) for a, b in zip(self.alone, self.together, strict=True)]
-        return {
-            "single_median_seconds": single,
-            "single_items_per_second": single_items / single,
-            "efficiency": single / statistics.median(self.samples),
-            "efficiency_quartiles": statistics.quantiles(turns, method="inclusive")[::2] if len(turns) > 3 else None,
-            "turns": len(turns),
-        }
+        quartiles = statistics.quantiles(turns, method="inclusive")[::2] if len(turns) > 3 else None
+        return Scaling(single, single_items / single, single / statistics.median(self.samples), quartiles, len(turns))
 
 
 def measure(
     rank: Rank, workload: Workload, single: Workload | None, length: RunLength, progress: Callable[[Timings], None]
 ) -> Timings:
     """`single` is rank 0's workload without the others. They sleep while it runs."""
-    timings, turn_seconds = Timings(), min(TURN_SECONDS, rank.job.timeout_seconds / 10)
+    timings, turn_seconds = Timings(), min(TURN_SECONDS, rank.settings.timeout_seconds / 10)
     is_first = True  # a first step also searches for algorithms and captures graphs, and so gets more time
 
     def turn(most_steps: int) -> tuple[list[float], list[float]]:

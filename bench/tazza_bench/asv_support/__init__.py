@@ -1,0 +1,1 @@
+"""What the benchmarks for asv are made of."""

@@ -1,0 +1,85 @@
+"""Sets the plugin up for one run of pytest, and describes that run in pytest's header."""
+
+import logging
+
+import pytest
+
+from tazza_bench.core.options import chosen_target, size_from_environment
+from tazza_bench.core.record import where
+from tazza_bench.core.scenario import Size
+from tazza_bench.machine import description
+from tazza_bench.pytest_support import collectors, options
+from tazza_bench.pytest_support.gpu import Gpu
+from tazza_bench.pytest_support.internals import of_benchmark, of_pytest
+from tazza_bench.pytest_support.parallel import MARKER, start
+from tazza_bench.pytest_support.saving import Saving
+from tazza_bench.pytest_support.stash import GPU, IS_LATE, PEER, SIZE, TARGET, lacks_gpu
+from tazza_bench.pytest_support.summary import Summary
+from tazza_bench.versus.peers import registry
+from tazza_gate.system.errors import BadInput
+
+
+def configure(config: pytest.Config) -> None:
+    """Read the options, register the plugin's parts, and refuse a run that could not work."""
+    import tazza
+
+    config.addinivalue_line("markers", f"{MARKER}: under xdist, run this benchmark alone, on every core")
+    try:
+        _read_options(config)
+        _register_parts(config)
+    except (tazza.TazzaError, BadInput) as error:
+        raise pytest.UsageError(str(error)) from None
+    if config.getoption("benchmark_only"):
+        log, handler = logging.getLogger("tazza"), _EngineMessages(config)
+        log.setLevel(logging.INFO)
+        log.addHandler(handler)
+        config.add_cleanup(lambda: log.removeHandler(handler))
+
+
+def header(config: pytest.Config) -> list[str]:
+    """The lines that say which cases run, and on what."""
+    target, size = config.stash[TARGET], config.stash[SIZE]
+    hardware = "no GPU" if lacks_gpu(config) else description.summary(target)
+    if peer := config.stash[PEER]:
+        return [f"tazza: size {size}, {peer.title} {peer.version}, {target.threads} thread(s), {hardware}"]
+    taken = [f"--{name} belongs to another plugin here, and does not reach tazza" for name in options.not_added(config)]
+    notes = [f"tazza: note: {note}" for note in (*target.notes(), *taken)]
+    place = where(target, None if target.is_gpu else target.threads)
+    return [f"tazza: size {size}, backend {place}, {hardware}", *notes]
+
+
+def _read_options(config: pytest.Config) -> None:
+    given = options.given(config)
+    usual_size: Size = "pr" if config.getoption("benchmark_only") else "smoke"
+    config.stash[IS_LATE] = of_pytest.has_session_started(config.pluginmanager)
+    config.stash[TARGET] = target = chosen_target(given)
+    config.stash[PEER] = registry.tracked(given.peer, target)
+    config.stash[SIZE] = given.size or size_from_environment() or usual_size
+    config.stash[GPU] = Gpu(target, given.require_gpu)
+    options.require_usable(config)
+
+
+def _register_parts(config: pytest.Config) -> None:
+    for part in (config.stash[GPU], Summary(config), Saving()):
+        config.pluginmanager.register(part)
+    if config.stash[IS_LATE]:
+        of_benchmark.require_supported(config)
+        of_benchmark.load_saved_runs(config)  # again, so that the summary sees them
+        return
+    start.configure(config, config.stash[TARGET])
+    if not lacks_gpu(config):
+        config.stash[TARGET].workspace()  # fails now if the backend or the device is missing
+    config.args += collectors.implied_paths(config)
+
+
+class _EngineMessages(logging.Handler):
+    """Shows the engine's messages, such as what it compiles, while pytest is capturing everything else."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__()
+        self.plugins = config.pluginmanager
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if reporter := self.plugins.get_plugin("terminalreporter"):
+            with of_pytest.capture_disabled(self.plugins):
+                reporter.write(f"\ntazza: {record.getMessage()} ", flush=True)
