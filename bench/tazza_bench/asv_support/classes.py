@@ -78,6 +78,7 @@ def _measure(case: Scenario, measure: Callable[[Workload], Measured], checkout: 
 
 @contextlib.contextmanager
 def _skippable() -> Iterator[None]:
+    """End the block quietly if the case is skipped, by `pytest.skip` or because the peer cannot run it."""
     try:
         yield
     except BaseException as error:
@@ -86,7 +87,10 @@ def _skippable() -> Iterator[None]:
 
 
 def _target() -> Target:
-    """asv names a series after the variables of its matrix. One from the shell would mix two kinds of timing in it."""
+    """The target that asv's matrix chooses.
+
+    asv names a series after the variables of its matrix, so one from the shell would mix two kinds of timing in it.
+    """
     environment = os.environ.get("ASV_ENV_NAME")
     for name in (f"TAZZA_{each.upper()}" for each in VARIABLES):
         if environment and os.environ.get(name) and name not in environment:
@@ -95,7 +99,7 @@ def _target() -> Target:
 
 
 def _peer(target: Target) -> registry.Peer | None:
-    """asv records a library's version only if the matrix gives it. Otherwise an upgrade would look like a commit's."""
+    """The peer to time, whose version the matrix must give. Otherwise its upgrade would look like a commit's doing."""
     peer, environment = registry.tracked(None, target), os.environ.get("ASV_ENV_NAME")
     if peer and environment:
         pinned = rf"(-{peer.packages[0]}|==){re.escape(peer.release)}(?![.\d])"
@@ -106,13 +110,13 @@ def _peer(target: Target) -> registry.Peer | None:
 
 
 def _seconds(workload: Workload) -> Measured:
-    """With a `setup`, asv would time every call cold. A `track_` method that returns samples owns the loop instead."""
+    """Time a workload in tazza's own loop. A `time_` method with a `setup` would be timed cold at every call."""
     result = timing.measure(workload.step, timing.Budget(), timing.sample_for_asv)
     workload.verify()
     return result
 
 
 def _peak_bytes(workload: Workload) -> Measured:
-    """asv's own `peakmem_` would count the interpreter, the compiler and the check."""
+    """The engine's count of its tensors. asv's `peakmem_` would count the interpreter, the compiler and the check."""
     workload.refuse_fallbacks()
     return SKIPPED if workload.peak_bytes is None else workload.peak_bytes

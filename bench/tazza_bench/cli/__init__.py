@@ -34,6 +34,7 @@ def command_line() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and give its exit code. No error leaves this function."""
     try:
         try:
             return _run(sys.argv[1:] if arguments is None else arguments)
@@ -59,7 +60,7 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try again as it exits, complain, and change the exit code."""
+    """Discard output that cannot be written. Python would try again as it exits, complain, and change the exit code."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -18,6 +18,8 @@ Commands = Any  # what `add_subparsers` returns; argparse keeps its type private
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that takes no abbreviations, and whose errors are two lines long."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # an abbreviation would break when a flag is added
 
@@ -30,6 +32,7 @@ def exit_code(verdict: str, strict: bool = False) -> int:
 
 
 def scenario_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
+    """Add a subcommand with its flags for each of tazza's scenarios, and yield their parsers."""
     parser.epilog = "SCENARIO may also be one of your project's own, which `tazza list` shows."
     scenarios = parser.add_subparsers(required=True, metavar="SCENARIO")
     for name, kind in SCENARIOS.items():
@@ -40,6 +43,7 @@ def scenario_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.Argum
 
 
 def add_scenario_flags(parser: argparse.ArgumentParser, kind: type[Scenario], prefix: str = "") -> None:
+    """Add a scenario's flags, those of the target, and --json. `prefix` goes before the names of its own values."""
     for flag in kind.flags():
         add_flag(parser, flag, prefix)
     add_target_flags(parser.add_argument, **SWITCH)
@@ -47,11 +51,12 @@ def add_scenario_flags(parser: argparse.ArgumentParser, kind: type[Scenario], pr
 
 
 def chosen_case(options: argparse.Namespace) -> Any:
+    """The case that the parsed flags describe."""
     return options.kind(**{flag.name: getattr(options, flag.name) for flag in options.kind.flags()})
 
 
 def add_flag(parser: argparse.ArgumentParser, flag: Flag, prefix: str = "") -> None:
-    """A switch may also be given a value, as in `--profile False`."""
+    """Add one of a scenario's flags. A switch may also be given a value, as in `--profile False`."""
     kind = SWITCH if flag.type is bool else {"type": flag.type, "metavar": metavar(flag)}
     names = spellings(flag.name)
     parser.add_argument(*names, dest=prefix + flag.name, default=flag.default, help=described(flag), **kind)
@@ -67,6 +72,7 @@ def metavar(flag: Flag) -> str:
 
 
 def described(flag: Flag) -> str:
+    """A flag's help, with its choices and its default."""
     choices = f"; one of {', '.join(filter(None, flag.choices))}" if flag.choices else ""
     default = "" if flag.default is None or flag.default is False else f" ({flag.default})"
     return (flag.help + choices + default).lstrip()

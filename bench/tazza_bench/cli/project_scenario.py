@@ -13,6 +13,7 @@ PREFIX = "own:"  # keeps its parameters apart from the command's own options
 
 
 def is_asked_for(arguments: Sequence[str]) -> bool:
+    """Whether the arguments run or profile a scenario that is not one of tazza's."""
     match arguments:
         case ["run" | "profile", name, *_]:
             return name not in SCENARIOS and not name.startswith("-")

@@ -23,6 +23,8 @@ MOST_TIMEOUT_SECONDS, MOST_BUCKET_MB = 86_400, 1_000_000  # a day and a terabyte
 
 
 class RankFlag(NamedTuple):
+    """A flag that only a run in several processes obeys."""
+
     name: str
     dest: str
     type: type

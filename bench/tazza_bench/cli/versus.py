@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from tazza_bench.cli.parsing import SWITCH, Commands, add_flag, checked, chosen_case
 from tazza_bench.core.options import add_target_flags, chosen_target
@@ -53,7 +52,7 @@ def _add_shared_flags(add: Callable[..., object]) -> None:
 
 
 def _without_default(parser: argparse.ArgumentParser) -> Callable[..., object]:
-    """A default would replace what was given before the scenario's name."""
+    """The parser's `add_argument`, but without defaults, which would replace what came before the scenario's name."""
     return lambda *names, **options: parser.add_argument(*names, **{**options, "default": argparse.SUPPRESS})
 
 
@@ -74,7 +73,7 @@ def versus(options: argparse.Namespace) -> None:
     )
     command, versions = shlex.join(["tazza", *options.arguments]), {peer.name: peer.version for peer in chosen}
     found = result.document(comparisons, command, description.describe(target), versions)
-    renderers: dict[str, Callable[[Any], str]] = {
+    renderers: dict[str, Callable[[result.Document], str]] = {
         "markdown": report.markdown,
         "bars": charts.bars,
         "roofline": charts.roofline,

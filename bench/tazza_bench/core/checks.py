@@ -8,7 +8,7 @@ from tazza_gate.system.errors import BadInput
 TOLERANCE = 1e-4  # about a thousand roundings in float32, which a long sum or a deep net can gather
 FLIPPED_SHARE = 1e-3  # of the classes or flags in an output, which rounding decides in a near tie
 MOST_FLIPPED_SHARE = 0.25  # in any precision; guessing gets half of all flags right
-LOOSEST = 0.75  # of any tolerance, however deep the net: a result that is left at zero is off by 1
+LOOSEST = 0.75  # the cap on any tolerance, however deep the net: a result that is left at zero is off by 1
 VANISHED = 1e-20  # a deep net's gradients can underflow in float32
 
 
@@ -17,7 +17,7 @@ class WrongResult(Exception):
 
 
 def require_close(what: str, found: Any, expected: Any, tolerance: float = TOLERANCE, slack: float = 0.0) -> None:
-    """The error's norm must be within `tolerance` of the expected value's norm, give or take `slack`."""
+    """Raise WrongResult unless the error's norm is within `tolerance` of the expected value's norm, plus `slack`."""
     import numpy as np
 
     expected = np.asarray(expected, float)
@@ -27,7 +27,10 @@ def require_close(what: str, found: Any, expected: Any, tolerance: float = TOLER
 
 
 def require_alike(what: str, found: Any, expected: Any, tolerance: float, rounding: float = 0.0) -> None:
-    """For a model's output, which may hold classes, flags, infinities or NaN. `rounding` is the precision's own."""
+    """Like `require_close`, for a model's output, which may hold classes, flags, infinities or NaN.
+
+    `rounding` is the further error that a lower precision is allowed.
+    """
     import numpy as np
 
     finite = np.isfinite(expected)

@@ -16,6 +16,8 @@ from tazza_gate.system.errors import BadInput
 
 @dataclass(frozen=True)
 class Library:
+    """A library whose private names tazza uses. Its methods raise `error` if one of them is missing."""
+
     name: str  # as pip knows it
     supported: str  # the versions that are known to have the names; a later one is refused only if it lacks one
     error: type[Exception] = BadInput

@@ -31,7 +31,10 @@ PYTEST_NAMES = {"--size", "--peer", "--require-gpu", *VALUES, *SWITCHES}  # all 
 
 
 def add_target_flags(add: Callable[..., object], **switch: object) -> None:
-    """`add` is argparse's `add_argument` or pytest's `addoption`, and `switch` is what makes a switch there."""
+    """Add the flags that choose a target.
+
+    `add` is argparse's `add_argument` or pytest's `addoption`, and `switch` is what makes a switch there.
+    """
     for name, flag in VALUES.items():
         add(name, **flag._asdict())
     for name, help in SWITCHES.items():
@@ -39,6 +42,7 @@ def add_target_flags(add: Callable[..., object], **switch: object) -> None:
 
 
 def chosen_target(options: argparse.Namespace) -> Target:
+    """The target that the parsed flags and the environment describe."""
     values = {name[2:]: getattr(options, name[2:]) for name in VALUES}
     return Target.from_environment(
         **values, gpu=options.gpu, cuda_graph=not options.no_cuda_graph, nvtx=options.use_nvtx

@@ -47,7 +47,7 @@ def record(
 
 
 def where(target: Target, threads: int | None = None) -> str:
-    """Such as `pytorch, cuda, tf32, CUDA graph, 2 stream(s)`."""
+    """A target in a few words, such as `pytorch, cuda, tf32, CUDA graph, 2 stream(s)`."""
     parts = [target.backend]
     if target.backend == "pytorch":
         parts += [target.device, target.precision]
@@ -59,5 +59,5 @@ def where(target: Target, threads: int | None = None) -> str:
 
 
 def rate(per_second: float, unit: str) -> str:
-    """Such as `12.3 k entries/s`."""
+    """A throughput for people, such as `12.3 k entries/s`."""
     return f"{scaled(per_second) if per_second >= 1 else f'{per_second:.3g}'} {unit}/s"

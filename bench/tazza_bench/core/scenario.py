@@ -75,6 +75,7 @@ class Workload:
         return sorted({name for program in self.programs for name in program.fallbacks})
 
     def verify(self) -> None:
+        """Raise WrongResult if an operator fell back to NumPy, or the result is wrong."""
         self.refuse_fallbacks()
         self.check_result()
 
@@ -83,7 +84,7 @@ class Workload:
             raise WrongResult(f"the backend has no kernel for {', '.join(self.fallbacks)}, so NumPy was timed instead")
 
     def check_result(self) -> None:
-        """On one thread: idle BLAS threads spin for a while, and would disturb the next timing."""
+        """Run the check, on one thread: idle BLAS threads spin for a while, and would disturb the next timing."""
         from threadpoolctl import threadpool_limits
 
         if self.check:
@@ -101,7 +102,7 @@ class RunLength(NamedTuple):
 
     @classmethod
     def of_batches(cls, batches: int, report_every: int, workload: Workload) -> "RunLength":
-        """The first batch warms up, as in Caffe2's scripts. The others are rounded to whole steps."""
+        """Round a number of batches to whole steps. The first batch warms up, as in Caffe2's scripts."""
         return cls(1, max(round((batches - 1) / workload.batches), 1), max(report_every // workload.batches, 1))
 
 
@@ -135,6 +136,11 @@ class Flag(NamedTuple):
 
 @dataclass(frozen=True)
 class Scenario:
+    """A workload with flags. A subclass is a scenario, and an instance is one of its cases.
+
+    A subclass must have `name`, `revision`, `chosen`, `prepare` and `run_length`. The rest is optional.
+    """
+
     name: ClassVar[str]
     revision: ClassVar[int]  # raise it when the timed work changes: saved timings are then no longer comparable
     always_named: ClassVar[int] = 1  # how many of the first fields a case's name shows even at their defaults
@@ -175,6 +181,7 @@ class Scenario:
 
     @classmethod
     def chosen(cls, size: Size) -> list[Self]:
+        """The cases that the suite has for one size."""
         raise NotImplementedError
 
     @classmethod
@@ -212,7 +219,7 @@ class Scenario:
 
     @property
     def case_name(self) -> str:
-        """The first fields, and each other that is not at its default and has an effect."""
+        """The case's name: its first fields, and each other that is not at its default and has an effect."""
         parts, ignored = [], dict(self.ignored_flags())
         for number, each in enumerate(self.flags()):
             value = getattr(self, each.name)
@@ -229,14 +236,17 @@ class Scenario:
         return None
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
+        """Build, compile and feed the work. Only the workload's `step` is timed."""
         raise NotImplementedError
 
     def workload(self, target: Target) -> Workload:
+        """Prepare the case with the fixed seed, so that every run gets the same data."""
         import numpy as np
 
         return self.prepare(target, np.random.default_rng(SEED))
 
     def run_length(self, workload: Workload) -> RunLength:
+        """How many steps `tazza run` takes."""
         raise NotImplementedError
 
     def metric(self, workload: Workload, seconds_per_step: float) -> tuple[float, str]:
@@ -248,14 +258,14 @@ class Scenario:
         yield from ()
 
     def notes(self) -> Iterator[str]:
-        """What whoever reads the result should know."""
+        """What a reader of the result should know, such as that a flag had no effect."""
         ignored = dict(self.ignored_flags())
         for each in self.flags():
             if each.name in ignored and getattr(self, each.name) != each.default:
                 yield f"--{each.name} has no effect {ignored[each.name]}"
 
     def target_notes(self, target: Target) -> Iterator[str]:
-        """The same, where it depends on the target."""
+        """Further notes, which depend on the target."""
         yield from ()
 
     def wants_profile(self) -> bool:
@@ -275,6 +285,7 @@ class Scenario:
 
 
 def batch_count(data_size: int, per_batch: int) -> int:
+    """The number of whole batches in the data. There must be two: one to warm up, and one to time."""
     if data_size < 2 * per_batch:
         raise BadInput(
             f"--data_size {data_size:,} gives no batch to time after the warm-up; use at least {2 * per_batch:,}"

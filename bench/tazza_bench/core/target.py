@@ -21,12 +21,12 @@ ROUNDOFF = {"float32": 0.0, "tf32": 2**-10, "bfloat16": 2**-8}
 DEVICE = re.compile("cpu|mkl|ideep|cuda(:(0|[1-9][0-9]{0,2}))?", re.IGNORECASE | re.ASCII)
 SETTINGS = ("backend", "device", "threads", "precision")  # of a target
 VARIABLES = (*SETTINGS, "peer")  # each has one in the environment
-SEED = 2603
+SEED = 2603  # any number would do, but another one changes every case's data
 
 
 @dataclass(frozen=True)
 class Target:
-    """Unless it is given, the backend is the one that the device calls for."""
+    """Where a workload runs. Unless it is given, the backend is the one that the device calls for."""
 
     backend: str = ""
     device: str = "cpu"
@@ -48,7 +48,10 @@ class Target:
 
     @classmethod
     def from_environment(cls, *, gpu: bool = False, **flags: Any) -> Self:
-        """From TAZZA_BACKEND, TAZZA_DEVICE, TAZZA_THREADS and TAZZA_PRECISION. A flag that is not None comes first."""
+        """The target that TAZZA_BACKEND, TAZZA_DEVICE, TAZZA_THREADS and TAZZA_PRECISION describe.
+
+        A flag that is not None comes before its variable.
+        """
         given = {name: value for name, value in flags.items() if value is not None}
         variables = {name: os.environ.get(f"TAZZA_{name.upper()}", "").strip() for name in SETTINGS}
         if gpu and not variables["device"].lower().startswith("cuda"):
@@ -105,7 +108,10 @@ class Target:
         return workspace.resident(array) if self.backend == "pytorch" else array
 
     def workspace(self, kept_back_bytes: int = 0) -> "tazza.Workspace":
-        """`kept_back_bytes` is what the scenario's data and its check will take besides the net."""
+        """A new workspace of the engine on this target.
+
+        `kept_back_bytes` is the memory that the scenario's data and its check will take besides the net.
+        """
         import tazza
         from tazza.backends.memory import available_bytes
 

@@ -10,10 +10,12 @@ from typing import NamedTuple, TypedDict, TypeVar
 Step = Callable[[], object]
 Samples = TypeVar("Samples")
 
-WARMUP_SHARE = 0.2
+WARMUP_SHARE = 0.2  # of the budget: enough calls to fill the caches and to estimate a step's time
 
 
 class Budget(NamedTuple):
+    """How long to time a step: for `seconds`, and for at least `min_rounds` samples."""
+
     seconds: float = 1.0
     min_rounds: int = 5
     round_seconds: float = 1e-3  # quicker steps are timed in groups, so that the clock's own cost does not count
@@ -43,7 +45,10 @@ def sample_for_asv(step: Step, rounds: int, calls: int) -> AsvSamples:
 
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
-    """The collector stays on, since a step pays for its own garbage, but it does not visit what was there before."""
+    """Hide the objects that exist so far from the garbage collector.
+
+    It stays on, since a step pays for its own garbage.
+    """
     gc.collect()
     gc.freeze()
     try:

@@ -6,5 +6,5 @@ from tazza_bench.profiling.profile import Profile
 
 
 def measure(workload: Workload, length: RunLength, on_gpu: bool = False) -> Profile:
-    """By operator or, for a workload that runs none, by Python function."""
+    """Profile a workload by operator or, if it runs none, by Python function."""
     return operators.measure(workload, length, on_gpu) if workload.programs else functions.measure(workload, length)

@@ -5,10 +5,11 @@ from typing import Any
 
 from tazza_bench.profiling.profile import Profile, Row, Slice
 
-PROCESS = 1
+PROCESS = 1  # a trace has one process, and any id would do
 
 
 def summary(profile: Profile) -> dict[str, Any]:
+    """The keys that `tazza profile --json` adds to a result."""
     total = profile.total
 
     def timed(row: Row) -> dict[str, Any]:
@@ -38,7 +39,10 @@ def summary(profile: Profile) -> dict[str, Any]:
 
 
 def trace(profile: Profile, title: str, workers: int, kind: str = "worker") -> str:
-    """One event to a line. A worker that did nothing gets a mark, since a viewer hides a lane that is empty."""
+    """One step as a Chrome trace, with one event to a line.
+
+    A worker that did nothing gets a mark, since a viewer hides a lane that is empty.
+    """
     events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "pid": PROCESS, "args": {"name": title}}]
     for worker in range(workers):
         events += [
@@ -57,7 +61,10 @@ def _lane(worker: int) -> dict[str, int]:
 
 
 def _complete(piece: Slice) -> dict[str, Any]:
-    """The format counts microseconds. Both ends are rounded, not the length, so that neighbours cannot overlap."""
+    """A slice as an event, in microseconds.
+
+    Both ends are rounded, not the length, so that neighbours cannot overlap.
+    """
     start, end = round(piece.start_seconds * 1e9), round(piece.end_seconds * 1e9)
     times = {"ts": start / 1e3, "dur": (end - start) / 1e3}
     return {"ph": "X", "name": piece.name, "cat": piece.category, **_lane(piece.worker), **times, "args": piece.details}

@@ -25,6 +25,7 @@ class _Step(NamedTuple):
 
 
 def measure(workload: Workload, length: RunLength) -> Profile:
+    """Profile steps with cProfile."""
     modules = {getattr(module, "__file__", None): name for name, module in list(sys.modules.items())}
 
     def identify(code: CodeType) -> Function:
@@ -66,7 +67,7 @@ def measure(workload: Workload, length: RunLength) -> Profile:
 
 
 def _step_and_free(step: timing.Step) -> None:
-    """Freeing what the step gives back is part of its time."""
+    """Run a step and drop its result, since freeing that is part of its time."""
     step()
 
 

@@ -25,6 +25,7 @@ BY_EVENTS = (
 
 
 def measure(workload: Workload, length: RunLength, on_gpu: bool) -> Profile:
+    """Profile steps with the engine's own timers."""
     programs = workload.programs
     affordable = max(MOST_EVENTS // max(workload.counts()["operators"], 1), ENOUGH_STEPS)
     plain_seconds, steps = alternate(
@@ -57,7 +58,7 @@ def _elapsed(step: "Step") -> float:
 
 
 def _rows(steps: Sequence["Step"]) -> list[Row]:
-    """Operators that are alike in layers, kind and shapes share a row, as the iterations of a loop do."""
+    """Sum the events into rows. Operators alike in layers, kind and shapes share one, as a loop's iterations do."""
     runs = [list(itertools.chain(*step)) for step in steps]
     places: defaultdict[Hashable, list[int]] = defaultdict(list)
     for place, event in enumerate(runs[0]):
@@ -124,7 +125,10 @@ def _overlaps(batch: Sequence["Event"]) -> bool:
 
 
 def _slices(step: "Step") -> Iterator[Slice]:
-    """An operator that several workers shared has a slice for each of its parts. The first has its FLOPs and bytes."""
+    """A step's slices for a trace.
+
+    An operator that several workers shared has a slice for each of its parts. The first has its FLOPs and bytes.
+    """
     offset = 0.0
     for number, batch in enumerate(step):
         for event in batch:

@@ -14,8 +14,8 @@ from tazza_bench.core.scenario import RunLength
 Shapes = tuple[tuple[int, ...], ...]
 Taken = TypeVar("Taken")
 
-ENOUGH_STEPS, MOST_STEPS = 3, 100
-MOST_SECONDS, MOST_WARMUP_SECONDS = 10, 2
+ENOUGH_STEPS, MOST_STEPS = 3, 100  # a median needs 3, and gains little after 100
+MOST_SECONDS, MOST_WARMUP_SECONDS = 10, 2  # someone is waiting for the profile
 QUICK_SECONDS = 0.1  # a longer step hardly notices that it began with cold caches and sleeping threads
 
 
@@ -58,7 +58,7 @@ class Slice(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
-    """`rows` are in the order in which they first ran, each with its median time over `steps` steps."""
+    """Where a step's time went. `rows` are in the order in which they first ran, each with its median time."""
 
     subject: Literal["operators", "functions"]
     rows: Sequence[Row]
@@ -82,6 +82,7 @@ class Profile:
 
 
 def summed(type: str, rows: Sequence[Row]) -> Row:
+    """One row with the totals of several."""
     return Row(
         (),
         type,
@@ -113,6 +114,7 @@ def alternate(step: timing.Step, profiled: Callable[[], Taken], length: RunLengt
 
 
 def _limited(count: int, enough: int, seconds: float) -> Iterator[None]:
+    """Yield `count` times, but stop after `seconds` once there have been `enough`."""
     deadline = time.monotonic() + seconds
     for done in range(count):
         if done >= enough and time.monotonic() > deadline:

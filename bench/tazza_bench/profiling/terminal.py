@@ -1,4 +1,4 @@
-"""A profile on standard output. It ends with the totals and the warnings, which are what stays on screen."""
+"""A profile as text. It ends with the totals and the warnings, which are what stays on screen."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -10,8 +10,8 @@ from tazza_bench.profiling.profile import Profile, Row, summed
 from tazza_gate.system import text
 from tazza_gate.system.units import scaled
 
-SHOWN_ROWS = 20
-LONGEST_NAME = 200
+SHOWN_ROWS = 20  # about a screen
+LONGEST_NAME = 200  # a model file may give a layer a name of any length
 WIDEST_COLUMN, NARROW_COLUMN = 32, 12  # a longer cell pushes the rest of its own line aside
 GAP, INDENT = "  ", "    "
 
@@ -23,6 +23,7 @@ class Line(NamedTuple):
 
 
 def lines(profile: Profile, width: int, every_row: bool) -> Iterator[str]:
+    """The tables and the notes, laid out for a terminal of `width` columns."""
     each, kind = ("operator", "type") if profile.subject == "operators" else ("function", "module")
     most = len(profile.rows) if every_row else SHOWN_ROWS
     for title, rows, is_named in ((each, profile.rows, True), (kind, profile.types, False)):
@@ -76,7 +77,7 @@ def _table(profile: Profile, rows: Sequence[Row], most: int, is_named: bool) -> 
 
 
 def _laid_out(table: Sequence[Line], width: int) -> Iterator[str]:
-    """Names are never cut to fit. They stand beside the figures if there is room, and otherwise below them."""
+    """Lay a table out. Names are never cut: they stand beside the figures if there is room, and otherwise below."""
     sizes = [max(map(len, column)) for column in zip(*[line.figures for line in table], strict=True)]
     figures = [GAP.join(map(str.rjust, line.figures, sizes)) for line in table]
     needs = [max([cell_len(name) + 2 * bool(k) for k, name in enumerate(line.names)], default=0) for line in table]

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     import tazza
 
 PLUGIN = "tazza_bench.plugin"
-RUN_SECONDS = 2.0
-APART = "it takes no `workspace`, so the backend, the device and the threads do not reach it"
+RUN_SECONDS = 2.0  # of timing in `tazza run`, since a project's scenario has no flag for its steps
+NO_WORKSPACE = "it takes no `workspace`, so the backend, the device and the threads do not reach it"
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Declared(Scenario):
-    """The parameters are not fields, whose names could hide the attributes of a scenario."""
+    """The base of a project's scenarios. Its parameters are not fields, whose names could hide a scenario's own."""
 
     values: parameters.Values
 
@@ -65,7 +65,7 @@ class Declared(Scenario):
 
     @property
     def params(self) -> dict[str, Any]:
-        """JSON has no infinity."""
+        """The parameters for JSON, with infinities and NaN as text, since JSON has no such numbers."""
         return {name: str(value) if str(value) in ("inf", "-inf", "nan") else value for name, value in self.values}
 
     @property
@@ -73,12 +73,12 @@ class Declared(Scenario):
         return parameters.case_name(self.values)
 
     def obstacle(self, target: Target) -> str | None:
-        """Or it would be timed again under another backend's name."""
-        return None if self.follows_target or target.backend == "cpu" else APART
+        """Skip a plain callable on other backends, where it would be timed again under their name."""
+        return None if self.follows_target or target.backend == "cpu" else NO_WORKSPACE
 
     def target_notes(self, target: Target) -> Iterator[str]:
         if not self.follows_target and (target.backend, target.threads) != ("cpu", 1):
-            yield APART
+            yield NO_WORKSPACE
 
     def prepare(self, target: Target, rng: "Generator") -> Workload:
         import tazza
@@ -89,12 +89,12 @@ class Declared(Scenario):
         owner = getattr(step.run, "__self__", None) if getattr(step.run, "__name__", "") == "run" else step.run
         program = owner if isinstance(owner, tazza.Program) else None
         run: Any = program.run if program else step.run
-        if problem := _problem(step, run):
+        if problem := _step_problem(step, run):
             raise BadInput(f"scenario {self.name}: {problem}")
 
         def check() -> None:
             result = run()
-            _judge(step.check, program or result)
+            _run_check(step.check, program or result)
 
         own = Workload(run, check if step.check else None, int(step.items), step.unit, None)
         if not program:
@@ -110,6 +110,7 @@ class Declared(Scenario):
 
 
 def declare(function: Any, cases: object, nightly: object, revision: object) -> type[Declared]:
+    """Check what `@scenario` was given, and make the scenario's class."""
     plain = inspect.unwrap(function)
     if not inspect.isfunction(plain) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", plain.__name__):
         raise BadInput("put @scenario above a function whose name starts with a letter and is in ASCII")
@@ -126,7 +127,7 @@ def declare(function: Any, cases: object, nightly: object, revision: object) -> 
             raise BadInput("two of its cases would have one name; take the hyphens out of their values")
     except BadInput as error:
         raise BadInput(f"scenario {name}: {error}") from None
-    _enlist_plugin(module)
+    _request_plugin(module)
     members = {
         "__doc__": (inspect.getdoc(function) or "").partition("\n")[0],
         "name": name,
@@ -146,6 +147,7 @@ def is_declared(value: object) -> bool:
 
 
 def require_distinct(kind: type[Declared], other: type[Declared]) -> None:
+    """Refuse two scenarios of one name if they come from different files."""
     if other.file != kind.file:
         raise BadInput(f"{other.origin} and {kind.origin} both have a scenario {kind.name}; rename one")
 
@@ -161,13 +163,14 @@ def _check_name(name: str, file: Path, earlier: object) -> None:
         raise BadInput(f"pytest and the gate would not find it; move it to a file such as test_{file.stem}.py")
 
 
-def _enlist_plugin(module: dict[str, Any]) -> None:
-    """pytest loads the plugins that a test module names. So only a run that collects a scenario meets tazza's."""
+def _request_plugin(module: dict[str, Any]) -> None:
+    """Add tazza's plugin to a test module's `pytest_plugins`, so that only a run with a scenario loads it."""
     named = module.get("pytest_plugins", ())
     module["pytest_plugins"] = list(dict.fromkeys([*(named.split(",") if isinstance(named, str) else named), PLUGIN]))
 
 
-def _problem(step: Step, run: Any) -> str | None:
+def _step_problem(step: Step, run: Any) -> str | None:
+    """Why a step cannot be timed, or None if it can. It calls the step once."""
     if not callable(run):
         return f"it gave a {type(run).__name__} to time; return Step(lambda: work()), or Step(program)"
     if not _accepts(run):
@@ -203,7 +206,8 @@ def _is_lazy(result: object) -> bool:
     )
 
 
-def _judge(check: Any, result: object) -> None:
+def _run_check(check: Any, result: object) -> None:
+    """Call a project's check, and raise WrongResult if it fails."""
     import numpy as np
 
     try:

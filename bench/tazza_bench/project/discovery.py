@@ -29,10 +29,13 @@ PACKAGE = Path(__file__).resolve().parents[1]
 
 @dataclass
 class Found:
+    """A project's scenarios by name, and a message for each file that could not be imported."""
+
     kinds: dict[str, type[Declared]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # one file's does not hide the others' scenarios
 
     def require_whole(self) -> None:
+        """Fail if any file could not be imported."""
         if self.problems:
             raise BadInput("\n".join(self.problems))
 
@@ -44,7 +47,7 @@ def benchmark_paths(root: Path) -> list[Path]:
 
 
 def files(root: Path) -> list[Path]:
-    """Those that import the API. Nothing is run to find them."""
+    """The project's benchmark files that import tazza's API. Nothing is run to find them."""
     candidates = {file for each in benchmark_paths(root) for file in (each.rglob("*.py") if each.is_dir() else [each])}
     return sorted(
         file
@@ -56,13 +59,16 @@ def files(root: Path) -> list[Path]:
 
 
 def load(root: Path, tell: Callable[[str], None], code: Path | None = None) -> Found:
-    """`code` is the checkout whose modules the scenarios import, if that is not the project's own folder."""
+    """Import the scenarios of the project in `root`, and `tell` what its owner should know.
+
+    `code` is the checkout whose modules the scenarios import, if that is not the project's own folder.
+    """
     found, code = Found(), code or root
-    if holders := files(root):
+    if sources := files(root):
         # A package's installed copy has its compiled parts, so it comes first.
         place = len(sys.path) if is_package(code) else 0
         sys.path[place:place] = [str(each) for each in (code, code / "src") if each.is_dir()]
-    for file in holders:
+    for file in sources:
         try:
             with contextlib.chdir(code):
                 module = _imported(file, root)
@@ -77,7 +83,7 @@ def load(root: Path, tell: Callable[[str], None], code: Path | None = None) -> F
                 tell(f"{file.relative_to(root)} is skipped: {error}")
             else:
                 found.problems.append(_failed_import(error, file, root))
-    for note in _installed_copies(root) if holders and code == root else ():
+    for note in _installed_copies(root) if sources and code == root else ():
         tell(note)
     return found
 
@@ -120,6 +126,7 @@ def _installed_copies(root: Path) -> Iterator[str]:
 
 
 def is_skip(error: BaseException) -> bool:
+    """Whether this is what `pytest.skip` raises."""
     return "pytest" in sys.modules and isinstance(error, sys.modules["pytest"].skip.Exception)
 
 
@@ -134,6 +141,7 @@ def described(error: BaseException, root: Path) -> str:
 
 
 def is_own(file: str, root: Path) -> bool:
+    """Whether a file is the project's own code, and not that of tazza or of something installed inside it."""
     is_installed = any(each in file for each in INSTALLED) or Path(file).is_relative_to(PACKAGE)
     in_environment = Path(file).is_relative_to(sys.prefix) and not root.is_relative_to(sys.prefix)
     return Path(file).is_relative_to(root) and not is_installed and not in_environment
@@ -165,7 +173,10 @@ def _imports(node: ast.AST) -> Iterator[str]:
 
 
 def _imported(path: Path, root: Path) -> ModuleType:
-    """As a module of the packages above it, but without the project's folder on the path: asv measures another."""
+    """Import a file as a module of the packages above it.
+
+    The project's folder is not put on the path, since asv measures another checkout.
+    """
     name = ".".join(path.relative_to(root).parts).removesuffix(".py")
     source = path / "__init__.py" if path.is_dir() else path
     if (known := sys.modules.get(name)) and str(path) in (vars(known).get("__file__"), *getattr(known, "__path__", ())):

@@ -18,12 +18,13 @@ Values = tuple[tuple[str, Value], ...]  # of one case, in the order of the param
 
 WORKSPACE = "workspace"
 TAKEN = {"help", "json", "trace", "all", *(name[2:].replace("-", "_") for name in (*VALUES, *SWITCHES))}
-MAX_CASES = 1000
+MAX_CASES = 1000  # more would take a night to run, and comes from a slip
 WORD = re.compile(r"[\w./+-]{0,100}")  # pytest and asv both spell these alike
 EXAMPLE = '{"rows": [100, 1000]}'
 
 
 def lists(grid: object) -> dict[str, list[Any]]:
+    """Check the cases that `@scenario` was given, and give each parameter's values as a list."""
     if not isinstance(grid, Mapping):
         raise BadInput(f"give the cases like {EXAMPLE}, not as {grid!r:.40}")
     found = {}
@@ -39,7 +40,10 @@ def lists(grid: object) -> dict[str, list[Any]]:
 
 
 def flags(function: Callable[..., Any], *grids: Mapping[str, list[Any]]) -> list[Flag]:
-    """A parameter without a default takes the first value that the cases give it."""
+    """A flag for each of a function's parameters.
+
+    One without a default takes the first value that the cases give it.
+    """
     parameters = {name: each for name, each in inspect.signature(function).parameters.items() if name != WORKSPACE}
     for name in (name for grid in grids for name in grid if name not in parameters):
         close = difflib.get_close_matches(name, parameters, 1)
@@ -49,6 +53,7 @@ def flags(function: Callable[..., Any], *grids: Mapping[str, list[Any]]) -> list
 
 
 def combinations(declared: Iterable[Flag], grid: Mapping[str, list[Any]]) -> list[Values]:
+    """The values of each case: every combination of those in the grid, with defaults for the rest."""
     axes = [[(each.name, each.type(value)) for value in grid.get(each.name, [each.default])] for each in declared]
     if math.prod(map(len, axes)) > MAX_CASES:
         raise BadInput(f"its values make over {MAX_CASES:,} cases; list fewer")
@@ -56,7 +61,7 @@ def combinations(declared: Iterable[Flag], grid: Mapping[str, list[Any]]) -> lis
 
 
 def case_name(values: Values) -> str:
-    """It shows defaults too. Otherwise a new default would put other work under an old name."""
+    """A case's name, which shows defaults too. Otherwise a new default would put other work under an old name."""
 
     def spelled(name: str, value: Value) -> str:
         if isinstance(value, bool):

@@ -12,7 +12,7 @@ Record = Mapping[str, Any]
 
 
 def full_name(record: Record) -> str:
-    """What pytest-benchmark matches saved cases by. pytest's own would depend on the folder of the run."""
+    """The name by which pytest-benchmark matches saved cases. pytest's own would depend on the folder of the run."""
     peer = f"@{record['peer']['name']}" if "peer" in record else ""
     file = record.get("file", "bench/tazza_bench/test_scenarios.py")
     return f"{file}::test_{record['scenario']}[{record['case']}]{peer}"
@@ -25,6 +25,7 @@ def comparable(records: Sequence[Record], saved: Mapping[str, Any]) -> set[str]:
 
 
 def warnings(records: Sequence[Record], saved: Mapping[str, Any]) -> Iterator[str]:
+    """A line for each way in which the saved run lacks these cases or measured them differently."""
     pairs = _counterparts(records, saved)
     if len(pairs) < len(records):
         yield f"{len(records) - len(pairs)} of {len(records)} cases are not in the saved run, and were not compared"
@@ -50,7 +51,7 @@ def _settings(record: Record) -> Record:
 
 
 def _environment(record: Record) -> Record:
-    """What may explain a change. To compare across a new library may be the very purpose."""
+    """What may explain a change but does not prevent a comparison: an upgrade may be its very purpose."""
     machine = record.get("machine", {})
     return {
         "the machine": "unshared" if record.get("sharing", {}).get("alone", True) else "shared",

@@ -21,7 +21,7 @@ def marks(case: Scenario) -> list[pytest.MarkDecorator]:
 
 
 def item(parent: pytest.Collector, case: Scenario) -> pytest.Function:
-    """It runs in its project's folder, from which the paths of its files start."""
+    """The test of one case. It runs in its project's folder, from which the paths of its files start."""
 
     def test(benchmark: object, tazza_timer: Callable[[Scenario], None], monkeypatch: pytest.MonkeyPatch) -> None:
         import tazza
@@ -42,7 +42,7 @@ def item(parent: pytest.Collector, case: Scenario) -> pytest.Function:
 
 
 def items(parent: pytest.Collector, kind: type[Declared]) -> list[pytest.Function]:
-    """None in a file that only imports the scenario."""
+    """The tests of a project's scenario. A file that only imports the scenario gets none."""
     try:
         require_distinct(kind, parent.config.stash.setdefault(DECLARED, {}).setdefault(kind.name, kind))
     except BadInput as error:

@@ -13,7 +13,7 @@ SKIPPED = "no GPU: "
 
 
 class Gpu:
-    """`target` is the run's own if that is on a GPU, and otherwise the default GPU."""
+    """Knows whether a GPU can be used: the run's own if its target is one, and otherwise the default GPU."""
 
     def __init__(self, target: Target, is_required: bool = False) -> None:
         self.target = target if target.is_gpu else dataclasses.replace(target, backend="pytorch", device="cuda")
@@ -22,7 +22,11 @@ class Gpu:
 
     @functools.cached_property
     def absence(self) -> str | None:
-        """Found late, since it imports torch. A wrong number on a machine that has a GPU is an error, not this."""
+        """Why there is no GPU, or None if there is one.
+
+        It is found only when needed, since it imports torch. A wrong device number on a machine that has a GPU is an
+        error, not an absence.
+        """
         return self.target.missing_gpu() and dataclasses.replace(self.target, device="cuda").missing_gpu()
 
     def skip_if_absent(self) -> None:

@@ -25,7 +25,9 @@ class Summary:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_benchmark_group_stats(self, config: pytest.Config) -> Generator[None, Any, Any]:
-        """The stock table rates each case against the quickest in its group, though they do different work."""
+        """Keep scenarios out of pytest-benchmark's table, which rates cases against each other though their work
+        differs.
+        """
         groups = yield
         wanted = any(config.getoption(f"benchmark_{option}") for option in STOCK_TABLE_OPTIONS)
         ours = {*SCENARIOS, *config.stash.get(DECLARED, ()), *(each["scenario"] for each in self._records())}
@@ -36,7 +38,9 @@ class Summary:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # pytest-benchmark compares at the start of its own wrapper
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        """A case saved with other settings is not compared. A limit that was checked against nothing is not met."""
+        """Compare only the cases that were saved with the same settings, and fail a limit that was checked against
+        none.
+        """
         records, saved_cases, has_compared = self._records(), of_benchmark.saved_cases(self.config), False
         for saved, cases in zip(self.saved_runs, saved_cases, strict=True):
             comparable = baselines.comparable(records, saved)

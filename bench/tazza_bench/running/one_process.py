@@ -44,6 +44,7 @@ def run(start: Start, listener: Listener) -> None:
 
 
 def notes(scenario: Scenario, target: Target, workload: Workload, asked_threads: int | None) -> Iterator[str]:
+    """What a reader of the result should know, such as the flags that had no effect."""
     yield from scenario.notes()
     yield from scenario.target_notes(target)
     yield from target.notes()

@@ -28,6 +28,8 @@ Batch = dict[str, Any]
 
 
 class Tolerances(NamedTuple):
+    """The relative errors allowed in the output or the loss, and in an update."""
+
     forward: float
     update: float
     flips: int  # elements that may move the wrong way, which in a tiny tensor is more than any share
@@ -148,7 +150,7 @@ class FullyConnected(Replicated):
 
     @property
     def rate(self) -> float:
-        """Caffe2's rate of 0.1 makes these nets diverge. The rate does not change the work."""
+        """The learning rate, which does not change the work. Caffe2's rate of 0.1 makes these nets diverge."""
         return self.learning_rate or 0.1 / (self.node * (self.layer + 1))
 
     @property
@@ -233,8 +235,9 @@ class FullyConnected(Replicated):
         return self.update_tolerance if name.endswith(("/w", "/b")) else TOLERANCE
 
     def tolerances(self, target: Target) -> Tolerances:
-        """Where a result jumps, an error of e takes a share e of its elements across, and so grows to the root of e.
+        """The tolerances in the target's precision.
 
+        Where a result jumps, an error of e takes a share e of its elements across, and so grows to the root of e.
         ReLU's slope jumps, as does a weight's last place. So does an adaptive optimizer's first step, from -1 to 1.
         """
         products, is_adaptive = self.layer + 1, self.optimizer != "sgd"
@@ -262,7 +265,7 @@ class FullyConnected(Replicated):
         replicas: Replicas,
         tolerances: Tolerances,
     ) -> None:
-        """The timed steps must not have diverged, and a step from the first weights must be the right one."""
+        """Check that the timed steps did not diverge, and that a step from the first weights is the right one."""
         from tazza_bench.scenarios import oracles
 
         names, first = [f"fc{k}/{each}" for k in range(self.layer + 1) for each in "wb"], replicas.prefixes[0]
@@ -293,7 +296,7 @@ class FullyConnected(Replicated):
                 found = workspace.read(first + name) - before
                 require_close(f"the update of {name}", found, after - before, tolerances.update, slack)
 
-        replicas.agree(compare)
+        replicas.check_everywhere(compare)
 
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(self.warmup_steps, self.train_steps, max(self.train_steps // 5, 1))

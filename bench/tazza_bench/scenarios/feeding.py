@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 
 class Batch(NamedTuple):
+    """A program and the inputs for one of its runs."""
+
     program: "tazza.Program"
     arrays: Mapping[str, Any]  # for the check
     resident: Mapping[str, Any]  # their copies on the device, which a step feeds

@@ -198,7 +198,7 @@ class Inference(Scenario):
             raise tazza.ModelError(f"{error}{hint}") from None
 
     def _require_batch(self, net: "tazza.Net") -> None:
-        """The rate counts `batch_size` samples in a run, so some input must really hold them."""
+        """Refuse a model in which no input holds `batch_size` samples, since the rate counts that many in a run."""
         given = self._given_shapes() if self.model not in ZOO else {}
         if self.batch_size == 1 and given and not any(BATCH in sizes for sizes in given.values()):
             return  # the caller has said that this is one sample

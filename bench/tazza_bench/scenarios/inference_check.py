@@ -14,7 +14,7 @@ from tazza_bench.core.target import SEED, Target
 from tazza_bench.scenarios.inference_data import Arrays
 from tazza_gate.system.errors import BadInput
 
-SAMPLES = 3  # of a larger batch, the reference computes this many
+SAMPLES = 3  # the first, middle and last of a large batch, since the reference is slow
 SOFTMAX_GAIN = 3  # a softmax makes its logits' absolute errors into relative ones, and the largest logits are about 3
 ZOO_TOLERANCE, FILE_TOLERANCE = 1e-4, 1e-3  # a user's weights may amplify rounding
 
@@ -29,14 +29,17 @@ class Check:
     batch_size: int
     compile: Callable[[tazza.Net], tazza.Program]
     resized: Callable[[int], tazza.Net]
-    is_familiar: bool  # its samples are known to be independent, and its weights to be tame
+    is_trusted: bool  # its samples are known to be independent, and its weights not to amplify rounding
     target: Target
 
     def __call__(self) -> None:
-        """The quickest way is enough for the zoo. A file's model may defeat it, and is right if any way agrees."""
+        """Check the program's outputs.
+
+        The quickest method is enough for a trusted model. Another may defeat it, and is right if any method agrees.
+        """
         timed, is_large = self._outputs(self.program), self.batch_size > SAMPLES
         ways = [self._by_samples if is_large else self._whole]
-        if not self.is_familiar:
+        if not self.is_trusted:
             ways += [self._by_logits] * any(map(_final_softmax, self.net.outputs.values())) + [self._whole] * is_large
         for way in ways[:-1]:
             with contextlib.suppress(WrongResult, tazza.TazzaError):
@@ -47,7 +50,7 @@ class Check:
         self._require(timed, self._reference(self.net, self.batch))
 
     def _by_logits(self, timed: Arrays) -> None:
-        """Where logits are huge, their last bits decide the softmax. So they are checked, and then it, from them."""
+        """Check the logits, and then the softmax from them. Where logits are huge, their last bits decide it."""
         net = _without_softmax(self.net)
         program = self.compile(net)
         program.feed(**self.batch)
@@ -60,7 +63,7 @@ class Check:
         replace(self, program=program, net=net, resized=lambda size: _without_softmax(self.resized(size)))()
 
     def _by_samples(self, timed: Arrays) -> None:
-        """A few of the timed samples must be right; and so must every place, in a batch made of those few."""
+        """Check a few of the timed samples, and then every place in a batch that is made of those few."""
         small = self.resized(SAMPLES)
         if (small.inputs.keys(), small.outputs.keys()) != (self.net.inputs.keys(), self.net.outputs.keys()):
             raise WrongResult("the model has other inputs or outputs at another batch size")
@@ -91,7 +94,7 @@ class Check:
 
     def _require(self, found: Arrays, expected: Arrays) -> None:
         rounding = self.target.rounding(_depth(self.net))
-        tolerance = ZOO_TOLERANCE if self.is_familiar else FILE_TOLERANCE
+        tolerance = ZOO_TOLERANCE if self.is_trusted else FILE_TOLERANCE
         for name, array in expected.items():
             gain = SOFTMAX_GAIN if _final_softmax(self.net.outputs[name]) else 1
             require_alike(f"the output {name!r:.80}", found[name], array, tolerance, gain * rounding)
@@ -118,7 +121,10 @@ def _without_softmax(net: tazza.Net) -> tazza.Net:
 
 
 def _picked(arrays: Arrays, samples: Any, like: Mapping[str, tazza.Value]) -> Arrays:
-    """An array's batch is the axis along which it differs from the value of its name."""
+    """These samples of each array.
+
+    Its batch is the axis along which it differs from the value of its name in `like`.
+    """
     picked = dict(arrays)
     for name, array in arrays.items():
         for axis, (size, wanted) in enumerate(zip(array.shape, like[name].shape, strict=False)):

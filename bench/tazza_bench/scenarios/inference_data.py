@@ -15,7 +15,7 @@ from tazza_gate.system.errors import BadInput
 
 Arrays = Mapping[str, Any]
 
-MAX_HEADER_BYTES = 10_000
+MAX_HEADER_BYTES = 10_000  # NumPy's own limit for the header of an .npy file
 
 
 def seeded_inputs(net: tazza.Net, rng: np.random.Generator) -> Arrays:
@@ -32,7 +32,7 @@ def seeded_inputs(net: tazza.Net, rng: np.random.Generator) -> Arrays:
 
 
 def saved_inputs(net: tazza.Net, file: str | None) -> Arrays:
-    """Each array is broadcast to its input's shape, so one sample can fill a batch."""
+    """The arrays of an .npz file, each broadcast to its input's shape, so that one sample can fill a batch."""
     if file is None:
         return {}
     inputs = {}

@@ -29,9 +29,9 @@ FORMS: dict[str, Literal["stepped", "unrolled", "fused"]] = {
     "fused": "fused",
 }
 WEIGHTS = ("w_in", "b_in", "w_rec", "b_rec")
-DISTINCT_BATCHES = 4  # of a fixed shape
+DISTINCT_BATCHES = 4  # of a fixed shape, so that a step does not meet the inputs of the step before
 MAX_LENGTHS = 24  # of random shapes; each needs a program of its own
-MAX_CELLS = 20_000  # timesteps times layers, in all the programs together
+MAX_CELLS = 20_000  # timesteps times layers, in all the programs; it bounds the time and memory of compiling
 MAX_UNROLLED_CELLS = 4_000  # each takes several milliseconds to compile
 STATIC_DAG_WORKERS = 4  # as in Caffe2's script
 GRADIENT_TOLERANCE = 1e-3  # a gradient gathers the roundings of every timestep, forward and back
@@ -169,7 +169,7 @@ class LSTM(Scenario):
         return self.rnn_executor or self.implementation == "static_dag"
 
     def workers(self, target: Target) -> int:
-        """Of the pool. On a GPU they are streams."""
+        """The number of the pool's workers, which on a GPU are streams."""
         asked = (self.rnn_executor_max_cuda_streams if target.is_gpu else None) or self.rnn_executor_num_threads
         if self.implementation == "static_dag" and not asked:
             return STATIC_DAG_WORKERS if target.is_gpu else min(STATIC_DAG_WORKERS, usable_cores())

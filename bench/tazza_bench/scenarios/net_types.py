@@ -17,5 +17,5 @@ ALIASES = {
 
 
 def pool_size(asked: int | None, target: Target) -> int:
-    """Unless asked otherwise, a worker for each core, or two streams on a GPU, as in Caffe2."""
+    """The size of a pool: unless asked otherwise, a worker for each core, or two streams on a GPU, as in Caffe2."""
     return asked or (2 if target.is_gpu else usable_cores())

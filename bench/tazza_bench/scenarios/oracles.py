@@ -49,7 +49,7 @@ def mlp_forward(layers: Layers, x: Array, activation: str) -> list[Array]:
 
 
 def mlp_gradients(layers: Layers, x: Array, activation: str, labels: Array) -> tuple[float, Layers]:
-    """The loss is euclidean if `labels` is a matrix."""
+    """The loss, and each layer's gradients. The loss is euclidean if `labels` is a matrix."""
     *inputs, logits = mlp_forward(layers, x, activation)
     if labels.ndim == 2:
         loss, dy = ((logits - labels) ** 2).sum() / (2 * len(x)), (logits - labels) / len(x)
@@ -63,6 +63,7 @@ def mlp_gradients(layers: Layers, x: Array, activation: str, labels: Array) -> t
 
 
 def first_rate_factor(policy: str, stepsize: int, gamma: float, power: float) -> float:
+    """What a schedule multiplies the base rate by at the first step."""
     factor: float = {"fixed": 1.0, "step": gamma ** (1 // stepsize), "inv": (1 + gamma) ** -power}[policy]
     return factor
 
@@ -83,6 +84,7 @@ class LSTMResult(NamedTuple):
 
 
 def lstm(layers: Sequence[Mapping[str, Array]], x: Array, labels: Array, weights: Array, train: bool) -> LSTMResult:
+    """The loss and the last output of a stack of LSTM layers and, if it is to `train`, their gradients."""
     below, passes = x.astype(float), []
     for given in layers:
         layer = {name: array.astype(float) for name, array in given.items()}

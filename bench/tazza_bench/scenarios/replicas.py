@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 
 
 class Replicas:
-    """All `count` of them in this process, where their tensors' names start with `prefixes`."""
+    """The replicas of a run. In this base class, all are in one process, where their names start with `prefixes`."""
 
     processes = 1
 
@@ -42,16 +42,16 @@ class Replicas:
         """Each array, summed over the processes."""
         return own
 
-    def agree(self, comparisons: Callable[[], None]) -> None:
-        """A wrong result in any process is one in all of them, so that they stay in step."""
+    def check_everywhere(self, comparisons: Callable[[], None]) -> None:
+        """Run the comparisons, and raise a wrong result of any process in all of them, so that they stay in step."""
         try:
             comparisons()
         except WrongResult as error:
-            objections = self.gather([str(error)])
+            errors = self.gather([str(error)])
         else:
-            objections = self.gather([])
-        if objections:
-            raise WrongResult(objections[0])
+            errors = self.gather([])
+        if errors:
+            raise WrongResult(errors[0])
 
     def require_identical(self, workspace: "tazza.Workspace", names: Sequence[str]) -> None:
         if self.count == 1:
@@ -110,5 +110,8 @@ class Replicated(Scenario):
         return Replicas(self.replica_count)
 
     def prepare_replicas(self, target: Target, rng: "Generator", replicas: Replicas) -> Workload:
-        """The workload's items and FLOPs are those of all the replicas, and its memory is this process's."""
+        """Prepare this process's replicas.
+
+        The items and FLOPs are those of all replicas, and the memory is this process's.
+        """
         raise NotImplementedError

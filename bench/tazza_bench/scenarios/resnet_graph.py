@@ -7,14 +7,14 @@ from tazza_bench.scenarios.replicas import Replicas
 if TYPE_CHECKING:
     import tazza
 
-BATCH_SIZE, IMAGE_SIZE, CLASSES = 32, 224, 1000
+BATCH_SIZE, IMAGE_SIZE, CLASSES = 32, 224, 1000  # as in Caffe2's script, like the next line
 RATE, MOMENTUM, WEIGHT_DECAY = 0.1, 0.9, 1e-4
 
 
 def training_net(
     replicas: int | Replicas, batch_size: int = BATCH_SIZE, image_size: int = IMAGE_SIZE, rate: float = RATE
 ) -> "tazza.Net":
-    """Each replica reads `data` and `label`, and gives `loss` and `accuracy`."""
+    """The net of a training step. Each replica reads `data` and `label`, and gives `loss` and `accuracy`."""
     import tazza
     from tazza import nn, ops
 

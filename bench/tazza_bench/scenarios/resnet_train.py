@@ -22,21 +22,22 @@ if TYPE_CHECKING:
 
 Batch = Mapping[str, Any]
 
-RATE_PER_IMAGE = 0.1 / 1024
+RATE_PER_IMAGE = 0.1 / 1024  # in proportion to the batch, so that a small one does not diverge
 FEWEST_VALUES = 8  # of a channel in the last stage; over fewer, batch normalisation magnifies rounding beyond any check
-CHECK_BYTES, CHECK_BYTES_PER_PIXEL = 600_000_000, 2500
+CHECK_BYTES, CHECK_BYTES_PER_PIXEL = 600_000_000, 2500  # for the NumPy pass: copies of the weights, and its activations
 
-UPDATE_TOLERANCE = 0.01
-DAMPING = 0.02
+UPDATE_TOLERANCE = 0.01  # an update follows from the momentum by a few roundings
+DAMPING = 0.02  # of each block's last scale, while a lower precision is checked; `_damped` says why
 
 
 class Tolerances(NamedTuple):
-    """Rounding puts some of the millions of units on the other side of ReLU's kink, which moves each gradient."""
+    """The relative errors allowed. Rounding puts some units on the other side of ReLU's kink, which moves gradients."""
 
     forward: float  # also for the classifier's gradient, which has no kink above it
     gradient: float
 
 
+# The precisions with fewer bits move more units across the kink. A gradient that is missing is off by 1.
 TOLERANCES = {"float32": Tolerances(0.01, 0.2), "tf32": Tolerances(0.02, 0.35), "bfloat16": Tolerances(0.05, 0.6)}
 
 
@@ -94,7 +95,7 @@ class ResNetTrain(Replicated):
 
     @property
     def rate(self) -> float:
-        """Caffe2's rate of 0.1 makes the loss of a small batch soar. The rate does not change the work."""
+        """The learning rate, which does not change the work. Caffe2's rate of 0.1 makes a small batch's loss soar."""
         return self.learning_rate or RATE_PER_IMAGE * self.batch_size * self.num_gpus
 
     def prepare_replicas(self, target: Target, rng: "Generator", replicas: Replicas) -> Workload:
@@ -110,7 +111,7 @@ class ResNetTrain(Replicated):
             return statistics.fmean(program.fetch(f"{prefix}loss").item() for prefix in prefixes)
 
         def check_a_step() -> None:
-            """On the batch that the net has learnt, too little gradient would be left to check."""
+            """Check a step on a new batch. On the one that the net has learnt, too little gradient is left."""
             with contextlib.nullcontext() if target.precision == "float32" else _damped(workspace, net):
                 self.check(workspace, program, names, self.batch(rng, prefixes), replicas, TOLERANCES[target.precision])
 
@@ -156,7 +157,7 @@ class ResNetTrain(Replicated):
         replicas: Replicas,
         tolerances: Tolerances,
     ) -> None:
-        """One more step, from the present weights and at the first rate, must be the right one for every tensor."""
+        """Check every tensor after one more step, from the present weights and at the first rate."""
         first = replicas.prefixes[0]
         for prefix in replicas.prefixes:
             workspace.write(f"{prefix}iteration", [0])
@@ -180,7 +181,7 @@ class ResNetTrain(Replicated):
                 expected = 0.9 * before[name] + 0.1 * value
                 require_close(f"the next {name}", workspace.read(first + name), expected, tolerances.forward)
 
-        replicas.agree(compare)
+        replicas.check_everywhere(compare)
 
     def expected(self, weights: Batch, batch: Batch, replicas: Replicas) -> tuple[list[float], Batch, Batch]:
         """The losses of the replicas here, a sample of the sum of all the gradients, and replica 0's statistics."""
@@ -198,7 +199,7 @@ class ResNetTrain(Replicated):
     def check_update(
         self, name: str, summed: Any, before: Sequence[Any], after: Sequence[Any], tolerance: float, slack: float
     ) -> None:
-        """The momentum tells which gradient the engine used. The weights must then have moved by Nesterov's rule."""
+        """Check the gradient, which the momentum reveals, and that the weights moved by Nesterov's rule."""
         (p, momentum), (next_p, next_momentum) = before, after
         step = next_momentum - MOMENTUM * momentum
         decay = WEIGHT_DECAY * p if name.endswith(("/w", "/scale")) else 0
@@ -225,7 +226,10 @@ def _is_cancelled_bias(name: str) -> bool:
 
 @contextlib.contextmanager
 def _damped(workspace: "tazza.Workspace", net: "tazza.Net") -> Iterator[None]:
-    """Each block magnifies rounding, until nothing is left of a gradient in tf32. With a faint branch, it does not."""
+    """Scale each block's branch down for a while.
+
+    Otherwise the blocks magnify rounding until no gradient is left in tf32.
+    """
     scales = {name: workspace.read(name) for name in net.parameters if name.endswith("/expand/norm/scale")}
     try:
         for name, scale in scales.items():

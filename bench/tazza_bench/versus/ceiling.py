@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 
 from tazza.backends.memory import allocate
 from tazza_bench.versus.peers.task import Forms, Prepared
+from tazza_bench.versus.result import Demand
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -31,37 +32,30 @@ CALL_TURNS, CALL_BYTES = 200_000, 15_000_000  # about a millisecond: short enoug
 THREADED = 8  # times as much on each of several threads, so that starting them does not count
 
 
-class Demand(NamedTuple):
-    """What a step cannot do without. Temporaries are left out, since a cache may hold them."""
-
-    flops: int
-    read_bytes: int  # only read
-    written_bytes: int
-    threads: int
-
-    @property
-    def effort(self) -> int:
-        return 1 if self.threads == 1 else THREADED
-
-
 class Ceiling(NamedTuple):
+    """The loops that measure one limit of the machine."""
+
     forms: Forms
     scale: float  # a workload's least time, over the time of a step here
 
 
 def multiply_add(demand: Demand) -> Ceiling:
+    """The loop that does independent multiply-adds in registers."""
+
     def prepare() -> Callable[[], object]:
         block, function = chains(), loop("chains")
-        return lambda: function(block.ctypes.data, CALL_TURNS * demand.effort, 0, 0)
+        return lambda: function(block.ctypes.data, CALL_TURNS * _work_factor(demand), 0, 0)
 
-    done = 2 * LANES * CHAINS * CALL_TURNS * demand.effort * demand.threads
-    return Ceiling({f"{32 * LANES}-bit vectors": functools.partial(_spread, prepare, demand)}, demand.flops / done)
+    done = 2 * LANES * CHAINS * CALL_TURNS * _work_factor(demand) * demand.threads
+    return Ceiling(
+        {f"{32 * LANES}-bit vectors": functools.partial(_on_all_threads, prepare, demand)}, demand.flops / done
+    )
 
 
 def memory(demand: Demand) -> Ceiling:
-    """Reading and writing as many bytes as the step must, so that they meet the same caches."""
+    """The loops that read and write as many bytes as the step must, so that they meet the same caches."""
     read, written = (_blocks(count, demand) for count in (demand.read_bytes, demand.written_bytes))
-    repeats = math.ceil(CALL_BYTES * demand.effort / (BLOCK_BYTES * (read + written)))
+    repeats = math.ceil(CALL_BYTES * _work_factor(demand) / (BLOCK_BYTES * (read + written)))
 
     def prepare(fill: str, streams: int) -> Callable[[], object]:
         block, function = allocate(BLOCK_BYTES * (read + written)), loop(fill, streams)
@@ -69,31 +63,35 @@ def memory(demand: Demand) -> Ceiling:
         return lambda: function(block.ctypes.data, read, written, repeats)
 
     ways = {f"{n} stream(s), {fill}": functools.partial(prepare, fill, n) for n in STREAMS for fill in FILLS}
-    forms = {name: functools.partial(_spread, way, demand) for name, way in ways.items()}
+    forms = {name: functools.partial(_on_all_threads, way, demand) for name, way in ways.items()}
     return Ceiling({**forms}, 1 / repeats)
 
 
 def copy(demand: Demand) -> Ceiling:
-    """No limit, but a familiar yardstick: the C library's copy of as many bytes as the step writes."""
+    """The C library's copy of as many bytes as the step writes. It is no limit, but a familiar comparison."""
     count = BLOCK_BYTES * _blocks(demand.written_bytes, demand)
-    repeats = math.ceil(CALL_BYTES * demand.effort / count / 2)
+    repeats = math.ceil(CALL_BYTES * _work_factor(demand) / count / 2)
 
     def prepare() -> Callable[[], object]:
         block, function = allocate(2 * count), loop("memcpy")
         block[:] = 1
         return lambda: function(block.ctypes.data, count // BLOCK_BYTES, count // BLOCK_BYTES, repeats)
 
-    return Ceiling({"memcpy": functools.partial(_spread, prepare, demand)}, 1 / repeats)
+    return Ceiling({"memcpy": functools.partial(_on_all_threads, prepare, demand)}, 1 / repeats)
 
 
 CEILINGS = {"multiply-add": multiply_add, "memory": memory, "copy": copy}
 
 
 def chains() -> Any:
-    """A vector for each chain, then two factors of 1, so that each multiply-add adds 1."""
+    """The data of the multiply-add loop: a vector for each chain, then two factors of 1, so that each step adds 1."""
     block = allocate(4 * LANES * (CHAINS + 2)).view("float32").reshape(-1, LANES)
     block[CHAINS:] = 1
     return block
+
+
+def _work_factor(demand: Demand) -> int:
+    return 1 if demand.threads == 1 else THREADED
 
 
 def _blocks(count: int, demand: Demand) -> int:
@@ -101,7 +99,7 @@ def _blocks(count: int, demand: Demand) -> int:
 
 
 @contextlib.contextmanager
-def _spread(prepare: Callable[[], Callable[[], object]], demand: Demand) -> Iterator[Prepared]:
+def _on_all_threads(prepare: Callable[[], Callable[[], object]], demand: Demand) -> Iterator[Prepared]:
     own, *others = (prepare() for _ in range(demand.threads))
     with ThreadPoolExecutor(max(len(others), 1)) as pool:
 
@@ -114,8 +112,8 @@ def _spread(prepare: Callable[[], Callable[[], object]], demand: Demand) -> Iter
         yield Prepared(step, dict)
 
 
-def _counted(name: str, before: str, count: str, body: list[str], carried: list[str] | None = None) -> list[str]:
-    """It runs at least once, with the counter `%{name}.n`, and ends in the block `{name}.end`."""
+def _counted_loop(name: str, before: str, count: str, body: list[str], carried: list[str] | None = None) -> list[str]:
+    """A loop in LLVM's language. It runs at least once, with the counter `%{name}.n`, and ends in `{name}.end`."""
     head = [f"br label %{name}", f"{name}:", f"%{name}.n = phi i64 [0, %{before}], [%{name}.m, %{name}.next]"]
     tail = [f"br label %{name}.next", f"{name}.next:", f"%{name}.m = add i64 %{name}.n, 1"]
     tail += [f"%{name}.go = icmp ult i64 %{name}.m, {count}", f"br i1 %{name}.go, label %{name}, label %{name}.end"]
@@ -129,11 +127,14 @@ def _chains() -> list[str]:
     factors = f"{VECTOR} %v{CHAINS}, {VECTOR} %v{CHAINS + 1}"
     body = [f"%t{k} = call {VECTOR} @llvm.fmuladd.v{LANES}f32({factors}, {VECTOR} %s{k})" for k in range(CHAINS)]
     stores = [f"store {VECTOR} %t{k}, ptr %p{k}" for k in range(CHAINS)]
-    return [*places, *loads, *_counted("turn", "entry", "%first", body, carried), *stores]
+    return [*places, *loads, *_counted_loop("turn", "entry", "%first", body, carried), *stores]
 
 
-def _traffic(fill: str, streams: int) -> list[str]:
-    """`block` holds `first` blocks to read, then `second` to write. A turn takes a block, shared among the streams."""
+def _memory_loop(fill: str, streams: int) -> list[str]:
+    """A loop that reads `first` blocks and then writes `second`.
+
+    Each iteration takes a block, shared among the streams.
+    """
 
     def sweep(name: str, before: str, base: str, count: str, access: str) -> list[str]:
         body, each = [], BLOCK_VECTORS // streams
@@ -142,7 +143,7 @@ def _traffic(fill: str, streams: int) -> list[str]:
             body += [f"{at}s = mul i64 {count}, {stream}", f"{at}i = add i64 {at}s, %{name}.n"]
             body += [f"{at}p = getelementptr [{each} x {VECTOR}], ptr {base}, i64 {at}i, i64 {vector}"]
             body += [f"{access} {at}p"]
-        return _counted(name, before, count, body)
+        return _counted_loop(name, before, count, body)
 
     body = [f"%rest = getelementptr [{BLOCK_BYTES} x i8], ptr %block, i64 %first"]
     body += [f"%bytes = mul i64 %second, {BLOCK_BYTES}"]
@@ -153,17 +154,18 @@ def _traffic(fill: str, streams: int) -> list[str]:
         "memset": ["call void @llvm.memset.p0.i64(ptr %rest, i8 1, i64 %bytes, i1 true)"],
         "memcpy": ["call void @llvm.memcpy.p0.p0.i64(ptr %rest, ptr %block, i64 %bytes, i1 true)"],
     }[fill]
-    return _counted("repeat", "entry", "%repeats", body)
+    return _counted_loop("repeat", "entry", "%repeats", body)
 
 
 def source(name: str, streams: int = 1) -> str:
+    """The LLVM module of a loop: `chains`, or a way to write memory."""
     return "\n".join(
         [
             f"declare {VECTOR} @llvm.fmuladd.v{LANES}f32({VECTOR}, {VECTOR}, {VECTOR})",
             "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
             "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
             "define void @run(ptr %block, i64 %first, i64 %second, i64 %repeats) {\nentry:",
-            *(_chains() if name == "chains" else _traffic(name, streams)),
+            *(_chains() if name == "chains" else _memory_loop(name, streams)),
             "ret void\n}",
         ]
     )
@@ -176,6 +178,7 @@ def target_machine() -> Any:
 
 @functools.cache
 def loop(name: str, streams: int = 1) -> Callable[..., None]:
+    """Compile a loop, and give it as a function of an address and three counts."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source(name, streams)), target_machine())
     engine.finalize_object()
     address = engine.get_function_address("run")

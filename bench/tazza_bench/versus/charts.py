@@ -5,11 +5,11 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 
-from tazza_bench.versus.report import WINOGRAD, setting, times
-from tazza_bench.versus.result import Json
+from tazza_bench.versus.report import WINOGRAD, conditions, times
+from tazza_bench.versus.result import Document, WorkloadJson
 from tazza_gate.system import text
 
-WIDTH, MARGIN, LINE = 860, 16, 17
+WIDTH, MARGIN, LINE = 860, 16, 17  # in pixels; about the width of a README's column
 LETTER = 6.6  # about how wide one is
 STYLE = """
 svg { --page: #fff; --ink: #1f2328; --faint: #59636e; --rule: #d8dee4; --loss: #c4202d; --tazza: #1f66c2;
@@ -33,10 +33,10 @@ SHAPES = {
     "onnxruntime": "m0-5l5 9h-10z",
     "numpy": "m0 5l5-9h-10z",
 }
-ROW, GAP = 13, 9
+ROW, GAP = 13, 9  # in pixels: a peer's bar, and the space between workloads
 
 
-def bars(result: Json) -> str:
+def bars(result: Document) -> str:
     """A bar for each peer, from 1 to the engine's speed beside it, on a logarithmic scale."""
     workloads = result["workloads"]
     speeds = [side["speed"] for each in workloads for side in each["sides"] if side["speed"]]
@@ -66,13 +66,16 @@ def bars(result: Json) -> str:
         grid += [_text(x(tick), at, f"{tick:g}x", "middle faint") for at in (top - 6, y + 15)]
     about = "Right of 1x, tazza is faster. Lines are 95% intervals, the best peer's figure is bold, and a loss is red."
     parts = [*_legend(workloads, first=1, as_bars=True), *grid, *rows]
-    return _picture("tazza's speed beside each peer", parts, y + 40, [about, setting(result)])
+    return _picture("tazza's speed beside each peer", parts, y + 40, [about, conditions(result)])
 
 
-def roofline(result: Json) -> str:
-    """Bandwidth depends on the working set, so each workload is placed relative to its own ridge. One roof fits all."""
+def roofline(result: Document) -> str:
+    """Each side's share of the multiply-add peak, against the workload's FLOPs per byte.
+
+    Bandwidth depends on the working set, so each workload is placed relative to its own ridge. One roof then fits all.
+    """
     shown = sorted((each for each in result["workloads"] if each["flops"]), key=_intensity)
-    shares = [side["shares"]["multiply-add"] for each in shown for side in each["sides"] if side["seconds"]]
+    shares = [side["shares"]["multiply-add"] for each in shown for side in each["sides"] if side["shares"]]
     least, most = min([0.5, *map(_intensity, shown)]) / 1.6, max([4, *map(_intensity, shown)]) * 1.6
     lowest, highest = min([0.2, *shares]) / 1.3, max([1, *shares]) * 1.3
     left, right, top, bottom = 70, WIDTH - MARGIN, 66, 546
@@ -98,7 +101,7 @@ def roofline(result: Json) -> str:
     taken: list[tuple[float, float]] = []
     for number, workload in enumerate(shown, 1):
         at = x(_intensity(workload))
-        marks = {side["name"]: y(side["shares"]["multiply-add"]) for side in workload["sides"] if side["seconds"]}
+        marks = {side["name"]: y(side["shares"]["multiply-add"]) for side in workload["sides"] if side["shares"]}
         label = max(marks.values()) + 19
         while any(abs(at - a) < 15 and abs(label - b) < 12 for a, b in taken):
             label += 12
@@ -113,15 +116,15 @@ def roofline(result: Json) -> str:
     notes = [WINOGRAD] * any(each["suits_winograd"] for each in shown)
     if absent := [_short(each["title"]) for each in result["workloads"] if not each["flops"]]:
         notes.append(f"Not shown, since they have no products: {'; '.join(absent)}.")
-    return _picture("Each side under the machine's roof", parts, key + depth * LINE + 10, [*notes, setting(result)])
+    return _picture("Each side under the machine's roof", parts, key + depth * LINE + 10, [*notes, conditions(result)])
 
 
-def _intensity(workload: Json) -> float:
-    return float(workload["ceilings"]["multiply-add"]["seconds"] / workload["ceilings"]["memory"]["seconds"])
+def _intensity(workload: WorkloadJson) -> float:
+    return workload["ceilings"]["multiply-add"]["seconds"] / workload["ceilings"]["memory"]["seconds"]
 
 
 def _scale(least: float, most: float, start: float, end: float) -> Callable[[float], float]:
-    """Logarithmic. What lies beyond it stays at its end."""
+    """A logarithmic map from values to pixels. What lies beyond it stays at its end."""
     return lambda value: start + (end - start) * math.log(min(max(value, least), most) / least, most / least)
 
 
@@ -129,7 +132,7 @@ def _ticks(least: float, most: float, digits: Sequence[int]) -> list[float]:
     return [tick for power in range(-6, 7) for digit in digits if least <= (tick := digit * 10.0**power) <= most]
 
 
-def _legend(workloads: Sequence[Json], first: int = 0, as_bars: bool = False) -> list[str]:
+def _legend(workloads: Sequence[WorkloadJson], first: int = 0, as_bars: bool = False) -> list[str]:
     titles = {side["name"]: side["title"] for each in workloads for side in each["sides"][first:] if side["seconds"]}
     parts, x = [], MARGIN + 6.0
     for name in (name for name in SHAPES if name in titles):

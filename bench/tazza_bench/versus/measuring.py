@@ -1,4 +1,4 @@
-"""One workload on every side: each side's form is chosen by trial, and then all take turns."""
+"""Times one workload on every side. Each side's quickest form is chosen by a trial, and then all take turns."""
 
 import contextlib
 import math
@@ -20,16 +20,18 @@ from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.progress import Progress
 
-ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3
+ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3  # 6 still give a trimmed mean an interval; a trial only has to rank forms
 SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds, and one slice in each
 GROUP_SECONDS = 1e-3  # quicker steps are timed in groups, so that the clock's own cost does not count
 SLICE_SECONDS, MOST_GROUPS = 0.03, 5  # the first group of a slice finds cold caches and sleeping threads
-WARM_UP_SECONDS = 0.02
+WARM_UP_SECONDS = 0.02  # in a new process, which has already run its first step
 RESTART_SECONDS = 1.0  # a side that starts within this gets a fresh process for every round
 
 
 @dataclass
 class _RunningForm:
+    """One form of one side, in its process."""
+
     side: str
     form: str
     process: Process
@@ -58,6 +60,8 @@ def compare_all(
 
 
 class Measurer:
+    """Times workloads in the processes of `servers`."""
+
     def __init__(self, servers: Servers, target: Target, progress: Callable[[str], None]) -> None:
         self.servers, self.target, self.progress, self.random = servers, target, progress, Random()
         self.file = servers.place.folder / "task"
@@ -93,7 +97,7 @@ class Measurer:
         return Comparison(
             self.title,
             scenario,
-            self.demand._asdict(),
+            self.demand,
             [sides[name] for name in (ENGINE, *[peer.name for peer in peers])],
             {name: sides[name] for name in ceilings},
             winograd,
@@ -101,7 +105,10 @@ class Measurer:
         )
 
     def _best_form(self, side: str) -> _RunningForm:
-        """Each form meets the best so far, so that at most two hold memory at once."""
+        """Start a side's quickest form.
+
+        Each is timed beside the best so far, so that at most two hold memory at once.
+        """
         with contextlib.closing(self.servers.process(side)) as process:
             forms: list[str] = process.ask("forms", self.file, self.target, self.demand)
         best, trial = None, dict[str, Any]()
@@ -117,8 +124,8 @@ class Measurer:
                 pair = [best, timed]
                 turns = [self._round(pair, pair) for _ in range(1 if _is_slow(pair) else TRIAL_ROUNDS)]
                 trial[form] = trial[best.form] * statistics.median(new / old for old, new in turns)
-                timed, loser = sorted(pair, key=lambda each: trial[each.form])
-                loser.process.close()
+                timed, slower = sorted(pair, key=lambda each: trial[each.form])
+                slower.process.close()
             best = timed
         if not best:
             raise Failed(trial[forms[0]])
@@ -138,11 +145,14 @@ class Measurer:
         return _RunningForm(side, form, process, time.monotonic() - started, step_seconds, peak_bytes)
 
     def _rounds(self, running: list[_RunningForm], ceilings: set[str]) -> list[list[float]]:
-        """For each timed, its seconds per step in each round."""
+        """Time all the rounds, and give each form's seconds per step in each.
+
+        `ceilings` names the sides that are those.
+        """
         compared, rounds = [each for each in running if each.side not in ceilings], []
         for number in range(SLOW_ROUNDS if _is_slow(compared) else ROUNDS):
             for timed in compared if number else ():
-                if timed.start_seconds < RESTART_SECONDS:  # a process keeps its luck in memory layout for life
+                if timed.start_seconds < RESTART_SECONDS:  # a process keeps its memory layout, which moves its timings
                     timed.process.ask("finish")
                     timed.process.close()
                     timed.process = self._start(timed.side, timed.form, with_memory=False).process
@@ -153,7 +163,10 @@ class Measurer:
         return [list(each) for each in zip(*rounds, strict=True)]
 
     def _round(self, running: list[_RunningForm], compared: list[_RunningForm]) -> list[float]:
-        """A random order and then its reverse, so that a steady drift cancels. All slices have as many groups."""
+        """Time each form in a random order and then in its reverse, so that a steady drift cancels.
+
+        All of the `compared` get as many groups in a slice, since the best of more groups would look quicker.
+        """
         order = self.random.sample(range(len(running)), len(running))
         order += [] if _is_slow(compared) and len(running) > 2 else order[::-1]
         groups, allowed = _groups(compared), affinity.cores()
@@ -166,6 +179,7 @@ class Measurer:
 
 
 def _groups(running: list[_RunningForm]) -> int:
+    """How many groups of steps a slice has."""
     return min(math.ceil(SLICE_SECONDS / min(each.step_seconds for each in running)), MOST_GROUPS)
 
 
@@ -174,6 +188,7 @@ def _is_slow(running: list[_RunningForm]) -> bool:
 
 
 def _left_out(peer: Peer, scenario: Scenario) -> Side | None:
+    """The entry of a peer that cannot run this case or is not installed, or None if it can be timed."""
     if obstacle := peer.obstacle(scenario):
         return Side(peer.name, "unsuited", obstacle)
     absence = peer.absence()

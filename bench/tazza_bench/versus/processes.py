@@ -18,8 +18,9 @@ from tazza_bench.versus.peers.registry import PEERS
 from tazza_gate.paired.process import SUSPEND_SECONDS
 from tazza_gate.system import scratch, text
 
-TIMEOUT_SECONDS = 1800
-MAX_REASON = 300
+TIMEOUT_SECONDS = 1800  # torch.compile can take minutes over a whole model
+MAX_REASON = 300  # characters, so that a library's long error fits in a report
+POLL_SECONDS = 5e-5  # a process stops at once, and this wait follows every slice
 ENGINE_MODULES = ("tazza.backends.cpu", "tazza.models", "tazza.nn", "tazza_bench.scenarios.inference_check")
 
 
@@ -28,6 +29,8 @@ class Failed(Exception):
 
 
 class Process:
+    """One measured process. It is suspended except while it answers a request."""
+
     def __init__(self, control: socket.socket, side: str, log: Any) -> None:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(OSError):  # `_receive` will tell what became of the server
@@ -36,11 +39,11 @@ class Process:
         self.pid: int = self._receive()
         self.connection.send(side)
 
-    def ask(self, order: str, *arguments: object) -> Any:
-        """It runs until it has answered, and is then suspended with all that it started."""
+    def ask(self, request: str, *arguments: object) -> Any:
+        """Call a method of the process's `SideProcess`. It is then suspended, with all that it started."""
         self._signal(signal.SIGCONT)
         with contextlib.suppress(OSError):
-            self.connection.send((order, arguments))
+            self.connection.send((request, arguments))
         try:
             return self._receive()
         finally:
@@ -75,11 +78,14 @@ class Process:
         deadline = time.monotonic() + SUSPEND_SECONDS
         with contextlib.suppress(psutil.Error):
             while psutil.Process(self.pid).status() != status and time.monotonic() < deadline:
-                time.sleep(5e-5)
+                time.sleep(POLL_SECONDS)
 
 
 class Servers:
-    """One for each library, started when it is first needed. The engine's also serves the ceilings."""
+    """The processes that fork the measured ones: one for each library, started when it is first needed.
+
+    The engine's also serves the ceilings.
+    """
 
     def __init__(self, place: scratch.Scratch) -> None:
         self.place = place
@@ -102,6 +108,7 @@ class Servers:
 
 @contextlib.contextmanager
 def servers() -> Iterator[Servers]:
+    """Servers that are all ended on leaving."""
     with scratch.scratch() as place:
         running = Servers(place)
         try:

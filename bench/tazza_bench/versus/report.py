@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tazza_bench.versus.peers.registry import PEERS
-from tazza_bench.versus.result import Json
+from tazza_bench.versus.result import Document, RatioJson, SideJson, WorkloadJson
 from tazza_gate.system import text
 from tazza_gate.system.units import scaled
 
 SPEED = "Speed is a peer's time over tazza's, with its 95% interval, so above 1 tazza is faster."
 WINOGRAD = "FLOPs are those of direct convolutions. Winograd's method does fewer, so a share can exceed 100%."
+PLAUSIBLE_SHARE = 1.02  # a side that is at its ceiling can pass it by a little, through noise
 ABSENT = {"missing": "is missing", "failed": "failed"}
 BOUNDS = {"multiply-add": "multiply-add peak", "memory": "memory bandwidth"}
 
@@ -19,25 +20,26 @@ def times(ratio: float) -> str:
     return f"{ratio:.{2 if ratio < 10 else 1}f}"
 
 
-def interval(speed: Json | None) -> str:
+def interval(speed: RatioJson | None) -> str:
     return f"{times(speed['ratio'])} ({times(speed['low'])}-{times(speed['high'])})" if speed else ""
 
 
-def setting(result: Json) -> str:
+def conditions(result: Document) -> str:
     """The machine, the threads and the libraries."""
     threads = "/".join(map(str, sorted({each["threads"] for each in result["workloads"]})))
     versions = "".join(f", {PEERS[name].title} {version}" for name, version in result["peers"].items() if version)
     return "{cpu} ({vector_instructions}), {0} thread(s){1}".format(threads, versions, **result["machine"])
 
 
-def details(workload: Json) -> Iterator[str]:
+def details(workload: WorkloadJson) -> Iterator[str]:
+    """The lines about one workload, with a row for each side."""
     name = f"{workload['scenario']}[{workload['case']}]"
     yield f"{name}, {workload['threads']} thread(s)" if workload["title"] == name else f"{workload['title']}: {name}"
     rows = [["", "step", "speed", "of ceiling", "peak memory", "form"]]
     for side in workload["sides"]:
         if side["seconds"]:
             figures = scaled(side["seconds"], "s"), interval(side["speed"]), f"{side['share']:.0%}", _memory(side)
-            rows.append([side["title"], *figures, side["form"] + _others(side)])
+            rows.append([side["title"], *figures, f"{side['form']}{_others(side)}"])
     yield from (f"  {line}" for line in _aligned(rows, left={0, 5}))
     ceilings, traffic = workload["ceilings"], scaled(workload["read_bytes"] + workload["written_bytes"], "B")
     rates = {"memory": f"{scaled(ceilings['memory']['per_second'], 'B/s')} over {traffic}"}
@@ -45,26 +47,28 @@ def details(workload: Json) -> Iterator[str]:
         rates["multiply-add"] = f"{scaled(peak['per_second'], 'FLOP/s')} with {peak['form']}"
     ceiling = f"  Ceiling: {BOUNDS[workload['bound']]}, {rates.pop(workload['bound'])}"
     yield ceiling + "".join(f" ({BOUNDS[name]}: {rate})" for name, rate in rates.items())
-    if workload["speed"]:
+    if workload["best_peer"]:
         yield f"  Speed beside the best peer, {PEERS[workload['best_peer']].title}: {interval(workload['speed'])}"
     unsuited = [side["reason"] for side in workload["sides"] if side["status"] == "unsuited"]
     yield from (f"  {remark}" for remark in (*unsuited, *_remarks(workload)))
 
 
-def overview(result: Json) -> Iterator[str]:
+def overview(result: Document) -> Iterator[str]:
+    """The closing lines: the table of all workloads if there are several, and how to read the figures."""
     if len(result["workloads"]) > 1:
         yield from _aligned(_table(result), left={0})
         yield ""
         yield from _summary(result)
     yield SPEED
-    yield setting(result)
+    yield conditions(result)
 
 
-def markdown(result: Json) -> str:
+def markdown(result: Document) -> str:
+    """The table of all workloads, with the command and the remarks."""
     head, *rows = ([_quoted(cell) for cell in row] for row in _table(result))
     lines = ["| " + " | ".join(head) + " |", "|---|" + "--:|" * (len(head) - 1)]
     lines += ["| " + " | ".join(row) + " |" for row in rows]
-    lines += ["", f"    {text.line(result['command'])}", "", f"{_quoted(setting(result))}."]
+    lines += ["", f"    {text.line(result['command'])}", "", f"{_quoted(conditions(result))}."]
     lines += [SPEED, *map(_quoted, _summary(result)), ""]
     remarks: dict[str, list[str]] = {}
     for workload in result["workloads"]:
@@ -76,23 +80,23 @@ def markdown(result: Json) -> str:
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _table(result: Json) -> list[list[str]]:
+def _table(result: Document) -> list[list[str]]:
     titles = [side["title"] for side in result["workloads"][0]["sides"]]
-    weighed = [k for k, side in enumerate(result["workloads"][0]["sides"]) if side["name"] in ("tazza", "pytorch")]
+    with_memory = [k for k, side in enumerate(result["workloads"][0]["sides"]) if side["name"] in ("tazza", "pytorch")]
     rows = [
-        ["Workload", *titles, "Speed, best peer", "Of ceiling", "Memory, " + " / ".join(titles[k] for k in weighed)]
+        ["Workload", *titles, "Speed, best peer", "Of ceiling", "Memory, " + " / ".join(titles[k] for k in with_memory)]
     ]
     for workload in result["workloads"]:
         sides = workload["sides"]
         cells = [scaled(side["seconds"], "s") if side["seconds"] else side["status"] for side in sides]
         share = f"{sides[0]['share']:.0%}" + " (memory)" * (workload["bound"] == "memory")
-        memory = " / ".join(_memory(sides[k]) for k in weighed)
+        memory = " / ".join(_memory(sides[k]) for k in with_memory)
         cells = ["-" if cell == "unsuited" else cell for cell in cells]
         rows.append([workload["title"], *cells, interval(workload["speed"]) or "no peer", share, memory])
     return rows
 
 
-def _summary(result: Json) -> Iterator[str]:
+def _summary(result: Document) -> Iterator[str]:
     if (summary := result["summary"]) and summary["workloads"] > 1:
         mean, least = times(summary["geometric_mean"]), times(summary["minimum"])
         yield f"Over {summary['workloads']} workloads: geometric mean {mean}, minimum {least} ({summary['slowest']})."
@@ -101,8 +105,7 @@ def _summary(result: Json) -> Iterator[str]:
         yield f"The speeds leave out {title} on {count} of {len(result['workloads'])} workloads: it did not run."
 
 
-def _remarks(workload: Json) -> Iterator[str]:
-    measured = [side for side in workload["sides"] if side["seconds"]]
+def _remarks(workload: WorkloadJson) -> Iterator[str]:
     for side in workload["sides"]:
         if side["status"] in ABSENT:
             yield f"{side['title']} {ABSENT[side['status']]}: {side['reason']}"
@@ -111,20 +114,20 @@ def _remarks(workload: Json) -> Iterator[str]:
                 yield f"{side['title']} failed in one form ({form}): {outcome}"
     if workload["suits_winograd"]:
         yield WINOGRAD
-    elif any(side["share"] > 1.02 for side in measured):
+    elif any((side["share"] or 0) > PLAUSIBLE_SHARE for side in workload["sides"]):
         yield "A share is over 100%, so the ceiling was measured too low. Is the machine busy?"
-    if copied := measured[0]["shares"].get("copy"):
+    if copied := (workload["sides"][0]["shares"] or {}).get("copy"):
         yield f"tazza writes its output at {copied:.0%} of the speed of a memory copy."
     yield from (f"Note: {note}" for note in workload["notes"])
 
 
-def _others(side: Json) -> str:
-    """The forms that lost the trial."""
+def _others(side: SideJson) -> str:
+    """How much longer the other forms took in the trial."""
     lost = {form: each for form, each in side["trial"].items() if form != side["form"] and not isinstance(each, str)}
     return f" [{'; '.join(f'{form} {each - 1:+.0%}' for form, each in lost.items())}]" if lost else ""
 
 
-def _memory(side: Json) -> str:
+def _memory(side: SideJson) -> str:
     return "-" if side["peak_bytes"] is None else scaled(side["peak_bytes"], "B")
 
 

@@ -1,4 +1,4 @@
-"""The measured processes. A server loads one library, and forks a fresh process for each prepared."""
+"""The measured processes. A server loads one library, and forks a fresh process for each form that is timed."""
 
 import contextlib
 import ctypes
@@ -25,22 +25,25 @@ from tazza_bench.versus import ceiling
 from tazza_bench.versus.peers import tuning
 from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.peers.task import Forms, Prepared, Task, of_engine
-from tazza_bench.versus.result import ENGINE
+from tazza_bench.versus.result import ENGINE, Demand
 from tazza_gate.system.errors import BadInput
 
-ALIGNMENT = 64
+ALIGNMENT = 64  # a cache line, as the libraries' own arrays have
 
 
 class SideProcess:
-    """Its public methods are the orders that a process takes."""
+    """The state of one measured process. Its public methods are the requests that it answers."""
 
     def __init__(self, side: str) -> None:
         self.side, self.stack, self.before = side, contextlib.ExitStack(), _status("RssAnon")
         self.task: Task | None = None
         self.scale = 1.0
 
-    def describe(self, scenario: Scenario, target: Target, export: bool, file: Path) -> tuple[ceiling.Demand, bool]:
-        """Write the task. It gives the step's demand, and whether it has convolutions that Winograd's method suits."""
+    def describe(self, scenario: Scenario, target: Target, export: bool, file: Path) -> tuple[Demand, bool]:
+        """Write the task to `file`.
+
+        Give the step's demand, and whether Winograd's method suits one of its convolutions.
+        """
         workload = _workload(scenario, target)
         assert workload.peer_inputs
         _save(Task.of(scenario, workload, export), file)
@@ -54,16 +57,17 @@ class SideProcess:
         )
         windows = [vars(node.op)["window"] for node in net.nodes if node.op.label == "Conv"]
         suits_winograd = any((window.kernel, window.stride) == ((3, 3), (1, 1)) for window in windows)
-        return ceiling.Demand(workload.flops, read, written, workload.threads), suits_winograd
+        return Demand(workload.flops, read, written, workload.threads), suits_winograd
 
-    def forms(self, file: Path, target: Target, demand: ceiling.Demand) -> list[str]:
+    def forms(self, file: Path, target: Target, demand: Demand) -> list[str]:
         return list(self._forms(file, target, demand))
 
-    def open(self, form: str, file: Path, target: Target, demand: ceiling.Demand) -> None:
+    def open(self, form: str, file: Path, target: Target, demand: Demand) -> None:
+        """Prepare a form, and check its first step against the engine's."""
         self.prepared = self.stack.enter_context(self._forms(file, target, demand)[form]())
-        self.who = f"{PEERS[self.side].title} ({form})" if self.side in PEERS else "another process of the engine"
+        self.title = f"{PEERS[self.side].title} ({form})" if self.side in PEERS else "another process of the engine"
         if self.task:
-            self.task.require_agreement(self.who, self.prepared)
+            self.task.require_agreement(self.title, self.prepared)
 
     def peak_bytes(self) -> int | None:
         """How far one step takes the resident memory above that of the idle library. Mapped files do not count."""
@@ -76,7 +80,7 @@ class SideProcess:
         return max(_status("VmHWM") - _status("RssFile") - _status("RssShmem") - self.before, 0)
 
     def warm_up(self, seconds: float) -> float:
-        """It gives the time of the quickest step."""
+        """Run steps for some seconds, and give the time of the quickest."""
         tuning.keep_freed_memory()
         self.stack.enter_context(timing.isolated())
         samples, end = list[float](), time.perf_counter() + seconds
@@ -85,14 +89,16 @@ class SideProcess:
         return min(samples)
 
     def time(self, rounds: int, calls: int, core: int, others: list[int]) -> float:
-        _place(core, others)
+        """The seconds per step in the quickest of `rounds` groups of `calls` steps."""
+        _pin_threads(core, others)
         return min(timing.sample(self.prepared.step, rounds, calls)) * self.scale
 
     def finish(self) -> None:
+        """Check that the timed steps did not diverge."""
         if self.task:
-            self.task.require_finite(self.who, self.prepared)
+            self.task.require_finite(self.title, self.prepared)
 
-    def _forms(self, file: Path, target: Target, demand: ceiling.Demand) -> Forms:
+    def _forms(self, file: Path, target: Target, demand: Demand) -> Forms:
         if self.side in ceiling.CEILINGS:
             forms, self.scale = ceiling.CEILINGS[self.side](demand)
             return forms
@@ -112,7 +118,10 @@ def _workload(scenario: Scenario, target: Target) -> Workload:
 
 
 def _save(task: Task, file: Path) -> None:
-    """The arrays go to a file of their own, which every process maps, so that they count in no one's memory."""
+    """Write a task.
+
+    Its arrays go to a file of their own, which every process maps, so they count in no one's memory.
+    """
     buffers: list[pickle.PickleBuffer] = []
     pickled, spans = pickle.dumps(task, 5, buffer_callback=buffers.append), []
     with file.with_suffix(".arrays").open("wb") as arrays:
@@ -130,8 +139,11 @@ def _load(file: Path) -> Task:
     return task
 
 
-def _place(core: int, others: list[int]) -> None:
-    """The caller gets a core to itself. Threads that have just been resumed would often share one for a while."""
+def _pin_threads(core: int, others: list[int]) -> None:
+    """Give the calling thread a core to itself.
+
+    Threads that have just been resumed would often share one for a while.
+    """
     with contextlib.suppress(OSError, AttributeError):  # not Linux
         for thread in map(int, os.listdir("/proc/self/task")):
             with contextlib.suppress(ProcessLookupError):
@@ -145,7 +157,7 @@ def _release_memory() -> None:
 
 
 def _status(key: str) -> int:
-    """Bytes, or 0 where the system does not tell."""
+    """A size in /proc/self/status, in bytes, or 0 where the system does not tell."""
     with contextlib.suppress(OSError, IndexError):
         return 1024 * int(Path("/proc/self/status").read_text().partition(f"{key}:")[2].split()[0])
     return 0
@@ -159,9 +171,9 @@ def _answer_requests(connection: Connection) -> None:
     process = SideProcess(connection.recv())
     while True:
         name, arguments = connection.recv()
-        order: Callable[..., Any] = getattr(process, name)
+        method: Callable[..., Any] = getattr(process, name)
         try:
-            connection.send(order(*arguments))
+            connection.send(method(*arguments))
         except (WrongResult, BadInput) as error:
             connection.send(error)
         except Exception as error:  # a library's own kinds of error may not survive the trip

@@ -14,8 +14,8 @@ from support.processes import ROOT, files_limited_to, python
 from tazza_bench.cli import main
 from tazza_bench.machine.doctor import noise
 from tazza_bench.scenarios.inference import Inference
-from tazza_bench.versus import ceiling, measuring, processes
-from tazza_bench.versus.result import Comparison, Side
+from tazza_bench.versus import measuring, processes
+from tazza_bench.versus.result import Comparison, Demand, Side
 from tazza_gate.nightly import night, project
 from tazza_gate.paired import bisect, gate
 from tazza_gate.result import Benchmark, Origin, Result
@@ -46,7 +46,7 @@ def measured(tmp_path, monkeypatch):
     slower = Benchmark("test_work", "slower", 1.2, 1.1, 1.3, 1.0, 1.2, 0.05, 6, ["time"])
     sides = [Side(name, "measured", None, [1.0] * 3, "f", peak_bytes=1) for name in ("tazza", "numpy")]
     floors = {name: Side(name, "measured", None, [0.1] * 3, "f") for name in ("multiply-add", "memory")}
-    compared = Comparison("one", Inference("vgg19"), ceiling.Demand(9, 9, 9, 1)._asdict(), sides, floors, False)
+    compared = Comparison("one", Inference("vgg19"), Demand(9, 9, 9, 1), sides, floors, False)
     monkeypatch.setattr(gate, "gate", lambda *_: Result("paired", *ends, [slower], seconds=1))
     monkeypatch.setattr(bisect, "bisect", lambda *_: bisect.Bisection(*ends, "regression", [slower]))
     monkeypatch.setattr(project, "load", lambda *_: SimpleNamespace(results_dir=tmp_path / "results"))

@@ -17,7 +17,7 @@ from tazza_bench.core.target import Target
 from tazza_bench.scenarios.inference import Inference
 from tazza_bench.versus import ceiling, charts, measuring, report, result, sets
 from tazza_bench.versus.peers.registry import PEERS
-from tazza_bench.versus.result import Comparison, Side
+from tazza_bench.versus.result import Comparison, Demand, Side
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.scratch import MARK
 
@@ -133,7 +133,7 @@ class Scripted:
         self.cost = cost if order == "open" else getattr(self, "cost", 0)
         self.clock[0] += order == "time"
         return {
-            "describe": (ceiling.Demand(10**6, 100, 100, 1), False),
+            "describe": (Demand(10**6, 100, 100, 1), False),
             "forms": list(self.COSTS) if self.side == "pytorch" else ["only"],
             "warm_up": self.cost,
             "time": self.cost * 1.03 ** self.clock[0],
@@ -173,7 +173,7 @@ def scripted():
         sides += [Side(name, "measured", None, [each] * 3, "f") for name, each in peer_seconds.items()]
         ceilings = {"multiply-add": peak_seconds, "memory": 0.1}
         floors = {name: Side(name, "measured", None, [each] * 3, "f") for name, each in ceilings.items()}
-        demand = ceiling.Demand(10**9, 10**6, 10**6, 1)._asdict()
+        demand = Demand(10**9, 10**6, 10**6, 1)
         return Comparison(title, Inference("vgg19"), demand, sides, floors, winograd)
 
     won = comparison("won", {"pytorch": 9.0, "onnxruntime": 8.0}, 1.5, True)

@@ -10,6 +10,7 @@ ROOT = Path("/")
 
 
 def examine() -> Iterator[Finding]:
+    """Make every check, in the order in which they are shown."""
     yield noise.judge(noise.measure())  # before any library has started threads
     yield from (check(ROOT) for check in (processor.cores, processor.quota, processor.governor, processor.turbo))
     yield from software.backends()

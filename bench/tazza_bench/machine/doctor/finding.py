@@ -1,3 +1,5 @@
+"""The outcome of one of the doctor's checks."""
+
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -6,7 +8,7 @@ Status = Literal["ok", "warning", "broken", "absent", "unknown"]
 
 @dataclass(frozen=True)
 class Finding:
-    """`absent` is for an optional part. A `warning` and whatever is `broken` have a remedy."""
+    """One line of the report. `absent` is for an optional part. A `warning` and whatever is `broken` have a remedy."""
 
     name: str
     status: Status

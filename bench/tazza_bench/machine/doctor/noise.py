@@ -8,17 +8,20 @@ from typing import NamedTuple
 from tazza_bench.core import timing
 from tazza_bench.machine.doctor.finding import Finding
 
-SECONDS, PERIODS = 3.0, 10
+SECONDS, PERIODS = 3.0, 10  # short enough to wait for, in enough periods to show a drift
 LIMITS = {"spread": 0.05, "drift": 0.05, "waiting": 0.02}  # the gate's default threshold is 5%
 
 
 class Period(NamedTuple):
+    """The timings of one stretch of the measurement."""
+
     samples: list[float]
     busy_seconds: float  # for which the thread had a core
     wall_seconds: float
 
 
 def measure() -> list[Period]:
+    """Time a fixed loop for some seconds."""
     periods = []
     with timing.isolated():
         for _ in range(PERIODS):
@@ -31,6 +34,7 @@ def measure() -> list[Period]:
 
 
 def judge(periods: Sequence[Period]) -> Finding:
+    """Compare the spread, the drift between periods and the time without a core with their limits."""
     samples, wall = [each for period in periods for each in period.samples], sum(p.wall_seconds for p in periods)
     low, median, high = statistics.quantiles(samples, method="inclusive")
     medians = [statistics.median(period.samples) for period in periods]

@@ -14,6 +14,7 @@ TURBO_SWITCHES = {"intel_pstate/no_turbo": "1", "cpufreq/boost": "0"}
 
 
 def cores(root: Path) -> Finding:
+    """Warn if the allowed cores include two hardware threads of one physical core."""
     allowed, usable = affinity.cores(), usable_cores(root)
     siblings = {core: _read(root, f"cpu{core}/topology/thread_siblings_list") for core in allowed}
     one_each = {name: core for core, name in reversed(siblings.items())}
@@ -28,6 +29,7 @@ def cores(root: Path) -> Finding:
 
 
 def quota(root: Path) -> Finding:
+    """Warn if a container allows less processor time than the cores could use."""
     limit, allowed = cpu_quota(root), len(affinity.cores())
     if limit is None:
         return Finding("quota", "unknown", "this process's control group cannot be read")
@@ -41,6 +43,7 @@ def quota(root: Path) -> Finding:
 
 
 def governor(root: Path) -> Finding:
+    """Warn if an allowed core's clock follows the load."""
     found = [_read(root, f"cpu{core}/cpufreq/scaling_governor") for core in affinity.cores()]
     names = sorted(set(filter(None, found)))
     if set(names) - {"performance"}:
@@ -52,6 +55,7 @@ def governor(root: Path) -> Finding:
 
 
 def turbo(root: Path) -> Finding:
+    """Warn if the clock may rise above its base, where it follows the temperature."""
     for switch, off in TURBO_SWITCHES.items():
         if (value := _read(root, switch)) == off:
             return Finding("turbo", "ok", "off", None, {"on": False})

@@ -19,16 +19,19 @@ THREAD_SETTINGS = ("OMP_WAIT_POLICY", "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_A
 OTHER_PROCESSOR = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
 REINSTALL = {"cpu": "numba llvmlite", "reference": "numpy", "pytorch": "torch"}
 TRIAL_BYTES = 1 << 20  # more than any one kernel
-LARGE_CACHE_BYTES = 500e6
+LARGE_CACHE_BYTES = 500e6  # far more than one version's kernels take
 
 
 def backends() -> Iterator[Finding]:
+    """Try a small net on each backend that is installed."""
     for backend in BACKENDS:
         name = f"backend {backend}"
         if backend == "pytorch" and not importlib.util.find_spec("torch"):
             yield Finding(name, "absent", "torch is not installed", "if you want this backend, run `pip install torch`")
             continue
-        found = _trial(name, Target(backend), f"run `pip install --upgrade --force-reinstall {REINSTALL[backend]}`")
+        found = _try_backend(
+            name, Target(backend), f"run `pip install --upgrade --force-reinstall {REINSTALL[backend]}`"
+        )
         if backend == "cpu" and found.status == "ok" and (given := [*filter(os.environ.get, OTHER_PROCESSOR)]):
             remedy = f"the kernels may be for another processor; unset {' and '.join(given)}"
             found = Finding(name, "warning", found.summary, remedy)
@@ -36,13 +39,14 @@ def backends() -> Iterator[Finding]:
 
 
 def gpu(root: Path) -> Finding:
+    """Try a small net on the GPU, or warn if the driver shows one that torch cannot use."""
     target = Target("pytorch", "cuda")
     try:
         reason = target.missing_gpu()
     except Exception as error:
-        return Finding("gpu", "unknown", f"torch cannot be asked: {_gist(error)}")
+        return Finding("gpu", "unknown", f"torch cannot be asked: {_shortened(error)}")
     if not reason:
-        return _trial("gpu", target, "check the driver with nvidia-smi, and that torch was built for this GPU")
+        return _try_backend("gpu", target, "check the driver with nvidia-smi, and that torch was built for this GPU")
     if any(root.glob("proc/driver/nvidia/gpus/*")) or any(root.glob("dev/nvidia[0-9]*")):
         cause, _, remedy = reason.rpartition("; ")
         return Finding("gpu", "warning", f"NVIDIA's driver shows a GPU, but {cause}", remedy)
@@ -50,7 +54,7 @@ def gpu(root: Path) -> Finding:
 
 
 def threads() -> Finding:
-    """The `cpu` backend uses none of these libraries. NumPy, the other backends and the peers do."""
+    """Warn if a library would start more threads than can run. The `cpu` backend uses none of these libraries."""
     from threadpoolctl import threadpool_info
 
     usable = quota.usable_cores()
@@ -76,6 +80,7 @@ def threads() -> Finding:
 
 
 def kernel_cache() -> Finding:
+    """Warn if the folder of compiled kernels cannot be written, or has grown large."""
     try:
         from tazza.backends.cpu.compiler.cache import cache_folder
     except Exception:
@@ -98,8 +103,8 @@ def kernel_cache() -> Finding:
     return Finding("kernel cache", "warning" if remedy else "ok", summary, remedy or None, facts)
 
 
-def _trial(name: str, target: Target, remedy: str) -> Finding:
-    """Runs a small net there. The engine's own errors come with their remedy."""
+def _try_backend(name: str, target: Target, remedy: str) -> Finding:
+    """Run a small net on a target. `remedy` is for errors that name none, as the engine's own do."""
     try:
         import tazza
 
@@ -120,14 +125,14 @@ def _trial(name: str, target: Target, remedy: str) -> Finding:
         facts = description.basics() if target.backend == "reference" else description.describe(target)
         return Finding(name, "ok", f"works ({tools[target.backend].format(**facts)})")
     except Exception as error:
-        return Finding(name, "broken", _gist(error), remedy)
+        return Finding(name, "broken", _shortened(error), remedy)
 
 
-def _gist(error: Exception) -> str:
+def _shortened(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
 
 
 def _count(text: str) -> int:
-    """OpenMP takes a list, for nested regions."""
+    """The thread count in a variable, or 0 if it holds none. OpenMP takes a list, for nested regions."""
     match = re.fullmatch(r"\s*([0-9]{1,9})(,[0-9]+)*\s*", text)
     return int(match[1]) if match else 0

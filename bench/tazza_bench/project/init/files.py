@@ -21,7 +21,7 @@ PARTS = {
 
 
 def planned(project: ProjectFacts, requirement: str, python: str) -> dict[str, str]:
-    """By path from the top of the repository."""
+    """The text of every file that the project needs, by path from the top of the repository."""
     folder, files = suite_folder(project), {SOURCE: _filled("tazza-requirements.txt", SOURCE=requirement)}
     paths = selection(project)
     files[tracked.FILE] = _filled("pyproject.toml.in", PATHS=json.dumps(paths, ensure_ascii=False))
@@ -42,6 +42,7 @@ def planned(project: ProjectFacts, requirement: str, python: str) -> dict[str, s
 
 
 def workflows(python: str, installs: Sequence[Sequence[str]], paths: Sequence[str]) -> dict[str, str]:
+    """The GitHub workflows, by path. Each of `installs` is the arguments of one `pip install`."""
     commands = [f"python -m pip install --quiet {shlex.join(each)}" for each in (["-r", SOURCE], *installs)]
     selected = json.dumps(shlex.join(paths), ensure_ascii=False)
     values = {"PYTHON": python, "INSTALL": f"\n{' ' * 10}".join(commands), "SELECTION": selected}
@@ -55,12 +56,12 @@ def has_own_asv(project: ProjectFacts) -> bool:
 
 
 def suite_folder(project: ProjectFacts) -> str:
-    """asv imports every file of its folder, so an older setup's is left alone."""
+    """The folder for tazza's files. asv imports every file of its own, so an older setup's folder is left alone."""
     return tracked.SPARE_FOLDER if has_own_asv(project) else tracked.FOLDER
 
 
 def needs_plugin(project: ProjectFacts) -> bool:
-    """Plain pytest-benchmark tests do not, and their environment need not have tazza."""
+    """Whether the project has scenarios or models. Plain pytest-benchmark tests need neither the plugin nor tazza."""
     return bool(project.scenarios or project.has_models or example_file(project))
 
 
@@ -69,7 +70,10 @@ def conftest(project: ProjectFacts) -> str:
 
 
 def example_file(project: ProjectFacts) -> str | None:
-    """It is still named once it has been written, so that a second run lists the same files."""
+    """The path of the example scenario, or None if the project has benchmarks of its own.
+
+    It is still named once it has been written, so that a second run lists the same files.
+    """
     name = f"{suite_folder(project)}/test_starter.py"
     return (
         name
@@ -86,7 +90,7 @@ def selection(project: ProjectFacts) -> list[str]:
 
 
 def _holds_only_scenarios(project: ProjectFacts, folder: str) -> bool:
-    """In a package, a test could no longer import its neighbours by their bare names."""
+    """Whether the folder can become a package. In one, other tests could not import their neighbours by bare names."""
     names = {f"{folder}/{each.name}" for each in (project.root / folder).glob("*.py")}
     return names <= {*project.scenarios, f"{folder}/__init__.py", conftest(project)}
 

@@ -21,6 +21,8 @@ REQUIREMENTS = "requirements.txt"
 
 @dataclass(frozen=True)
 class ProjectFacts:
+    """What decides which files a repository gets."""
+
     root: Path
     name: str
     is_package: bool
@@ -35,6 +37,7 @@ class ProjectFacts:
 
 
 def examine(repository: Repository) -> ProjectFacts:
+    """Read the repository's settings and look through its Python files."""
     root = repository.root
     file = root / tracked.FILE
     rules, has_models = settings.read(file, "the project"), bool(tracked.cases(file, "nightly"))

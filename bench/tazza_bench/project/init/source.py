@@ -15,7 +15,7 @@ EXAMPLES = "a git address such as git+https://HOST/PATH@COMMIT, a wheel's addres
 
 
 def installed() -> str:
-    """What pip noted when it installed tazza, with the commit that it took."""
+    """The address that pip noted when it installed tazza, with the commit that it took."""
     try:
         noted = json.loads(importlib.metadata.distribution("tazza").read_text("direct_url.json") or "")
         url, control, folder = noted["url"], noted.get("vcs_info"), noted.get("subdirectory")
@@ -26,7 +26,7 @@ def installed() -> str:
 
 
 def requirement(given: str, root: Path) -> str:
-    """A line for pip. It has `file://` in it if only this machine can use it."""
+    """The line of a requirements file for a source. It has `file://` in it if only this machine can use it."""
     if "://" not in given:
         if not given or not Path(given).exists():
             raise BadInput(f"--source {given!r:.80} is neither an address nor a file; give {EXAMPLES}")

@@ -17,7 +17,7 @@ from tazza_bench.pytest_support.parallel import KEY, Instructions, checked_out
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
 
-MOST_LISTED = 10
+MOST_LISTED = 10  # a lost worker can leave hundreds of cases without a result
 SETTINGS = [f"TAZZA_{name.upper()}" for name in (*VARIABLES, "size")]
 
 
@@ -87,7 +87,7 @@ class Controller:
                 of_benchmark.timings(self.config).insert(index, of_benchmark.unpacked(packed))
 
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
-        """The file's one description of a machine is the controller's, which may have timed nothing."""
+        """Name the workers' processors in the file's `machine_info`, since the controller may have timed nothing."""
         names = {_cpu(each["extra_info"]) for each in output_json["benchmarks"]}
         if names - {description.describe()["cpu"]}:
             output_json["machine_info"] = {
@@ -126,7 +126,10 @@ class Controller:
 
 
 def without_paths(arguments: Sequence[object], positional: Sequence[str]) -> tuple[str, ...]:
-    """Without the positional arguments, and with each value that happens to be a path joined to its option."""
+    """Drop the positional arguments, and join each value that happens to be a path to its option.
+
+    xdist takes any argument that exists as a path for one to collect.
+    """
     kept: list[str] = []
     for argument in map(str, arguments):
         if argument in positional:
@@ -139,5 +142,5 @@ def without_paths(arguments: Sequence[object], positional: Sequence[str]) -> tup
 
 
 def _cpu(info: dict[str, Any]) -> str:
-    """A project's own benchmark may have put anything under that key."""
+    """The processor in a result's `extra_info`. A project's own benchmark may have put anything under `machine`."""
     return str(info["machine"].get("cpu") if isinstance(info["machine"], dict) else info["machine"])

@@ -26,6 +26,8 @@ def configure(config: pytest.Config, target: Target) -> None:
 
 
 def wants_timings(config: pytest.Config) -> bool:
+    """Whether the options ask for timings, and do not also turn them off."""
+
     def given(name: str) -> bool:
         return bool(config.getoption(f"benchmark_{name}"))
 

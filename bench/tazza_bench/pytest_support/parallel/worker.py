@@ -39,7 +39,10 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        """Those that run alone come first, while nobody is busy. Quick ones come last, and even out the finish."""
+        """Refuse stale code, and order the tests.
+
+        Those that run alone come first, while no worker is busy. Quick ones come last, and even out the finish.
+        """
         if Worker.runs > 1:
             raise pytest.UsageError(f"{self.name} would time the code that it loaded for an earlier run; restart it")
         if self.commit and (own := checked_out()) not in (None, self.commit):
@@ -50,6 +53,7 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Run a test on this worker's cores, or alone on all of them."""
         try:
             cores, workers = self.share.own_cores(), self.share.worker_count()
         except BadInput as error:

@@ -16,7 +16,7 @@ from tazza_bench.running.ranks.job import Job
 from tazza_bench.running.ranks.settings import Position
 from tazza_gate.system.errors import BadInput, Broken
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1  # soon enough to notice a failure, and too seldom to disturb the timing
 PROCESS_BYTES = 250_000_000  # Python with torch imported
 RANK = ("-P", "-m", "tazza_bench.running.ranks")
 LOOPBACK = "127.0.0.1"
@@ -25,11 +25,14 @@ Process = subprocess.Popen[bytes]
 
 
 def launch(job: Job, count: int) -> None:
-    """Raises what ended the first rank to fail. The ranks meet through a file, and listen only on loopback."""
+    """Run a job on `count` new processes, and raise the error of the first that fails.
+
+    The ranks find each other through a file, and listen only on loopback.
+    """
     _require_memory(count)
     environment = {**os.environ, **on_loopback(), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     processes: list[Process] = []
-    with _stoppable(), tempfile.TemporaryDirectory(prefix="tazza-ranks-") as folder:
+    with _signals_as_errors(), tempfile.TemporaryDirectory(prefix="tazza-ranks-") as folder:
         try:
             for rank in range(count):
                 processes.append(
@@ -44,7 +47,7 @@ def launch(job: Job, count: int) -> None:
 
 
 def on_loopback() -> dict[str, str]:
-    """Gloo and NCCL would otherwise listen on an interface that faces the network."""
+    """The variables that keep Gloo and NCCL from listening on an interface that faces the network."""
     import psutil
 
     for name, addresses in psutil.net_if_addrs().items():
@@ -54,7 +57,10 @@ def on_loopback() -> dict[str, str]:
 
 
 def _start(job: Job, position: Position, environment: dict[str, str]) -> Process:
-    """In a process group of its own, Ctrl-C misses a rank, and the kernel ends a stopped one that is orphaned."""
+    """Start a rank in its own process group.
+
+    Ctrl-C then misses it, and the kernel ends it if it is stopped and orphaned.
+    """
     with tempfile.TemporaryFile() as pickled:
         pickle.dump((job, position), pickled)
         pickled.seek(0)
@@ -63,7 +69,7 @@ def _start(job: Job, position: Position, environment: dict[str, str]) -> Process
 
 
 @contextlib.contextmanager
-def _stoppable() -> Iterator[None]:
+def _signals_as_errors() -> Iterator[None]:
     def stop(number: int, _: object) -> NoReturn:
         raise Broken(f"the launcher was ended by {_signal(number)}, and has ended its ranks")
 
@@ -75,10 +81,13 @@ def _stoppable() -> Iterator[None]:
 
 
 def _supervise(processes: Sequence[Process], folder: Path, timeout_seconds: float) -> None:
-    """The ranks watch each other's pace, which they cannot do once they are all stopped, or some have ended."""
+    """Wait for the ranks to end.
+
+    They monitor each other's pace, but cannot once all are stopped or some have ended, so those cases are timed here.
+    """
     import psutil
 
-    watched, all_ran_at = [psutil.Process(process.pid) for process in processes], time.monotonic()
+    handles, all_ran_at = [psutil.Process(process.pid) for process in processes], time.monotonic()
     while True:
         codes = [process.poll() for process in processes]
         if failures := [(code, rank) for rank, code in enumerate(codes) if code]:
@@ -86,7 +95,7 @@ def _supervise(processes: Sequence[Process], folder: Path, timeout_seconds: floa
             raise _failure(rank, code, folder / f"failure{rank}")
         if not (living := [rank for rank, code in enumerate(codes) if code is None]):
             return
-        stopped = [rank for rank in living if watched[rank].status() == psutil.STATUS_STOPPED]
+        stopped = [rank for rank in living if handles[rank].status() == psutil.STATUS_STOPPED]
         if not stopped and 0 not in codes:
             all_ran_at = time.monotonic()
         elif time.monotonic() - all_ran_at > timeout_seconds:

@@ -20,13 +20,15 @@ from tazza_gate.system.errors import Broken
 if TYPE_CHECKING:
     from tazza.backends.pytorch.group import Group
 
-POLL_SECONDS = 0.25
-ROLL_CALL_SECONDS = 2.0
+POLL_SECONDS = 0.25  # well below the shortest --timeout, and too seldom to disturb the timing
+ANSWER_SECONDS = 2.0  # several polls, so that every living rank has had time to answer
 
 
 class Monitor:
-    def __init__(self, position: Position, leave: Callable[[BaseException], NoReturn]) -> None:
-        self._position, self._leave = position, leave
+    """The thread that ends this rank. `end_process` reports an error and exits."""
+
+    def __init__(self, position: Position, end_process: Callable[[BaseException], NoReturn]) -> None:
+        self._position, self._end_process = position, end_process
         self._group: Group | None = None
         self._limit = math.inf, ""
         self._ending = threading.Lock()
@@ -35,28 +37,29 @@ class Monitor:
         signal.set_wakeup_fd(wakeup)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
-        threading.Thread(target=self._monitor, daemon=True).start()
+        threading.Thread(target=self._poll, daemon=True).start()
 
     def start_stage(self, stage: str, seconds: float) -> None:
-        """The next call must come within `seconds`."""
+        """Begin a stage of the work. The next one must begin within `seconds`."""
         self._limit = time.monotonic() + seconds, f"{stage} took more than {seconds:g} s (see --timeout)"
 
     def answer_for(self, group: "Group") -> None:
+        """From now on, tell any rank that asks how far this one has come."""
         self._group = group
         threading.Thread(target=self._answer, args=[group], daemon=True).start()
 
     def end(self, error: BaseException) -> NoReturn:
         with self._ending:
-            self._leave(error)
+            self._end_process(error)
 
     def end_with_cause(self, symptom: str, is_late: bool = False) -> NoReturn:
-        """Ends with an error that names the ranks at fault, as far as a roll call can tell."""
+        """End with an error that names the ranks at fault, as far as their answers can tell."""
         with self._ending:
-            self._leave(
-                Broken(describe_failure(symptom, self._roll_call(self._group), is_late) if self._group else symptom)
+            self._end_process(
+                Broken(describe_failure(symptom, self._ask_all_ranks(self._group), is_late) if self._group else symptom)
             )
 
-    def _monitor(self) -> None:
+    def _poll(self) -> None:
         while True:
             if select.select([self._signals], [], [], POLL_SECONDS)[0]:
                 if (number := os.read(self._signals, 1)[0]) == signal.SIGINT:
@@ -74,21 +77,27 @@ class Monitor:
             while not group.answer_roll_call():
                 time.sleep(POLL_SECONDS)
 
-    def _roll_call(self, group: "Group") -> Sequence[int | None]:
-        """In a thread, since the store may be out of reach as well."""
+    def _ask_all_ranks(self, group: "Group") -> Sequence[int | None]:
+        """Ask how many collectives each rank has begun.
+
+        It asks in a thread, since the store may be out of reach too.
+        """
         answers: list[int | None] = []
 
         def call() -> None:
             with contextlib.suppress(RuntimeError, OSError):
-                answers.extend(group.call_roll(ROLL_CALL_SECONDS))
+                answers.extend(group.call_roll(ANSWER_SECONDS))
 
         (caller := threading.Thread(target=call, daemon=True)).start()
-        caller.join(ROLL_CALL_SECONDS + 1)
+        caller.join(ANSWER_SECONDS + 1)
         return answers
 
 
 def describe_failure(symptom: str, begun: Sequence[int | None], is_late: bool) -> str:
-    """`begun` holds the number of collectives that each rank has begun, or None if the rank did not answer."""
+    """Put the ranks at fault before a symptom.
+
+    `begun` holds the number of collectives that each rank has begun, or None if the rank did not answer.
+    """
     if not begun:
         return f"the node where the ranks met (MASTER_ADDR) does not answer: {symptom}"
     if silent := [rank for rank, count in enumerate(begun) if count is None]:

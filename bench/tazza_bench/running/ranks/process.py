@@ -22,7 +22,8 @@ EXPECTED = (BadInput, WrongResult, Broken, MemoryError, BrokenPipeError)
 
 
 def run_rank(job: Job, position: Position) -> NoReturn:
-    monitor = Monitor(position, functools.partial(_leave, job, position))
+    """Do the job as the rank at `position`, and end the process."""
+    monitor = Monitor(position, functools.partial(_end_with_error, job, position))
     try:
         _work(job, position, monitor)
         sys.stdout.flush()
@@ -55,7 +56,7 @@ def _work(job: Job, position: Position, monitor: Monitor) -> None:
 
 
 def _configure_torch(position: Position) -> None:
-    """Before it is imported."""
+    """Set the variables that torch reads when it is imported."""
     os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # it would abort the process before the monitor could say why
     os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "0"  # a wait on the host would break a graph's capture
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # the warning of a lost store holds a stack trace
@@ -63,8 +64,8 @@ def _configure_torch(position: Position) -> None:
         os.environ.update({**on_loopback(), **os.environ})
 
 
-def _leave(job: Job, position: Position, error: BaseException) -> NoReturn:
-    """Our launcher reports the error of one rank for all. Under torchrun, each speaks for itself."""
+def _end_with_error(job: Job, position: Position, error: BaseException) -> NoReturn:
+    """Hand the error to our launcher, which reports one for all the ranks, or else report it here. Then exit."""
     code = FAILED
     try:
         if not position.folder:
@@ -80,7 +81,7 @@ def _leave(job: Job, position: Position, error: BaseException) -> NoReturn:
 
 
 def _exit(code: int) -> NoReturn:
-    """Without tearing down the process groups, which can hang: with a rank gone, or once a CUDA graph holds NCCL."""
+    """Exit without tearing down the process groups, which can hang with a rank gone or once a CUDA graph holds NCCL."""
     with contextlib.suppress(OSError):
         sys.stderr.flush()
     os._exit(code)

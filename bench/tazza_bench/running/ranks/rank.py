@@ -23,11 +23,15 @@ if TYPE_CHECKING:
 
 
 class RankCores(NamedTuple):
+    """The machine that a rank runs on, and the cores that it may use there."""
+
     host: str  # never recorded
     cores: list[int]
 
 
 class Rank(Replicas):
+    """This process's replica, with the means to exchange values with the others."""
+
     def __init__(self, settings: RankSettings, target: Target, group: "Group", monitor: Monitor) -> None:
         from tazza.backends.memory import available_bytes
 
@@ -45,7 +49,7 @@ class Rank(Replicas):
         self.machines = len({each.host for each in everyone})
         allowed = [everyone[rank].cores for rank in here]
         self._cores = affinity.cores()
-        self._fair_share = min(len(_physical(set().union(*allowed))), quota.cpu_quota() or math.inf) / len(here)
+        self._cores_per_rank = min(len(_physical(set().union(*allowed))), quota.cpu_quota() or math.inf) / len(here)
         if not target.is_gpu:
             with contextlib.suppress(BadInput):  # there are too few to go round
                 self._cores = affinity.divide(allowed)[here.index(self.number)]
@@ -54,7 +58,7 @@ class Rank(Replicas):
 
     @contextlib.contextmanager
     def on_own_cores(self) -> Iterator[None]:
-        """Confines this thread and those that it starts. Gloo's stay free: on one core, they took twice as long."""
+        """Confine this thread and those that it starts. Gloo's stay free, since confining them slows the exchanges."""
         before, confine = affinity.cores(), getattr(os, "sched_setaffinity", lambda *_: None)
         confine(0, self._cores)
         try:
@@ -63,13 +67,15 @@ class Rank(Replicas):
             confine(0, before)
 
     def has_cores_for(self, threads: int) -> bool:
-        """Whether each of them gets a physical core, which no other rank computes on."""
-        return threads <= min(self._fair_share, len(_physical(self._cores)))
+        """Whether each of so many threads gets a physical core that no other rank computes on."""
+        return threads <= min(self._cores_per_rank, len(_physical(self._cores)))
 
     def begin(self, stage: str, long: bool = False) -> None:
+        """Begin a stage, which must end within the timeout, or a multiple of it if it is `long`."""
         self._monitor.start_stage(stage, self.settings.timeout_seconds * (LONG_STAGE if long else 1))
 
     def meet(self) -> None:
+        """Wait until every rank has called this."""
         self._group.meet()
 
     def gather(self, own: Sequence[Item]) -> list[Item]:
@@ -79,7 +85,7 @@ class Rank(Replicas):
         return list(map(self._group.total, own))
 
     def workspace(self, target: Target, kept_back_bytes: int) -> "tazza.Workspace":
-        """Each rank would otherwise count on all the free memory."""
+        """A workspace within this rank's share of the memory. Each rank would otherwise count on all that is free."""
         from tazza.backends.memory import available_bytes
 
         if kept_back_bytes > (share := self._memory_bytes):
@@ -95,7 +101,7 @@ class Rank(Replicas):
 
 
 def _host() -> str:
-    """Containers on one machine have names of their own, but share its kernel."""
+    """An id of this machine. Containers on one machine have names of their own, but share its kernel's id."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:
@@ -107,7 +113,10 @@ def _physical(cores: Iterable[int]) -> set[str]:
 
 
 def own_target(target: Target, position: Position) -> Target:
-    """With this rank's GPU, and without touching another's. Raises if torch or the device is missing."""
+    """The target with this rank's GPU, found without touching another's.
+
+    It raises if torch or the device is missing.
+    """
     if target.is_gpu:
         Target(target.backend).workspace()
         from tazza.backends.pytorch.group import gpu_count

@@ -10,7 +10,7 @@ from tazza_bench.core.scenario import RunLength, Workload
 from tazza_bench.running.events import Scaling
 from tazza_bench.running.ranks.rank import Rank
 
-TURN_STEPS, TURN_SECONDS = 20, 1.0  # a turn ends at whichever comes first
+TURN_STEPS, TURN_SECONDS = 20, 1.0  # a turn ends at whichever comes first, so that both sides meet the same drift
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Timings:
 def measure(
     rank: Rank, workload: Workload, single: Workload | None, length: RunLength, progress: Callable[[Timings], None]
 ) -> Timings:
-    """`single` is rank 0's workload without the others. They sleep while it runs."""
+    """Time the run in turns. `single` is rank 0's workload without the other ranks, which sleep while it runs."""
     timings, turn_seconds = Timings(), min(TURN_SECONDS, rank.settings.timeout_seconds / 10)
     is_first = True  # a first step also searches for algorithms and captures graphs, and so gets more time
 

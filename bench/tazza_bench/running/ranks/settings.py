@@ -1,4 +1,4 @@
-"""What the ranks are to do, and where one of them stands."""
+"""What the ranks are given, and where one of them stands among the others."""
 
 import os
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from typing import Self
 from tazza_bench.core.target import Target
 from tazza_gate.system.errors import BadInput
 
-TIMEOUT_SECONDS = 60
+TIMEOUT_SECONDS = 60  # far more than a step should take, yet a hung job ends while someone still waits
 LONG_STAGE = 10  # starting, and checking the result, may take this many times the timeout
-BUCKET_MB = 4
+BUCKET_MB = 4  # the default of `nn.data_parallel_rank`
 
 TORCHRUN = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
@@ -37,6 +37,7 @@ class Position:
 
     @classmethod
     def under_torchrun(cls) -> Self | None:
+        """This process's position, from torchrun's variables, or None if they are not set."""
         if not all(os.environ.get(name) for name in (*TORCHRUN, "MASTER_ADDR", "MASTER_PORT")):
             return None
         given = [os.environ[name] for name in TORCHRUN]

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-BETAS, DECAY = (0.9, 0.999), 0.9
+BETAS, DECAY = (0.9, 0.999), 0.9  # the engine's defaults, like the next line
 EPSILONS = {"adam": 1e-8, "adagrad": 1e-4, "rmsprop": 1e-5}
 
 
 def waves(size: int) -> tuple[Any, Any]:
-    """A sinusoid is `sin(position * rate + phase)`."""
+    """The rates and phases of the sinusoids, each of which is `sin(position * rate + phase)`."""
     k = np.arange(size)
     return (10000.0 ** (-k / size)).astype(np.float32), (k % 2 * np.pi / 2).astype(np.float32)
 
 
 def rates(base: float, policy: str, stepsize: int, gamma: float, power: float = 0) -> Iterator[float]:
+    """The learning rate of each step under a schedule."""
     for n in itertools.count(1):
         if policy == "step":
             yield base * gamma ** (n // stepsize)
@@ -25,7 +26,10 @@ def rates(base: float, policy: str, stepsize: int, gamma: float, power: float = 
 
 
 def fc_rates(scenario: Any, corrected: bool = True) -> Iterator[float]:
-    """With `corrected`, they include Adam's bias correction. As in Caffe2, its first step counts as the second."""
+    """The learning rate of each of `fc`'s steps.
+
+    If `corrected`, they include Adam's bias correction, in which the first step counts as the second, as in Caffe2.
+    """
     policy, stepsize = scenario.policy
     plain = rates(scenario.rate, policy, stepsize, scenario.gamma, scenario.power)
     if scenario.optimizer != "adam" or not corrected:

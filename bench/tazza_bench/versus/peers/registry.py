@@ -92,6 +92,7 @@ def unmatched(scenario: Scenario) -> str | None:
 
 
 def require_comparable(target: Target) -> None:
+    """Refuse a target on which the peers do not run."""
     if target.is_gpu or target.precision != "float32":
         raise BadInput("peers run on the CPU in float32; leave out the GPU and --precision")
 
@@ -117,7 +118,7 @@ def tracked(given: str | None, target: Target) -> Peer | None:
 
 
 def _version(package: str) -> str | None:
-    """By the distribution that holds the module, which may be a variant such as onnxruntime-gpu."""
+    """A module's version, from the distribution that holds it, which may be a variant such as onnxruntime-gpu."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

@@ -20,7 +20,7 @@ OPTIMIZER_STATE = ("/momentum", "_moment", "/square_sum", "/mean_square")  # eac
 
 
 class Prepared(NamedTuple):
-    """One side, ready to time."""
+    """One form of one side, ready to time."""
 
     step: Callable[[], object]
     results: Callable[[], Arrays]  # the last step's outputs, and the parameters that it changed
@@ -44,19 +44,19 @@ class Task:
 
     @classmethod
     def of(cls, scenario: Scenario, workload: Workload, export: bool) -> "Task":
-        """It runs the first step of a new workload."""
+        """Make the task from a new workload, whose first step it runs. With `export`, it also holds the net as ONNX."""
         import tazza
         from tazza.formats import onnx
 
         assert workload.peer_inputs
         workspace, net, batches = workload.peer_inputs
-        weights = {_plain(name): workspace.read(name) for name in net.parameters if _is_shared(name, net)}
+        weights = {_unprefixed(name): workspace.read(name) for name in net.parameters if _is_given_to_peers(name, net)}
         workload.refuse_fallbacks()
         workload.step()
         arrays = []
         for program, batch in batches:
             drawn = {name: program.fetch(name) for name in scenario.random_outputs}
-            arrays.append({_plain(name): array for name, array in {**batch, **drawn}.items()})
+            arrays.append({_unprefixed(name): array for name, array in {**batch, **drawn}.items()})
         exported: Any = None
         if export and not net.updates:
             try:
@@ -72,12 +72,12 @@ class Task:
         return found
 
     def steps(self, convert: Callable[[dict[str, Array]], Any]) -> Iterator[list[Any]]:
-        """Without end, the batches of each step."""
+        """Yield the batches of each step without end, after converting each once."""
         batches = list(map(convert, self.batches))
         return itertools.cycle([batches[k : k + self.per_step] for k in range(0, len(batches), self.per_step)])
 
     def require_agreement(self, who: str, prepared: Prepared) -> None:
-        """It runs a prepared's first step."""
+        """Run one step of a form, and raise WrongResult unless it gives what the engine's did."""
         prepared.step()
         found = prepared.results()
         try:
@@ -89,7 +89,7 @@ class Task:
             raise WrongResult(f"{who} and the engine disagree: {error}. `tazza run` checks the engine alone") from None
 
     def require_finite(self, who: str, prepared: Prepared) -> None:
-        """Arithmetic on infinities and NaN has another speed."""
+        """Raise WrongResult if a form has diverged, since arithmetic on infinities and NaN has another speed."""
         for name, array in prepared.results().items():
             if name in self.expected and np.isfinite(self.expected[name]).all() and not np.isfinite(array).all():
                 raise WrongResult(f"{name!r:.80} diverged in {who} while it was timed; lower --learning_rate")
@@ -107,6 +107,7 @@ class Task:
 
 
 def of_engine(workload: Workload) -> Prepared:
+    """The engine's workload as a side of the comparison."""
     assert workload.peer_inputs
     workspace, net, batches = workload.peer_inputs
     program, _ = batches[workload.batches - 1]
@@ -114,15 +115,15 @@ def of_engine(workload: Workload) -> Prepared:
 
     def results() -> Arrays:
         found = {name: program.fetch(name) for name in net.outputs}
-        found |= {name: workspace.read(name) for name in changed if _is_shared(name, net)}
-        return {_plain(name): array for name, array in found.items()}
+        found |= {name: workspace.read(name) for name in changed if _is_given_to_peers(name, net)}
+        return {_unprefixed(name): array for name, array in found.items()}
 
     return Prepared(workload.step, results)
 
 
-def _plain(name: str) -> str:
+def _unprefixed(name: str) -> str:
     return name.removeprefix("replica_0/")
 
 
-def _is_shared(parameter: str, net: Any) -> bool:
+def _is_given_to_peers(parameter: str, net: Any) -> bool:
     return not (net.updates and parameter.endswith(OPTIMIZER_STATE))

@@ -15,12 +15,15 @@ from tazza_bench.versus.peers.registry import Peer, Unsuited
 from tazza_bench.versus.peers.task import Forms, Task
 from tazza_gate.system.errors import BadInput
 
-TRIAL_SECONDS = 0.1  # for each form
+TRIAL_SECONDS = 0.1  # for each form; enough to rank them, and little beside the timing itself
 
 
 @contextlib.contextmanager
 def workload(peer: Peer | None, scenario: Scenario, target: Target, budget: timing.Budget) -> Iterator[Workload]:
-    """The peer's quickest form, which has agreed with the engine. It raises Unsuited if there is none to time."""
+    """The case in a peer's quickest form, which has agreed with the engine, or on the engine if `peer` is None.
+
+    It raises Unsuited if the peer has no form to time.
+    """
     if not peer:
         yield scenario.workload(target)
         return
@@ -40,6 +43,7 @@ def workload(peer: Peer | None, scenario: Scenario, target: Target, budget: timi
 
 
 def _quickest(peer: Peer, task: Task, forms: Forms, budget: timing.Budget) -> tuple[str, dict[str, str]]:
+    """The name of the quickest form, and the error of each that failed."""
     seconds, errors = dict[str, float](), dict[str, Any]()
     if len(forms) == 1:
         return next(iter(forms)), {}

@@ -15,7 +15,10 @@ PR_SET_THP_DISABLE = 41
 
 @contextlib.contextmanager
 def subnormals_as_zero() -> Iterator[None]:
-    """As in the engine. Otherwise an optimizer's decaying state slows every later step. New threads inherit it."""
+    """Count subnormal numbers as zero, as the engine does, here and in new threads.
+
+    Otherwise an optimizer's decaying state slows every later step.
+    """
     if not IS_GLIBC or platform.machine() not in FLUSH:
         yield
         return
@@ -41,7 +44,10 @@ def allow_huge_pages(allowed: bool) -> None:
 
 
 def keep_freed_memory() -> None:
-    """As a caching allocator would. glibc hands large blocks back, so each step would fault their pages in again."""
+    """Keep freed blocks, as a caching allocator would.
+
+    glibc returns large ones, so each step would fault them in again.
+    """
     if IS_GLIBC:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)

@@ -20,6 +20,7 @@ def both_layouts(task: Task, prepare: Callable[[Task, bool], Prepared]) -> Forms
 
 @contextlib.contextmanager
 def opened(task: Task, build: Callable[..., Prepared], *options: Any) -> Iterator[Prepared]:
+    """Prepare a form, and hold NumPy's BLAS to the task's threads while it is timed."""
     with tuning.subnormals_as_zero(), threadpool_limits(task.threads):
         yield build(task, *options)
 

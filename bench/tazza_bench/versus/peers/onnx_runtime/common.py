@@ -17,6 +17,7 @@ OPSET, IR_VERSION = 20, 9  # fixed, since the newest that the onnx package write
 
 @contextlib.contextmanager
 def opened(task: Task, model: str | bytes | Array) -> Iterator[Prepared]:
+    """Prepare a model whose inputs and outputs have the names of the task's."""
     with tuning.subnormals_as_zero():
         session = new_session(model, task.threads, {})
         if sizes := _free_sizes(session, task.batches[0]):  # known sizes let it fold and plan more
@@ -32,7 +33,7 @@ def opened(task: Task, model: str | bytes | Array) -> Iterator[Prepared]:
 
 
 def new_session(model: str | bytes | Array, threads: int, sizes: dict[str, int]) -> Any:
-    """From a file. A session keeps the bytes that it is made from, and they would count as its memory."""
+    """Open a model, through a file: a session keeps bytes that it is made from, and they would count as its memory."""
     if not isinstance(model, str):
         with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
             file.write(model)
@@ -47,7 +48,7 @@ def new_session(model: str | bytes | Array, threads: int, sizes: dict[str, int])
 
 
 def bind(session: Any, inputs: dict[str, Array], outputs: dict[str, Array]) -> tuple[Any, object]:
-    """It comes with the arrays that it points to, which must stay alive."""
+    """Bind arrays to a session's inputs and outputs. The binding comes with the arrays, which must stay alive."""
     binding = session.io_binding()
     for name, array in inputs.items():
         binding.bind_cpu_input(name, array)
@@ -57,6 +58,7 @@ def bind(session: Any, inputs: dict[str, Array], outputs: dict[str, Array]) -> t
 
 
 def serialized(nodes: list[Any], inputs: dict[str, Any], outputs: dict[str, Any], known: dict[str, Array]) -> bytes:
+    """The bytes of a model. Its inputs and outputs are each given as a type and a shape."""
     ins, outs = (
         [helper.make_tensor_value_info(name, *type) for name, type in each.items()] for each in (inputs, outputs)
     )
@@ -71,5 +73,5 @@ def _free_sizes(session: Any, batch: dict[str, Array]) -> dict[str, int]:
 
 
 def _dtype(described: str) -> Any:
-    """From a text such as `tensor(float)`."""
+    """NumPy's type for a text such as `tensor(float)`."""
     return helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(described[7:-1].upper()))

@@ -19,7 +19,7 @@ def forms(task: Task) -> Forms:
 
 @contextlib.contextmanager
 def _opened(task: Task) -> Iterator[Prepared]:
-    """A batch reads one of two buffers for the state, and writes the other."""
+    """Prepare the LSTM. Each batch reads its state from one of two buffers, and writes the next to the other."""
     with tuning.subnormals_as_zero():
         session = new_session(_lstm_model(task), task.threads, {})
         states, loss = [np.array(task.weights["lstm/0/h0"][None]) for _ in range(2)], np.empty((), np.float32)

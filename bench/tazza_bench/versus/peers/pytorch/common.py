@@ -18,7 +18,10 @@ ONEDNN_TENSORS = "oneDNN tensors"
 
 
 def form(task: Task, build: Callable[..., Prepared], onednn: bool = True, **options: Any) -> Form:
-    """The modes are entered once, so that no step pays for them."""
+    """The form that `build` prepares with these options.
+
+    torch's modes are entered once, so that no step pays for them.
+    """
 
     @contextlib.contextmanager
     def opened() -> Iterator[Prepared]:

@@ -12,6 +12,7 @@ def forms(task: Task) -> Forms:
 
 
 def buffered(task: Task) -> Prepared:
+    """Write the embeddings into one buffer."""
     shape, (rate, phase) = task.expected["embeddings"].shape, map(tensor, waves(task.scenario.embedding_size))
     steps, out = task.steps(lambda batch: tensor(batch["positions"]).view(-1)), torch.empty(shape).flatten(0, 1)
     table = tensor(task.weights["table"]) if "table" in task.weights else None
@@ -26,6 +27,7 @@ def buffered(task: Task) -> Prepared:
 
 
 def functional(task: Task, capture: Function) -> Prepared:
+    """Give the embeddings as a new tensor, which a compiler can capture."""
     steps, (rate, phase) = (
         task.steps(lambda batch: tensor(batch["positions"])),
         map(tensor, waves(task.scenario.embedding_size)),

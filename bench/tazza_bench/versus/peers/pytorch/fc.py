@@ -60,6 +60,7 @@ def infer(task: Task, capture: Function | None = None, opaque: bool = False) -> 
 
 
 def train(task: Task, update: Update, opaque: bool = False) -> Prepared:
+    """Prepare a training step, in which `update` computes the gradients and applies them."""
     scenario, named, last = task.scenario, _parameters(task), {}
     parameters = [each.requires_grad_() for each in named.values()]
     x, labels = (tensor(task.batches[0][name]) for name in ("x", "labels"))
@@ -73,6 +74,7 @@ def train(task: Task, update: Update, opaque: bool = False) -> Prepared:
 
 
 def foreach(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None]:
+    """Compute all the gradients, then update all the parameters with one call for each operation."""
     rates, moments = fc_rates(scenario), _moments(scenario, parameters)
 
     def descend(loss: Tensor) -> None:
@@ -84,7 +86,7 @@ def foreach(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None]
 
 
 def in_hooks(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None]:
-    """Each gradient is used while it is in the cache, and freed at once."""
+    """Update each parameter in a backward hook, while its gradient is in the cache, and free that at once."""
     rates, rate = fc_rates(scenario), 0.0
 
     def hook(moments: list[list[Tensor]], p: Tensor) -> None:
@@ -102,6 +104,7 @@ def in_hooks(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None
 
 
 def fused(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None]:
+    """Update with one of torch.optim's fused optimizers."""
     rates: Iterator[float] = fc_rates(scenario, corrected=False)
     if scenario.optimizer == "adam":  # its first step must count as the second, where epsilon has another scale
         optimizer = torch.optim.Adam(parameters, eps=EPSILONS["adam"] / (1 - BETAS[1] ** 2) ** 0.5, fused=True)
@@ -125,7 +128,10 @@ def fused(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None]:
 
 
 def whole(task: Task, capture: Function) -> Prepared:
-    """The rate is a tensor, since a new number would compile a new graph."""
+    """Capture the gradients and the update as one graph.
+
+    The rate is a tensor, since a new number would compile anew.
+    """
     scenario, named, rates, rate, last = task.scenario, _parameters(task), fc_rates(task.scenario), torch.zeros(()), {}
     parameters, (x, labels) = list(named.values()), (tensor(task.batches[0][name]) for name in ("x", "labels"))
     moments = _moments(scenario, parameters)
@@ -182,7 +188,7 @@ def _apply(optimizer: str, rate: float, parameters: list[Tensor], gradients: Any
 
 
 def _direction(optimizer: str, gradients: Any, moments: list[list[Tensor]]) -> tuple[Any, Any]:
-    """It advances the moments, and gives each step as a numerator and, but for SGD, a denominator."""
+    """Advance the moments, and give each step as a numerator and, except for SGD, a denominator."""
     if optimizer == "sgd":
         return gradients, None
     squares, kept = moments[0], {"adam": BETAS[1], "rmsprop": DECAY}.get(optimizer)

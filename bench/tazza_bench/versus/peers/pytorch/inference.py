@@ -44,6 +44,7 @@ def infer(task: Task, channels_last: bool = True, capture: Function | None = Non
 
 
 def translated(net: tazza.Net, weights: Arrays, channels_last: bool = True) -> Any:
+    """The net as a torch.fx module with these weights."""
     return _Translation(net, weights, channels_last).module()
 
 
@@ -106,7 +107,10 @@ class _Translation:
         self.made[y] = from_nchw(op, torch.conv2d(images, filters, self._bias(shift), *window))
 
     def _lstm(self, node: Node, op: Any) -> None:
-        """PyTorch gives only the last cell state, which is all that a model file can ask for."""
+        """Translate an LSTM layer.
+
+        PyTorch gives only the last cell state, which is all that a model file can ask for.
+        """
         (x, times, lengths, h0, c0, *terms), (hs, cs, _) = node.inputs, node.outputs
         if not all(each in self.known for each in (times, lengths, *terms)) or op.forget_bias:
             raise Unsuited("PyTorch's LSTM needs fixed weights and lengths")
@@ -119,7 +123,10 @@ class _Translation:
         self.made[hs], self.made[cs] = results[0], results[2].expand(cs.shape)
 
     def _batch_norm(self, node: Node) -> bool:
-        """Whether this starts several steps that each scale or shift an image's channels."""
+        """Translate several steps that each scale or shift an image's channels into one call.
+
+        Say whether `node` starts any.
+        """
         x = node.inputs[0]
         if len(x.shape) != 4 or x.dtype != np.float32:
             return False
@@ -137,7 +144,10 @@ class _Translation:
         return False
 
     def _shuffle(self, node: Node) -> bool:
-        """As a reshape and a transpose, a channel shuffle would lose the channels-last layout."""
+        """Translate a channel shuffle into one call, which keeps the channels-last layout.
+
+        Say whether `node` starts one.
+        """
         x, swap = node.inputs[0], self._only_reader(node.output)
         back = swap and self._only_reader(swap.output)
         if not (back and [each.op.label for each in (node, swap, back)] == ["Reshape", "Transpose", "Reshape"]):

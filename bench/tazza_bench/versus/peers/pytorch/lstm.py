@@ -17,7 +17,7 @@ def forms(task: Task) -> Forms:
 
 
 def layered(task: Task, capture: Function | None = None) -> Prepared:
-    """torch.compile leaves nn.LSTM to the eager kernels, so only the loss is captured."""
+    """Use nn.LSTM. torch.compile leaves that to the eager kernels, so only the loss is captured."""
     net, loss = _module(task), capture(_loss) if capture else _loss
 
     def forward(x: Tensor, state: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,6 +29,7 @@ def layered(task: Task, capture: Function | None = None) -> Prepared:
 
 
 def unrolled(task: Task, capture: Function) -> Prepared:
+    """Write out every cell, so that a compiler gets them all as one graph."""
     net = _module(task)
     layers = net.all_weights
 
@@ -51,7 +52,7 @@ def _loss(hs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
 
 
 def swapped(gates: Array) -> Array:
-    """Between the engine's order of gates and PyTorch's, which has the last two the other way round."""
+    """Reorder gates between the engine's order and PyTorch's, which has the last two the other way round."""
     i, f, third, fourth = np.split(gates, 4)
     return np.concatenate([i, f, fourth, third])
 

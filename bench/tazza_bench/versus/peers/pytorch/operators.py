@@ -13,11 +13,12 @@ from tazza.ops.integer import Integer
 from tazza_bench.versus.peers.pytorch.common import Tensor
 from tazza_bench.versus.peers.registry import Unsuited
 
-# Their results are never views.
+# The operators whose results are never views, and so may be overwritten.
 FRESH = ("Conv", "MatMul", "BatchedMatMul", "Add", "Sub", "Mul", "Div", "Relu", "Concat", "LayerNorm")
 
 
 def call(node: Node, inputs: Sequence[Tensor]) -> Any:
+    """Apply torch's counterpart of a node's operator to these inputs."""
     if node.op.label in PLAIN:
         return PLAIN[node.op.label](*inputs)
     if isinstance(node.op, Integer):
@@ -75,7 +76,7 @@ def _average_pool(op: Any, node: Node, x: Tensor) -> Tensor:
 
 
 def _lrn(op: Any, node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
-    """With the scale, which torch's own local_response_norm does not give."""
+    """Local response normalisation, with its scale, which torch's own function does not give."""
     x, channels = to_nchw(op, x), op.sizes(node.output.type)[1]
     squares = functional.pad(x * x, (0, 0, 0, 0, op.size // 2, op.size // 2))
     total, *others = (squares.narrow(1, k, channels) for k in range(op.size))
