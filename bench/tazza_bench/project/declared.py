@@ -14,6 +14,7 @@ from tazza_bench.core.scenario import Flag, RunLength, Scenario, Size, Workload
 from tazza_bench.core.target import Target
 from tazza_bench.project import parameters, tracked
 from tazza_bench.scenarios import SCENARIOS
+from tazza_gate.history.calibration import is_calibration
 from tazza_gate.system.errors import BadInput
 
 if TYPE_CHECKING:
@@ -155,8 +156,8 @@ def require_distinct(kind: type[Declared], other: type[Declared]) -> None:
 def _check_name(name: str, file: Path, earlier: object) -> None:
     if name in SCENARIOS:
         raise BadInput(f"tazza has a scenario of that name; rename the function, as in my_{name}")
-    if "calibration" in name.lower():
-        raise BadInput("the history takes a name with 'calibration' in it to measure the machine; rename it")
+    if is_calibration(f"test_{name}"):
+        raise BadInput("the history takes a test of that name to measure the machine; rename it")
     if is_declared(earlier):
         raise BadInput("the file declares it twice; rename one")
     if not file.match("test_*.py"):

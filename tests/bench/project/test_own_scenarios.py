@@ -103,6 +103,11 @@ def test_mine(kind, dim1, name=1, fast=True):
     assert "The result was not checked" in shown
 
 
+def test_a_name_that_only_contains_the_word_calibration_is_free(project):
+    write(project, "@scenario\ndef camera_calibration(): return dict")
+    assert main(["run", "camera_calibration"]) == 0
+
+
 def test_an_installed_copy_of_the_project_is_pointed_out(project, tmp_path, capsys):
     (project / "setup.py").touch()
     (site := tmp_path / "site-packages").mkdir()
@@ -126,7 +131,7 @@ def test_quick_steps_are_counted_as_they_were_called(project, tmp_path):
         ("def (", 2, "test_mine.py cannot be imported: benchmarks/test_mine.py:3: SyntaxError"),
         ("raise SystemExit(1)", 2, "test_mine.py:3: SystemExit"),
         ("@scenario\ndef lstm(): ...", 2, "test_mine.py:3: scenario lstm: tazza has a scenario of that name"),
-        ("@scenario\ndef calibration_fit(): ...", 2, "to measure the machine; rename it"),
+        ("@scenario\ndef calibration_loop(): ...", 2, "to measure the machine; rename it"),
         ("@scenario\ndef mine(): ...\n" * 2, 2, "declares it twice"),
         ("@scenario\nclass mine: ...", 2, "above a function"),
         ("@scenario([1])\ndef mine(n): ...", 2, "give the cases like"),
