@@ -1,7 +1,6 @@
 """Where and how a scenario runs: the backend, the device, the threads and the precision."""
 
 import dataclasses
-import functools
 import gc
 import math
 import os
@@ -120,10 +119,8 @@ class Target:
         if kept_back_bytes > free:
             sizes = f"{kept_back_bytes / 1e9:,.1f} GB of memory, but only {free / 1e9:,.1f} GB is free"
             raise BadInput(f"the data and the check of the result need {sizes}; choose smaller sizes")
-        workspace = functools.partial(
-            tazza.Workspace, self.backend, self.device, seed=SEED, precision=self.precision, cuda_graph=self.cuda_graph
-        )
+        options: dict[str, Any] = {"precision": self.precision, "cuda_graph": self.cuda_graph}
         if not self.is_gpu:
-            return workspace(threads=self.threads, memory_limit=free - kept_back_bytes)
+            return tazza.Workspace(self.backend, self.device, self.threads, SEED, free - kept_back_bytes, **options)
         gc.collect()  # the GPU's memory does not prompt the collector, so earlier cases may still hold it
-        return workspace(threads=1, nvtx=self.nvtx)
+        return tazza.Workspace(self.backend, self.device, 1, SEED, nvtx=self.nvtx, **options)
