@@ -4,17 +4,18 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tazza_gate.metrics import Cause
+
 FORMAT = 1
 
 Verdict = Literal["same", "slower", "faster", "inconclusive", "accepted", "new", "removed", "skipped", "failed"]
 Overall = Literal["pass", "regression", "inconclusive", "broken"]
-Cause = Literal["time", "some calls", "memory"]  # "some calls": the typical call is as quick, but the mean is not
 
 COMPARED: tuple[Verdict, ...] = ("same", "slower", "faster", "inconclusive", "accepted")
 
 
 @dataclass(frozen=True)
-class Change:
+class Difference:
     """One quantity on both sides."""
 
     name: str
@@ -34,9 +35,9 @@ class Benchmark:
     threshold: float | None = None  # 0.05 is 5%
     pairs: int = 0  # of processes; none in a comparison of saved runs
     causes: list[Cause] = field(default_factory=list)  # of a `slower` or `accepted` verdict
-    memory: list[Change] = field(default_factory=list)  # peak bytes; if memory is a cause, the first one is why
-    moved: list[Change] = field(default_factory=list)  # seconds per call in operators or functions, largest move first
-    counts: list[Change] = field(default_factory=list)  # exact quantities that differ, such as FLOPs
+    memory: list[Difference] = field(default_factory=list)  # peak bytes; if memory is a cause, the first one is why
+    moved: list[Difference] = field(default_factory=list)  # seconds per call in operators or functions, largest first
+    counts: list[Difference] = field(default_factory=list)  # exact quantities that differ, such as FLOPs
     added: bool = False  # base's suite lacks it; it was still compared if base's code can run it
     renamed_from: str | None = None
     note: str = ""  # one line: why it is new, skipped, failed or inconclusive, or the reason for accepting it

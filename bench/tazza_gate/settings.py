@@ -7,10 +7,11 @@ import difflib
 import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
+from tazza_gate.metrics import MEMORY, TYPICAL_CALL, Metric
+from tazza_gate.patterns import matches
 from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.units import parse_share
@@ -19,7 +20,6 @@ FILE = "pyproject.toml"
 FORMAT = 1
 KEYS = ("format", "gate", "models")  # of [tool.tazza]
 GATE_TABLE, MODELS_TABLE = "[tool.tazza.gate]", "[[tool.tazza.models]]"
-TRAILER = "Accept-Slowdown"
 MAX_SECONDS = 1_000_000  # over eleven days; much larger timeouts overflow the system's timers
 
 Schema = TypeVar("Schema")
@@ -110,8 +110,8 @@ class Model:
 class Policy:
     """`[tool.tazza.gate]`. In the thresholds by pattern, the last pattern that matches wins."""
 
-    threshold: Annotated[float, parse_share] = 0.05
-    memory_threshold: Annotated[float, parse_share] = 0.05
+    threshold: Annotated[float, parse_share] = TYPICAL_CALL.default_threshold
+    memory_threshold: Annotated[float, parse_share] = MEMORY.default_threshold
     first_call_threshold: Annotated[float, parse_share] = 0.25  # wider, since a process has only one first call
     thresholds: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
     memory_thresholds: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
@@ -122,41 +122,11 @@ class Policy:
     source_paths: Annotated[tuple[str, ...], _paths] = ()
     benchmark_paths: Annotated[tuple[str, ...] | None, _paths] = None
 
-    def limits(self, name: str) -> tuple[float, float]:
-        """A benchmark's thresholds for time and for memory."""
-
-        def pick(default: float, by_pattern: Mapping[str, float]) -> float:
-            return next((by_pattern[each] for each in reversed(list(by_pattern)) if matches(each, name)), default)
-
-        return pick(self.threshold, self.thresholds), pick(self.memory_threshold, self.memory_thresholds)
-
-
-class Acceptance(NamedTuple):
-    pattern: str
-    reason: str
-
-    @classmethod
-    def parse(cls, trailer: str) -> "Acceptance":
-        """`PATTERN: reason`. A colon inside a parameter's brackets belongs to the pattern."""
-        depth = 0
-        for place, letter in enumerate(trailer):
-            depth += (letter == "[") - (letter == "]")
-            if depth <= 0 and trailer[place : place + 2] == ": ":
-                return cls(trailer[:place].strip(), trailer[place + 2 :].strip())
-        pattern, _, reason = trailer.partition(": ")
-        return cls(pattern.strip(), reason.strip())
-
-
-def matches(pattern: str, name: str) -> bool:
-    """A pattern names a benchmark by any run of its `::` parts, with or without its parameters.
-
-    `*` and `?` are wildcards. Brackets are not, since parameters are written in them.
-    """
-    plain, bracket, parameters = name.partition("[")
-    parts = plain.split("::")
-    spans = ["::".join(parts[start:end]) for end in range(1, len(parts) + 1) for start in range(end)]
-    whole = ["::".join(parts[start:]) + bracket + parameters for start in range(len(parts))]
-    return any(fnmatchcase(each, pattern.replace("[", "[[]")) for each in spans + whole)
+    def threshold_of(self, metric: Metric, name: str) -> float:
+        """A benchmark's threshold for a metric: from the table under the plural of its key, or else the key's own."""
+        by_pattern: Mapping[str, float] = getattr(self, f"{metric.setting}s", {})
+        matching = [threshold for pattern, threshold in by_pattern.items() if matches(pattern, name)]
+        return matching[-1] if matching else float(getattr(self, metric.setting))
 
 
 def read(path: Path, owner: str) -> Policy:

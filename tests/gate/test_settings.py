@@ -7,9 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tazza_gate import settings as policy
+from tazza_gate.acceptance import TRAILER, Acceptance
+from tazza_gate.metrics import MEMORY, TYPICAL_CALL
+from tazza_gate.patterns import matches
 from tazza_gate.report import wording
 from tazza_gate.result import Benchmark, Origin, Result
-from tazza_gate.settings import Acceptance, Policy, matches
+from tazza_gate.settings import Policy
 from tazza_gate.system.errors import BadInput
 
 NAME = "tests/test_io.py::TestRead::test_parse[big-a::b]"
@@ -23,6 +26,10 @@ VALUES = st.recursive(
 def read(tmp_path, content):
     (tmp_path / "pyproject.toml").write_bytes(content)
     return policy.read(tmp_path / "pyproject.toml", "base")
+
+
+def limits(found, name):
+    return found.threshold_of(TYPICAL_CALL, name), found.threshold_of(MEMORY, name)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +49,11 @@ def test_a_pattern_matches_whole_parts_and_its_brackets_are_literal(pattern):
 def test_the_last_pattern_that_matches_sets_the_threshold(tmp_path, start):
     text = b'[tool.tazza.gate]\r\nmemory-threshold = "20 %"\r\nthresholds = {"test_*" = "10%", "test_parse" = "2.5%"}'
     found = read(tmp_path, start + text)
-    assert [found.limits(name) for name in (NAME, "a.py::test_b", "a.py::b")] == [(0.025, 0.2), (0.1, 0.2), (0.05, 0.2)]
+    assert [limits(found, name) for name in (NAME, "a.py::test_b", "a.py::b")] == [
+        (0.025, 0.2),
+        (0.1, 0.2),
+        (0.05, 0.2),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +87,7 @@ def test_any_table_gives_usable_limits_or_a_refusal(table):
     found = Policy()
     with contextlib.suppress(BadInput):
         found = policy.parse(table)
-    assert min(*found.limits(NAME), found.budget, found.timeout) > 0
+    assert min(*limits(found, NAME), found.budget, found.timeout) > 0
 
 
 @settings(derandomize=True, max_examples=300)
@@ -84,7 +95,7 @@ def test_any_table_gives_usable_limits_or_a_refusal(table):
 def test_the_trailer_that_a_report_suggests_accepts_that_benchmark(parameters):
     name = f"test_a.py::test_b[{parameters}]"
     trailer = wording.trailer(Result("paired", Origin("a"), Origin("b"), [Benchmark(name, "slower")]))
-    pattern, reason = Acceptance.parse(trailer.removeprefix(f"{policy.TRAILER}: "))
+    pattern, reason = Acceptance.parse(trailer.removeprefix(f"{TRAILER}: "))
     assert (matches(pattern, name), reason) == (True, "why it is worth it")
 
 

@@ -50,11 +50,11 @@ HURRIED = """
 import os, sys
 from tazza_gate.paired import rule
 rule.LOOKS, rule.TWO_SPEEDS = (2, 4, *rule.LOOKS), 1e-9
-from tazza_gate.paired import inspection
+from tazza_gate.paired import allocations, explanation
 if "PROFILED" not in os.environ:
-    inspection.PROFILED_PAIRS = 0
+    explanation.PROFILED_PAIRS = 0
 if "TRACED" not in os.environ:
-    inspection.trace = lambda *_: None
+    allocations.check = lambda *_: None
 from tazza_bench.cli import main
 sys.exit(main())
 """

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tazza_gate.report import markdown
-from tazza_gate.result import FORMAT, Benchmark, Change, Origin, Result
+from tazza_gate.result import FORMAT, Benchmark, Difference, Origin, Result
 
 AUTHOR = "github-actions[bot]"
 PAGE_SIZE = 100
@@ -65,7 +65,7 @@ def read(path: Path) -> Result:
         raise ValueError("another format")
     del data["verdict"]
     benchmarks = [
-        Benchmark(**row | {key: [Change(**change) for change in row[key]] for key in ("memory", "moved", "counts")})
+        Benchmark(**row | {key: [Difference(**change) for change in row[key]] for key in ("memory", "moved", "counts")})
         for row in data["benchmarks"]
     ]
     return Result(**data | {"base": Origin(**data["base"]), "head": Origin(**data["head"]), "benchmarks": benchmarks})

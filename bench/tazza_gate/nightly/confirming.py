@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from tazza_gate import settings
+from tazza_gate import acceptance, patterns
 from tazza_gate.nightly.state import Finding
 from tazza_gate.paired import bisect
 from tazza_gate.result import Benchmark, Origin, Result
@@ -53,7 +53,7 @@ class PairedTest:
         ends = self._compare_ends(good, bad, set(tests.values()))
         result = RangeResult(error=next((error.partition("\n")[0] for error in ends.errors), None))
         for benchmark, test in tests.items():
-            if len(matches := [judged for judged in ends.benchmarks if settings.matches(test, judged.name)]) == 1:
+            if len(matches := [judged for judged in ends.benchmarks if patterns.matches(test, judged.name)]) == 1:
                 result.verdicts[benchmark] = matches[0]
 
         for benchmark, judged in result.verdicts.items():
@@ -100,9 +100,9 @@ class PairedTest:
         if finding.named:
             authored = self.repository.git("log", "-1", "--no-show-signature", "--format=%at %ae %s", bad, "--")
             finding.authored = hashlib.sha1(os.fsencode(authored)).hexdigest()
-        trailers = self.repository.trailers(settings.TRAILER, *_pull_request_range(self.repository, good, bad, tip))
-        for pattern, reason in map(settings.Acceptance.parse, trailers):
-            if reason and settings.matches(pattern, slowdown.benchmark):
+        trailers = self.repository.trailers(acceptance.TRAILER, *_pull_request_range(self.repository, good, bad, tip))
+        for pattern, reason in map(acceptance.Acceptance.parse, trailers):
+            if reason and patterns.matches(pattern, slowdown.benchmark):
                 finding.accepted, finding.note = True, f"accepted: {reason}"
         return finding
 

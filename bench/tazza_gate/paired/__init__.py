@@ -1,1 +1,1 @@
-"""Runs the two sides in turns, in fresh processes."""
+"""Times two checkouts in turns, in fresh processes, and judges the difference: the gate, bisect and the self-test."""

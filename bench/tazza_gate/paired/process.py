@@ -1,7 +1,6 @@
 """The gate's end of one measured process."""
 
 import contextlib
-import json
 import os
 import select
 import shutil
@@ -10,82 +9,84 @@ import socket
 import subprocess
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from tazza_gate import probe
 from tazza_gate.checkout.side import Side
+from tazza_gate.probe.messages import Ending, Listing, Message, Setup, Start, decode, encode
 from tazza_gate.system import scratch
 
-Message = dict[str, Any]
+POLL_SECONDS = 0.25  # how often to look for its death: a child of its own may hold the socket open
+SUSPEND_SECONDS = 2.0  # a process stops at once, unless it is in a system call that cannot be interrupted
+EXIT_SECONDS = 10.0  # for the suite's own cleaning up
+LAUNCH = "import sys; sys.path[0] = sys.argv[1]; from tazza_probe.main import main; main(int(sys.argv[2]))"
 
-POLL_SECONDS = 0.25  # a child of the process may hold the socket open after its death
-SUSPEND_SECONDS = 2.0
-EXIT_SECONDS = 10.0
 
-
-class Process:
-    """A process that hangs or dies answers `finished`, as a failed test does, with `lost` set."""
+class ProbeProcess:
+    """A side's suite under the probe. If it hangs or dies, it answers with an `Ending`, as a failed test does."""
 
     def __init__(
-        self, side: Side, arguments: Sequence[str], files: Sequence[str] | None, seed: int, timeout: float
+        self, side: Side, arguments: Sequence[str], wanted: Sequence[str] | None, seed: int, timeout: float
     ) -> None:
         self.side, self.timeout, self.log = side, timeout, side.folder / "log"
-        self.lost: Message | None = None
-        self.suspended, self.unread = False, b""
-        probe = side.folder / "tazza_probe.py"  # beside nothing that could shadow a module
-        shutil.copyfile(Path(__file__).with_name("probe.py"), probe)  # without its mode, which may be read-only
+        self.loss: Ending | None = None
+        self.is_suspended, self.is_setting_up, self.unread = False, False, b""
         self.socket, theirs = socket.socketpair()
         self.socket.settimeout(timeout)
         with theirs:
-            command = [str(side.python.program), "-X", "faulthandler", str(probe), str(theirs.fileno())]
+            launch = ["-X", "faulthandler", "-c", LAUNCH, str(_copy_probe(side)), str(theirs.fileno())]
             self.child = side.scratch.start(
-                command, self.log, side.variables(seed), cwd=side.cwd, pass_fds=[theirs.fileno()]
+                [side.python.program, *launch], self.log, side.variables(seed), cwd=side.cwd, pass_fds=[theirs.fileno()]
             )
-        self.is_setting_up = False
-        self.send(
-            {
-                "root": str(side.tree),
-                "work_tree": str(side.work_tree),
-                "paths": list(map(str, side.paths)),
-                "own": side.own_modules,
-                "arguments": list(map(side.moved, arguments)),
-                "files": files,
-                "lenient": bool(files) or side.name == "base",
-            }
+        setup = Setup(
+            "pytest",
+            arguments=[side.moved(each) for each in arguments],
+            wanted=None if wanted is None else list(wanted),
+            skip_missing_paths=wanted is not None or side.name == "base",
+            root=str(side.tree),
+            project=str(side.project),
+            work_tree=str(side.work_tree),
+            paths=[str(each) for each in side.paths],
+            own_modules=side.own_modules,
+            log=str(self.log),
         )
+        self.send(setup)
 
-    def send(self, message: object) -> None:
+    def send(self, order: Message) -> None:
         self.resume()
-        self.is_setting_up = message == {"do": "start"}
+        self.is_setting_up = isinstance(order, Start)
         with contextlib.suppress(OSError):  # `receive` will tell what became of it
-            self.socket.sendall(json.dumps(message).encode() + b"\n")
+            self.socket.sendall(encode(order))
 
     def receive(self) -> Message:
+        """The next reply. Each module that it reports is checked to be this side's own."""
         deadline = time.monotonic() + self.timeout
-        while not self.lost and b"\n" not in self.unread:
+        while not self.loss and b"\n" not in self.unread:
             if select.select([self.socket], [], [], POLL_SECONDS)[0]:
                 self.unread += self._read()
             elif self.child.poll() is not None:
                 self._lose()
             elif time.monotonic() > deadline:
                 hint = "; both sides set up at once, so they cannot share a lock or a port" * self.is_setting_up
-                self._lose(f"it hung: no answer within {self.timeout:g} s (see --timeout){hint}")
+                self._lose(Ending("failed", f"it hung: no answer within {self.timeout:g} s (see --timeout){hint}"))
+        if self.loss:
+            return self.loss
         line, _, self.unread = self.unread.partition(b"\n")
-        message: Message = self.lost or json.loads(line)
-        if message["event"] == "ended":
-            message = self._lose(f"pytest stopped with exit code {message['code']}", code=message["code"])
-        self.side.verify(message.get("modules", {}))
-        return message
+        reply = decode(line)
+        if isinstance(reply, Listing | Ending):
+            self.side.verify(reply.modules)
+        return self._lose(reply) if isinstance(reply, Ending) and reply.is_lost else reply
 
     def suspend(self) -> bool:
         """Stop it and all that it started, and wait until it has. Idle thread pools spin, and would slow the other."""
-        if self.suspended or self.lost:
+        if self.is_suspended or self.loss:
             return True
         try:
             os.killpg(self.child.pid, signal.SIGSTOP)
         except OSError:
             return False
-        self.suspended, deadline = True, time.monotonic() + SUSPEND_SECONDS
+        self.is_suspended, deadline = True, time.monotonic() + SUSPEND_SECONDS
         while time.monotonic() < deadline:
             pid, status = os.waitpid(self.child.pid, os.WUNTRACED | os.WNOHANG)
             if pid:
@@ -93,12 +94,12 @@ class Process:
                     self.child.returncode = os.waitstatus_to_exitcode(status)
                     self._lose()
                 return True
-            time.sleep(5e-5)
+            time.sleep(5e-5)  # small beside a slice, since every turn waits here
         return False
 
     def resume(self) -> None:
-        if self.suspended:
-            self.suspended = False
+        if self.is_suspended:
+            self.is_suspended = False
             with contextlib.suppress(OSError):
                 os.killpg(self.child.pid, signal.SIGCONT)
 
@@ -120,19 +121,20 @@ class Process:
         self._lose()
         return b""
 
-    def _lose(self, message: str = "", code: int | None = None) -> Message:
+    def _lose(self, ending: Ending | None = None) -> Ending:
+        """End the process, and answer every later order with the reason."""
         scratch.kill(self.child)
         status = self.child.returncode
-        message = message or (
-            f"it crashed: {signal.strsignal(-status)}" if status < 0 else f"it exited with code {status}"
-        )
-        details = scratch.tail(self.log)
-        self.lost = {
-            "event": "finished",
-            "outcome": "failed",
-            "lost": True,
-            "message": message,
-            "details": details,
-            "code": code,
-        }
-        return self.lost
+        how = f"it crashed: {signal.strsignal(-status)}" if status < 0 else f"it exited with code {status}"
+        self.loss = replace(ending or Ending("failed", how), is_lost=True, details=scratch.tail(self.log))
+        return self.loss
+
+
+def _copy_probe(side: Side) -> Path:
+    """A folder that holds only the probe, so that nothing else of tazza can be imported from it."""
+    source, folder = Path(probe.__file__).parent, side.folder / "probe"
+    for file in () if folder.exists() else source.rglob("*.py"):
+        copy = folder / "tazza_probe" / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)  # without its mode, which may be read-only
+    return folder

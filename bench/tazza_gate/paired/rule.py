@@ -1,31 +1,20 @@
-"""The decision rule. It sees one reading for each pair of processes, and no clock. See docs/reference/gate.md."""
+"""The decision rule. It sees what each pair of processes measured, and no clock. See docs/reference/gate.md."""
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from tazza_gate.result import Cause
+from tazza_gate.metrics import METRICS, TYPICAL_CALL, Cause, Metric, Reading, SamplePair
 
-LOOKS = (6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60)  # after so many pairs
-FALSE_ALARMS = 0.01  # for a whole suite, shared out among its benchmarks, their quantities and the looks
-SHARES: dict[Cause, float] = {"time": 0.8, "some calls": 0.1, "memory": 0.1}
-MISSES = 0.02  # at each look
-TRIM = 0.2
+LOOKS = (6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60)  # after so many pairs. Each look spends some of the false alarms
+FALSE_ALARMS = 0.01  # for a whole suite, shared out among its benchmarks, their metrics and the looks
+MISSES = 0.02  # at each look. Few changes are slowdowns, so this is not shared out
+TRIM = 0.2  # at each end: one pair in six may be far off, as when a process is unlucky in its memory layout
 TWO_SPEEDS = 0.25  # how often, at most, two speeds drawn per process give head the slow one and base the fast one
-MEMORY_FLOOR_BYTES = 5_000_000
 
-Finding = Literal["more", "same", "less", "open"]
-
-
-class Reading(NamedTuple):
-    """What one pair found for one benchmark. Ratios are log(head / base), and seconds are base's, per call."""
-
-    typical: float
-    mean: float
-    typical_seconds: float
-    mean_seconds: float
-    resident_bytes: tuple[int, int] | None = None
+Outcome = Literal["more", "same", "less", "open"]
+Thresholds = Mapping[Cause, float]
 
 
 class Estimate(NamedTuple):
@@ -53,56 +42,57 @@ class Estimate(NamedTuple):
 
 
 class Decision(NamedTuple):
-    verdict: Literal["slower", "same", "faster", "inconclusive"]
-    causes: list[Cause]
-    settled: bool  # more pairs are not needed
+    verdict: Literal["slower", "same", "faster", "inconclusive"] = "inconclusive"
+    causes: Sequence[Cause] = ()
+    is_settled: bool = False  # more pairs are not needed
 
 
-def decide(
-    readings: Sequence[Reading], threshold: float, memory_threshold: float, suite_size: int, last: bool
-) -> Decision:
-    """`last` says that no more pairs will come."""
-    if len(readings) < LOOKS[0]:
-        return Decision("inconclusive", [], False)
-    size, level = math.log1p(threshold), FALSE_ALARMS / (suite_size * len(LOOKS))
-    tests: dict[Cause, tuple[list[float], float, float]] = {
-        "time": ([each.typical for each in readings], size / 2, size),
-        "some calls": ([each.mean for each in readings], size, math.inf),  # too noisy to bound from above
+def decide(pairs: Sequence[SamplePair], thresholds: Thresholds, suite_size: int, is_last: bool) -> Decision:
+    """Judge one benchmark by all its metrics. `is_last` says that no more pairs will come."""
+    if len(pairs) < LOOKS[0]:
+        return Decision()
+    level = FALSE_ALARMS / (suite_size * len(LOOKS))
+    outcomes = {
+        name: _judge(metric, readings, thresholds[name], level * metric.alarm_share, is_last)
+        for name, metric in METRICS.items()
+        if (readings := metric.read(pairs))
     }
-    if resident := [each.resident_bytes for each in readings if each.resident_bytes]:
-        limit = memory_limit(statistics.median(base for base, _ in resident), memory_threshold)
-        tests["memory"] = [math.log(head / base) for base, head in resident], limit, 2 * limit
-    found = {cause: _test(*test, level * SHARES[cause], last) for cause, test in tests.items()}
-    causes = [cause for cause in found if found[cause] == "more"]
-    if causes:
+    if risen := [METRICS[name] for name, outcome in outcomes.items() if outcome == "more"]:
+        causes = [metric.name for metric in risen if metric.implied_by not in [each.name for each in risen]]
         # A change that costs memory may also cost time, so time is given its chance to show.
-        settled = found["time"] != "open" or causes != ["memory"]
-        return Decision("slower", [each for each in causes if each != "some calls" or "time" not in causes], settled)
-    if "open" in found.values():
-        return Decision("inconclusive", [], False)
-    return Decision("faster" if found["time"] == "less" else "same", [], True)
+        is_settled = outcomes[TYPICAL_CALL.name] != "open" or any(metric.unit == "s" for metric in risen)
+        return Decision("slower", causes, is_settled)
+    if "open" in outcomes.values():
+        return Decision()
+    return Decision("faster" if outcomes[TYPICAL_CALL.name] == "less" else "same", is_settled=True)
 
 
-def memory_limit(base_bytes: float, threshold: float) -> float:
-    return math.log1p(max(threshold, MEMORY_FLOOR_BYTES / max(base_bytes, 1)))
+def limit_of(metric: Metric, readings: Sequence[Reading], threshold: float) -> float:
+    """The logarithm of the threshold that holds for these readings."""
+    return metric.limit(threshold, statistics.median(reading.base for reading in readings))
 
 
-def _test(samples: list[float], floor: float, ceiling: float, level: float, last: bool) -> Finding:
-    """Is there a rise of over `floor`, or surely none of `ceiling`?"""
-    estimate = Estimate.of(samples)
-    if _has_risen(samples, floor, level, last):
+def _judge(metric: Metric, readings: Sequence[Reading], threshold: float, level: float, is_last: bool) -> Outcome:
+    """Is there a rise that fails, or surely none of the size that a pass must rule out?"""
+    changes, limit = [reading.change for reading in readings], limit_of(metric, readings, threshold)
+    floor, ceiling = metric.fails_above * limit, metric.passes_below * limit
+    if _has_risen(changes, floor, level, is_last):
         return "more"
-    if _has_risen([-each for each in samples], floor, MISSES / len(LOOKS), last):
+    if _has_risen([-change for change in changes], floor, MISSES / len(LOOKS), is_last):
         return "less"
+    estimate = Estimate.of(changes)
     margin = estimate.margin(MISSES)
-    is_small = estimate.value <= floor or (last and estimate.value < margin)
+    is_small = estimate.value <= floor or (is_last and estimate.value < margin)
     return "same" if is_small and estimate.value + margin < ceiling else "open"
 
 
-def _has_risen(samples: list[float], floor: float, level: float, last: bool) -> bool:
-    """Trimming can make a run of luck between two speeds look exact, so the pairs over the floor are also counted."""
+def _has_risen(changes: list[float], floor: float, level: float, is_last: bool) -> bool:
+    """Whether the estimate is over the floor and surely above zero.
+
+    Trimming can make a run of luck between two speeds look exact, so the pairs over the floor are also counted.
+    """
     from scipy.special import bdtrc
 
-    estimate, over = Estimate.of(samples), sum(each > floor for each in samples)
-    beyond_luck = bdtrc(over - 1, len(samples), TWO_SPEEDS) < level or (last and over == len(samples))
+    estimate, over = Estimate.of(changes), sum(change > floor for change in changes)
+    beyond_luck = bdtrc(over - 1, len(changes), TWO_SPEEDS) < level or (is_last and over == len(changes))
     return bool(beyond_luck and estimate.value > max(floor, estimate.margin(level)))

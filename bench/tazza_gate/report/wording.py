@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from typing import NamedTuple
 
+from tazza_gate.metrics import METRICS, shown_time
 from tazza_gate.result import COMPARED, Benchmark, Origin, Result, Verdict
 from tazza_gate.system import figures, text
 
@@ -56,11 +57,12 @@ def label(benchmark: Benchmark) -> str:
     """The verdict, in words that do not blame time for memory."""
     if benchmark.verdict != "slower":
         return benchmark.verdict
-    causes = set(benchmark.causes)
-    if causes == {"memory"}:
-        return "more memory"
-    time = "some calls slower" if "some calls" in causes else "slower"
-    return f"{time} and more memory" if "memory" in causes else time
+    time, others = (
+        shown_time(benchmark.causes),
+        [METRICS[each] for each in benchmark.causes if METRICS[each].unit != "s"],
+    )
+    shown = others if others and time.name not in benchmark.causes else [time, *others]
+    return " and ".join(metric.label for metric in shown)
 
 
 def headline(result: Result) -> str:
@@ -98,7 +100,7 @@ def origin(side: Origin) -> str:
 def cells(benchmark: Benchmark) -> Cells:
     change = figures.change(benchmark.ratio)
     return Cells(
-        f"{change} mean" if change and "some calls" in benchmark.causes else change,
+        change and f"{change} {shown_time(benchmark.causes).figure_note}".rstrip(),
         figures.interval(benchmark.low, benchmark.high),
         figures.amount(benchmark.base_seconds, "s"),
         figures.amount(benchmark.head_seconds, "s"),
@@ -123,10 +125,9 @@ def remarks(benchmark: Benchmark) -> list[str]:
     found = []
     if benchmark.note.strip():
         found.append(f"Reason: {benchmark.note}" if benchmark.verdict == "accepted" else benchmark.note)
-    if "some calls" in benchmark.causes:
-        found.append("Only some calls got slower, so the change is that of the mean time.")
-    if set(benchmark.causes) == {"memory"}:
-        found.append("The regression is in memory, not in time.")
+    if benchmark.causes:
+        time = shown_time(benchmark.causes)
+        found += filter(None, [(time if time.name in benchmark.causes else METRICS[benchmark.causes[0]]).remark])
     if benchmark.renamed_from is not None:
         found.append(f"Renamed from {benchmark.renamed_from}")
     elif benchmark.added and benchmark.verdict in COMPARED:

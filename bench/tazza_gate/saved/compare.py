@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tazza_gate.history.entries import SECONDS, Entry
-from tazza_gate.result import COMPARED, Benchmark, Change, Origin, Result, Verdict
+from tazza_gate.result import COMPARED, Benchmark, Difference, Origin, Result, Verdict
 from tazza_gate.saved.run import SavedMachine, SavedRun
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.units import scaled
@@ -74,7 +74,7 @@ def _match(name: str, old: Entry | None, new: Entry | None) -> Benchmark:
     if unit == "seconds" and all(SECONDS[0] <= value <= SECONDS[1] for value in (old.value, new.value)):
         return Benchmark(name, "inconclusive", new.value / old.value, base_seconds=old.value, head_seconds=new.value)
     if unit == "bytes" and min(old.value, new.value) >= 0:
-        return Benchmark(name, "inconclusive", memory=[Change("memory", old.value, new.value)])
+        return Benchmark(name, "inconclusive", memory=[Difference("memory", old.value, new.value)])
     told = f"unit: {unit}" if unit else "no benchmarks.json gives its unit"
     return Benchmark(name, "skipped", note=f"not judged: {old.value:.6g} became {new.value:.6g} ({told})")
 

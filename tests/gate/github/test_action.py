@@ -17,7 +17,7 @@ import yaml
 
 from support.processes import ROOT
 from tazza_gate.report import markdown
-from tazza_gate.result import Benchmark, Change, Origin, Result
+from tazza_gate.result import Benchmark, Difference, Origin, Result
 
 ACTIONS = [ROOT / "action.yml"]
 WORKFLOWS = [ROOT / ".github/workflows/performance.yml", ROOT / ".github/workflows/performance-comment.yml"]
@@ -53,7 +53,7 @@ def commit(folder, files):
     for name, content in files.items():
         (folder / name).write_text(content)
     git(folder, "add", ".")
-    git(folder, "commit", "-m", "Change")
+    git(folder, "commit", "-m", "Difference")
 
 
 @pytest.fixture
@@ -254,7 +254,7 @@ def github(tmp_path):
 
 
 def result(verdict):
-    benchmark = Benchmark("test_a", verdict, 1.2, 1.1, 1.3, moved=[Change("f", 1, 2)])
+    benchmark = Benchmark("test_a", verdict, 1.2, 1.1, 1.3, moved=[Difference("f", 1, 2)])
     return Result("paired", Origin("main"), Origin("work tree"), [benchmark])
 
 

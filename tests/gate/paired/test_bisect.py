@@ -16,7 +16,7 @@ from support.toy import BENCHMARK, HURRIED, Toy, library
 from tazza_bench.cli import bisect as cli
 from tazza_bench.cli import main
 from tazza_gate.paired.bisect import search
-from tazza_gate.result import Benchmark, Change, Origin, Result
+from tazza_gate.result import Benchmark, Difference, Origin, Result
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
 
@@ -151,7 +151,7 @@ def test_each_benchmark_gets_its_own_commit_from_shared_gates(history):
 
 def test_accepted_growth_of_memory_is_traced_too(history):
     def grow(found, base, head):
-        found.memory, found.ratio = [Change("peak", 1e8, 1e8 * found.ratio)], 1.0
+        found.memory, found.ratio = [Difference("peak", 1e8, 1e8 * found.ratio)], 1.0
         if found.causes:
             found.verdict, found.causes = "accepted", ["memory"]
 
@@ -162,7 +162,7 @@ def test_accepted_growth_of_memory_is_traced_too(history):
 @pytest.mark.parametrize(("hungry", "expected"), [(25, [("memory", 25), ("time", 7)]), (7, [("time", 7)])])
 def test_time_and_memory_may_each_have_their_own_commit(history, hungry, expected):
     def grow(found, base, head):
-        found.memory = [Change("peak", 1e8, 2e8 if base < hungry <= head else 1e8)]
+        found.memory = [Difference("peak", 1e8, 2e8 if base < hungry <= head else 1e8)]
         if base < hungry <= head:
             found.verdict, found.causes = "slower", [*found.causes, "memory"]
 

@@ -6,13 +6,13 @@ import pytest
 from scipy import stats
 
 from support.samples import assert_keeps_its_keys
-from tazza_gate.paired.selftest import Run, summary, workloads
+from tazza_gate.paired.selftest import KnownGate, summary, workloads
 from tazza_gate.result import Benchmark, Origin, Result
 
 
 def run(percent, *slower):
     benchmarks = [Benchmark(name, "slower" if name in slower else "same", 1 + percent / 100) for name in "ab"]
-    return Run(percent, "a" if percent else None, Result("paired", Origin(""), Origin(""), benchmarks, seconds=9))
+    return KnownGate(percent, "a" if percent else None, Result("paired", Origin(""), Origin(""), benchmarks, seconds=9))
 
 
 def test_a_catch_is_the_slowed_benchmark_and_any_other_is_a_false_alarm():

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from support.toy import HURRIED
-from tazza_gate.paired import pair, slices
+from tazza_gate.paired import pairs, slices
+from tazza_gate.probe.messages import Ready, Timing
 
 CUDA = """
 from sitecustomize import spend
@@ -77,7 +78,7 @@ FILES = {
 
 
 def test_queued_work_is_timed_and_the_gpus_memory_is_gated(toy, traced, monkeypatch):
-    monkeypatch.setattr("toy.HURRIED", HURRIED.replace("PAIRS = 0", "PAIRS, inspection.CONFIRMATIONS = 0, 2"))
+    monkeypatch.setattr("support.toy.HURRIED", HURRIED.replace("PAIRS = 0", "PAIRS, allocations.CONFIRMATIONS = 0, 2"))
     toy.begin(FILES)
     toy.write({"lib.py": "COST = 1.5"})
     found = toy.gate("--device", "cuda:1")
@@ -100,7 +101,7 @@ def test_a_suite_that_knows_no_device_is_not_gated_on_the_cpu_in_its_place(toy):
 
 @pytest.mark.parametrize(("gpu", "seconds"), [(False, 0.5), (True, 1)])
 def test_time_that_the_thread_lost_is_not_taken_off_a_gpus_work(gpu, seconds):
-    answer = {"seconds": [1], "elapsed": 1, "lost": 0.5, "gpu": gpu}
+    answer = Timing([1], elapsed=1, lost=0.5, uses_gpu=gpu)
     assert slices._per_call(answer, slices.Plan(1, 1, 2, hold=True)) == (seconds, seconds)
 
 
@@ -108,9 +109,9 @@ def test_time_that_the_thread_lost_is_not_taken_off_a_gpus_work(gpu, seconds):
 def test_sides_that_use_a_gpu_set_up_one_after_the_other(gpu, order):
     log = []
     process = SimpleNamespace(
-        send=lambda _: log.append("send"), receive=lambda: log.append("hear") or {"event": "ready", "gpu": gpu}
+        send=lambda _: log.append("send"), receive=lambda: log.append("hear") or Ready(None, False, uses_gpu=gpu)
     )
-    rig = pair.Rig((), [], 1)
+    factory = pairs.PairFactory((), [], 1)
     for _ in range(2):
-        pair.Turns(rig, [process, process], 0)
+        pairs.Pair(factory, [process, process], 0)
     assert log[4:] == order.split()

@@ -252,7 +252,7 @@ def test_unusual_benchmarks_get_their_true_verdicts(toy):
                 benchmark(lambda: 1 / 0)
 
         def test_frozen_clock(benchmark, monkeypatch):
-            monkeypatch.setattr(sys.modules["__main__"], "perf_counter", lambda: 0.0)
+            monkeypatch.setattr(sys.modules["tazza_probe.calls"], "perf_counter", lambda: 0.0)
             benchmark(lib.work)
 
         def test_run_again(benchmark):

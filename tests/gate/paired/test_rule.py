@@ -10,30 +10,35 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from tazza_gate.paired import rule, trial
-from tazza_gate.paired.inspection import moved
-from tazza_gate.paired.rule import Estimate, Reading
+from tazza_gate.metrics import METRICS, Sample, SamplePair
+from tazza_gate.paired.explanation import moved
+from tazza_gate.paired.rule import Estimate
+from tazza_gate.paired.schedule import run_trials
 from tazza_gate.paired.slices import Plan
+from tazza_gate.paired.trial import Trial
 from tazza_gate.result import Benchmark
 
 FIVE_PERCENT = math.log(1.05)
 
 
-def reading(typical, mean=None, resident=None):
-    return Reading(typical, typical if mean is None else mean, 0.01, 0.01, resident)
+def reading(typical, mean=None, resident=(None, None)):
+    """A pair in which head's typical and mean calls have these log ratios to base's."""
+    head = Sample([0.01 * math.exp(typical)], 0.01 * math.exp(typical if mean is None else mean), resident[1])
+    return SamplePair(Sample([0.01], 0.01, resident[0]), head)
 
 
-def judged(*draws, threshold=0.05, pairs=math.inf, overtime=0):
+def judged(*draws, pairs=math.inf, overtime=0):
     """The benchmarks of a suite that has one source of readings for each."""
-    cases, drawn = [trial.Case(Benchmark("", "inconclusive"), threshold, 0.05) for _ in draws], []
-    sources = {id(case): draw for case, draw in zip(cases, draws, strict=True)}
+    thresholds = {name: metric.default_threshold for name, metric in METRICS.items()}
+    trials, drawn = [Trial(Benchmark("", "inconclusive"), thresholds) for _ in draws], []
+    sources = {id(trial): draw for trial, draw in zip(trials, draws, strict=True)}
 
-    def measure(undecided):
-        yield from ((case, sources[id(case)]()) for case in undecided)
+    def sample(undecided):
+        yield from ((trial, sources[id(trial)]()) for trial in undecided)
         drawn.append(1)
 
-    trial.run(cases, len(cases), measure, lambda over: len(drawn) >= pairs + over * overtime)
-    return [case.benchmark for case in cases]
+    run_trials(trials, len(trials), sample, lambda over: len(drawn) >= pairs + over * overtime)
+    return [trial.benchmark for trial in trials]
 
 
 def noise(rng, shift=0.0, spread=0.02):
@@ -125,7 +130,7 @@ def test_memory_must_grow_by_its_threshold_and_by_the_floor(base, head, causes):
 
 
 def test_the_shares_of_the_false_alarm_rate_add_up():
-    assert sum(rule.SHARES.values()) == pytest.approx(1)
+    assert sum(metric.alarm_share for metric in METRICS.values()) == pytest.approx(1)
 
 
 @settings(derandomize=True)

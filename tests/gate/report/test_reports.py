@@ -14,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from tazza_gate.metrics import Cause
 from tazza_gate.report import html, junit, markdown, terminal, wording
 from tazza_gate.report.plot import Axis
-from tazza_gate.result import COMPARED, Benchmark, Cause, Change, Origin, Result, Verdict
+from tazza_gate.result import COMPARED, Benchmark, Difference, Origin, Result, Verdict
 from tazza_gate.system import figures, text
 
 GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -30,7 +31,7 @@ PIECES = [
 texts = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 ratios = st.none() | st.floats(1e-9, 1e9) | st.sampled_from([0.0, math.inf, math.nan])
 seconds = st.none() | st.floats(0, 1e4)
-changes = st.lists(st.builds(Change, texts, st.integers(-10, 10**15), st.integers(0, 10**15)), max_size=2)
+changes = st.lists(st.builds(Difference, texts, st.integers(-10, 10**15), st.integers(0, 10**15)), max_size=2)
 origins = st.builds(Origin, texts, st.none() | texts, st.none() | texts, st.none() | texts)
 benchmarks = st.builds(
     Benchmark,
@@ -102,7 +103,7 @@ def read(request):
 
 
 def test_a_regression_comes_with_its_interval_its_reasons_and_a_way_out(read):
-    slower = timed(moved=[Change("LSTMUnit", 0.004, 0.0052)], counts=[Change("FLOPs", 10**17, 10**17 + 1)])
+    slower = timed(moved=[Difference("LSTMUnit", 0.004, 0.0052)], counts=[Difference("FLOPs", 10**17, 10**17 + 1)])
     words = ["tazza", "gate", "--", "-k", "a or b"]
     report = read(result_of(slower, timed("b", "same", 1.0), reproduce=words))
     for fact in ["Regression in 1 of 2", "+10.0%", "+8.9% to +11.1%", "LSTMUnit: 4.00 ms to 5.20 ms (+1.20 ms)"]:
@@ -112,14 +113,16 @@ def test_a_regression_comes_with_its_interval_its_reasons_and_a_way_out(read):
 
 
 def test_more_memory_is_not_called_slower(read):
-    report = read(result_of(timed(ratio=1.0, causes=["memory"], memory=[Change("resident", 2e9, 2.001e9)])))
+    report = read(result_of(timed(ratio=1.0, causes=["memory"], memory=[Difference("resident", 2e9, 2.001e9)])))
     assert "more memory" in report
     assert "resident: 2.00 GB to 2.00 GB (+1.00 MB)" in report
     assert not re.search(r"(?<!\.)slower", report)
 
 
 def test_steady_memory_is_not_offered_as_a_reason(read):
-    report = read(result_of(timed(memory=[Change("resident", 2e9, 2.001e9), Change("allocated in calls", 1e6, 2e6)])))
+    report = read(
+        result_of(timed(memory=[Difference("resident", 2e9, 2.001e9), Difference("allocated in calls", 1e6, 2e6)]))
+    )
     assert re.findall("resident|allocated in calls", report) == ["allocated in calls"]
 
 
@@ -141,7 +144,7 @@ def test_saved_runs_have_no_trailer_and_no_promise_of_what_is_caught(read):
 
 
 def test_an_unchanged_time_does_not_hide_a_rename_or_a_count(read):
-    report = read(result_of(timed(verdict="same", renamed_from="test_old", counts=[Change("operators", 5, 6)])))
+    report = read(result_of(timed(verdict="same", renamed_from="test_old", counts=[Difference("operators", 5, 6)])))
     assert "Renamed from test_old" in report
     assert "operators: 5 to 6 (+1)" in report
 
@@ -218,7 +221,9 @@ def test_5000_benchmarks_fit_a_comment_that_counts_what_it_left_out(verdicts):
 
 def test_a_comment_fits_whatever_is_long():
     long = "`😀|" * 3000
-    rows = [timed(long, verdict, note=long, details=long, moved=[Change(long, 1, 2)] * 20) for verdict in wording.ORDER]
+    rows = [
+        timed(long, verdict, note=long, details=long, moved=[Difference(long, 1, 2)] * 20) for verdict in wording.ORDER
+    ]
     result = Result("paired", *[Origin(long)] * 2, rows * 2, [long] * 20, [long] * 50, [long])
     assert len(markdown.render(result).encode()) < 61_000
 

@@ -10,7 +10,7 @@ import pytest
 
 from tazza_bench.cli import main
 from tazza_gate.history import Entry
-from tazza_gate.result import Change
+from tazza_gate.result import Difference
 from tazza_gate.saved.compare import compare
 from tazza_gate.saved.run import SavedMachine, SavedRun
 from tazza_gate.system.errors import BadInput
@@ -134,7 +134,7 @@ def test_what_is_not_a_time_is_never_given_as_one(unit, old, new, verdict):
     result = compare(run({"a": Entry(old, unit), "b": Entry(old, unit)}), run({"a": Entry(new, unit)}), 0.05)
     assert verdicts(result) == [verdict, "removed"]
     assert {(each.ratio, each.base_seconds, each.head_seconds) for each in result.benchmarks} == {(None, None, None)}
-    assert result.benchmarks[0].memory == ([Change("memory", old, new)] if unit == "bytes" else [])
+    assert result.benchmarks[0].memory == ([Difference("memory", old, new)] if unit == "bytes" else [])
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ while True:
 """
 
 
-class Run(NamedTuple):
+class KnownGate(NamedTuple):
     percent: int  # of extra work
     slowed: str | None  # the benchmark that was given it
     result: Result
@@ -54,7 +54,7 @@ def write_suite(folder: Path, slowed: str | None = None, percent: int = 0) -> No
     (folder / "units.py").write_text(f"COUNTS = {counts}\n")
 
 
-def calibrate(percents: Sequence[int], threshold: float, load: bool, tell: Tell) -> Iterator[Run]:
+def calibrate(percents: Sequence[int], threshold: float, load: bool, tell: Tell) -> Iterator[KnownGate]:
     """One gate for each of `percents`. The extra work goes to each benchmark in turn."""
     from tazza_gate.paired.selftest import workloads
 
@@ -74,7 +74,7 @@ def calibrate(percents: Sequence[int], threshold: float, load: bool, tell: Tell)
                 result = gate(Request(folder, "HEAD", None, *pythons, settings={"threshold": threshold}))
                 if result.verdict == "broken":
                     raise Broken(next(iter(result.errors or [each.note for each in result.benchmarks if each.note])))
-                yield Run(percent, slowed and f"test_workloads.py::test_work[{slowed}]", result)
+                yield KnownGate(percent, slowed and f"test_workloads.py::test_work[{slowed}]", result)
         finally:
             for process in loads:
                 process.kill()

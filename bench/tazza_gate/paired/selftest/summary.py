@@ -4,13 +4,13 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tazza_gate.paired.selftest import Run
+from tazza_gate.paired.selftest import KnownGate
 
 FORMAT = 1
 RELIABLY = 0.95
 
 
-def summarize(runs: Sequence[Run], threshold: float, load: bool) -> dict[str, Any]:
+def summarize(runs: Sequence[KnownGate], threshold: float, load: bool) -> dict[str, Any]:
     rows = [_row([run for run in runs if run.percent == percent]) for percent in sorted({run.percent for run in runs})]
     smallest = None
     for row in reversed(rows):
@@ -46,7 +46,7 @@ def lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"No slowdown was caught in {RELIABLY:.0%} of its gates; try larger --slowdowns or a lower --threshold."
 
 
-def _row(runs: Sequence[Run]) -> dict[str, Any]:
+def _row(runs: Sequence[KnownGate]) -> dict[str, Any]:
     slower = [{each.name for each in run.result.benchmarks if each.verdict == "slower"} for run in runs]
     ratios = [each.ratio for run in runs for each in run.result.benchmarks if each.name == run.slowed and each.ratio]
     return {

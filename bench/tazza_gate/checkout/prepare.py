@@ -1,0 +1,52 @@
+"""Gets the two sides ready to run: exports them, reads their settings and builds them."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tazza_gate import settings
+from tazza_gate.checkout import interpreter, suite
+from tazza_gate.checkout.side import Side
+from tazza_gate.result import Origin
+from tazza_gate.settings import Policy
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.git import Repository
+from tazza_gate.system.scratch import Scratch
+
+WORK_TREE = "work tree"
+
+
+def export(
+    name: str, origin: Origin, python: str | None, folder: Path, repository: Repository, scratch: Scratch
+) -> Side:
+    """Copy one side's files to the scratch folder, and choose its interpreter. The gate was run in `folder`."""
+    assert origin.commit
+    start = folder.resolve().relative_to(repository.root)
+    project = next((each for each in (start, *start.parents) if (repository.root / each / ".venv").is_dir()), start)
+    side = Side(name, interpreter.choose(python, repository.root / project, scratch), repository.root, scratch, start)
+    repository.export(None if origin.label == WORK_TREE else origin.commit, side.tree)
+    side.take_stock()
+    repository.lend_history(origin.commit, side.tree)
+    return side
+
+
+def gate_settings(base: Side, head: Side, warnings: list[str]) -> Policy:
+    """Base's settings, so that a change cannot loosen its own gate. Head's are checked, since they apply next."""
+    proposed = settings.read(head.project / "pyproject.toml", "head")
+    try:
+        current = settings.read(base.project / "pyproject.toml", "base")
+    except BadInput as error:
+        warnings.append(f"the default settings were used, because of {error}")
+        return Policy()
+    if proposed != current:
+        warnings.append("head changes [tool.tazza.gate]; base's settings were used, and head's apply once merged")
+    return current
+
+
+def build(base: Side, head: Side, chosen: Policy) -> None:
+    """Note the files that the sides differ in, and build both at once."""
+    base.differing = head.differing = suite.differing(base, head)
+    builders = ThreadPoolExecutor()
+    try:
+        list(builders.map(lambda side: side.build(chosen.build, chosen.source_paths), (head, base)))
+    finally:
+        builders.shutdown(wait=False)  # an interrupt must not wait for a compiler

@@ -1,0 +1,124 @@
+"""What the gate judges. A metric is one row of `METRICS`; the rule, the settings and the reports read that table."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Cause = Literal["time", "some calls", "memory"]  # a metric's name in results
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one side did with one benchmark in one process. Seconds are for each call."""
+
+    best_seconds: Sequence[float]  # in each slice; the two sides' slices were adjacent in time
+    mean_seconds: float
+    resident_bytes: int | None = None
+
+
+class SamplePair(NamedTuple):
+    base: Sample
+    head: Sample
+
+
+class Reading(NamedTuple):
+    """One metric in one pair of processes."""
+
+    change: float  # log(head / base)
+    base: float
+    head: float
+
+    @classmethod
+    def of(cls, base: float, head: float) -> "Reading":
+        return cls(math.log(head / base), base, head)
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: Cause
+    read: Callable[[Sequence[SamplePair]], list[Reading]]  # it gives none where the metric does not apply
+    unit: Literal["s", "B"]
+
+    setting: str  # the key of [tool.tazza.gate] that holds its threshold
+    default_threshold: float
+    alarm_share: float  # of the suite's false alarms. The shares add up to 1
+    fails_above: float  # in thresholds: a sure rise of over this is a regression
+    passes_below: float  # in thresholds: a pass must rule out a rise of this size
+
+    label: str  # the verdict's words in a report
+    figure_note: str = ""  # follows a percentage that is this metric's
+    remark: str = ""  # explains the verdict, if there is no other cause
+
+    least_rise: float = 0  # in its unit. A smaller one is never a regression
+    implied_by: Cause | None = None  # a cause that says it all, so this one is not listed beside it
+
+    def limit(self, threshold: float, base: float) -> float:
+        """The threshold as a logarithm, widened to `least_rise` where base's amount is small."""
+        return math.log1p(max(threshold, self.least_rise / base))
+
+
+def _typical_call(pairs: Sequence[SamplePair]) -> list[Reading]:
+    """The median ratio of adjacent slices' best calls. Whatever slowed the machine then slowed both."""
+
+    def read(base: Sample, head: Sample) -> Reading:
+        ratios = [math.log(new / old) for old, new in zip(base.best_seconds, head.best_seconds, strict=True)]
+        return Reading(*map(statistics.median, (ratios, base.best_seconds, head.best_seconds)))
+
+    return [read(*pair) for pair in pairs]
+
+
+def _mean_call(pairs: Sequence[SamplePair]) -> list[Reading]:
+    return [Reading.of(base.mean_seconds, head.mean_seconds) for base, head in pairs]
+
+
+def _resident_memory(pairs: Sequence[SamplePair]) -> list[Reading]:
+    sizes = [(base.resident_bytes, head.resident_bytes) for base, head in pairs]
+    return [Reading.of(base, head) for base, head in sizes if base and head]
+
+
+TYPICAL_CALL = Metric(
+    "time",
+    _typical_call,
+    "s",
+    setting="threshold",
+    default_threshold=0.05,
+    alarm_share=0.8,  # most regressions show here, so it gets most of the power
+    fails_above=0.5,  # halfway between no change and the size that must be caught
+    passes_below=1,
+    label="slower",
+)
+MEAN_CALL = Metric(
+    "some calls",
+    _mean_call,
+    "s",
+    setting="threshold",
+    default_threshold=0.05,
+    alarm_share=0.1,
+    fails_above=1,
+    passes_below=math.inf,  # a mean is too noisy to bound from above
+    label="some calls slower",
+    figure_note="mean",
+    remark="Only some calls got slower, so the change is that of the mean time.",
+    implied_by="time",
+)
+MEMORY = Metric(
+    "memory",
+    _resident_memory,
+    "B",
+    setting="memory_threshold",
+    default_threshold=0.05,
+    alarm_share=0.1,
+    fails_above=1,
+    passes_below=2,
+    label="more memory",
+    remark="The regression is in memory, not in time.",
+    least_rise=5_000_000,  # allocators take memory from the system in steps of a few megabytes
+)
+METRICS: dict[Cause, Metric] = {metric.name: metric for metric in (TYPICAL_CALL, MEAN_CALL, MEMORY)}
+
+
+def shown_time(causes: Sequence[Cause]) -> Metric:
+    """The metric whose figures a report gives as a benchmark's time: the first that is a cause, or the typical call."""
+    return next((each for each in METRICS.values() if each.name in causes and each.unit == "s"), TYPICAL_CALL)

@@ -1,0 +1,71 @@
+"""Measures the matched benchmarks: with head's benchmark code, and then with base's where that did not work."""
+
+from collections.abc import Callable, Sequence
+
+from tazza_gate.checkout import suite
+from tazza_gate.metrics import METRICS
+from tazza_gate.paired import allocations, explanation, matching
+from tazza_gate.paired.pairs import PairFactory
+from tazza_gate.paired.rule import Thresholds
+from tazza_gate.paired.sampling import Sampler
+from tazza_gate.paired.schedule import Budget, run_trials
+from tazza_gate.paired.trial import Trial
+from tazza_gate.result import COMPARED, Benchmark
+from tazza_gate.settings import Policy
+
+
+def measure(
+    factory: PairFactory,
+    benchmarks: Sequence[Benchmark],
+    edited: Sequence[str],
+    settings: Policy,
+    tell: Callable[[str], None],
+) -> None:
+    """Fill in the benchmarks. `edited` has the files of benchmark code that differ between the sides."""
+    base, head = factory.sides
+    bases_code, heads_code = suite.set_aside(edited, base), suite.set_aside(edited, head)
+    judge = _Judge(factory, settings, len(benchmarks), tell)
+
+    suite.lay(edited, heads_code, base)
+    never_ran_on_base = [trial.benchmark for trial in judge.run(benchmarks) if not trial.pairs]
+    old = [each for each in never_ran_on_base if not each.added and not each.renamed_from]
+    if not (edited and old):
+        return
+
+    for side in factory.sides:
+        suite.lay(edited, bases_code, side)
+    retries = [Benchmark(each.name, "inconclusive") for each in old]
+    failed_on_base = {trial.name for trial in judge.run(retries)}
+    for benchmark, retry in zip(old, retries, strict=True):
+        if retry.verdict in COMPARED:
+            retry.note = retry.note or "base cannot run head's version of it, so both sides ran base's"
+        elif retry.name not in failed_on_base:
+            retry = Benchmark(retry.name, "new", note="it was rewritten, and neither version runs on both sides")
+        vars(benchmark).update(vars(retry))
+
+
+class _Judge:
+    """Runs trials on whichever benchmark code the sides have, all within one budget."""
+
+    def __init__(self, factory: PairFactory, settings: Policy, suite_size: int, tell: Callable[[str], None]) -> None:
+        self.factory, self.settings, self.suite_size, self.tell = factory, settings, suite_size, tell
+        self.budget = Budget(settings.budget)
+
+    def run(self, benchmarks: Sequence[Benchmark]) -> list[Trial]:
+        """Time the benchmarks, trace their allocations and explain their changes. Returns those that only head ran."""
+        trials = [Trial(each, _thresholds(self.settings, each.renamed_from or each.name)) for each in benchmarks]
+        sampler = Sampler(self.factory, self.tell)
+        run_trials(trials, self.suite_size, sampler.sample, self.budget.is_spent)
+        withdrawn = [trial for trial in trials if trial.is_withdrawn]
+        for trial in withdrawn:
+            matching.explain_withdrawal(trial.benchmark, sampler.endings[trial.name], has_run=bool(trial.pairs))
+
+        self.tell("inspecting allocations and changes")
+        timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
+        allocations.check(self.factory, timed, sampler.plans, self.budget)
+        explanation.explain(self.factory, [trial.benchmark for trial in timed], sampler.plans, self.budget)
+        return [trial for trial in withdrawn if sampler.endings[trial.name].head.outcome == "passed"]
+
+
+def _thresholds(settings: Policy, name: str) -> Thresholds:
+    return {cause: settings.threshold_of(metric, name) for cause, metric in METRICS.items()}

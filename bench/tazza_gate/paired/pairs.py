@@ -1,0 +1,139 @@
+"""Starts a fresh process for each side, and takes the two through the benchmarks in step."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Generic, NamedTuple, TypeVar, cast
+
+from tazza_gate.checkout.side import Side
+from tazza_gate.paired.process import ProbeProcess
+from tazza_gate.probe.messages import Ending, Finish, Listing, Message, Order, Place, Ready, Reply, Start, Timing
+from tazza_gate.system import affinity
+
+Value = TypeVar("Value")
+BASE, HEAD = 0, 1
+
+UNPINNED = "this system cannot pin a process to a core, so timings are noisier and the gate takes longer"
+UNSUSPENDED = "the idle side could not be suspended, so its threads may have slowed the other"
+
+
+class Both(NamedTuple, Generic[Value]):
+    base: Value
+    head: Value
+
+
+class Visit(NamedTuple, Generic[Value]):
+    """One benchmark in one pair of processes."""
+
+    name: str
+    found: Value | None  # None if a test ended before the work on it was done
+    endings: Both[Ending]
+
+
+class _EndedEarly(Exception):
+    """The test has ended on one side, before the gate was done with it."""
+
+
+@dataclass
+class PairFactory:
+    sides: Both[Side]
+    arguments: Sequence[str]  # for the suite's tool
+    timeout: float
+    random: Random = field(default_factory=Random)
+    warnings: set[str] = field(default_factory=set)
+    uses_gpu: bool = False  # as far as the processes have told
+
+    def list_benchmarks(self) -> Both[Listing | Ending]:
+        """Each side's own benchmarks, or how its process ended before it could list them."""
+        with self._start(None) as processes:
+            listings = [cast(Listing | Ending, process.receive()) for process in processes]
+            for process in processes:
+                process.await_exit()
+        return Both(*listings)
+
+    def visit(self, names: Sequence[str], work: "Callable[[str, Pair], Value]") -> Iterator[Visit[Value]]:
+        """Do `work` on each benchmark. When a process is lost, a new pair takes over the remaining ones."""
+        waiting = list(names)
+        while waiting:
+            with self._start(waiting) as processes:
+                listings = [process.receive() for process in processes]
+                could_start = all(isinstance(listing, Listing) for listing in listings)  # if not, nor could a new pair
+                core = self.random.choice(affinity.cores())
+                while waiting and not (could_start and any(process.loss for process in processes)):
+                    name, pair, found = waiting.pop(0), Pair(self, processes, core), None
+                    if not pair.endings:
+                        with contextlib.suppress(_EndedEarly):
+                            found = work(name, pair)
+                    yield Visit(name, found, pair.finish())
+                for process in processes if not waiting else ():
+                    process.await_exit()
+
+    @contextlib.contextmanager
+    def _start(self, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:
+        seed = self.random.randrange(1, 2**32)
+        with contextlib.ExitStack() as stack:
+            started = {}
+            for which in self.random.sample([BASE, HEAD], 2):
+                started[which] = ProbeProcess(self.sides[which], self.arguments, wanted, seed, self.timeout)
+                stack.callback(started[which].close)
+            yield Both(started[BASE], started[HEAD])
+
+
+class Pair:
+    """Two processes that have set up the same benchmark, and wait for orders."""
+
+    def __init__(self, factory: PairFactory, processes: Both[ProbeProcess], core: int) -> None:
+        self.factory, self.processes, self.core = factory, processes, core
+        self.endings: dict[int, Ending] = {}  # of the sides whose test is over
+        self.ready = cast(Ready, self._ask_together(Start())[HEAD])  # both sides run the same test
+
+    def alternate(self, order: Order[Reply], times: int) -> list[Both[Reply]]:
+        """Give an order to each side in turn, several times, in blocks that are ABBA or BAAB at random."""
+        replies, first = [], BASE
+        for number in range(times):
+            first = 1 - first if number % 2 else self.factory.random.choice([BASE, HEAD])
+            by_side = {which: self._ask_alone(which, order) for which in (first, 1 - first)}
+            replies.append(Both(by_side[BASE], by_side[HEAD]))
+        return replies
+
+    def ask(self, order: Order[Reply]) -> Both[Reply]:
+        """Give an order to each side in turn."""
+        return self.alternate(order, 1)[0]
+
+    def place(self, on_core: bool, hold: bool) -> None:
+        """Put both sides' calling threads on this pair's core, or free them. Each core has its own slow spells."""
+        if not all(reply.succeeded for reply in self.ask(Place(self.core if on_core else None, hold))):
+            self.factory.warnings.add(UNPINNED)
+
+    def finish(self) -> Both[Ending]:
+        self._ask_together(Finish())
+        return Both(self.endings[BASE], self.endings[HEAD])
+
+    def _ask_alone(self, which: int, order: Order[Reply]) -> Reply:
+        """Give one side an order, with the other suspended."""
+        if not self.processes[1 - which].suspend():
+            self.factory.warnings.add(UNSUSPENDED)
+        self.processes[which].send(order)
+        reply = self._receive(which)
+        if self.endings:
+            raise _EndedEarly
+        return cast(Reply, reply)
+
+    def _ask_together(self, order: Start | Finish) -> dict[int, Message]:
+        """Let both sides do untimed work at once; but not on a GPU, where libraries choose kernels by trial."""
+        running = [which for which in self.factory.random.sample([BASE, HEAD], 2) if which not in self.endings]
+        replies: dict[int, Message] = {}
+        for group in [[which] for which in running] if self.factory.uses_gpu else [running]:
+            for which in group:
+                self.processes[which].send(order)
+            replies |= {which: self._receive(which) for which in group}
+        return replies
+
+    def _receive(self, which: int) -> Message:
+        reply = self.processes[which].receive()
+        if isinstance(reply, Ready | Timing):
+            self.factory.uses_gpu |= reply.uses_gpu
+        elif isinstance(reply, Ending):
+            self.endings[which] = reply
+        return reply

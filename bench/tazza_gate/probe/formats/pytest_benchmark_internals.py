@@ -1,0 +1,41 @@
+"""All that the probe uses of pytest-benchmark's internals."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+SUPPORTED = "3.4 to 5"
+METHODS = ("_raw", "_raw_pedantic", "_make_stats")
+ATTRIBUTES = ("_disable_gc", "stats")
+
+
+class Unsupported(Exception):
+    def __init__(self, name: str) -> None:
+        from pytest_benchmark import __version__
+
+        super().__init__(f"pytest-benchmark {__version__} lacks `{name}`; the gate supports versions {SUPPORTED}")
+
+
+def replace_timing(plain: Callable[..., Any], pedantic: Callable[..., Any]) -> None:
+    """Make `benchmark(...)` and `benchmark.pedantic(...)` call these, with the fixture first."""
+    from pytest_benchmark.fixture import BenchmarkFixture
+
+    _require(BenchmarkFixture, METHODS)
+    BenchmarkFixture._raw, BenchmarkFixture._raw_pedantic = plain, pedantic
+
+
+class Fixture:
+    def __init__(self, fixture: Any) -> None:
+        _require(fixture, ATTRIBUTES)
+        self.fixture = fixture
+        self.disables_gc = bool(fixture._disable_gc)
+
+    def record(self, calls: int, seconds: float) -> None:
+        """Add a round to the fixture's statistics, for a test that reads them afterwards."""
+        (self.fixture.stats or self.fixture._make_stats(calls)).stats.update(seconds / calls)
+
+
+def _require(owner: object, names: tuple[str, ...]) -> None:
+    for name in names:
+        if not hasattr(owner, name):
+            raise Unsupported(name)

@@ -1,0 +1,53 @@
+"""The peaks of a benchmark's memory."""
+
+from __future__ import annotations
+
+import contextlib
+
+from . import procfs
+from .calls import Caller
+from .gpus import Gpus
+from .messages import Peaks
+
+
+class ResidentPeak:
+    """The process at rest, plus the most that one test added. What earlier tests left behind is not this one's."""
+
+    def __init__(self) -> None:
+        self.at_rest = self.before_test = 0
+
+    def note_rest(self) -> None:
+        self.at_rest = _restart_peak()
+
+    def restart(self) -> None:
+        self.before_test = _restart_peak()
+
+    def peak_bytes(self) -> int | None:
+        return self.at_rest + max(procfs.status_bytes("VmHWM") - self.before_test, 0) if self.before_test else None
+
+
+def trace(caller: Caller, calls: int) -> Peaks:
+    """The peaks of what some calls allocate. Unlike resident memory, they hold pages that are not touched yet."""
+    import tracemalloc
+
+    caller.gpus.restart_peak()
+    tracemalloc.start()
+    try:
+        for _ in range(calls):
+            caller.round(1)
+        _, allocated_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return Peaks(allocated_bytes, int(caller.call.gpu_bytes or Gpus().peak_bytes()))
+
+
+def _restart_peak() -> int:
+    """Make the system forget the peak so far. Returns the resident bytes, or 0 where that cannot be done."""
+    with contextlib.suppress(Exception):  # freed heap would hide the next benchmark's growth
+        __import__("ctypes").CDLL(None).malloc_trim(0)
+    try:
+        with open("/proc/self/clear_refs", "w") as control:
+            control.write("5")
+    except OSError:
+        return 0
+    return procfs.status_bytes("VmRSS")

@@ -1,0 +1,186 @@
+"""What the gate and the probe say to each other, as lines of JSON on a socket.
+
+`Setup` is answered by a `Listing`. Then, for each wanted benchmark, `Start` is answered by `Ready`, any number of other
+orders by their replies, and `Finish` by an `Ending`. A test that ends early answers any order with its `Ending`.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+TYPE_KEY = "type of message"  # it has spaces, so it is no field's or module's name
+
+
+class Message:
+    """A dataclass whose fields are JSON's own types or other messages."""
+
+
+_TYPES: dict[str, type[Message]] = {}
+Reply = TypeVar("Reply", bound=Message)
+
+
+class Order(Message, Generic[Reply]):
+    """A message from the gate, with the type of its reply."""
+
+
+@dataclass
+class Ending(Message):
+    """How a test, the collection of a file or the whole process ended."""
+
+    outcome: Literal["passed", "skipped", "failed"]
+    message: str = ""
+    details: str = ""
+    is_absent: bool = False  # this process's suite has no benchmark of that name
+    is_lost: bool = False  # the process is gone
+    usage_error: str = ""  # why the suite's tool refused its arguments
+    resident_bytes: int | None = None  # at the peak, where the system tells
+    counts: dict[str, int] = field(default_factory=dict)  # exact quantities that the benchmark handed over
+    modules: dict[str, str] = field(default_factory=dict)  # the files of those loaded since the last message
+
+
+@dataclass
+class Listed(Message):
+    file: str
+    fingerprint: str  # the same for a benchmark that was only renamed or moved
+
+
+@dataclass
+class Listing(Message):
+    """The benchmarks of a suite, by their ids and in its order."""
+
+    benchmarks: dict[str, Listed] = field(default_factory=dict)
+    uncollected: dict[str, Ending] = field(default_factory=dict)  # by file
+    misses_models: bool = False  # the selection covers the project's models, but the suite could not see them
+    modules: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Setup(Order[Listing]):
+    format: str  # a key of `formats.ADAPTERS`
+    arguments: list[str]  # for the suite's tool
+    wanted: list[str] | None  # the benchmarks to run, in order. None asks only for the list of all
+    skip_missing_paths: bool  # an argument may name a file that only the other side has
+    root: str  # of the exported repository
+    project: str
+    work_tree: str  # the user's, which must not be written to
+    paths: list[str]  # searched first for imports
+    own_modules: list[str]
+    log: str  # the file that holds this process's output
+
+
+@dataclass
+class Counts(Message):
+    """The calls that a suite asks for, as `benchmark.pedantic` does."""
+
+    rounds: int
+    calls: int  # in each round
+    warm_up_rounds: int
+
+
+@dataclass
+class Ready(Message):
+    declared: Counts | None
+    has_setup: bool  # or a teardown, so a round can hold only one call
+    uses_gpu: bool
+
+
+@dataclass
+class Start(Order[Ready]):
+    """Run the next test up to where it hands over its call."""
+
+
+@dataclass
+class Finish(Order[Ending]):
+    """Give the test its result, and let it end."""
+
+
+@dataclass
+class Placed(Message):
+    succeeded: bool
+
+
+@dataclass
+class Place(Order[Placed]):
+    """Move the calling thread to a core and the other threads off it. Without a core, free them all."""
+
+    core: int | None
+    hold: bool  # keep it there
+
+
+@dataclass
+class Timing(Message):
+    seconds: list[float]  # of each round
+    elapsed: float  # with setups and teardowns
+    lost: float  # of that, to other programs or to a virtual machine's host
+    uses_gpu: bool
+
+
+@dataclass
+class Time(Order[Timing]):
+    calls: int  # in each round
+    rounds: int
+    keep: bool = False  # the last result, for the test to check
+
+
+@dataclass
+class ThreadUse(Message):
+    """Who did the work of some calls. Shares are of the elapsed time."""
+
+    elapsed: float
+    own_share: float  # of the calling thread
+    helpers: int  # busy threads that outlive the calls
+    transient_share: float  # of threads and processes that came and went
+
+
+@dataclass
+class WatchThreads(Order[ThreadUse]):
+    calls: int
+    rounds: int
+
+
+@dataclass
+class Peaks(Message):
+    allocated_bytes: int
+    gpu_bytes: int
+
+
+@dataclass
+class Trace(Order[Peaks]):
+    calls: int
+
+
+@dataclass
+class Part(Message):
+    """A function or an operator."""
+
+    file: str
+    name: str
+    seconds: float  # for each call of the benchmark
+
+
+@dataclass
+class Parts(Message):
+    parts: list[Part]
+
+
+@dataclass
+class Profile(Order[Parts]):
+    calls: int
+    rounds: int
+
+
+_TYPES.update((kind.__name__, kind) for kind in (*Message.__subclasses__(), *Order.__subclasses__()))
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message, default=lambda each: {TYPE_KEY: type(each).__name__, **vars(each)}).encode() + b"\n"
+
+
+def decode(line: bytes) -> Message:
+    def typed(fields: dict[str, Any]) -> object:
+        return _TYPES[fields.pop(TYPE_KEY)](**fields) if TYPE_KEY in fields else fields
+
+    message: Message = json.loads(line, object_hook=typed)
+    return message

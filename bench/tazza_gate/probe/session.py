@@ -1,0 +1,100 @@
+"""The probe's half of the conversation. An adapter lists its benchmarks here, and hands over each one's call."""
+
+from __future__ import annotations
+
+import gc
+import os
+import socket
+from dataclasses import replace
+from typing import Any, Callable
+
+from . import memory, profiles, threads
+from .calls import Call, Caller
+from .imports import LoadedModules
+from .messages import (
+    Ending,
+    Finish,
+    Listing,
+    Message,
+    Place,
+    Placed,
+    Profile,
+    Ready,
+    Setup,
+    Time,
+    Trace,
+    WatchThreads,
+    decode,
+    encode,
+)
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self.stream = socket.socket(fileno=descriptor).makefile("rwb")
+
+    def send(self, message: Message) -> None:
+        self.stream.write(encode(message))
+        self.stream.flush()
+
+    def receive(self) -> Message:
+        return decode(self.stream.readline() or os._exit(1))  # the gate is gone
+
+
+class Session:
+    def __init__(self, channel: Channel, setup: Setup) -> None:
+        self.channel, self.setup = channel, setup
+        self.modules = LoadedModules()
+        self.pinning = threads.Pinning()
+        self.resident = memory.ResidentPeak()
+        self.measured: Ending | None = None  # how the current test's call went, once it has been handed over
+
+    def serve(self, listing: Listing, run_test: Callable[[str], Ending | None]) -> None:
+        """Send the list of benchmarks, then run the wanted ones in turn.
+
+        `run_test` runs the test of an id, which passes its call to `measure`. It returns None unless the test was
+        skipped or failed.
+        """
+        self.channel.send(replace(listing, modules=self.modules.new()))
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        gc.collect()
+        gc.freeze()  # keeps the collection before each benchmark quick
+        self.resident.note_rest()
+        for name in self.setup.wanted or ():
+            self.channel.receive()  # Start
+            self.measured = None
+            self.resident.restart()
+            ending = run_test(name) or self.measured or Ending("skipped", "it never calls `benchmark`")
+            self.channel.send(replace(ending, modules=self.modules.new()))
+
+    def measure(self, call: Call) -> Any:
+        """Obey the gate's orders about one call, and return a result of it for the test to check."""
+        caller = Caller(call)
+        if self.measured:  # a plugin is running a failed test again
+            return caller.result()
+        self.measured = Ending("skipped", "the timed call raises an exception")  # if it does, and the test expects it
+        gc.collect()  # both sides then meet their collections at the same calls
+        self.channel.send(Ready(call.declared, bool(call.setup or call.teardown), bool(caller.gpus.used)))
+        try:
+            while not isinstance(order := self.channel.receive(), Finish):
+                self.channel.send(self._obey(order, caller))
+        finally:
+            self.pinning.release()
+        result = caller.result()
+        counts = {str(name): int(count) for name, count in call.counts.items()}
+        self.measured = Ending("passed", resident_bytes=self.resident.peak_bytes(), counts=counts)
+        return result
+
+    def _obey(self, order: Message, caller: Caller) -> Message:
+        if isinstance(order, Time):
+            return caller.time(order.calls, order.rounds, order.keep)
+        if isinstance(order, Place):
+            return Placed(self.pinning.place(order.core, order.hold))
+        if isinstance(order, WatchThreads):
+            return threads.watch(lambda: caller.time(order.calls, order.rounds))
+        if isinstance(order, Trace):
+            return memory.trace(caller, order.calls)
+        assert isinstance(order, Profile)
+        return profiles.profile(caller, order.calls, order.rounds)
