@@ -54,6 +54,15 @@ class Origin:
     python: str | None = None  # the version
 
 
+@dataclass(frozen=True)
+class Dependency:
+    """A distribution that the benchmarks load, and its version on each side. None means that the side lacks it."""
+
+    name: str
+    base: str | None
+    head: str | None
+
+
 @dataclass
 class Result:
     method: Literal["paired", "unpaired"]
@@ -64,6 +73,7 @@ class Result:
     warnings: list[str] = field(default_factory=list)  # one line each
     reproduce: list[str] = field(default_factory=list)  # a command's words, unquoted
     seconds: float | None = None  # that the gate took
+    dependencies: list[Dependency] = field(default_factory=list)  # those that differ between the sides
 
     @property
     def verdict(self) -> Overall:
