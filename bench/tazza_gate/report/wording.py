@@ -174,7 +174,10 @@ def legend(result: Result) -> str:
     if not ordered(result, *COMPARED):
         return ""
     if result.method == "unpaired":
-        return 'Times are per call. "Same" means a ratio within the threshold, whose interval ends below twice that.'
+        return (
+            'Times are per call. "Same" means not slower by over the threshold, with an interval that ends below twice '
+            'that. A speedup of any size is "same" too, as long as noise between runs could explain it.'
+        )
     return (
         'Times are per call. "Same" means no slowdown of the threshold\'s size, not identical. '
         "The threshold is the size that is reliably caught; a change of over half of it can fail. "
