@@ -30,6 +30,14 @@ def two_speeds(rng):
     return flat(rng, 0.02) * np.where(rng.random(NIGHTS) < 0.2, 1.3, 1)
 
 
+def pool(rng, shares_before, shares_after, size=1, speeds=(1, 1.27, 1.63, 1.82), nights=60):
+    """Runs on runners of several speeds, whose shares and code may change half way."""
+    halves = [rng.choice(speeds, nights, p=shares) for shares in (shares_before, shares_after)]
+    return noisy(rng, np.r_[halves[0], size * halves[1]], 0.02)
+
+
+MOSTLY_FAST, MOSTLY_SLOW = (0.7, 0.1, 0.1, 0.1), (0.1, 0.1, 0.1, 0.7)
+
 ROWS = {  # the series, and the ratio of its one change
     "10% noise, two spikes, a 25% step": (step, 1.25),
     "3% noise, two spikes, a 10% step": (lambda rng: step(rng, 1.1, 0.03), 1.1),
@@ -43,13 +51,15 @@ ROWS = {  # the series, and the ratio of its one change
     "Flat, 10% noise, two spikes": (lambda rng: spiked(rng, flat(rng, 0.1)), None),
     "Flat, 2% noise, the last night +50%": (lambda rng: flat(rng, 0.02) * np.r_[np.ones(NIGHTS - 1), 1.5], None),
     "Flat, 2% noise, a fifth of the nights +30%": (two_speeds, None),
+    "120 nights on four speeds, whose mix changes": (lambda rng: pool(rng, MOSTLY_FAST, MOSTLY_SLOW), None),
+    "120 nights on four speeds, a 15% step": (lambda rng: pool(rng, MOSTLY_SLOW, MOSTLY_SLOW, 1.15), 1.15),
 }
 
 
 def by_tazza(values):
     from tazza_gate.history.detector import detect
 
-    return [np.exp(shift.size) for shift in detect(values, 0.05).shifts if shift.size > 0]
+    return [np.exp(shift.size) for shift in detect(values, 0.05).shifts if shift.size > 0 and not shift.mix]
 
 
 def by_asv(values):

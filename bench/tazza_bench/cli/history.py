@@ -25,7 +25,7 @@ def register(commands: Commands) -> None:
         action="append",
         default=[],
         metavar="TEXT",
-        help="benchmarks with this in their name measure the machine; may be repeated (calibration)",
+        help="benchmarks with this in their name measure the machine, in place of the usual ones; may be repeated",
     )
     parser.add_argument(
         "--repo", type=Path, metavar="DIR", help="the clone that orders the commits (the one around PATH)"
@@ -33,7 +33,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--all", action="store_true", help="list every change, however many share a commit")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the changes, the series and their trends")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write the dashboard, as one page that works offline")
-    parser.add_argument("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when there are too few results")
+    parser.add_argument("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when the verdict is inconclusive")
     parser.set_defaults(command=report)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from tazza_gate.dashboard import names, wording
 from tazza_gate.dashboard.commits import Commits, short, shown
 from tazza_gate.dashboard.variants import Comparison, latest_values
-from tazza_gate.history import Change, History, Runner, Series
+from tazza_gate.history import Change, History, Runner, Series, units
 from tazza_gate.history.series import REVISIONS
+from tazza_gate.report import history_wording
 from tazza_gate.system import figures
 
 GRAIN = 10_000  # steps in a unit of a value's logarithm: a value is kept to 0.005%, and shown to three digits
@@ -54,19 +55,20 @@ def _settings(series: Series) -> list[tuple[str, str]]:
 
 def _series(series: Series) -> dict[str, Any]:
     """Pack a series as the differences between neighbours, which are short numbers, and unbroken stretches of runs."""
-    symbol, factor = wording.SYMBOLS.get(series.unit or "", (None, 1))
+    factor = units.base(series.unit).factor
     levels = np.rint(np.log(np.array(series.values) * factor) * GRAIN).astype(int)
     runs = np.array(series.runs)
     starts = np.flatnonzero(np.diff(runs, prepend=-2) != 1)
     return {
         "measure": wording.measure(series.unit),
-        "unit": symbol or shown(series.unit or ""),
+        "unit": shown(history_wording.symbol(series.unit)),
         "steps": np.diff(levels, prepend=0).tolist(),
         "stretches": np.stack([runs[starts], np.diff(starts, append=len(runs))], axis=1).tolist(),
         "trend": [(run, float(f"{value * factor:.5g}")) for run, value in series.trend],
         "noise": series.noise and round(series.noise, 5),
         "spikes": series.spikes,
         "current": series.current,
+        "stopped": series.stopped,
     }
 
 

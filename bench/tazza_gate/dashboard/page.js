@@ -32,6 +32,7 @@ function trendParts(runner, chart, view, label = chart.label) {
   }));
   const series = lines.at(-1);
   const [, note] = [
+    [series.stopped, "stopped at "],
     [!series.current, "ended at "],
     [lastRun(series) < runner.runs.length - 1, "last seen at "],
     [series.spikes.includes(lastRun(series)), "spike to "],
@@ -139,7 +140,7 @@ function offerChoices() {
   const { series, runs, changes } = chosenRunner();
   const open = changes.filter((mark) => mark.tone === "regression");
   const oldest = open.reduce((run, mark) => Math.min(run, mark.first), runs.length);
-  const measures = ["Time", "Memory", "Other"].filter((name) => series.some((each) => each.measure === name));
+  const measures = ["Time", "Rate", "Memory", "Other"].filter((name) => series.some((each) => each.measure === name));
   const spans = SPANS.filter((span) => span * 1.25 < runs.length).map((span) => [span, `Last ${span} runs`]);
   const enough = SPANS.find((span) => span >= Math.max(runs.length - oldest + LEAD, 100));
   offer(controls.measure, measures.map((name) => [name, name]));

@@ -12,7 +12,7 @@ from tazza_gate.dashboard import charts, names, overview, wording
 from tazza_gate.dashboard.commits import Commits, short, shown
 from tazza_gate.dashboard.variants import Comparison
 from tazza_gate.history import History
-from tazza_gate.report import html
+from tazza_gate.report import history_wording, html
 from tazza_gate.system import figures, text
 
 SCRIPTS = ("series.js", "chart.js", "page.js")
@@ -51,6 +51,8 @@ def page(
         anchor=charts.anchor,
         overview=overview,
         wording=wording,
+        others=history_wording.other_changes(history),
+        unsettled_heading=history_wording.UNSETTLED,
     )
 
 

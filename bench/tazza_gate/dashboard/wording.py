@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 
 from tazza_gate.dashboard.commits import short, shown
-from tazza_gate.history import Change, History, Runner
-from tazza_gate.history.data import COSTS
+from tazza_gate.history import Change, History, Runner, units
 from tazza_gate.history.detector import FEWEST
+from tazza_gate.report import history_wording
 from tazza_gate.report.wording import plural
 from tazza_gate.system import figures
 
-# A unit's symbol, and how many of that symbol it is.
-SYMBOLS = {"seconds": ("s", 1), "ms": ("s", 1e-3), "us": ("s", 1e-6), "ns": ("s", 1e-9), "bytes": ("B", 1)}
 PAIRED = {
     "confirmed": "Confirmed by a paired test",
     "refuted": "Refuted by a paired test",
@@ -24,7 +22,13 @@ def headline(history: History) -> str:
         return f"{plural(len(regressions), 'open regression')}, from {plural(len(commits), 'commit')}"
     if not any(runner.series for runner in history.runners):
         return "No results yet"
-    return "No open regression" if history.verdict == "pass" else "Too few results to judge"
+    if history.verdict == "pass":
+        return "No open regression"
+    if history.unsettled:
+        return f"{plural(len(history.unsettled), 'change')} for the worse, by the machine or the code"
+    if history.stopped_worse:
+        return f"{plural(len(history.stopped_worse), 'benchmark')} got worse, then stopped reporting"
+    return "Nothing here can be judged" if history.with_trends else "Too few results to judge"
 
 
 def tally(history: History) -> str:
@@ -32,19 +36,18 @@ def tally(history: History) -> str:
         return ""
     commits = {run.commit for runner in history.runners for run in runner.runs}
     extent = f"{current:,} series over {plural(len(commits), 'commit')}, on {plural(len(history.runners), 'runner')}."
+    if history.verdict == "inconclusive" and (history.with_trends or history.unsettled or history.stopped_worse):
+        return f"{extent} Inconclusive: {shown(history_wording.doubt(history))}."
     if history.verdict == "inconclusive":
         return f"{extent} It takes {FEWEST} results to see a change."
     return f"{extent} Changes under {figures.share(history.threshold)} are ignored." if history.threshold else extent
 
 
 def measure(unit: str | None) -> str:
-    return "Memory" if unit == "bytes" else "Time" if unit in SYMBOLS else "Other"
-
-
-def amount(value: float, unit: str | None) -> str:
-    if unit in SYMBOLS:
-        return figures.amount(value * SYMBOLS[unit][1], SYMBOLS[unit][0])
-    return f"{figures.amount(value, '')} {shown(unit or '')}".rstrip()
+    """Name the kind of quantity, by which the page's charts are chosen."""
+    if units.direction(unit) < 0:
+        return "Rate"
+    return {"seconds": "Time", "bytes": "Memory"}.get(units.base(unit).name or "", "Other")
 
 
 def kind(change: Change) -> str:
@@ -57,27 +60,24 @@ def tone(change: Change) -> str:
         return "regression"
     if kind(change) in ("refuted", "machine"):
         return kind(change)
-    return "faster" if change.ratio < 1 and change.unit in COSTS else "past"
+    return "faster" if change.harm < 0 else "past"
 
 
 def size(change: Change) -> str:
     interval = f"{figures.change(change.low) or '?'} to {figures.change(change.high) or '?'}"
-    return f"{amount(change.before, change.unit)} to {amount(change.after, change.unit)}, 95% interval {interval}"
+    return f"{shown(history_wording.levels(change))}, 95% interval {interval}"
 
 
-def evidence(change: Change) -> Iterator[str]:
-    if change.confidence is None:
-        yield "not seen in the series itself"
-    else:
+def evidence(change: Change, runner: Runner) -> Iterator[str]:
+    if change.confidence is not None:
         yield f"confidence {figures.confidence(change.confidence)}"
+    elif change.paired == "confirmed":
+        yield "not seen in the series itself"
     if change.last_commit != change.commit:
         yield f"from {short(change.commit)} until {short(change.last_commit)}"
     else:
         yield f"within {short(change.good)}..{short(change.bad)}"
-    if change.reason:
-        yield shown(change.reason)
-    if tone(change) == "past" and change.unit in COSTS:
-        yield "no longer open"
+    yield from map(shown, history_wording.remarks(change, runner))
 
 
 def machine(runner: Runner) -> str:

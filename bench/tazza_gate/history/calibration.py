@@ -11,7 +11,7 @@ ASV_PATTERN = r"^calibration\."  # for asv's --bench: everything in the module c
 # The workloads of tazza's own calibration.py, which `tazza init` also writes.
 SUPPLIED = frozenset(f"calibration.track_{name}" for name in ("multiply_add", "memory_copy", "python_loop"))
 PYTEST_FUNCTION = re.compile(r"([^\[]*::)?test_calibration_loop(\[.*\])?")
-CSV_COLUMN = "calibration"
+CSV_COLUMN = re.compile(r"calibration([ _][(\[]?(s|ms|[u\N{MICRO SIGN}]s|ns|seconds)[)\]]?)?(\[.*\])?", re.IGNORECASE)
 
 
 def is_calibration(name: str, listed: Sequence[str] = ()) -> bool:
@@ -22,4 +22,4 @@ def is_calibration(name: str, listed: Sequence[str] = ()) -> bool:
     """
     if listed:
         return name in SUPPLIED or any(part.lower() in name.lower() for part in listed)
-    return bool(re.match(ASV_PATTERN, name) or PYTEST_FUNCTION.fullmatch(name)) or name.lower() == CSV_COLUMN
+    return bool(re.match(ASV_PATTERN, name) or PYTEST_FUNCTION.fullmatch(name) or CSV_COLUMN.fullmatch(name))

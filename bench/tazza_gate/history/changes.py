@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from tazza_gate.history import detector
+from tazza_gate.history import detector, units
 from tazza_gate.history.blame import CalibrationShift, blame
 from tazza_gate.history.calibration import is_calibration
-from tazza_gate.history.data import COSTS, Change, History, Runner, Series
+from tazza_gate.history.data import Change, History, Runner, Series
 from tazza_gate.history.detector import Shift
 from tazza_gate.system import figures
 from tazza_gate.system.errors import BadInput, Broken
@@ -19,7 +18,7 @@ CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where anothe
 
 class _Slowdown(NamedTuple):
     change: Change
-    remaining: float  # the logarithm of the ratio that later speedups have left of it
+    remaining: float  # of its harm
 
 
 def analyse(history: History, threshold: float, calibration: Sequence[str] = ()) -> None:
@@ -40,27 +39,53 @@ def analyse(history: History, threshold: float, calibration: Sequence[str] = ())
 def _changes(runner: Runner, threshold: float) -> list[Change]:
     """Find the changes in each of the runner's series, oldest first."""
     calibration = [
-        CalibrationShift(series.benchmark, index, shift)
+        CalibrationShift(series.benchmark, index, shift, is_rate=units.direction(series.unit) < 0)
         for index, series in enumerate(runner.series)
         if series.calibration
         for shift in _fit(series, threshold / 2, CALIBRATION_FALSE_ALARM)
     ]
-    changes = []
-    for index, series in enumerate(runner.series):
-        if series.calibration:
-            continue
-        shifts = _fit(series, threshold, detector.FALSE_ALARM)
-        own = [_change(runner, index, shift) for shift in shifts]
-        for change, shift in zip(own, shifts, strict=True):
-            is_machine, change.reason = blame(
-                shift, runner.runs, [] if series.unit == "bytes" else calibration, threshold
-            )
-            if is_machine:
-                change.kind = "machine"
-        if series.current and series.unit in COSTS:
-            mark_open([change for change in own if change.kind != "machine"], threshold)
-        changes += own
+    changes = [
+        change
+        for index, series in enumerate(runner.series)
+        if not series.calibration
+        for change in _series_changes(runner, index, calibration, threshold)
+    ]
     return sorted(changes, key=lambda change: change.run)
+
+
+def _series_changes(runner: Runner, index: int, calibration: list[CalibrationShift], threshold: float) -> list[Change]:
+    """Find one series' changes, say whose each is, and mark those that still matter."""
+    series = runner.series[index]
+    direction = units.direction(series.unit)
+    changes: list[Change] = []
+    doubtful = []
+    if units.base(series.unit).name in ("bytes", units.AMOUNT):
+        calibration = []  # a machine's speed does not move a size
+    for shift in _fit(series, threshold, detector.FALSE_ALARM):
+        change = _change(runner, index, shift)
+        is_machine, change.reason, is_sure = blame(shift, direction < 0, runner.runs, calibration, threshold)
+        if is_machine:
+            change.kind = "machine"
+        undone = _undone_gain(change, changes, threshold)
+        change.undoes = undone.commit if undone else None
+        if not is_sure and not (undone and undone.kind == "machine"):  # or the earlier machine is back
+            doubtful.append(change)
+        changes.append(change)
+    if series.can_be_open:
+        mark_open([change for change in changes if change.kind != "machine"], threshold)
+        for change, _ in _standing(changes, threshold):
+            change.unsettled = change in doubtful
+    return changes
+
+
+def _undone_gain(change: Change, earlier: list[Change], threshold: float) -> Change | None:
+    """Find the latest earlier gain that a change for the worse only takes back, to the level before that gain."""
+
+    def is_undone(gain: Change) -> bool:
+        apart = max(abs(math.log(change.after / gain.before)), abs(gain.harm + change.harm))
+        return gain.harm < 0 < change.harm and apart < math.log1p(threshold)
+
+    return next(filter(is_undone, reversed(earlier)), None)
 
 
 def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
@@ -70,7 +95,9 @@ def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
     fit, at = detector.detect(series.values, threshold, false_alarm), series.runs
     series.noise, series.spikes = fit.noise, [at[position] for position in fit.spikes]
     series.trend = [(at[position], math.exp(level)) for position, level in fit.corners]
-    return [replace(s, first=at[s.first], last=at[s.last], good=at[s.good], bad=at[s.bad]) for s in fit.shifts]
+    last_harm = units.direction(series.unit) * math.log(series.values[-1] / series.trend[-1][1])
+    series.ends_worse = series.spikes[-1:] == at[-1:] and last_harm > math.log1p(threshold)
+    return [shift.at(at) for shift in fit.shifts]
 
 
 def _change(runner: Runner, index: int, shift: Shift) -> Change:
@@ -87,7 +114,7 @@ def _change(runner: Runner, index: int, shift: Shift) -> Change:
         ratio=math.exp(shift.size),
         low=math.exp(shift.size - shift.margin),
         high=math.exp(shift.size + shift.margin),
-        confidence=1 - shift.chance,
+        confidence=None if shift.mix else 1 - shift.chance,
         before=math.exp(shift.before),
         after=math.exp(shift.after),
         unit=series.unit,
@@ -98,26 +125,33 @@ def _change(runner: Runner, index: int, shift: Shift) -> Change:
 
 
 def mark_open(changes: list[Change], threshold: float) -> None:
-    """Mark the slowdowns among one series' changes that no later speedup has undone.
+    """Mark the slowdowns among one series' changes that no later speedup has undone, and what remains of each."""
+    for change in changes:
+        change.remaining = None
+    for change, remaining in _standing(changes, threshold):
+        change.open = True
+        change.remaining = change.ratio ** (remaining / change.harm)
+
+
+def _standing(changes: list[Change], threshold: float) -> list[_Slowdown]:
+    """Return what later speedups have left of the slowdowns. A fall in a rate is a slowdown.
 
     A speedup first undoes a slowdown of its own size, if there is one, and otherwise the latest ones.
     """
     least = math.log1p(threshold)
     slowdowns: list[_Slowdown] = []
     for change in changes:
-        size = math.log(change.ratio)
-        if size > 0:
-            slowdowns.append(_Slowdown(change, size))
+        if change.harm > 0:
+            slowdowns.append(_Slowdown(change, change.harm))
             continue
-        gain = -size
+        gain = -change.harm
         slowdowns.sort(key=lambda each: (abs(each.remaining - gain) < least, each.change.run))
         while slowdowns and gain > 0:
             slowdown = slowdowns.pop()
             if slowdown.remaining - gain >= least:
                 slowdowns.append(_Slowdown(slowdown.change, slowdown.remaining - gain))
             gain -= slowdown.remaining
-    for slowdown in slowdowns:
-        slowdown.change.open = True
+    return slowdowns
 
 
 def _warnings(runner: Runner, threshold: float) -> list[str]:
@@ -126,16 +160,19 @@ def _warnings(runner: Runner, threshold: float) -> list[str]:
     groups = {
         f"have under {detector.FEWEST} results, too few to judge": [each for each in current if not each.trend],
         f"end on a high result, which counts once it lasts for {detector.LASTING} runs or more": [
-            each
-            for each in current
-            if each.spikes[-1:] == each.runs[-1:] and each.values[-1] > each.trend[-1][1] * (1 + threshold)
+            each for each in current if each.ends_worse and units.direction(each.unit) > 0
+        ],
+        f"end on a low rate, which counts once it lasts for {detector.LASTING} runs or more": [
+            each for each in current if each.ends_worse and units.direction(each.unit) < 0
         ],
         f"are too noisy for their length to show a step of {figures.share(2 * threshold)}": [
             each
             for each in current
             if each.noise and detector.least_step(each.noise, len(each.values)) > math.log1p(2 * threshold)
         ],
-        "are neither times nor bytes, so a rise is no regression": [each for each in current if each.unit not in COSTS],
+        "are not times, sizes or rates, so neither a rise nor a fall is judged": [
+            each for each in current if not each.can_be_open
+        ],
     }
     prefix = f"{runner.name}: " if runner.name else ""
     return [

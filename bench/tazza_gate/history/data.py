@@ -1,10 +1,13 @@
 """A history and its changes as plain data. The JSON report is these fields, under these names."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tazza_gate.history import units
+
 FORMAT = 1
-COSTS = ("seconds", "ms", "us", "ns", "bytes")  # the units of which more is known to be worse
+COSTS = ("seconds", "ms", "us", "ns", "bytes")  # the units of what a paired test measures
 
 Paired = Literal["confirmed", "refuted", "undecided"]  # what a paired test said of a change
 
@@ -32,6 +35,13 @@ class Series:
     noise: float | None = None  # the standard deviation of log(value / trend); None if there are too few values
     trend: list[tuple[int, float]] = field(default_factory=list)  # the corners of a line, each a run and a value
     spikes: list[int] = field(default_factory=list)  # the runs that were left out of the trend
+    stopped: bool = False  # its benchmark no longer reports, and no other series took its place
+    ends_worse: bool = False  # its last result is worse than the trend by the threshold, but has not lasted
+
+    @property
+    def can_be_open(self) -> bool:
+        """Whether a change for the worse counts. Only a restart ends that: to stop reporting mends nothing."""
+        return (self.current or self.stopped) and not self.calibration and units.direction(self.unit) != 0
 
 
 @dataclass
@@ -58,7 +68,7 @@ class Change:
     ratio: float  # after / before
     low: float  # the ratio's 95% interval
     high: float
-    confidence: float | None  # that the series moved; None if only a paired test saw the change
+    confidence: float | None  # that the series moved; None if only a paired test saw the change, or only a mix changed
     before: float
     after: float
     unit: str | None
@@ -68,6 +78,19 @@ class Change:
     reason: str | None = None  # what is known of the machine at that time
     open: bool = False  # a slowdown of the code that no later change has undone
     paired: Paired | None = None  # by the nightly, whose ratio then counts
+    remaining: float | None = None  # of an open change, the ratio that later changes have left of it
+    undoes: str | None = None  # the commit of an earlier gain, if this change only takes that back
+    unsettled: bool = False  # a lasting change for the worse that is put down to the machine, but may be the code's
+
+    @property
+    def harm(self) -> float:
+        """The logarithm of the ratio, signed so that worse is positive. It is 0 where neither way is known to be."""
+        return units.direction(self.unit) * math.log(self.ratio)
+
+    @property
+    def shown_ratio(self) -> float:
+        """The ratio that a report leads with: of an open change, what remains."""
+        return self.remaining if self.open and self.remaining else self.ratio
 
 
 @dataclass
@@ -83,8 +106,25 @@ class History:
     def verdict(self) -> Literal["pass", "regression", "inconclusive"]:
         if any(change.open for change in self.changes):
             return "regression"
-        series = (each for runner in self.runners for each in runner.series if each.current and not each.calibration)
-        return "pass" if any(each.trend for each in series) else "inconclusive"
+        has_judged = any(series.can_be_open for series in self.with_trends)
+        return "pass" if has_judged and not (self.unsettled or self.stopped_worse) else "inconclusive"
+
+    @property
+    def with_trends(self) -> list[Series]:
+        """The current series of the project's code that are long enough to show a change."""
+        return [each for r in self.runners for each in r.series if each.current and each.trend and not each.calibration]
+
+    @property
+    def unsettled(self) -> list[Change]:
+        """The changes for the worse of which nothing tells whether the machine or the code made them."""
+        return [each for each in self.changes if each.unsettled and each.paired in (None, "undecided")]
+
+    @property
+    def stopped_worse(self) -> list[Series]:
+        """The series that stopped on a worse result, which can now neither last nor pass."""
+        return [
+            each for r in self.runners for each in r.series if each.stopped and each.ends_worse and each.can_be_open
+        ]
 
     def to_json(self) -> dict[str, Any]:
         return {

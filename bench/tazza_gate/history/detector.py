@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
-from tazza_gate.history import fitting
+from tazza_gate.history import fitting, speeds
 from tazza_gate.history.fitting import Floats, Move
 
 # docs/reference/history.md gives the rates of misses and false alarms that these values lead to.
@@ -23,6 +23,7 @@ FALSE_ALARM = 0.001  # for a series, so that a suite of a few hundred seldom has
 TURN = 30  # noise has about this many more ways to make a bump, with two ends to choose, than a step
 PLAUSIBLE = 7.35  # in variances: another place for a step that fits worse by less is within its 95% range
 LEAST_NOISE = 1 / 20  # of the threshold; otherwise every wrinkle in exact figures, such as bytes, would be a level
+DISTINCT = 6  # standard deviations between two levels, beyond which no result can be taken for the other level's
 MOST_LIKENESS = 0.8  # of neighbouring results; nearer to 1, the correction for it would grow without bound
 
 
@@ -40,10 +41,17 @@ class Shift:
     error: float  # the standard error of the size
     margin: float  # half the width of its 95% interval
     chance: float  # that noise makes so clear a shift somewhere in the series
+    mix: speeds.Mix | None = None  # if the results land on several speeds, and those stayed where they were
 
     @property
     def size(self) -> float:
         return self.after - self.before
+
+    def at(self, places: Sequence[int]) -> "Shift":
+        """Return the shift with each of its positions replaced by the place that `places` has there."""
+        return replace(
+            self, first=places[self.first], last=places[self.last], good=places[self.good], bad=places[self.bad]
+        )
 
 
 @dataclass(frozen=True)
@@ -59,24 +67,63 @@ class Fit:
 def detect(values: Sequence[float], threshold: float, false_alarm: float = FALSE_ALARM) -> Fit:
     """Fit a trend to `FEWEST` values or more, and find its shifts of at least `threshold`, such as 0.05."""
     logs, least = np.log(np.asarray(values, float)), math.log1p(threshold)
-    floor = LEAST_NOISE * least
-    noise = max(_noise(logs), floor)
-    spiky, model = _segmented(logs, noise, floor, false_alarm)
-    if model.moves and model.variance > (1.05 * noise) ** 2:  # neighbours were more alike than the rest
-        spiky, model = _segmented(logs, math.sqrt(model.variance), floor, false_alarm)
-    at = np.flatnonzero(~spiky).tolist()
-    shifts = [
-        replace(each, first=at[each.first], last=at[each.last], good=at[each.good], bad=at[each.bad])
-        for each in model.shifts(least)
-    ]
-    places = [0, *(at[end] for move in model.moves for end in move), len(logs) - 1]
-    corners = dict(zip(places, np.repeat(model.levels, 2).tolist(), strict=True))
-    return Fit(shifts, math.sqrt(model.variance), list(corners.items()), np.flatnonzero(spiky).tolist())
+    fit = _one_fit(logs, least, false_alarm)
+    # Among several speeds, the levels follow the commonest one, and can miss a step or mix it up with a change of mix.
+    step = speeds.clearest_step(logs, least, false_alarm) if speeds.are_several(logs, least) else None
+    if not step:
+        return fit
+    creeps = [each for each in fit.shifts if each.gradual and each.good < step.first <= each.bad]
+    beside = [each for side in speeds.around(logs, step.first) for each in _one_fit(side, least, false_alarm).shifts]
+    if not all(each.mix for each in creeps + beside):  # what looked like several speeds were successive levels
+        return fit
+    earlier = detect(values[: step.first], threshold, false_alarm)
+    return _joined(earlier, step, detect(values[step.first :], threshold, false_alarm))
 
 
 def least_step(noise: float, results: int) -> float:
     """Return the size of step that is found about half of the time in the middle of a series, where that is easiest."""
     return -float(stdtrit(results - 3, FALSE_ALARM / (2 * results))) * 2 * noise / math.sqrt(results)
+
+
+def _one_fit(logs: Floats, least: float, false_alarm: float) -> Fit:
+    """Fit levels to the series, and test each of their shifts for a change in the mix of speeds."""
+    floor = LEAST_NOISE * least
+    noise = max(_noise(logs), floor)
+    spiky, model = _segmented(logs, noise, floor, false_alarm)
+    if model.moves and model.variance > (1.05 * noise) ** 2:  # neighbours were more alike than the rest
+        spiky, model = _segmented(logs, math.sqrt(model.variance), floor, false_alarm)
+    at, noise = np.flatnonzero(~spiky).tolist(), math.sqrt(model.variance)
+    shifts = [each.at(at) for each in model.shifts(least)]
+    shifts = [replace(each, mix=_mix(logs, shifts, k, noise)) for k, each in enumerate(shifts)]
+    places = [0, *(at[end] for move in model.moves for end in move), len(logs) - 1]
+    corners = dict(zip(places, np.repeat(model.levels, 2).tolist(), strict=True))
+    return Fit(shifts, noise, list(corners.items()), np.flatnonzero(spiky).tolist())
+
+
+def _mix(logs: Floats, shifts: list[Shift], k: int, noise: float) -> speeds.Mix | None:
+    """Test shift `k` for a change in the mix of speeds, on the results up to its neighbours, spikes included."""
+    shift = shifts[k]
+    start, stop = shifts[k - 1].last if k else 0, shifts[k + 1].first if k + 1 < len(shifts) else len(logs)
+    windows = [(start, stop)]
+    if is_distinct := abs(shift.size) > DISTINCT * noise:  # its neighbours may be luck in one mix, so look past them
+        windows += [(max(shift.good - n, 0), shift.bad + n) for n in (speeds.WINDOW, 2 * speeds.WINDOW)]
+    lent = (shift.last - shift.first) // 4  # a creep may fill the series, so its ends count as the levels beside it
+    sides = [(logs[start : shift.good + 1 + lent], logs[shift.bad - lent : stop]) for start, stop in windows]
+    mixes = {speeds.changed_mix(a, b, shift.size, shift.margin, is_distinct) for a, b in sides if len(a) and len(b)}
+    return "same speeds" if "same speeds" in mixes else "other speeds" if "other speeds" in mixes else None
+
+
+def _joined(earlier: Fit, step: speeds.Step, later: Fit) -> Fit:
+    """Join the fits on either side of a step."""
+    first, level, margin = step.first, earlier.corners[-1][1], 2 * step.error
+    between = Shift(False, first, first, step.good, step.bad, level, level + step.size, step.error, margin, step.chance)
+    positions = range(first, first + later.corners[-1][0] + 1)
+    return Fit(
+        [*earlier.shifts, between, *(each.at(positions) for each in later.shifts)],
+        max(earlier.noise, later.noise),
+        earlier.corners + [(first + position, level) for position, level in later.corners],
+        earlier.spikes + [first + position for position in later.spikes],
+    )
 
 
 def _segmented(logs: Floats, noise: float, floor: float, false_alarm: float) -> tuple[NDArray[np.bool_], "_Model"]:

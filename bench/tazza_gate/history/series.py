@@ -1,7 +1,9 @@
 """Sorts the results of successive runs into runners, and into series of comparable values."""
 
 import itertools
+import statistics
 
+from tazza_gate.history import hardware
 from tazza_gate.history.data import Runner, Series
 from tazza_gate.history.entries import RunEntries
 from tazza_gate.system.errors import BadInput
@@ -10,8 +12,9 @@ from tazza_gate.system.text import first_few
 MAX_RUNS = 20_000  # of a runner; the detector's time grows with the square of a series' length
 RANGE = (1e-30, 1e30)  # only positive values have ratios, and within these bounds no ratio overflows
 GIVEN_UP = 20  # runs without a benchmark; one that is measured weekly on a nightly runner stays current
+MISSED = 3  # of its usual turns in a row, after which a benchmark has stopped; one or two are a bad night
 REVISIONS = ("version", "revision", "timer")  # a new value of these replaces a series; of the others, it adds one
-MODEL = ("cpu", "cpu_id", "gpu", "machine")  # the recorded hardware that tells one machine from another
+MODEL = ("cpu", "cpu_id", "gpu", "machine", "hardware")  # the recorded hardware that tells one machine from another
 # Machines take turns if earlier ones come back more often than both of these. Fewer returns are a stand-in's nights.
 FEW_RETURNS = 4
 RUNS_PER_RETURN = 10
@@ -24,7 +27,7 @@ def make_runners(name: str, runs: list[RunEntries], warnings: list[str]) -> list
     """
     if len(runs) > MAX_RUNS:
         raise BadInput(f"{len(runs):,} runs are over the limit of {MAX_RUNS:,} for a runner; keep the latest ones")
-    models = [", ".join(filter(None, map(each.run.hardware.get, MODEL))) for each in runs]
+    models = _models(runs)
     turns = [model for model, _ in itertools.groupby(filter(None, models))]
     if len(turns) - len(set(turns)) <= max(FEW_RETURNS, len(runs) // RUNS_PER_RETURN):
         return [_runner(name, runs, warnings)]
@@ -32,6 +35,13 @@ def make_runners(name: str, runs: list[RunEntries], warnings: list[str]) -> list
     for model, run in zip(models, runs, strict=True):
         by_model.setdefault(model or "unknown hardware", []).append(run)
     return [_runner(f"{name} ({model})".lstrip(), own, warnings) for model, own in by_model.items()]
+
+
+def _models(runs: list[RunEntries]) -> list[str]:
+    """Name each run's machine, in one spelling. A part that only some runs record, and those alike, tells nothing."""
+    parts = [hardware.first_spellings(key, [each.run.hardware.get(key, "") for each in runs]) for key in MODEL]
+    telling = [values for values in parts if all(values) or len(set(values) - {""}) > 1]
+    return [", ".join(filter(None, (values[index] for values in telling))) for index in range(len(runs))]
 
 
 def _runner(name: str, runs: list[RunEntries], warnings: list[str]) -> Runner:
@@ -59,7 +69,10 @@ def _series(runs: list[RunEntries]) -> list[Series]:
     series = sorted(found.values(), key=lambda each: each.benchmark)
     latest = {_across_restarts(each): each for each in sorted(series, key=lambda each: each.runs[-1])}
     for each in series:
-        each.current = latest[_across_restarts(each)] is each and len(runs) - each.runs[-1] <= GIVEN_UP
+        is_latest, since = latest[_across_restarts(each)] is each, len(runs) - 1 - each.runs[-1]
+        usual_gap = statistics.median([b - a for a, b in itertools.pairwise(each.runs)] or [1])
+        each.current = is_latest and since < GIVEN_UP
+        each.stopped = is_latest and since >= min(MISSED * usual_gap, GIVEN_UP)
     return series
 
 

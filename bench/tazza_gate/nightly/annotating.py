@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from tazza_gate.history import Change, History
 from tazza_gate.history.changes import mark_open
-from tazza_gate.history.data import COSTS
 from tazza_gate.history.detector import LASTING
 from tazza_gate.nightly import state
 from tazza_gate.nightly.matching import RunnerHistory, commit_positions
@@ -73,7 +72,7 @@ def _mark_open_again(runner_history: RunnerHistory) -> None:
         by_series[change.runner, change.series].append(change)
     for (runner, index), changes in by_series.items():
         series = runner_history.runners[runner].series[index]
-        if series.current and series.unit in COSTS:
+        if series.can_be_open:
             mark_open(_with_other_hardware(runner_history, changes), runner_history.threshold)
 
 

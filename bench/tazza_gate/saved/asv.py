@@ -1,5 +1,6 @@
 """Reads asv's result files, in formats 1 and 2."""
 
+import functools
 import itertools
 import math
 import os
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tazza_gate.history import units
 from tazza_gate.history.entries import Entry, Missing
 from tazza_gate.saved import document
 from tazza_gate.saved.dates import iso_date
@@ -19,6 +21,7 @@ UNIT_BY_NAME = {
     "seconds": re.compile(r"time(raw)?_|Time(raw)?[A-Z_]|track_seconds$"),
     "bytes": re.compile(r"(peak)?mem_|(Peak)?Mem[A-Z_]|track_peak_bytes$"),
 }
+NO_UNIT = "unit"  # what asv records for a `track_` benchmark that declares none
 MOST_BYTES = 1e18  # an exabyte
 MOST_TRACKED = 1e300  # JSON's integers have no limit, and a float has
 
@@ -161,9 +164,20 @@ def _listed(node: Node) -> list[Node]:
 
 
 def _unit(benchmark: str, row: Row, catalogue: Node) -> str | None:
-    """Take the unit from the catalogue, if that lists this version of the benchmark, or else from the name's prefix."""
-    unit, version = catalogue.optional_text(benchmark, "unit"), catalogue.optional_text(benchmark, "version")
-    if unit and (not version or row.version.optional_text() in (None, version)):
-        return "seconds" if unit.lower() in ("s", "sec", "second", "seconds") else unit
+    """Take the unit from the catalogue, if that lists this version of the benchmark, or else from the name."""
     function = benchmark.rpartition(".")[2]
-    return next((unit for unit, pattern in UNIT_BY_NAME.items() if pattern.match(function)), None)
+    unit, version = catalogue.optional_text(benchmark, "unit"), catalogue.optional_text(benchmark, "version")
+    if version and row.version.optional_text() not in (None, version):
+        unit = None
+    if unit and unit != NO_UNIT:
+        return "seconds" if units.parse(unit) == units.Unit("seconds") else unit
+    return _unit_by_name(function) or unit
+
+
+@functools.lru_cache(maxsize=document.MAX_BENCHMARKS)
+def _unit_by_name(function: str) -> str | None:
+    """Tell a time or memory from asv's prefixes, and a rate from a name such as `track_images_per_second`."""
+    if by_prefix := next((unit for unit, pattern in UNIT_BY_NAME.items() if pattern.match(function)), None):
+        return by_prefix
+    named = units.in_name(function)
+    return named.name if named and units.direction(named.name) < 0 else None

@@ -7,9 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tazza_gate.history import hardware, units
 from tazza_gate.history.entries import SECONDS, Entry
+from tazza_gate.history.series import RANGE
 from tazza_gate.result import COMPARED, Benchmark, Difference, Origin, Result, Verdict
 from tazza_gate.saved.run import SavedMachine, SavedRun
+from tazza_gate.system import figures
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.units import scaled
 
@@ -22,6 +25,8 @@ ALARM_LEVEL = 0.01  # one-sided, shared among the benchmarks
 
 LEAST_SAMPLES = 3  # the quartiles of fewer say nothing of their spread
 LEAST_SUITE = 8  # benchmarks, to learn anything from how they move together
+
+HARDWARE_CONDITIONS = {"gpu": "gpu", "runner": "cpu"}  # those of a scenario that name hardware, and which
 
 UNPAIRED = "unpaired runs are weaker evidence: a busier machine looks like slower code; confirm with tazza gate"
 
@@ -68,13 +73,20 @@ def _match(name: str, old: Entry | None, new: Entry | None) -> Benchmark:
         note = f"{old.value} in the old run" if old else ""
         return Benchmark(name, "new", head_seconds=_seconds(new), note=note, added=old is None)
     if differences := _differences(old, new):
-        told = "; ".join(f"{key} {before:.12} became {after:.12}" for key, (before, after) in differences.items())
+        told = "; ".join(
+            f"{key} {_short(before)} became {_short(after)}" for key, (before, after) in differences.items()
+        )
         return Benchmark(name, "skipped", note=f"not comparable: {told}")
     unit = new.unit or old.unit  # a copied file has left its benchmarks.json behind
-    if unit == "seconds" and all(SECONDS[0] <= value <= SECONDS[1] for value in (old.value, new.value)):
-        return Benchmark(name, "inconclusive", new.value / old.value, base_seconds=old.value, head_seconds=new.value)
-    if unit == "bytes" and min(old.value, new.value) >= 0:
-        return Benchmark(name, "inconclusive", memory=[Difference("memory", old.value, new.value)])
+    kind, factor = units.base(unit)
+    before, after = old.value * factor, new.value * factor
+    if kind == "seconds" and all(SECONDS[0] <= value <= SECONDS[1] for value in (before, after)):
+        return Benchmark(name, "inconclusive", after / before, base_seconds=before, head_seconds=after)
+    if units.direction(unit) < 0 and all(RANGE[0] < value < RANGE[1] for value in (before, after)):
+        note = f"a rate, judged as the time for each: {before:.6g} became {after:.6g} ({unit})"
+        return Benchmark(name, "inconclusive", before / after, note=note)
+    if kind == "bytes" and all(0 <= value < RANGE[1] for value in (before, after)):
+        return Benchmark(name, "inconclusive", memory=[Difference("memory", before, after)])
     told = f"unit: {unit}" if unit else "no benchmarks.json gives its unit"
     return Benchmark(name, "skipped", note=f"not judged: {old.value:.6g} became {new.value:.6g} ({told})")
 
@@ -85,7 +97,17 @@ def _seconds(entry: Entry | None) -> float | None:
 
 def _differences(old: Entry, new: Entry) -> dict[str, tuple[str, str]]:
     before, after = ({**each.conditions, "unit": each.unit} for each in (old, new))
-    return {key: (a, b) for key, a in before.items() if a and (b := after.get(key)) and a != b}
+    return {key: (a, b) for key, a in before.items() if a and (b := after.get(key)) and not _is_same(key, a, b)}
+
+
+def _is_same(condition: str, before: str, after: str) -> bool:
+    key = HARDWARE_CONDITIONS.get(condition)
+    return hardware.same(key, before, after) if key else before == after
+
+
+def _short(value: str) -> str:
+    """Shorten one of asv's versions, which is a long hash."""
+    return value[:12] if re.fullmatch("[0-9a-f]{40,}", value) else value
 
 
 def _drift(moves: Sequence[float]) -> float:
@@ -104,6 +126,7 @@ def _noise(entry: Entry) -> float | None:
 
 
 def _judge_time(each: Benchmark, old: Entry, new: Entry, threshold: float, drift: float, count: int) -> Benchmark:
+    """Judge a ratio of times against the noise of both runs and their drift. `count` benchmarks share the alarms."""
     move, limit, normal = math.log(each.ratio or 1), math.log1p(threshold), statistics.NormalDist()
     noises = [_noise(old), _noise(new)]
     deviation = math.hypot(drift, *(UNKNOWN_NOISE if noise is None else noise for noise in noises))
@@ -114,15 +137,26 @@ def _judge_time(each: Benchmark, old: Entry, new: Entry, threshold: float, drift
 
     if abs(move) > max(limit, beyond_noise):
         return replace(each, verdict="slower", causes=["time"]) if move > 0 else replace(each, verdict="faster")
-    if move <= limit and move + margin < math.log1p(2 * threshold):
-        return replace(each, verdict="same")
-    if (old.value, old.iqr, old.samples) == (new.value, new.iqr, new.samples):
-        return replace(each, verdict="same", note="both files hold the same measurement")
-    if None in noises:
-        return replace(each, note="too few samples were saved to tell the noise")
-    if move > limit:
-        return replace(each, note=f"noise between runs could explain up to {math.expm1(beyond_noise):+.0%}")
-    return replace(each, note="too noisy to rule out twice the threshold")
+    is_ruled_out = move <= limit and move + margin < math.log1p(2 * threshold)
+    is_copy = (old.value, old.iqr, old.samples) == (new.value, new.iqr, new.samples)
+    if abs(move) > limit:
+        # The interval is for this benchmark alone, and a verdict must hold among all of them.
+        reach = figures.change(math.exp(math.copysign(beyond_noise, move)))
+        among = f", in one of {count:,} benchmarks" if count > 1 else ""
+        cause = "too few samples were saved, so noise" if None in noises else "noise between runs"
+        note = f"looks {'slower' if move > 0 else 'faster'}, but {cause} could give up to {reach}{among}"
+    elif is_ruled_out:
+        note = ""
+    elif is_copy:
+        note = "both files hold the same measurement"
+    else:
+        note = (
+            "too few samples were saved to tell the noise"
+            if None in noises
+            else "too noisy to rule out twice the threshold"
+        )
+    verdict: Verdict = "same" if is_ruled_out or is_copy else "inconclusive"
+    return replace(each, verdict=verdict, note="; ".join(filter(None, (each.note, note))))
 
 
 def _judge_memory(each: Benchmark, threshold: float) -> Benchmark:
@@ -139,30 +173,27 @@ def _judge_memory(each: Benchmark, threshold: float) -> Benchmark:
 def _other_processor(old: SavedMachine, new: SavedMachine) -> str | None:
     """Describe both processors, if what was recorded shows that they differ."""
     if old.cpu and new.cpu:
-        if _model(old.cpu) != _model(new.cpu):
+        if not hardware.same("cpu", old.cpu, new.cpu):
             return f"{old.cpu}, then {new.cpu}"
-        if old.cpu_id and new.cpu_id and old.cpu_id != new.cpu_id:
+        if old.cpu_id and new.cpu_id and not hardware.same("cpu_id", old.cpu_id, new.cpu_id):
             return f"{old.cpu} ({old.cpu_id}), then {new.cpu} ({new.cpu_id})"
-    elif old.architecture and new.architecture and old.architecture != new.architecture:
+    elif (
+        old.architecture and new.architecture and not hardware.same("architecture", old.architecture, new.architecture)
+    ):
         return f"{old.architecture}, then {new.architecture}"
     return None
-
-
-def _model(cpu: str) -> str:
-    """Without the clock rate, unless nothing else tells it apart, as in `Intel(R) Xeon(R) CPU @ 2.20GHz`."""
-    name = re.sub(r"\s*@\s*[\d.]+\s*[GM]Hz", "", cpu)
-    return (name if re.search(r"\d", name) else cpu).casefold()
 
 
 def _setting_warnings(old: SavedRun, new: SavedRun) -> Iterator[str]:
     if unknown := [side for side, run in (("old", old), ("new", new)) if not run.machine.cpu]:
         yield f"the CPU of the {' and the '.join(unknown)} run is not recorded; the verdicts assume one model for both"
-    for what, before, after in (
-        ("Python", old.python, new.python),
-        ("the system", old.machine.system, new.machine.system),
-        ("the number of cores", old.machine.cores, new.machine.cores),
+    if old.python and new.python and old.python != new.python:
+        yield f"Python differs, which may explain a change: {old.python}, then {new.python}"
+    for what, key, before, after in (
+        ("the system", "system", old.machine.system, new.machine.system),
+        ("the number of cores", "cores", old.machine.cores, new.machine.cores),
     ):
-        if before and after and before != after:
+        if before and after and not hardware.same(key, before, after):
             yield f"{what} differs, which may explain a change: {before}, then {after}"
 
 

@@ -32,7 +32,7 @@ def read_history(path: Path, repository: Path | None = None, tips: Mapping[str, 
     elif path.suffix.lower() == ".json" and os.path.exists(path):
         raise BadInput(f"{path} is at most one run; {WANTED}")
     else:
-        by_runner = {"": read_runs(path, warnings)}
+        by_runner = read_runs(path, warnings)
     runners = [each for name, runs in sorted(by_runner.items()) if runs for each in make_runners(name, runs, warnings)]
     if not any(runner.series for runner in runners):
         raise Broken(f"nothing was measured: every result in {path} failed, was skipped, or is not above zero")

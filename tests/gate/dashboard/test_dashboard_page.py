@@ -109,16 +109,16 @@ def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > document.documentElement.clientWidth")
 
 
-def test_regressions_come_first_by_commit_with_their_evidence(show, history):
+def test_regressions_come_first_by_commit_and_size_with_their_evidence(show, history):
     page = show(history, commit_url="https://example.org/commit/")
     assert texts(page, "h1") == ["5 open regressions, from 4 commits"]
     order = page.locator("section, #others").evaluate_all("parts => parts.map(part => part.id)")
     assert order == ["regressions", "warnings", "runners", "others", "trends", "variants"]
-    assert [text.split()[-1] for text in texts(page, "#regressions h3")] == ["50", "47", "25", "20"]
+    assert [text.split()[-1] for text in texts(page, "#regressions h3")] == ["20", "50", "25", "47"]
     assert (
-        page.locator("#regressions h3 a").first.get_attribute("href") == f"https://example.org/commit/{RUNS[50].commit}"
+        page.locator("#regressions h3 a").first.get_attribute("href") == f"https://example.org/commit/{RUNS[20].commit}"
     )
-    confirmed, larger, young, creep, memory = texts(page, "#regressions li")
+    memory, confirmed, larger, creep, young = texts(page, "#regressions li")
     assert re.fullmatch(
         r"\+2\d\.\d%step pr\.lstm\.track_seconds\('fused-h128-n16-fixed'\) on cpu 1\.20 ms to 1\.50 ms, "
         r"95% interval \+24\.\d% to \+25\.\d%; confidence >99\.99%; within 0049f+\.\.0050f+ Confirmed by a paired test",

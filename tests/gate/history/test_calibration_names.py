@@ -11,6 +11,9 @@ from tazza_gate.history.calibration import SUPPLIED, is_calibration
     [
         "calibration",
         "Calibration",
+        "calibration_ms",
+        "calibration (ms)",
+        "calibration[threads=2]",
         "calibration.time_loop",
         "calibration.Suite.time_copy(10)",
         "tests/test_speed.py::test_calibration_loop",

@@ -1,22 +1,20 @@
 """`tazza history` on each kind of store."""
 
-import csv
-import io
-import itertools
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+from support import histories
 from support.processes import ROOT
 from tazza_bench.cli import main
 from tazza_gate import history
 from tazza_gate.history.changes import analyse
 from tazza_gate.saved.histories import read_history
 from tazza_gate.saved.run_file import read_run
-from tazza_gate.system.errors import BadInput
 
 FLAT, STEP = [1.0] * 20, [1.0] * 12 + [1.25] * 8
 
@@ -154,6 +152,93 @@ def test_a_pass_names_what_it_could_not_see(run, tmp_path):
     )
 
 
+def test_another_spelling_of_the_hardware_neither_excuses_a_step_nor_parts_the_runs(run, tmp_path):
+    spellings = [
+        {"cpu": "Intel(R) Xeon(R) CPU @ 2.20GHz", "ram": "16374000", "num_cpu": "2", "arch": "x86_64"},
+        {"cpu": "intel xeon @ 2.2 GHz", "ram": "16 GiB", "num_cpu": 2.0, "arch": "AMD64", "gpu": "none"},
+    ]
+    for k, value in enumerate(STEP):
+        save_asv(tmp_path, k, {"time_a": value}, machine="once", **spellings[k >= 12])
+        save_asv(tmp_path, k, {"time_a": value}, machine="often", **spellings[k % 2])
+    found = [(each["runner"], each["open"], each["reason"]) for each in run(tmp_path)[1]["changes"]]
+    assert found == [("often/py3", True, None), ("once/py3", True, None)]
+
+
+NEW_CPU = ["old"] * 12 + ["new"] * 8
+
+
+@pytest.mark.parametrize(
+    ("columns", "verdict"),
+    [
+        ({"cpu": NEW_CPU, "a": STEP}, "inconclusive"),
+        ({"host": NEW_CPU, "fps": np.divide(60, STEP)}, "inconclusive"),
+        ({"cpu": NEW_CPU, "a": STEP, "calibration": FLAT}, "inconclusive"),
+        ({"cpu": NEW_CPU, "a": STEP, "calibration": STEP}, "pass"),
+        ({"cpu": NEW_CPU, "a": np.divide(1, STEP)}, "pass"),
+        ({"cpu": np.repeat(["a", "b", "a"], 8), "a": np.repeat([1, 1.3, 1], 8)}, "pass"),
+        ({"cpu": np.repeat(["a", "b", "a"], 8), "a": np.repeat([1, 0.7, 1], 8)}, "pass"),
+        ({"fps": np.divide(60, STEP), "calibration": STEP}, "pass"),
+    ],
+)
+def test_a_slowdown_with_new_hardware_is_a_pass_only_if_something_shows_it_to_be_the_machines(
+    run, tmp_path, columns, verdict
+):
+    code, report, printed = run(sheet(tmp_path, **columns), "--strict", "--html", tmp_path / "page.html")
+    assert {each["kind"] for each in report["changes"]} == {"machine"}
+    assert (code, report["verdict"]) == (0 if verdict == "pass" else 4, verdict)
+    assert ("No open regression" in printed) == (verdict == "pass")
+    assert ("No open regression" in (tmp_path / "page.html").read_text()) == (verdict == "pass")
+
+
+def test_a_change_in_the_mix_of_runners_claims_no_confidence(run, tmp_path):
+    mixed = histories.pool(np.random.default_rng(0), histories.MOSTLY_FAST, histories.MOSTLY_SLOW)
+    code, report, printed = run(sheet(tmp_path, a=mixed))
+    assert (code, {(each["kind"], each["confidence"]) for each in report["changes"]}) == (0, {("machine", None)})
+    assert "only their mix changed" in printed
+
+
+@pytest.mark.parametrize(
+    ("slow_runs", "code", "verdict"), [(8, 1, "regression"), (2, 0, "inconclusive"), (0, 0, "pass")]
+)
+@pytest.mark.parametrize("silent_runs", [4, 30])
+def test_a_benchmark_that_got_slower_and_stopped_is_no_pass(run, tmp_path, slow_runs, silent_runs, code, verdict):
+    gone = [1] * 12 + [2] * slow_runs + [""] * silent_runs
+    found, report, printed = run(sheet(tmp_path, gone=gone, steady=[1] * len(gone)), "--html", tmp_path / "page.html")
+    assert (found, report["verdict"]) == (code, verdict)
+    for text in (printed, (tmp_path / "page.html").read_text()):
+        assert ("stopped reporting" in text) == ("No open regression" not in text) == bool(slow_runs)
+
+
+def test_a_restart_closes_a_regression(run, tmp_path):
+    for k, value in enumerate(STEP + FLAT[:8]):
+        save_asv(tmp_path, k, {"time_a": value}, version=str(k < 20))
+    code, _, printed = run(tmp_path)
+    assert (code, "its series has since restarted" in printed) == (0, True)
+
+
+@pytest.mark.parametrize("unit", ["ops/s", "tokens per second", "GFLOPS", "MB/s"])
+def test_a_falling_rate_in_asvs_results_is_open_until_it_is_back(run, tmp_path, unit):
+    (tmp_path / "benchmarks.json").write_text(json.dumps({f"track_{name}": {"unit": unit} for name in "abc"}))
+    for k, (a, b, c) in enumerate(np.repeat([[9, 9, 9], [6, 6, 12], [6, 9, 12]], 8, axis=0).tolist()):
+        save_asv(tmp_path, k, {"track_a": a, "track_b": b, "track_c": c})
+    assert [each["benchmark"] for each in run(tmp_path)[1]["changes"] if each["open"]] == ["track_a"]
+
+
+def test_a_history_of_scores_alone_is_no_pass(run, tmp_path):
+    assert run(sheet(tmp_path, accuracy=STEP))[1]["verdict"] == "inconclusive"
+
+
+def test_open_regressions_are_listed_by_what_remains_of_them(run, tmp_path):
+    levels = {"mended": [1, 3, 1.1, 1.1], "worst": [1, 1, 2, 2], "regained": [1, 0.8, 0.8, 1]}
+    path = sheet(tmp_path, **{name: np.repeat(each, 8) for name, each in levels.items()})
+    _, report, printed = run(path, "--html", tmp_path / "page.html")
+    remaining = {each["benchmark"]: each["remaining"] for each in report["changes"] if each["open"]}
+    assert remaining == pytest.approx({"mended": 1.1, "worst": 2, "regained": 1.25})
+    order = r"\+100\.0%.*worst.*\+25\.0%.*regained.*undoes the gain at c8.*\+10\.0%.*mended.*what remains of \+200\.0%"
+    for text in (printed, (tmp_path / "page.html").read_text().partition('id="runners"')[0]):
+        assert re.search(order, text.partition("Open regressions")[2], re.DOTALL)
+
+
 def test_machines_that_take_turns_are_taken_apart(run, tmp_path):
     cpus = ["quick", "slow"] * 10
     _, report, _ = run(sheet(tmp_path, cpu=cpus, a=np.multiply(STEP, [1, 2] * 10)))
@@ -247,106 +332,6 @@ def test_a_high_last_result_is_a_warning_and_names_stay_text(run, tmp_path):
     code, _, printed = run(sheet(tmp_path, **{"[red]\x1b[2J##[error]": [*FLAT, 2]}))
     assert (code, "end on a high result" in printed) == (0, True)
     assert r"[red]\x1b[2J##\[error]" in printed
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_a_csv_file_reads_the_same_however_it_is_saved(tmp_path, seed):
-    rng = np.random.default_rng(seed)
-
-    def pick(*options):
-        return options[rng.integers(len(options))]
-
-    values = (10 ** rng.uniform(-6, 4, (5, 2))).round(9)
-    mark, layout = pick(".", ","), pick("{:.9f}", "{:,.9f}", "{:.13E}", " {:.9f} s")
-    date = pick(
-        "2024-03-{}", "{}.03.2024", "3/{}/24", "{} Mar 2024", "March {}, 2024", "2024/03/{}", "2024-03-{}T00:00Z"
-    )
-    rows = [*pick([], [["Nightly, résumé"], []]), [pick("commit", " Commit "), pick("date", "Measured"), "é", "b"]]
-    for k, row in enumerate(values):
-        numbers = [layout.format(x).translate({} if mark == "." else str.maketrans(".,", ",.")) for x in row]
-        rows += [[f"00{k}e1", date.format(11 + k), *numbers], *pick([], [[]], [["", "", "", ""]])]
-    text = io.StringIO()
-    csv.writer(text, delimiter=pick(*",;\t"), lineterminator=pick("\n", "\r\n", "\r")).writerows(rows)
-    (path := tmp_path / "a.csv").write_bytes(text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252")))
-    found = read_history(path)
-    (runner,) = found.runners
-    assert [(run.commit, run.date[:10]) for run in runner.runs] == [(f"00{k}e1", f"2024-03-1{k + 1}") for k in range(5)]
-    assert {each.benchmark: each.values for each in runner.series} == {
-        "é": pytest.approx(values[:, 0]),
-        "b": pytest.approx(values[:, 1]),
-    }
-    assert found.warnings == []
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-def test_accents_are_read_even_in_the_shortest_files(tmp_path, encoding):
-    names = ["a", "é", "größe", "naïve_café", "€", "ÄÖÜ", "données \N{EN DASH} été", "Ø \N{MULTIPLICATION SIGN} 2"]
-    for first, second in itertools.permutations(names, 2):
-        for end in ("", "\r\n"):
-            text = f"commit;{first};{second} (\N{MICRO SIGN}s)\r\nx;12 \N{MICRO SIGN}s;3{end}"
-            (path := tmp_path / "a.csv").write_bytes(text.encode(encoding))
-            found = {each.benchmark: each.values[0] for each in read_history(path).runners[0].series}
-            assert found == pytest.approx({first: 12e-6, f"{second} (\N{MICRO SIGN}s)": 3e-6})
-
-
-@pytest.mark.parametrize(
-    ("text", "values", "warning"),
-    [
-        ("commit,a\nx,1.5\ny,oops\nz,2", [1.5, 2], "'oops' on line 3"),
-        ("commit,a,b\nx,1.5,3\ny,2.", [1.5], "line 3: it is cut short"),
-        ("commit,a\nx,1.5\ny,2.5\nTotal,4", [1.5, 2.5], "line 4: it names no commit"),
-        ("commit,note,a\nx,hello,1500 ms\ny,,2.5", [1.5, 2.5], "column 'note'"),
-        ("commit,date,a\nz,2024-01-03,3.5\ny,2024-01-02,2\nx,2024-01-01,1", [1, 2, 3.5], "from the bottom up"),
-        ("commit,date,a\nz,03/01/2024,3.5\ny,02/01/2024,2\nx,01/01/2024,1", [1, 2, 3.5], "from the bottom up"),
-        ("commit,date,a\nx,2024-01-02,2\ny,2024-01-03,3.5\nz,2024-01-01,1", [2, 3.5, 1], "out of order"),
-        ("commit,Build number,z\nx,101,1.5\ny,104,2.5\nz,105,2", [1.5, 2.5, 2], "column 'Build number'"),
-        ("commit,a,peak\nx,1.5,3e9\ny,2,4e9\nz,2,3e9", [1.5, 2, 2], "column 'peak': not a time"),
-        ("commit,a\na1b2c3d,1.5\nb2c3d4e,\n", [1.5], "no result in the latest run: a"),
-    ],
-)
-def test_what_a_csv_reader_leaves_out_or_turns_round_is_named(tmp_path, text, values, warning):
-    (path := tmp_path / "a.csv").write_text(text)
-    found = read_history(path)
-    assert found.runners[0].series[0].values == values
-    assert warning in found.warnings[0]
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("", "is empty"),
-        ("x,1\ny,2", "no header"),
-        ("commit,a\n", "no usable rows"),
-        ("commit,a\nx,1,5\ny,2,5", "quote any that hold a comma"),
-        ("commit,a,a\nx,0.1,0.2", "two columns named 'a'"),
-        ("commit,date\nx,2024-01-01", "no column of times"),
-        ("commit,benchmark,seconds\nx,a,0.1\nx,b,0.2", "names a benchmark on each row"),
-        ("PK\x03\x04", "save it as CSV"),
-    ],
-)
-def test_an_unusable_csv_file_is_refused_with_its_cause(tmp_path, text, cause):
-    (path := tmp_path / "a.csv").write_text(text)
-    with pytest.raises(BadInput, match=cause):
-        read_history(path)
-
-
-@pytest.mark.parametrize(
-    ("heading", "unit", "value"),
-    [
-        ("a (ms)", "seconds", 4e6),
-        ("a [\N{MICRO SIGN}s]", "seconds", 4e3),
-        ("a\N{FULLWIDTH LEFT PARENTHESIS}ms\N{FULLWIDTH RIGHT PARENTHESIS}", "seconds", 4e6),
-        ("a\n,,ns", "seconds", 4),
-        ("peak (KiB)", "bytes", 4096e9),
-        ("a (ops/s)", "ops/s", 4e9),
-    ],
-)
-def test_a_columns_unit_is_taken_from_its_heading(tmp_path, heading, unit, value):
-    text = f"commit,timestamp (s),{heading}\nx,1700000000,4e9\ny,1700086400,5e9"
-    (path := tmp_path / "a.csv").write_text(text, "utf-8")
-    found = read_history(path)
-    (series,) = found.runners[0].series
-    assert (series.unit, series.values, found.warnings) == (unit, pytest.approx([value, 1.25 * value]), [])
 
 
 def test_a_rise_in_throughput_is_no_regression_and_parameters_are_no_units(run, tmp_path):

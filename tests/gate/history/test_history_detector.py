@@ -73,6 +73,31 @@ def test_nights_on_a_slower_machine_are_seldom_a_level():
     assert sum(map(bool, over_seeds(histories.two_speeds))) <= 8
 
 
+def test_a_change_in_the_mix_of_speeds_is_seldom_taken_for_a_step():
+    found = over_seeds(lambda rng: histories.pool(rng, histories.MOSTLY_FAST, histories.MOSTLY_SLOW), 30)
+    assert sum(any(not shift.mix for shift in each) for each in found) <= 1
+    assert sum(any(shift.mix == "same speeds" for shift in each) for each in found) >= 24
+
+
+@pytest.mark.parametrize("size", [1.15, 1.27, 0.8])  # 1.27 takes one speed to the next
+@pytest.mark.parametrize("shares_after", [histories.MOSTLY_FAST, histories.MOSTLY_SLOW], ids=["same mix", "other mix"])
+def test_a_step_among_several_speeds_is_found_with_its_own_size(size, shares_after):
+    found = over_seeds(lambda rng: histories.pool(rng, histories.MOSTLY_FAST, shares_after, size), 10)
+    steps = [[shift for shift in each if not shift.mix] for each in found]
+    right = [s for s in steps if len(s) == 1 and abs(s[0].size - np.log(size)) < 0.03 and s[0].good < 60 <= s[0].bad]
+    assert len(right) >= 8
+
+
+def test_a_regression_that_is_reverted_and_applied_again_is_no_mix():
+    levels = np.repeat([1, 1.3, 1, 1.3], [20, 8, 8, 20])
+    for found in over_seeds(lambda rng: histories.noisy(rng, levels, 0.02), 10):
+        assert [(each.first, each.mix) for each in found] == [(20, None), (28, None), (36, None)]
+
+
+def test_a_staircase_is_not_several_speeds():
+    assert summary(np.repeat(1.2 ** np.arange(10), 8)) == [(False, k, k, 1.2) for k in range(8, 80, 8)]
+
+
 @pytest.mark.parametrize(("start", "nights"), [(0, 1), (0, 2), (9, 1), (9, 2), (9, 4), (18, 2), (19, 1)])
 @pytest.mark.parametrize("height", [0.1, 1.2, 50])
 def test_what_does_not_last_is_a_spike(start, nights, height):

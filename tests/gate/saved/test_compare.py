@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -156,6 +157,49 @@ def test_another_cpu_gives_ratios_but_neither_a_pass_nor_a_regression(old, new, 
     assert verdicts(forced) == ["same", "slower"]
     assert warned(result, "--any-cpu", *named)
     assert warned(forced, *named)
+
+
+@pytest.mark.parametrize(
+    "respelled",
+    [
+        replace(XEON, cpu="Intel(R) XEON(R) CPU E5-2673v4"),
+        replace(XEON, cpu_id="family 6.0, model 79.0"),
+        replace(XEON, cores="2.0", system="linux"),
+    ],
+)
+def test_another_spelling_of_the_machine_is_no_difference(respelled):
+    result = compare(run([timed(1)]), run([timed(2)], respelled), 0.05)
+    assert (result.verdict, len(result.warnings)) == ("regression", 1)
+
+
+@pytest.mark.parametrize(
+    ("unit", "old", "new", "verdict"),
+    [("ops/s", 500, 250, "slower"), ("fps", 250, 500, "faster"), ("ms", 250, 500, "slower"), ("MB", 5, 6, "slower")],
+)
+def test_rates_and_multiples_of_seconds_and_bytes_are_judged(unit, old, new, verdict):
+    found = judge(Entry(old, unit), Entry(new, unit))
+    assert (found.verdict, found.base_seconds) == (verdict, 0.25 if unit == "ms" else None)
+
+
+def test_a_verdict_that_its_figure_does_not_lead_one_to_expect_has_a_note_that_agrees_with_both():
+    rng = random.Random(0)
+    old = [rng.choice([Entry(1.0), timed(1, rng.uniform(0, 0.3))]) for _ in range(300)]
+    new = [replace(each, value=rng.uniform(0.6, 1.6)) for each in old]
+    explained = 0
+    for each in compare(run(old), run(new), 0.05).benchmarks:
+        if each.verdict in ("slower", "faster"):
+            assert (each.ratio > 1.05) if each.verdict == "slower" else (each.ratio < 1 / 1.05)
+            assert each.low is None or not each.low <= 1 <= each.high
+        elif not 1 / 1.05 <= each.ratio <= 1.05:
+            assert each.note.startswith("looks slower" if each.ratio > 1 else "looks faster")
+            assert abs(float(re.search(r"up to (\S+)%", each.note)[1])) >= round(100 * abs(each.ratio - 1), 1)
+            explained += 1
+    assert explained > 100
+
+
+def test_a_note_names_conditions_that_differ_late_in_full():
+    old, new = (replace(timed(1), conditions={"gpu": f"NVIDIA GeForce RTX {model}"}) for model in (3090, 4090))
+    assert judge(old, new).note == "not comparable: gpu NVIDIA GeForce RTX 3090 became NVIDIA GeForce RTX 4090"
 
 
 @pytest.mark.parametrize(

@@ -195,6 +195,9 @@ def test_asv_format_2_follows_the_files_own_columns_and_may_cut_rows_short(save)
         ("m.track_a", {"unit": "s", "version": "v1"}, "seconds"),
         ("m.track_a", {"unit": "seconds", "version": "v2"}, None),
         ("m.track_seconds", {"unit": "ms"}, "ms"),
+        ("m.track_images_per_second", {"unit": "unit"}, "images/s"),
+        ("m.track_a", {"unit": "unit"}, "unit"),
+        ("m.time_throughput", None, "seconds"),
     ],
 )
 def test_a_unit_comes_from_benchmarks_json_or_else_from_the_name(save, name, listed, unit):

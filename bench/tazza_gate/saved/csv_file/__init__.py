@@ -1,1 +1,5 @@
-"""Reads a history from a CSV file: `table` cuts it into cells, and `runs` makes runs of those."""
+"""Reads a history from a CSV file.
+
+`table` cuts the file into cells, `columns` says what each column holds, `keys` finds those that tell a commit's rows
+apart, `values` reads the results, and `runs` gathers the rows into runs.
+"""

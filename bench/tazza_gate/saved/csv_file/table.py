@@ -11,20 +11,20 @@ from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
-from tazza_gate.history.series import MAX_RUNS
-from tazza_gate.saved.csv_file import numbers
+from tazza_gate.history import units
 from tazza_gate.saved.document import MAX_BENCHMARKS, read_bytes
 from tazza_gate.system.errors import BadInput
 
 # The limits keep a file within a few gigabytes of memory, since each cell becomes a Python string.
 MAX_BYTES = 64_000_000
+MAX_ROWS = 500_000
 MAX_CELLS = 16_000_000
 MAX_TITLE_ROWS = 50  # above the header; a file without one is then refused without being read for each delimiter
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # how .xlsx or .zip, .xls and .gz begin
 COMMIT = re.compile(r"(#\s*)?(git[ _-]?)?(commit([ _-]?(id|hash|sha))?|sha1?|hash|revision)", re.I)
 TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean|median|min|max):?", re.I)
-LAYOUT = "the header should be `commit`, an optional date, then one column of seconds for each benchmark"
+LAYOUT = "the header should be `commit`, an optional date, then a column for each benchmark, or `benchmark,seconds`"
 
 
 class Row(NamedTuple):
@@ -50,11 +50,11 @@ def read_table(path: Path) -> Table:
     except csv.Error as error:
         raise BadInput(f"{path} is not a readable CSV file ({error}); look for a quote that is not closed") from None
     commit_index = next(index for index, name in enumerate(header) if COMMIT.fullmatch(name))
-    units = _row_of_units(rows[0].cells if rows else [], len(header), commit_index)
-    rows, skipped = _whole_rows(header, rows[1:] if any(units) else rows, commit_index)
+    unit_row = _row_of_units(rows[0].cells if rows else [], len(header), commit_index)
+    rows, skipped = _whole_rows(header, rows[1:] if any(unit_row) else rows, commit_index)
     if not rows:
         raise BadInput(f"{path} has no usable rows below its header; {skipped[0] if skipped else LAYOUT}")
-    return Table(path, delimiter, header, commit_index, units, rows, skipped)
+    return Table(path, delimiter, header, commit_index, unit_row, rows, skipped)
 
 
 def _text(path: Path) -> str:
@@ -79,9 +79,9 @@ def _split(path: Path, text: str) -> tuple[str, list[str], list[Row]]:
         rows = (Row(reader.line_num, [*map(_tidy, cells)]) for cells in reader if any(map(str.strip, cells)))
         for _, header in itertools.islice(rows, MAX_TITLE_ROWS):
             if sum(map(bool, header)) > 1 and any(map(COMMIT.fullmatch, header)):
-                body = list(itertools.islice(rows, MAX_RUNS + 1))
-                if len(body) > MAX_RUNS or len(header) > MAX_BENCHMARKS or len(body) * len(header) > MAX_CELLS:
-                    limits = f"{MAX_RUNS:,} rows, {MAX_BENCHMARKS:,} columns and {MAX_CELLS:,} cells"
+                body = list(itertools.islice(rows, MAX_ROWS + 1))
+                if len(body) > MAX_ROWS or len(header) > MAX_BENCHMARKS or len(body) * len(header) > MAX_CELLS:
+                    limits = f"{MAX_ROWS:,} rows, {MAX_BENCHMARKS:,} columns and {MAX_CELLS:,} cells"
                     raise BadInput(f"{path} is over the limits of {limits}; keep the latest rows")
                 return delimiter, header, body
     raise BadInput(f"{path} has no header with a `commit` column and a benchmark; {LAYOUT}")
@@ -100,7 +100,7 @@ def _row_of_units(cells: list[str], width: int, commit_index: int) -> list[str]:
     if any(letter.isdigit() for cell in cells for letter in cell):
         return [""] * width
     words = [cell.strip("()[]") for cell in (cells + [""] * width)[:width]]
-    return [word if index != commit_index and numbers.unit(f"({word})") else "" for index, word in enumerate(words)]
+    return [word if index != commit_index and units.parse(word) else "" for index, word in enumerate(words)]
 
 
 def _whole_rows(header: list[str], rows: list[Row], commit_index: int) -> tuple[list[Row], list[str]]:
