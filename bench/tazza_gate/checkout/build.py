@@ -2,8 +2,7 @@
 
 import filecmp
 import shutil
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tazza_gate.checkout.interpreter import Interpreter
@@ -11,7 +10,7 @@ from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.scratch import Scratch
 
-BUILD_SECONDS = 3600
+BUILD_SECONDS = 3600  # enough to compile a large extension on a small runner
 
 
 def is_package(project: Path) -> bool:
@@ -23,20 +22,31 @@ def is_package(project: Path) -> bool:
 
 
 def install(name: str, project: Path, site: Path, python: Interpreter, scratch: Scratch) -> None:
-    """First with the build tools that are at hand, which is quick and needs no network; then with fresh ones."""
-    program = str(python.program)
-    pip = [program, "-m", "pip"] if python.has_pip else [sys.executable, "-m", "pip", "--python", program]
-    options = ["--no-deps", "--no-compile", "--no-input", "--disable-pip-version-check", "--quiet", f"--target={site}"]
+    """Build a side's project into `site`.
+
+    The first attempt uses the build tools that are at hand, which is quick and needs no network.
+    """
     for attempt in (["--no-build-isolation", "--check-build-dependencies"], []):
-        built, output = scratch.run([*pip, "install", *options, *attempt, project], BUILD_SECONDS, cwd=scratch.folder)
+        built, output = pip_install([*attempt, str(project)], site, python, scratch)
         if built:
             return
     fix = "If the benchmarks run from the sources alone, set `build = false` in [tool.tazza.gate], or give --no-build."
     raise Broken(f"{name} did not build. {fix}\n{output}")
 
 
+def pip_install(
+    arguments: Sequence[str], target: Path, python: Interpreter, scratch: Scratch, variables: Mapping[str, str] = {}
+) -> tuple[bool, str]:
+    """Install into a folder, without dependencies or bytecode. Returns whether it worked, and pip's last words."""
+    options = ["--no-deps", "--no-compile", "--no-user", "--no-input", "--disable-pip-version-check", "--quiet"]
+    command = [*python.pip, "install", *options, f"--target={target}", *arguments]
+    return scratch.run(
+        command, BUILD_SECONDS, cwd=scratch.folder, variables={"TMPDIR": str(scratch.folder), **variables}
+    )
+
+
 def merge(site: Path, tree: Path, files: Sequence[str]) -> Iterator[Path]:
-    """Lay each installed package over its sources, and yield the folders that hold those.
+    """Copy each installed package over its sources, and yield the folders that hold those.
 
     Then there is one complete copy, extensions and generated files included, however pytest comes to import it.
     """
@@ -56,6 +66,7 @@ def place(source: Path | str, destination: Path | str) -> None:
 
 
 def _home(module: Path, site: Path, tree: Path, files: Sequence[str]) -> Path | None:
+    """The folder of the export from which an installed module can be imported under the same name."""
     name = module.relative_to(site).as_posix()
     for file in sorted((each for each in files if f"/{each}".endswith(f"/{name}")), key=len):
         if module.suffix == ".py" and (tree / file).is_file() and filecmp.cmp(module, tree / file, shallow=False):

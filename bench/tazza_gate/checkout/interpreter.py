@@ -8,15 +8,34 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+from packaging.version import Version
+
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.scratch import Scratch
 
-ANSWER_SECONDS = 60
-OLDEST_PYTHON, OLDEST_PYTEST = (3, 8), 7
+ANSWER_SECONDS = 60  # ample for a Python to start, even from a cold network disk
+OLDEST_PYTHON = Version("3.8")  # the probe's syntax
+OLDEST_PYTEST = 7  # the first whose nodes have a `path`
 
 INQUIRY = """
-import json, platform, sys
-facts = {"version": platform.python_version(), "path": sys.path[1:], "prefix": sys.prefix, "packages": {}}
+import json, os, platform, site, sys
+facts = {
+    "executable": sys.executable,
+    "prefix": sys.prefix,
+    "library": os.path.basename(os.path.dirname(os.__file__)),
+    "path": sys.path[1:],
+    "sites": [each for each in sys.path if each in (*site.getsitepackages(), site.getusersitepackages())],
+    "markers": {
+        "implementation_name": sys.implementation.name,
+        "implementation_version": "%d.%d.%d" % sys.implementation.version[:3],
+        "platform_machine": platform.machine(),
+        "platform_python_implementation": platform.python_implementation(),
+        "python_full_version": platform.python_version(),
+        "python_version": "%d.%d" % sys.version_info[:2],
+    },
+    "packages": {},
+}
 for name in ("pip", "pytest", "pytest-benchmark"):
     try:
         from importlib.metadata import version
@@ -28,18 +47,44 @@ with open(sys.argv[1], "w") as file:
 """
 
 
+class Facts(msgspec.Struct, frozen=True):
+    """What an interpreter says of itself."""
+
+    executable: str  # behind any wrapper script
+    prefix: str
+    library: str  # the name of the standard library's folder, such as python3.12
+    path: tuple[str, ...]
+    sites: tuple[str, ...]  # the folders of `path` whose .pth files it reads
+    markers: dict[str, str]  # the values for a requirement's marker that may differ from tazza's own
+    packages: dict[str, str]  # versions by name
+
+
 @dataclass(frozen=True)
 class Interpreter:
     program: Path
-    version: str
-    prefix: Path
+    facts: Facts
+    prefix: Path  # this and the search path have their links resolved
     search_path: tuple[Path, ...]
-    has_pip: bool
     instead_of: str | None = None  # an environment that would have been chosen, could it run benchmarks
+
+    @property
+    def version(self) -> str:
+        return self.facts.markers["python_full_version"]
+
+    @property
+    def pip(self) -> list[str]:
+        """The command that installs for it: its own pip, or else tazza's."""
+        if "pip" in self.facts.packages:
+            return [str(self.program), "-m", "pip"]
+        return [sys.executable, "-m", "pip", "--python", str(self.program)]
+
+
+class BrokenPlugin(BadInput):
+    """An environment is meant to run benchmarks, but cannot. To measure another in its place would mislead."""
 
 
 def choose(given: str | None, project: Path, scratch: Scratch) -> Interpreter:
-    """Without a choice: the active environment, the project's .venv or tazza's own, whichever can run benchmarks."""
+    """The given Python, or the first that can run benchmarks: the active one, the project's .venv, or tazza's own."""
     if given is not None:
         return _inquire(given, scratch)
     unfit = None
@@ -47,9 +92,16 @@ def choose(given: str | None, project: Path, scratch: Scratch) -> Interpreter:
         if environment and os.path.isdir(environment):
             try:
                 return replace(_inquire(str(environment), scratch), instead_of=unfit)
+            except BrokenPlugin:
+                raise
             except BadInput:
                 unfit = unfit or str(environment)
     return replace(_inquire(sys.executable, scratch), instead_of=unfit)
+
+
+def user_paths() -> list[Path]:
+    """The folders on the user's PYTHONPATH."""
+    return [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
 
 
 def _inquire(given: str, scratch: Scratch) -> Interpreter:
@@ -57,26 +109,28 @@ def _inquire(given: str, scratch: Scratch) -> Interpreter:
     if not found:
         raise BadInput(f"there is no Python at {given!r}; name an interpreter or a virtual environment")
     program = Path(found).absolute()  # not resolved: a virtual environment's python is a link out of it
+    variables = {"PYTHONPATH": os.pathsep.join(map(str, user_paths()))}
     with tempfile.NamedTemporaryFile(dir=scratch.folder) as answer:
         try:
-            script = [str(program), "-c", INQUIRY, answer.name]
-            scratch.run(script, ANSWER_SECONDS, cwd=scratch.folder, variables={"PYTHONPATH": _python_path()})
-            facts = json.load(answer)
-        except (OSError, ValueError):
+            scratch.run([program, "-c", INQUIRY, answer.name], ANSWER_SECONDS, cwd=scratch.folder, variables=variables)
+            facts = msgspec.convert(json.load(answer), Facts)
+        except (OSError, ValueError, msgspec.ValidationError):
             raise BadInput(f"{given} did not answer as a Python does; name a working interpreter") from None
-    packages = facts["packages"]
-    if tuple(map(int, facts["version"].split(".")[:2])) < OLDEST_PYTHON:
-        raise BadInput(f"{given} is Python {facts['version']}, and the gate measures only 3.8 or newer")
-    if "pytest-benchmark" not in packages or int(packages.get("pytest", "0").split(".")[0]) < OLDEST_PYTEST:
-        fix = f"run: {program} -m pip install 'pytest>={OLDEST_PYTEST}' pytest-benchmark"
+    python = Interpreter(
+        program, facts, Path(facts.prefix).resolve(), tuple(Path(each).resolve() for each in facts.path)
+    )
+    _require_fit(given, python)
+    return python
+
+
+def _require_fit(given: str, python: Interpreter) -> None:
+    """Refuse a Python that cannot run the probe."""
+    if Version(python.facts.markers["python_version"]) < OLDEST_PYTHON:
+        raise BadInput(f"{given} is Python {python.version}, and the gate measures only {OLDEST_PYTHON} or newer")
+    pytest, plugin = (python.facts.packages.get(name) for name in ("pytest", "pytest-benchmark"))
+    if not plugin or not pytest or Version(pytest).major < OLDEST_PYTEST:
+        fix = f"run: {python.program} -m pip install 'pytest>={OLDEST_PYTEST}' pytest-benchmark"
         raise BadInput(f"{given} lacks pytest-benchmark or a recent pytest; {fix}")
-    search_path = tuple(Path(each).resolve() for each in facts["path"])
-    return Interpreter(program, facts["version"], Path(facts["prefix"]).resolve(), search_path, "pip" in packages)
-
-
-def _python_path() -> str:
-    return os.pathsep.join(map(os.path.abspath, user_paths()))
-
-
-def user_paths() -> list[Path]:
-    return [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    if Version(plugin) < Version("5.3.1") and Version(pytest).release >= (9, 2):  # it reads a node's private `_nodeid`
+        fix = f"run: {python.program} -m pip install 'pytest-benchmark>=5.3.1'"
+        raise BrokenPlugin(f"{given} has pytest-benchmark {plugin}, whose fixture fails with pytest {pytest}; {fix}")

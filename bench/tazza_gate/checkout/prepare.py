@@ -23,9 +23,9 @@ def export(
     start = folder.resolve().relative_to(repository.root)
     project = next((each for each in (start, *start.parents) if (repository.root / each / ".venv").is_dir()), start)
     side = Side(name, interpreter.choose(python, repository.root / project, scratch), repository.root, scratch, start)
-    repository.export(None if origin.label == WORK_TREE else origin.commit, side.tree)
-    side.take_stock()
-    repository.lend_history(origin.commit, side.tree)
+    side.missing_submodules = repository.export(None if origin.label == WORK_TREE else origin.commit, side.tree)
+    side.list_files()
+    repository.link_history(origin.commit, side.tree)
     return side
 
 

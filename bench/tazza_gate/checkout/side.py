@@ -4,11 +4,13 @@ import functools
 import os
 import pkgutil
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tazza_gate.checkout import build
+from tazza_gate.checkout.environment import Environment
+from tazza_gate.checkout.imports import ImportLog, Loaded
 from tazza_gate.checkout.interpreter import Interpreter, user_paths
 from tazza_gate.system.errors import Broken
 from tazza_gate.system.scratch import Scratch
@@ -26,9 +28,29 @@ class Side:
     start: Path  # the folder that the gate was run in, from the repository's root
     paths: list[Path] = field(default_factory=list)  # searched first for imports
     files: list[str] = field(default_factory=list)  # as exported
+    missing_submodules: dict[str, str] = field(default_factory=dict)  # the commit of each, by its path
     differing: Collection[str] = ()  # from the other side's
     loaded: set[str] = field(default_factory=set)  # the files that its processes have imported
-    own_modules: list[str] = field(default_factory=list)
+    own_modules: list[str] = field(default_factory=list)  # the top-level ones in `paths`
+    after_imports: Callable[[], None] = lambda: None  # called when its processes have tried further imports
+
+    @functools.cached_property
+    def imports(self) -> ImportLog:
+        return ImportLog(self.folder / "imports")
+
+    @property
+    def environment(self) -> Environment:
+        return Environment(self.folder / "environment", self.python)
+
+    @property
+    def site(self) -> Path:
+        """Where the project is installed, if it is built."""
+        return self.folder / "site"
+
+    @property
+    def packages(self) -> Path:
+        """Where its own versions of dependencies are."""
+        return self.folder / "packages"
 
     @property
     def folder(self) -> Path:
@@ -47,7 +69,7 @@ class Side:
         around = [self.tree / each for each in (self.start, *self.start.parents)]
         return next(filter(_is_project, around), self.tree)
 
-    def take_stock(self) -> None:
+    def list_files(self) -> None:
         """Note the exported files, and turn links into the work tree into links within the export."""
         for folder, folders, files in os.walk(self.tree):
             for path in (Path(folder, each) for each in folders + files):
@@ -60,7 +82,8 @@ class Side:
         (self.folder / "temporary").mkdir()
 
     def build(self, wanted: bool, source_paths: Sequence[str]) -> None:
-        site = self.folder / "site"
+        """Build the project if that is `wanted`, and find the folders to import it from."""
+        site = self.site
         if wanted and build.is_package(self.project):
             build.install(self.name, self.project, site, self.python, self.scratch)
         built = list(build.merge(site, self.tree, self.files))
@@ -71,6 +94,22 @@ class Side:
             guesses.append(src)
         self.paths = [each for each in dict.fromkeys(paths + guesses) if each.is_dir()]
         self.own_modules = sorted(_modules(self.paths) - sys.stdlib_module_names)
+        self.packages.mkdir()
+        self.paths.append(self.packages)
+        self.write_environment()
+
+    def write_environment(self, replaced: Collection[str] = (), hidden: Collection[str] = ()) -> None:
+        """Set up the side's processes. They take the modules `replaced` from `packages`, and lack `hidden`."""
+        self.imports.clear()
+        script_folders, own = [self.site / "bin", self.packages / "bin"], {*self.own_modules, *replaced}
+        self.environment.write(
+            self.paths, self.packages, script_folders, own, hidden, self.work_tree, self.imports.file
+        )
+
+    def has_module(self, module: str) -> bool:
+        """Whether any file or folder of the export has the name of a module's top-level package."""
+        top = module.partition(".")[0]
+        return top in self.own_modules or any(f"/{top}/" in f"/{file.removesuffix('.py')}/" for file in self.files)
 
     def moved(self, argument: str) -> str:
         """One of pytest's arguments, with paths into the work tree turned into this side's."""
@@ -90,8 +129,9 @@ class Side:
         return self.tree / path.relative_to(self.work_tree)
 
     def variables(self, seed: int) -> dict[str, str]:
-        paths = [*self.paths, *(self.counterpart(each) or each for each in user_paths())]
-        programs = [self.folder / "site/bin", self.python.program.parent, os.environ.get("PATH", os.defpath)]
+        """The variables of the environment in which the side's measured process starts."""
+        paths = [self.environment.startup, *self.paths, *(self.counterpart(each) or each for each in user_paths())]
+        programs = [self.environment.scripts, self.python.program.parent, os.environ.get("PATH", os.defpath)]
         return {
             "PYTHONPATH": os.pathsep.join(map(str, dict.fromkeys(paths))),
             "PATH": os.pathsep.join(map(str, programs)),
@@ -102,14 +142,18 @@ class Side:
         }
 
     def verify(self, modules: Mapping[str, str]) -> None:
-        """Check where a process found its modules."""
-        for name, file in modules.items():
+        """Check where the side's processes found their modules. `modules` are the measured process's own report."""
+        missed = len(self.imports.missed)
+        new = self.imports.read(map(Loaded._make, modules.items()))
+        for name, file in sorted(new):
             path = _resolved(self.cwd, file)
             if path.is_relative_to(self.scratch.folder):
                 self.loaded.add(os.path.relpath(path, self.tree))
             elif name.partition(".")[0] in self.own_modules or self.counterpart(path) or self._is_copy(name, path):
                 fix = "Remove what puts that folder on sys.path, or list the sources' folder in `source_paths`."
                 raise Broken(f"{self.name} loaded {name} from {path}, which is not its own commit's code. {fix}")
+        if new or len(self.imports.missed) > missed:
+            self.after_imports()
 
     def _is_copy(self, module: str, path: Path) -> bool:
         """Whether a module that is installed, or in another checkout, stands in for one that the sides differ in."""

@@ -1,17 +1,22 @@
 """Tells benchmark code from the code that it measures, and gives both sides the same version of it."""
 
+import contextlib
 import filecmp
 import os
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from tazza_gate import settings
 from tazza_gate.checkout.build import place
+from tazza_gate.checkout.helpers import Suite
 from tazza_gate.checkout.side import Side
-from tazza_gate.system.errors import Broken
+from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.text import first_few
 
 SUITE_FOLDERS = {"test", "tests", "bench", "benches", "benchmark", "benchmarks", "benchmarking", "perf", "performance"}
 PYTEST_FILES = {"conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg"}
+PROSE = (".md", ".rst")
 
 
 def differing(base: Side, head: Side) -> list[str]:
@@ -20,46 +25,90 @@ def differing(base: Side, head: Side) -> list[str]:
     return sorted(changed | (set(base.files) ^ set(head.files)))
 
 
-def benchmark_code(
-    files: Collection[str], holders: Collection[str], project: Path, declared: Sequence[str] | None
-) -> list[str]:
-    """Of `files`: the `holders` of benchmarks, what configures pytest for them, and the rest of the suite's folders."""
-    above = {folder for holder in holders for folder in Path(holder).parents}
-    named = [each for each in above.difference(project.parents) if each.name.lower() in SUITE_FOLDERS]
-    folders = named if declared is None else [project / each for each in declared]
-    return [
-        file
-        for file in files
-        if file in holders
-        or ((path := Path(file)).name in PYTEST_FILES and path.parent in above)
-        or any(map(path.is_relative_to, folders))
-    ]
+class BenchmarkCode:
+    """The files of the suite that differ between the sides.
+
+    `shared` are benchmark code: both sides run one version of them. `kept` lie beside the benchmarks, but may be the
+    measured code, so each side keeps its own.
+    """
+
+    def __init__(self, base: Side, head: Side, holders: Collection[str], declared: Sequence[str] | None) -> None:
+        """`holders` are the files that hold benchmarks, and `declared` is the setting `benchmark_paths`."""
+        self.base, self.head = base, head
+        project = head.project.relative_to(head.tree)
+        above = {folder for holder in holders for folder in Path(holder).parents}
+        named = [each for each in above.difference(project.parents) if each.name.lower() in SUITE_FOLDERS]
+        folders = named if declared is None else [project / each for each in declared]
+        pytest_files = {(folder / name).as_posix() for folder in above for name in PYTEST_FILES}
+        certain = {*holders, *pytest_files}.intersection(head.differing)
+        beside = {file for file in head.differing if any(map(Path(file).is_relative_to, folders))} - certain
+        self.kept = sorted(_may_be_measured(beside, (base, head), holders, folders)) if declared is None else []
+        self.shared = sorted(certain | beside.difference(self.kept))
+
+    @contextlib.contextmanager
+    def version_of(self, owner: Side, with_kept: bool = False) -> Iterator[None]:
+        """Give the other side `owner`'s version of the benchmark code, for as long as the context lasts."""
+        other = self.head if owner is self.base else self.base
+        files = [*self.shared, *self.kept] if with_kept else self.shared
+        backup = other.folder / "own benchmark code"
+        for file in set(files).intersection(other.files):
+            place(other.tree / file, backup / file)
+        _replace(files, owner.tree, other.tree)
+        try:
+            yield
+        finally:
+            _replace(files, backup, other.tree)
+
+    def may_hide_a_slowdown(self) -> bool:
+        """Whether a kept file could have made the workload smaller, while something else got slower."""
+        others = [file for file in self.head.differing if file not in self.shared and file not in self.kept]
+        differs_elsewhere = self.base.python != self.head.python or not all(file.endswith(PROSE) for file in others)
+        return differs_elsewhere and bool(self._used(self.kept))
+
+    def warnings(self, has_slower: bool) -> Iterator[str]:
+        if used := self._used(self.shared):
+            yield f"both sides ran the same benchmark code, so the changes in {first_few(used)} were not measured"
+        if has_slower and (used := self._used(self.kept)):
+            fix = "if that only sets a workload, list it in `benchmark_paths`"
+            yield f"each side ran its own {first_few(used)}, which may be measured code; {fix}"
+
+    def _used(self, files: Collection[str]) -> list[str]:
+        """Those files that a side has imported, and all data, since it cannot be known which of that was read."""
+        loaded = self.base.loaded | self.head.loaded
+        return [file for file in files if file in loaded or _is_data(file)]
 
 
-def is_data(file: str) -> bool:
-    """Which of such files a benchmark reads cannot be known."""
-    return Path(file).name not in PYTEST_FILES and Path(file).suffix not in (".py", ".md", ".rst")
+def _may_be_measured(
+    files: set[str], sides: Sequence[Side], holders: Collection[str], folders: Collection[Path]
+) -> set[str]:
+    """Those files in the suite's folders of which a side's sources do not show that they only make the workload."""
+    found = set()
+    for side in sides if files else ():
+        suite = Suite(side.tree, side.files, holders, folders)
+        found |= {file for file in files.intersection(side.files) if not suite.only_makes_workload(file)}
+        with contextlib.suppress(BadInput):  # the plugin that collects the models reports it
+            models = [side.project / each.path for each in settings.read_models(side.project / settings.FILE)]
+            found |= files.intersection(os.path.relpath(each, side.tree) for each in models)
+    return found
 
 
-def set_aside(files: Collection[str], side: Side) -> Path:
-    """A folder with this side's own version of the files."""
-    for file in set(files).intersection(side.files):
-        place(side.tree / file, side.folder / "suite" / file)
-    return side.folder / "suite"
+def _is_data(file: str) -> bool:
+    return Path(file).name not in PYTEST_FILES and not file.endswith((".py", *PROSE))
 
 
-def lay(files: Collection[str], version: Path, side: Side) -> None:
-    """Give a side the version of the files that was set aside. A file that it lacks is removed."""
+def _replace(files: Collection[str], source: Path, tree: Path) -> None:
+    """Replace files in a side's tree with those in `source`. One that `source` lacks is removed."""
     for file in files:
-        path = side.tree / file
-        if not path.parent.resolve().is_relative_to(side.tree):
+        path = tree / file
+        if not path.parent.resolve().is_relative_to(tree):
             raise Broken(f"{file} is behind a link that leads out of the repository, so the sides cannot share it")
         for stale in path.parent.glob("__pycache__/*"):  # Python dates its caches only to the second
             stale.unlink()
         if os.path.lexists(path):
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-        if os.path.lexists(version / file):
-            place(version / file, path)
+    for file in files:
+        if (source / file).is_symlink() or (source / file).is_file():
+            place(source / file, tree / file)
 
 
 def _same(one: Path, other: Path) -> bool:

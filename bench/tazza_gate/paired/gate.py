@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from tazza_gate import acceptance
-from tazza_gate.checkout import prepare, suite
+from tazza_gate.checkout import prepare, submodules
+from tazza_gate.checkout.dependencies.both_sides import run_with_own_versions
 from tazza_gate.checkout.prepare import WORK_TREE
+from tazza_gate.checkout.side import Side
+from tazza_gate.checkout.suite import BenchmarkCode
 from tazza_gate.paired import matching
 from tazza_gate.paired.measuring import measure
 from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.probe.messages import Listing
 from tazza_gate.result import Origin, Result
-from tazza_gate.settings import FILE, settings
+from tazza_gate.settings import FILE, Policy, settings
 from tazza_gate.system.errors import Broken
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch, scratch
-from tazza_gate.system.text import first_few
 
 UNSEEN_MODELS = (
     "the models in pyproject.toml were not measured, because pytest does not load tazza's plugin in time; "
@@ -75,19 +77,29 @@ def _origins(repository: Repository, request: Request) -> tuple[Origin, Origin]:
 
 
 def _run(request: Request, repository: Repository, temporary: Scratch, result: Result, tell: Tell) -> None:
-    """Prepare both sides, match their benchmarks and measure them. What is found goes into `result` at once."""
+    """Prepare both sides and compare them. What is found goes into `result` at once."""
     tell("exporting both sides")
     base = prepare.export("base", result.base, request.base_python, request.folder, repository, temporary)
     head = prepare.export("head", result.head, request.head_python, request.folder, repository, temporary)
     result.base = dataclasses.replace(result.base, python=base.python.version)
     result.head = dataclasses.replace(result.head, python=head.python.version)
     chosen = dataclasses.replace(prepare.gate_settings(base, head, result.warnings), **request.settings)
-    tell("building both sides")
-    prepare.build(base, head, chosen)
+    with submodules.naming_missing(base, head, result):
+        tell("building both sides")
+        prepare.build(base, head, chosen)
+        run_with_own_versions(
+            lambda: _compare(request, repository, Both(base, head), chosen, result, tell), base, head, result, tell
+        )
 
+
+def _compare(
+    request: Request, repository: Repository, sides: Both[Side], chosen: Policy, result: Result, tell: Tell
+) -> None:
+    """Match the sides' benchmarks and measure them. It starts again whenever a side needs other dependencies."""
+    base, head = sides
     tell("collecting benchmarks")
     device = [f"--device={request.device}"] if request.device else []
-    factory = PairFactory(Both(base, head), [*(request.pytest_args or chosen.pytest_args), *device], chosen.timeout)
+    factory = PairFactory(sides, [*(request.pytest_args or chosen.pytest_args), *device], chosen.timeout)
     matched = _list_benchmarks(factory, request, result)
     if not matched.in_head:
         result.errors.append(
@@ -95,12 +107,11 @@ def _run(request: Request, repository: Repository, temporary: Scratch, result: R
         )
         return
 
-    project = head.project.relative_to(head.tree)
-    edited = suite.benchmark_code(head.differing, matched.files, project, chosen.benchmark_paths)
-    measure(factory, matched.in_head, edited, chosen, tell)
+    code = BenchmarkCode(base, head, matched.files, chosen.benchmark_paths)
+    measure(factory, matched.in_head, code, chosen, tell)
     if result.verdict == "inconclusive" and not any(each.pairs for each in result.benchmarks):
         result.errors.append("the time budget ran out before anything was measured; raise --budget")
-    result.warnings += [*_warnings(repository, factory, result, edited), *sorted(factory.warnings)]
+    result.warnings += [*_warnings(repository, factory, result, code), *sorted(factory.warnings)]
     trailers = repository.trailers(acceptance.TRAILER, str(result.base.commit), str(result.head.commit))
     result.warnings += acceptance.accept(result.benchmarks, trailers)
 
@@ -118,7 +129,7 @@ def _list_benchmarks(factory: PairFactory, request: Request, result: Result) -> 
     return matched
 
 
-def _warnings(repository: Repository, factory: PairFactory, result: Result, edited: Sequence[str]) -> Iterator[str]:
+def _warnings(repository: Repository, factory: PairFactory, result: Result, code: BenchmarkCode) -> Iterator[str]:
     base, head = factory.sides
     if not head.differing and base.python == head.python:
         yield "base and head are the same files on the same Python, so nothing could have changed"
@@ -126,7 +137,6 @@ def _warnings(repository: Repository, factory: PairFactory, result: Result, edit
         yield f"{unfit} cannot run pytest-benchmark, so {head.python.program} and its packages were measured"
     if silenced := sum(each.note.startswith(matching.HEAD_ONLY) for each in result.benchmarks):
         yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
-    if used := [file for file in edited if file in head.loaded or file in base.loaded or suite.is_data(file)]:
-        yield f"both sides ran the same benchmark code, so the changes in {first_few(used)} were not measured"
+    yield from code.warnings(has_slower=result.verdict == "regression")
     if repository.try_git("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:
         yield "base is not a known ancestor of head, so a difference may come from base's own commits"

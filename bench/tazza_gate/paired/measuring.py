@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tazza_gate.checkout import suite
+from tazza_gate.checkout.suite import BenchmarkCode
 from tazza_gate.metrics import METRICS
 from tazza_gate.paired import allocations, explanation, matching
 from tazza_gate.paired.pairs import PairFactory
@@ -17,31 +17,43 @@ from tazza_gate.settings import Policy
 def measure(
     factory: PairFactory,
     benchmarks: Sequence[Benchmark],
-    edited: Sequence[str],
+    code: BenchmarkCode,
     settings: Policy,
     tell: Callable[[str], None],
 ) -> None:
-    """Fill in the benchmarks. `edited` has the files of benchmark code that differ between the sides."""
+    """Fill in the benchmarks."""
     base, head = factory.sides
-    bases_code, heads_code = suite.set_aside(edited, base), suite.set_aside(edited, head)
     judge = _Judge(factory, settings, len(benchmarks), tell)
-
-    suite.lay(edited, heads_code, base)
-    never_ran_on_base = [trial.benchmark for trial in judge.run(benchmarks) if not trial.pairs]
+    with code.version_of(head):
+        never_ran_on_base = [trial.benchmark for trial in judge.run(benchmarks) if not trial.pairs]
+    if code.may_hide_a_slowdown():
+        with code.version_of(head, with_kept=True):
+            _look_for_hidden_slowdowns(judge, [each for each in benchmarks if each.verdict in ("same", "faster")])
     old = [each for each in never_ran_on_base if not each.added and not each.renamed_from]
-    if not (edited and old):
+    if not (code.shared and old):
         return
 
-    for side in factory.sides:
-        suite.lay(edited, bases_code, side)
     retries = [Benchmark(each.name, "inconclusive") for each in old]
-    failed_on_base = {trial.name for trial in judge.run(retries)}
+    with code.version_of(base):
+        failed_on_base = {trial.name for trial in judge.run(retries)}
     for benchmark, retry in zip(old, retries, strict=True):
         if retry.verdict in COMPARED:
             retry.note = retry.note or "base cannot run head's version of it, so both sides ran base's"
         elif retry.name not in failed_on_base:
             retry = Benchmark(retry.name, "new", note="it was rewritten, and neither version runs on both sides")
         vars(benchmark).update(vars(retry))
+
+
+def _look_for_hidden_slowdowns(judge: "_Judge", passed: Sequence[Benchmark]) -> None:
+    """Measure benchmarks that passed once more, now that the files beside them are the same on both sides."""
+    retries = [
+        Benchmark(each.name, "inconclusive", added=each.added, renamed_from=each.renamed_from) for each in passed
+    ]
+    judge.run(retries)
+    for benchmark, retry in zip(passed, retries, strict=True):
+        if retry.verdict in ("slower", "inconclusive"):
+            retry.note = retry.note or "both sides ran head's version of the changed files beside it"
+            vars(benchmark).update(vars(retry))
 
 
 class _Judge:

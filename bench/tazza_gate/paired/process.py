@@ -46,9 +46,7 @@ class ProbeProcess:
             skip_missing_paths=wanted is not None or side.name == "base",
             root=str(side.tree),
             project=str(side.project),
-            work_tree=str(side.work_tree),
             paths=[str(each) for each in side.paths],
-            own_modules=side.own_modules,
             log=str(self.log),
         )
         self.send(setup)

@@ -1,22 +1,10 @@
-"""Makes a side import its own code, and tells the gate what it loaded."""
+"""Tells the gate which modules the measured process has loaded."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib.machinery
 import os
 import sys
-from typing import Any
-
-
-class OwnCodeFirst:
-    """Finds the project's modules on the search path, ahead of any import hook that an editable install has added."""
-
-    def __init__(self, names: list[str]) -> None:
-        self.names = set(names)
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        return importlib.machinery.PathFinder.find_spec(name, path) if name.partition(".")[0] in self.names else None
 
 
 class LoadedModules:
@@ -31,14 +19,3 @@ class LoadedModules:
                 files[name] = os.fspath(object.__getattribute__(sys.modules[name], "__dict__")["__file__"])
             self.reported.add(name)
         return files
-
-
-def write_no_bytecode_in(folder: str) -> None:
-    loader: Any = importlib.machinery.SourceFileLoader
-    write = loader.set_data
-
-    def write_elsewhere(self: Any, path: str, *rest: Any, **options: Any) -> None:
-        if not os.path.realpath(path).startswith(folder + os.sep):
-            write(self, path, *rest, **options)
-
-    loader.set_data = write_elsewhere

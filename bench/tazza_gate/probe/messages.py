@@ -64,9 +64,7 @@ class Setup(Order[Listing]):
     skip_missing_paths: bool  # an argument may name a file that only the other side has
     root: str  # of the exported repository
     project: str
-    work_tree: str  # the user's, which must not be written to
     paths: list[str]  # searched first for imports
-    own_modules: list[str]
     log: str  # the file that holds this process's output
 
 

@@ -1,9 +1,9 @@
 """Reads a git repository. Nothing here writes to its work tree, index or refs."""
 
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -98,19 +98,25 @@ class Repository:
             line[len(key) + 1 :].strip() for line in lines.splitlines() if line.lower().startswith(f"{key.lower()}:")
         ]
 
-    def export(self, commit: str | None, folder: Path) -> None:
-        """Copy out a commit, or the work tree without its ignored files."""
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, inner in self._write_commit(commit, folder) if commit else self._copy_work_tree(folder):
-            if (self.root / path / ".git").exists():
-                submodule = Repository(self.root / path)
-                if inner and submodule.try_git("cat-file", "-e", inner) is None:
-                    raise BadInput(
-                        f"the submodule {path} lacks commit {inner[:12]}; run `git fetch origin {inner}` in it"
-                    )
-                submodule.export(inner, folder / path)
+    def export(self, commit: str | None, folder: Path) -> dict[str, str]:
+        """Copy out a commit, or the work tree without its ignored files.
 
-    def lend_history(self, commit: str, folder: Path) -> None:
+        Returns the submodules that were left out because they are not initialised, each with its commit.
+        """
+        folder.mkdir(parents=True, exist_ok=True)
+        missing = {}
+        for path, inner in (self._write_commit(commit, folder) if commit else self._copy_work_tree(folder)).items():
+            if not (self.root / path / ".git").exists():
+                missing[path] = inner
+                continue
+            submodule = Repository(self.root / path)
+            if commit and submodule.try_git("cat-file", "-e", inner) is None:
+                raise BadInput(f"the submodule {path} lacks commit {inner[:12]}; run `git fetch origin {inner}` in it")
+            nested = submodule.export(commit and inner, folder / path)
+            missing |= {f"{path}/{each}": its_commit for each, its_commit in nested.items()}
+        return missing
+
+    def link_history(self, commit: str, folder: Path) -> None:
         """Make an export a repository that borrows this one's objects, for builds that take a version from tags."""
         copy = Repository(folder)
         copy.git("init", "--quiet", "--template=", f"--object-format={self.git('rev-parse', '--show-object-format')}")
@@ -123,21 +129,20 @@ class Repository:
         (folder / ".git/HEAD").write_text(f"{commit}\n")
         copy.git("read-tree", commit)
 
-    def _write_commit(self, commit: str, folder: Path) -> Iterator[tuple[str, str | None]]:
-        """Write a commit's files, and yield its submodules. `git archive` would drop files marked export-ignore."""
+    def _write_commit(self, commit: str, folder: Path) -> dict[str, str]:
+        """Write a commit's files, and return its submodules. `git archive` would drop files marked export-ignore."""
         index = str(folder.with_name(f"{folder.name}.tazza-index"))
         settings = ["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false"]
         self.git(*settings, "read-tree", commit, GIT_INDEX_FILE=index)
         self.git(*settings, "checkout-index", "--all", f"--prefix={folder}/", GIT_INDEX_FILE=index)
         os.unlink(index)
-        for entry in self.git("ls-tree", "-r", "-z", commit).split("\0"):
-            if entry.startswith(SUBMODULE):
-                yield entry.partition("\t")[2], entry.split()[2]
+        return _submodules(self.git("ls-tree", "-r", "-z", commit))
 
-    def _copy_work_tree(self, folder: Path) -> Iterator[tuple[str, str | None]]:
-        """Copy the files that git does not ignore, except virtual environments, and yield the submodules."""
+    def _copy_work_tree(self, folder: Path) -> dict[str, str]:
+        """Copy the files that git does not ignore, except virtual environments, and return the repositories in it."""
         paths = dict.fromkeys(self.git("ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0"))
         environments = tuple(path.removesuffix("pyvenv.cfg") for path in paths if path.endswith("/pyvenv.cfg"))
+        inner = _submodules(self.git("ls-files", "-z", "--stage"))
         for path in paths:
             source = self.root / path
             if not path or path.startswith(environments):
@@ -145,5 +150,12 @@ class Repository:
             if source.is_symlink() or source.is_file():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(source, folder / path, follow_symlinks=False)
-            elif source.is_dir():
-                yield path, None
+            elif (source / ".git").exists():
+                inner.setdefault(path.rstrip("/"), "")
+        return inner
+
+
+def _submodules(listing: str) -> dict[str, str]:
+    """Each submodule's commit by its path, from the entries of a tree or of the index."""
+    entries = (re.fullmatch(rf"(?s){SUBMODULE} (?:commit )?(\w+)[ \d]*\t(.*)", each) for each in listing.split("\0"))
+    return {entry[2]: entry[1] for entry in entries if entry}

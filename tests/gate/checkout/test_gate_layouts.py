@@ -1,12 +1,14 @@
 """However a project is laid out and installed, each side loads its own commit's code, or the gate is broken."""
 
 import sys
-import sysconfig
 import venv
 
 import pytest
 
 from support.toy import BENCHMARK, library
+from support.wheels import environment
+
+pytestmark = pytest.mark.slow
 
 # A build backend that needs nothing from an index. It adds a file, as a compiler would.
 BACKEND = """
@@ -30,14 +32,6 @@ class Finder:
         return importlib.util.spec_from_file_location(name, {file!r}) if name == "lib" else None
 sys.meta_path.insert(0, Finder)
 """
-
-
-def environment(folder):
-    """A virtual environment with pytest-benchmark, and without tazza. Gives its site-packages."""
-    venv.create(folder, symlinks=True)
-    (site,) = folder.glob("lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))  # the .pth files there are not followed
-    return site
 
 
 def assert_caught(found):
