@@ -26,6 +26,13 @@ def register(commands: Commands) -> None:
     add("--machine", metavar="NAME", help="this runner's name in the results (the one that asv would use)")
     add("--commits", type=_commits, default=20, metavar="N", help="measure at most so many commits (20)")
     add("--bench", type=_pattern, action="append", default=[], metavar="REGEX", help="only these of asv's benchmarks")
+    add(
+        "--calibration",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="benchmarks with this in their name measure the machine; may be repeated (those in calibration.py)",
+    )
     add("--threshold", type=share, metavar="PERCENT", help="ignore smaller changes (the gate's setting, or 5%%)")
     add("--budget", type=gate.seconds, metavar="SECONDS", help="stop timing each paired test after so long (600)")
     add("--no-confirm", "--no_confirm", dest="confirm", action="store_false", help="run no paired test")
@@ -36,7 +43,8 @@ def register(commands: Commands) -> None:
 
 def command(options: argparse.Namespace) -> int:
     from tazza_bench.scenarios.variants import comparisons
-    from tazza_gate.nightly.night import NightOptions, night
+    from tazza_gate.nightly.night import night
+    from tazza_gate.nightly.options import NightOptions
     from tazza_gate.nightly.project import load
     from tazza_gate.system.console import show_plain
 
@@ -54,6 +62,7 @@ def command(options: argparse.Namespace) -> int:
         machine=options.machine,
         most_commits=options.commits,
         patterns=options.bench,
+        calibration=options.calibration,
         confirm=options.confirm,
         pytest_args=options.passed_on,
         variables=variables,

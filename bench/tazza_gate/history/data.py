@@ -7,7 +7,6 @@ from typing import Any, Literal
 from tazza_gate.history import units
 
 FORMAT = 1
-COSTS = ("seconds", "ms", "us", "ns", "bytes")  # the units of what a paired test measures
 
 Paired = Literal["confirmed", "refuted", "undecided"]  # what a paired test said of a change
 

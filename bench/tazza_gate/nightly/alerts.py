@@ -1,11 +1,11 @@
 """Keeps a runner's findings, so that each change is judged once and each regression is reported once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tazza_gate.history import Change
-from tazza_gate.nightly.matching import RunnerHistory, Span
+from tazza_gate.nightly.matching import RunnerHistory, as_cost
 from tazza_gate.nightly.state import AlertState, Finding
 
 
@@ -14,45 +14,50 @@ class Alerts:
     history: RunnerHistory
     state: AlertState
 
-    def unjudged(self) -> Iterator[Change]:
-        """Yield the history's open changes that have no finding yet, or have grown by the threshold since."""
-        matches = self.history.match(self.state.findings)
-        for change in self.history.changes():
-            findings = [match.finding for match in matches if match.change is change]
-            if change.open and (not findings or change.low > _judged_ratio(findings) * (1 + self.history.threshold)):
-                yield change
+    def regressions(self) -> list[Finding]:
+        """List the findings that are regressions, if their commits are still on the branch."""
+        return [finding for finding in self.state.findings if finding.is_regression and self.history.span(finding)]
 
     def unreported(self) -> list[Finding]:
-        """List the regressions that no night has reported, if their commits are still on the branch."""
-        regressions = [finding for finding in self.state.findings if finding.is_regression]
-        return [finding for finding in regressions if not finding.reported and self.history.span(finding)]
+        return [finding for finding in self.regressions() if not finding.reported]
 
-    def add(self, new: Finding) -> None:
-        """Record a finding, in place of the vaguer ones that it overlaps. One that is known already is not added."""
+    def has_grown(self, change: Change, findings: list[Finding]) -> bool:
+        """Whether a change is surely over the threshold above both its findings' sum and its size when last judged."""
+        judged = max(math.prod(finding.ratio for finding in findings), *(finding.seen for finding in findings))
+        return as_cost(change).low > judged * (1 + self.history.threshold)
+
+    def add(self, new: Finding, replacing: Sequence[Finding] = ()) -> None:
+        """Record a finding in place of `replacing` and the vaguer ones that it overlaps, unless it is known already.
+
+        It counts as reported if one of those was, and it is no worse.
+        """
         span = self.history.span(new)
         assert span
-        new.reported = self._was_reported_before_a_rebase(new)
-        for old in self._overlapping(new, span):
+        new.reported, is_known = self._was_reported_before_a_rebase(new), False
+        for old in [old for old in self.state.findings if old in replacing or self._overlaps(old, new)]:
             has_same_commits = self.history.span(old) == span
             if old.paired == "confirmed" and (has_same_commits or new.paired != "confirmed"):
                 old.seen = max(old.seen, new.seen)
-                if has_same_commits or new.paired == "refuted":
-                    return
+                is_known |= has_same_commits or new.paired == "refuted"
             elif not old.named:
                 self.state.findings.remove(old)
                 is_no_worse = new.low <= old.ratio * (1 + self.history.threshold)
-                if old.reported and old.is_regression and is_no_worse:
-                    new.reported = True
-        self.state.findings.append(new)
+                new.reported |= old.reported and old.is_regression and is_no_worse
+        if not is_known:
+            self.state.findings.append(new)
 
-    def _overlapping(self, new: Finding, span: Span) -> list[Finding]:
-        """List the findings of the same benchmark and direction whose commits overlap `span`."""
-        return [
-            old
-            for old in self.state.findings
-            if old.benchmark == new.benchmark and (old.ratio > 1) == (new.ratio > 1)
-            if (old_span := self.history.span(old)) and old_span.overlaps(span)
-        ]
+    def withdraw_undecided(self, benchmark: str, good: str, bad: str) -> None:
+        """Remove the alert for a range that only looked slower, now that the paired test has settled it."""
+        withdrawn = (benchmark, good, bad, "undecided")
+        findings = self.state.findings
+        findings[:] = [old for old in findings if (old.benchmark, old.good, old.bad, old.paired) != withdrawn]
+
+    def _overlaps(self, old: Finding, new: Finding) -> bool:
+        """Whether two findings have the same benchmark and direction, and some commits in common."""
+        if (old.benchmark, old.ratio > 1) != (new.benchmark, new.ratio > 1):
+            return False
+        old_span, new_span = self.history.span(old), self.history.span(new)
+        return bool(old_span and new_span and old_span.overlaps(new_span))
 
     def _was_reported_before_a_rebase(self, new: Finding) -> bool:
         return any(
@@ -60,8 +65,3 @@ class Alerts:
             for old in self.state.findings
             if not self.history.span(old)
         )
-
-
-def _judged_ratio(findings: list[Finding]) -> float:
-    """How much of a change its findings account for: their sum, or its size in the history when it was judged."""
-    return max(math.prod(finding.ratio for finding in findings), *(finding.seen for finding in findings))

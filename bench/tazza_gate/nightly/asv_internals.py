@@ -32,6 +32,8 @@ USED = (
     "asv.results:get_filename",
 )
 
+AsvMachine = Mapping[str, object]  # asv's description of a machine, recorded with each result; "machine" is its name
+
 
 @dataclass(frozen=True)
 class AsvConfig:

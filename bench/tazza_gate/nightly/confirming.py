@@ -1,15 +1,21 @@
 """Puts a range of commits to the gate's paired test, and bisects what got slower."""
 
+import dataclasses
 import hashlib
+import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from tazza_gate import acceptance, patterns
-from tazza_gate.nightly.state import Finding
+from tazza_gate.history import units as history_units
+from tazza_gate.metrics import MEMORY, METRICS, Cause, shown_time
+from tazza_gate.nightly.state import Estimate, Finding
 from tazza_gate.paired import bisect
-from tazza_gate.result import Benchmark, Origin, Result
+from tazza_gate.result import Benchmark, Dependency, Origin, Result
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
 
@@ -33,38 +39,77 @@ class RangeResult:
     verdicts: dict[str, Benchmark] = field(default_factory=dict)  # between the range's ends
     error: str | None = None  # why there are none
 
+    def findings_of(self, benchmark: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.benchmark == benchmark]
+
     def was_not_timed(self, benchmark: str) -> bool:
-        """Whether a failure or the budget kept the gate from timing the benchmark."""
-        if not (judged := self.verdicts.get(benchmark)):
-            return self.error is not None
-        return not judged.ratio and judged.verdict in ("failed", "inconclusive")
+        """Whether a failure kept the gate from timing the benchmark."""
+        judged = self.verdicts.get(benchmark)
+        return not judged.ratio and judged.verdict == "failed" if judged else self.error is not None
+
+    def is_undecided(self, benchmark: str, unit: str | None) -> bool:
+        """Whether the gate was inconclusive, or found a slowdown that the search did not trace in full."""
+        judged = self.verdicts.get(benchmark)
+        return bool(judged and (judged.verdict == "inconclusive" or self.untraced_slowdown(benchmark, unit)))
+
+    def untraced_slowdown(self, benchmark: str, unit: str | None) -> Estimate | None:
+        """The part of the difference between the ends that no finding explains, if that looks like a regression."""
+        if not (judged := self.verdicts.get(benchmark)) or not judged.ratio:
+            return None
+        cause, is_slower = cause_of(judged, unit), judged.verdict == "slower"
+        findings = [found for found in self.findings_of(benchmark) if found.ratio > 1]
+        if cause == MEMORY.name:
+            if not is_slower or cause not in judged.causes or findings:
+                return None
+            ratio = max(judged.memory[0].head, 1) / max(judged.memory[0].base, 1)
+            return Estimate(ratio, ratio, ratio)
+        traced = math.prod(found.ratio for found in findings if found.cause == cause)
+        rest = Estimate(*((figure or judged.ratio) / traced for figure in (judged.ratio, judged.low, judged.high)))
+        if is_slower and judged.causes != [MEMORY.name] and not findings:
+            return rest
+        is_over_threshold = rest.low > 1 + (judged.threshold or 0)
+        return rest if is_over_threshold and (is_slower or judged.verdict == "inconclusive") else None
+
+
+class _Confirmed(NamedTuple):
+    """A slowdown that the search found, with what the gate that confirmed it said."""
+
+    slowdown: bisect.Slowdown
+    judged: Benchmark
+    dependencies: list[Dependency]
 
 
 @dataclass(frozen=True)
 class PairedTest:
+    """The gate and its bisection, for benchmarks that go by asv's names."""
+
     repository: Repository
     run_gate: RunGate
 
-    def examine(self, good: str, bad: str, units: Units) -> RangeResult:
-        """Compare the two commits on these benchmarks, and search between them for the commit of each slowdown."""
-        tests = {benchmark: test for benchmark in units if (test := counterpart(benchmark))}
+    def compare(self, good: str, bad: str, units: Units) -> RangeResult:
+        """Compare the two commits on these benchmarks."""
+        tests = {name: test for name, unit in units.items() if gate_unit(unit) and (test := counterpart(name))}
         if not tests:
-            return RangeResult(error="no benchmark is named so that a test could match it")
+            return RangeResult(error="no benchmark has a name and a unit that a test could match")
         ends = self._compare_ends(good, bad, set(tests.values()))
-        result = RangeResult(error=next((error.partition("\n")[0] for error in ends.errors), None))
+        result = RangeResult(error=next(map(_first_and_last_lines, ends.errors), None))
         for benchmark, test in tests.items():
             if len(matches := [judged for judged in ends.benchmarks if patterns.matches(test, judged.name)]) == 1:
                 result.verdicts[benchmark] = matches[0]
+        return result
 
+    def examine(self, good: str, bad: str, units: Units) -> RangeResult:
+        """Compare the two commits on these benchmarks, and search between them for the commit of each slowdown."""
+        result = self.compare(good, bad, units)
         for benchmark, judged in result.verdicts.items():
-            if judged.verdict == "faster" and (ratio := judged.ratio) and units[benchmark] != "bytes":
+            if judged.verdict == "faster" and (ratio := judged.ratio) and gate_unit(units[benchmark]) == "s":
                 low, high = judged.low or ratio, judged.high or ratio
                 result.findings.append(Finding(benchmark, good, bad, ratio, low, high, "confirmed"))
-        for slowdown in self._bisect(good, bad, ends, result.verdicts.values()):
-            is_memory = slowdown.quantity == "memory"
+        for confirmed in self._bisect(good, bad, result.verdicts.values()):
             for benchmark, judged in result.verdicts.items():
-                if judged.name == slowdown.benchmark and (units[benchmark] == "bytes") == is_memory:
-                    result.findings.append(self._finding(benchmark, slowdown, bad))
+                unit, slowdown = units[benchmark], confirmed.slowdown
+                if judged.name == slowdown.benchmark and gate_unit(unit) == METRICS[slowdown.quantity].unit:
+                    result.findings.append(self._finding(benchmark, unit, confirmed, bad))
         return result
 
     def _compare_ends(self, good: str, bad: str, tests: Collection[str]) -> Result:
@@ -82,28 +127,44 @@ class PairedTest:
         except BadInput as error:
             return Result("paired", Origin(good), Origin(bad), errors=[str(error)])
 
-    def _bisect(self, good: str, bad: str, ends: Result, verdicts: Collection[Benchmark]) -> list[bisect.Slowdown]:
+    def _bisect(self, good: str, bad: str, verdicts: Collection[Benchmark]) -> list[_Confirmed]:
+        """Search for the commits at which the slower benchmarks got slower."""
         if not (slower := {judged.name: judged for judged in verdicts if judged.verdict in bisect.SLOWER}):
             return []
-        # A search begins by comparing its ends, and that has been done.
-        done = [Result("paired", ends.base, ends.head, list(slower.values()))]
+        gates: dict[tuple[str, str], list[Result]] = defaultdict(list)
 
         def compare(base: str, head: str) -> Result:
-            return done.pop() if done else self.run_gate(base, head, slower)
+            ends = Result("paired", Origin(good), Origin(bad), list(slower.values()))
+            result = self.run_gate(base, head, slower) if gates else ends  # a search begins with its ends
+            gates[base, head].append(result)
+            return result
 
-        return bisect.search(self.repository, good, bad, compare).slowdowns
+        def with_its_gate(slowdown: bisect.Slowdown) -> _Confirmed:
+            names = slowdown.benchmark, slower[slowdown.benchmark].renamed_from
+            return next(
+                _Confirmed(slowdown, judged, result.dependencies)
+                for result in reversed(gates[slowdown.base, slowdown.commits[-1]])
+                for judged in result.benchmarks
+                if judged.name in names and judged.verdict in bisect.SLOWER
+            )
 
-    def _finding(self, benchmark: str, slowdown: bisect.Slowdown, tip: str) -> Finding:
+        return [*map(with_its_gate, bisect.search(self.repository, good, bad, compare).slowdowns)]
+
+    def _finding(self, benchmark: str, unit: str | None, confirmed: _Confirmed, tip: str) -> Finding:
+        slowdown = confirmed.slowdown
         good, bad, ratio = slowdown.base, slowdown.commits[-1], slowdown.ratio
         finding = Finding(benchmark, good, bad, ratio, slowdown.low or ratio, slowdown.high or ratio, "confirmed")
         finding.named, finding.note = slowdown.commit is not None, WHY_NO_COMMIT.get(slowdown.kind)
+        finding.cause, finding.dependencies = cause_of(confirmed.judged, unit), confirmed.dependencies
         if finding.named:
             authored = self.repository.git("log", "-1", "--no-show-signature", "--format=%at %ae %s", bad, "--")
             finding.authored = hashlib.sha1(os.fsencode(authored)).hexdigest()
+
         trailers = self.repository.trailers(acceptance.TRAILER, *_pull_request_range(self.repository, good, bad, tip))
-        for pattern, reason in map(acceptance.Acceptance.parse, trailers):
-            if reason and patterns.matches(pattern, slowdown.benchmark):
-                finding.accepted, finding.note = True, f"accepted: {reason}"
+        judged = dataclasses.replace(confirmed.judged, verdict="slower")
+        list(acceptance.accept([judged], trailers))  # its warnings are about trailers for other benchmarks
+        if judged.verdict == "accepted":
+            finding.accepted, finding.note = True, f"accepted: {judged.note}"
         return finding
 
 
@@ -115,6 +176,23 @@ def counterpart(benchmark: str) -> str | None:
     values = [value[1:-1] if value[:1] in ("'", '"') else value for value in (parts["values"] or "").split(", ")]
     case = f"[{'-'.join(values)}]" if any(values) else ""
     return f"test_{owner if function in SCENARIO_METHODS else function}{case}"
+
+
+def gate_unit(unit: str | None) -> Literal["s", "B"] | None:
+    """Return the unit of the gate's metrics that can confirm a change in an asv benchmark of this unit, if any can."""
+    name = history_units.base(unit).name
+    return "B" if name == "bytes" else "s" if name == "seconds" or history_units.direction(unit) < 0 else None
+
+
+def cause_of(judged: Benchmark, unit: str | None) -> Cause:
+    """Name the metric whose figures stand for an asv benchmark of this unit."""
+    return MEMORY.name if gate_unit(unit) == MEMORY.unit else shown_time(judged.causes).name
+
+
+def _first_and_last_lines(error: str) -> str:
+    """Shorten an error to one line. Where a log follows the message, its last line has the cause."""
+    first, *rest = error.strip().splitlines() or [""]
+    return " ".join([first, *rest[-1:]])
 
 
 @dataclass(frozen=True)

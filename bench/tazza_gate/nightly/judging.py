@@ -1,81 +1,138 @@
-"""Decides what is worth an alert, by putting the night's commits and the history's changes to the paired test."""
+"""Decides what is worth an alert, by putting ranges of commits to the paired test.
+
+The ranges are tonight's commits, and those that earlier nights left undecided. A range stays in the runner's state
+until the paired test has settled it.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from tazza_gate.history import Change
-from tazza_gate.history.data import COSTS
 from tazza_gate.nightly.alerts import Alerts
-from tazza_gate.nightly.confirming import PairedTest, RangeResult, Units
-from tazza_gate.nightly.state import Finding
+from tazza_gate.nightly.confirming import PairedTest, RangeResult, Units, cause_of, gate_unit
+from tazza_gate.nightly.state import TRIES, UndecidedRange
 from tazza_gate.system import figures
 from tazza_gate.system.text import first_few
 
+SLOWER_NIGHTS = 3  # a range that looks slower on so many nights is no accident of noise, even if no commit is found
 
-def judge_commits(alerts: Alerts, paired_test: PairedTest, since: str, tip: str, units: Units) -> Iterator[str]:
-    """Pair `tip` with each benchmark's base, which is `since` unless the benchmark has missed a night. Yield warnings.
 
-    This does not wait for the history, which needs some nights to see a step, and misses one that noise hides.
-    """
-    bases, positions = alerts.state.bases, alerts.history.positions
+@dataclass(frozen=True)
+class RangeJudge:
+    """Runs the paired test on ranges, and keeps the findings, bases and undecided ranges of one runner's state."""
 
-    def pair_with(base: str, benchmarks: list[str]) -> Iterator[str]:
-        result = paired_test.examine(base, tip, {name: units[name] for name in benchmarks})
+    alerts: Alerts
+    paired_test: PairedTest
+    warn: Callable[[str], None]
+    save: Callable[[], None]  # the state, so that a kill loses no more than one range's work
+
+    def retry_undecided(self) -> None:
+        """Put each undecided range to the paired test again."""
+        by_commits = defaultdict(list)
+        for undecided in self.alerts.state.undecided:
+            by_commits[undecided.good, undecided.bad].append(undecided)
+        for (good, bad), ranges in by_commits.items():
+            result = self._examine(good, bad, {undecided.benchmark: undecided.unit for undecided in ranges})
+            for undecided in ranges:
+                if not self._needs_another_night(undecided, result):
+                    self.alerts.state.undecided.remove(undecided)
+            self.save()
+
+    def judge_commits(self, since: str, tip: str, units: Units) -> None:
+        """Pair `tip` with each benchmark's base, which is `since` unless the benchmark has missed a night.
+
+        This does not wait for the history, which needs some nights to see a step, and misses one that noise hides.
+        """
+        state, positions = self.alerts.state, self.alerts.history.positions
+        starts = {name: state.bases.get(name, since) for name, unit in units.items() if gate_unit(unit)}
+        by_base: dict[str, dict[str, str | None]] = defaultdict(dict)
+        for name, base in starts.items():
+            if base != tip:
+                by_base[base][name] = units[name]
+        untimed = [name for base, group in by_base.items() for name in self._pair(base, tip, group)]
+
+        # If a later base works, the old one may never run again, so the commits between the two are tried apart.
+        if since != tip and (behind := [name for name in untimed if positions[starts[name]] < positions[since]]):
+            for name in {*behind} - {*self._pair(since, tip, {name: units[name] for name in behind})}:
+                state.undecided.append(UndecidedRange(name, units[name], starts[name], since))
+                untimed.remove(name)
+        if untimed:
+            oldest = min((starts[name] for name in untimed), key=positions.__getitem__)
+            state.bases.update(dict.fromkeys(untimed, oldest))  # so that one gate will do for them all
+        self.save()
+
+    def recheck_other_metrics(self, tip: str, units: Units) -> None:
+        """Close the regressions that `tip` no longer has, of those in metrics that the history cannot show."""
+        by_good = defaultdict(list)
+        for finding in self.alerts.regressions():
+            if not finding.shows_in_series and finding.reported and finding.benchmark in units:
+                by_good[finding.good].append(finding)
+        for good, findings in by_good.items():
+            result = self.paired_test.compare(good, tip, {each.benchmark: units[each.benchmark] for each in findings})
+            for finding in findings:
+                judged = result.verdicts.get(finding.benchmark)
+                finding.undone = judged is not None and judged.verdict in ("same", "faster")
+            self.save()
+
+    def _pair(self, base: str, tip: str, units: Units) -> list[str]:
+        """Judge one range, and move its benchmarks' bases to `tip`. Return those that were not timed, which stay."""
+        state, result = self.alerts.state, self._examine(base, tip, units)
+        untimed = [name for name in units if result.was_not_timed(name)]
+        for name in units.keys() - untimed:
+            state.bases[name] = tip
+            undecided = UndecidedRange(name, units[name], base, tip)
+            if self._needs_another_night(undecided, result):
+                self._keep(undecided)
+        self.save()
+        return untimed
+
+    def _keep(self, new: UndecidedRange) -> None:
+        """Add a range to the undecided ones. A noisy benchmark leaves one each night, so neighbours are joined.
+
+        One that has looked slower stays as narrow as it is.
+        """
+        for old in self.alerts.state.undecided:
+            if (old.benchmark, old.bad) == (new.benchmark, new.good) and not (old.slower_nights or new.slower_nights):
+                old.bad = new.bad
+                return
+        self.alerts.state.undecided.append(new)
+
+    def _needs_another_night(self, undecided: UndecidedRange, result: RangeResult) -> bool:
+        """Count tonight's result towards the range, and raise or withdraw its alert."""
+        name, good, bad = undecided.benchmark, undecided.good, undecided.bad
+        if result.was_not_timed(name):
+            undecided.tries_left -= 1
+            return undecided.tries_left > 0
+        if not result.is_undecided(name, undecided.unit):
+            self.alerts.withdraw_undecided(name, good, bad)
+            return False
+        undecided.tries_left = TRIES
+        if not (rest := result.untraced_slowdown(name, undecided.unit)):
+            return True
+        undecided.slower_nights += 1
+        undecided.slowdown, undecided.cause = rest, cause_of(result.verdicts[name], undecided.unit)
+        if undecided.slower_nights != SLOWER_NIGHTS:
+            return True
+        finding = undecided.as_finding(f"it looked slower on {SLOWER_NIGHTS} nights, but no commit could be named")
+        finding.tries_left = 0  # the range is tried again, and not the finding
+        self.alerts.add(finding)
+        # What is left beside a named commit is usually many small steps, which no further search would tell apart.
+        return not result.findings_of(name)
+
+    def _examine(self, good: str, bad: str, units: Units) -> RangeResult:
+        """Put a range to the paired test, record what that confirms, and warn of what it leaves open."""
+        result, commits = self.paired_test.examine(good, bad, units), f"{good[:10]}..{bad[:10]}"
         for finding in result.findings:
-            alerts.add(finding)
-        bases.update({name: tip for name in benchmarks if not result.was_not_timed(name)})
-        yield from _warnings(result, base, tip)
-
-    starts = {name: bases.get(name, since) for name, unit in units.items() if unit in COSTS}
-    by_base = defaultdict(list)
-    for name, base in starts.items():
-        if base != tip:
-            by_base[base].append(name)
-    for base, benchmarks in by_base.items():
-        yield from pair_with(base, benchmarks)
-
-    # If a later base works, the old one was to blame. If not, the test is made up for on another night.
-    untimed = [name for benchmarks in by_base.values() for name in benchmarks if bases.get(name) != tip]
-    if since != tip and (behind := [name for name in untimed if positions[starts[name]] < positions[since]]):
-        yield from pair_with(since, behind)
-    if waiting := [name for name in untimed if bases.get(name) != tip]:
-        oldest = min((starts[name] for name in waiting), key=positions.__getitem__)
-        bases.update(dict.fromkeys(waiting, oldest))  # so that one gate will do for them all
-
-
-def _warnings(result: RangeResult, base: str, tip: str) -> Iterator[str]:
-    with_finding = {result.verdicts[finding.benchmark].name for finding in result.findings}
-    undecided = {judged.name for judged in result.verdicts.values() if judged.verdict != "same"} - with_finding
-    if not result.verdicts:
-        why = result.error or "no test matches a benchmark"
-        yield f"{base[:10]}..{tip[:10]} had no paired test, so only the history can show a slowdown: {why}"
-    elif undecided:
-        yield f"the paired test settled nothing for {len(undecided):,} benchmark(s): {first_few(sorted(undecided))}"
-
-
-def judge_changes(alerts: Alerts, paired_test: PairedTest | None) -> Iterator[None]:
-    """Give each open change in the history a finding. Yield after each range, so that the caller can save the state."""
-    by_range = defaultdict(list)
-    for change in alerts.unjudged():
-        by_range[alerts.history.widened(change)].append(change)
-    for (good, bad), changes in sorted(by_range.items()):
-        units = {change.benchmark: change.unit for change in changes}
-        result = paired_test.examine(good, bad, units) if paired_test else RangeResult()
-        for change in changes:
-            confirmed = [found for found in result.findings if found.benchmark == change.benchmark and found.ratio > 1]
-            for finding in confirmed or [_unconfirmed(change, result)]:
-                finding.seen = change.ratio
-                alerts.add(finding)
-        yield
-
-
-def _unconfirmed(change: Change, result: RangeResult) -> Finding:
-    """Make the finding for a change that the paired test refuted, left undecided or did not time."""
-    finding = Finding(change.benchmark, change.good, change.bad, change.ratio, change.low, change.high, paired=None)
-    finding.note = result.error and f"no paired test: {result.error}"
-    # The gate measures memory in its own way, so it can name a commit for a change in bytes, but not refute it.
-    if change.unit != "bytes" and (judged := result.verdicts.get(change.benchmark)) and judged.ratio:
-        finding.paired = "refuted" if judged.verdict in ("same", "faster") else "undecided"
-        interval = figures.interval(judged.low, judged.high)
-        finding.note = f"side by side, the commits differ by {figures.change(judged.ratio)} ({interval})"
-    return finding
+            self.alerts.add(finding)
+        unsettled = {
+            judged.name + (f" ({figures.change(judged.ratio)})" if judged.ratio else "")
+            for name, judged in result.verdicts.items()
+            if not judged.ratio or result.is_undecided(name, units[name])
+        }
+        if not result.verdicts:
+            why = result.error or "no test matches a benchmark"
+            self.warn(f"{commits} had no paired test, so only the history can show a slowdown: {why}")
+        elif unsettled:
+            names = first_few(sorted(unsettled))
+            self.warn(f"in {commits}, the paired test settled nothing for {len(unsettled):,} benchmark(s): {names}")
+        return result

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from tazza_gate.history import Change, History
+from tazza_gate.history import Change, History, units
 from tazza_gate.history.detector import LASTING
-from tazza_gate.nightly.state import Finding
+from tazza_gate.nightly.state import Estimate, Finding
 from tazza_gate.system.git import Repository
 
 JUST_AFTER = 1e-6  # of a position, so that even the most runs that a history may have fit before the next commit
@@ -41,6 +41,16 @@ def commit_positions(repository: Repository, tip: str) -> dict[str, float]:
     return {commit: float(position) for position, commit in enumerate(commits)}
 
 
+def as_cost(change: Change) -> Estimate:
+    """Return the size of a change such that over 1 is worse, as in a finding."""
+    return invert_rate(Estimate(change.ratio, change.low, change.high), change.unit)
+
+
+def invert_rate(size: Estimate, unit: str | None) -> Estimate:
+    """Turn the ratio of two rates into that of their costs, or back. That of any other unit stays as it is."""
+    return Estimate(1 / size.ratio, 1 / size.high, 1 / size.low) if units.direction(unit) < 0 else size
+
+
 class RunnerHistory:
     """One runner's part of a history, laid along the commits of its branch.
 
@@ -59,8 +69,18 @@ class RunnerHistory:
                 previous = self.positions.setdefault(run.commit, previous + JUST_AFTER)
 
     def changes(self) -> list[Change]:
-        """The runner's changes, without those that the history puts down to the machine."""
-        return [change for change in self.history.changes if change.runner in self.runners and change.kind != "machine"]
+        return [change for change in self.history.changes if change.runner in self.runners]
+
+    def changes_by_judged_series(self) -> list[list[Change]]:
+        """Group the changes by series, leaving out the series in which a slowdown is no regression."""
+        groups = defaultdict(list)
+        for change in self.changes():
+            if self.is_judged(change):
+                groups[change.runner, change.series].append(change)
+        return list(groups.values())
+
+    def is_judged(self, change: Change) -> bool:
+        return self.runners[change.runner].series[change.series].can_be_open
 
     def span(self, finding: Finding) -> Span | None:
         """The commits that a finding blames, or None if they have left the branch."""
@@ -84,7 +104,7 @@ class RunnerHistory:
         """Pair each finding that is still on the branch with the nearest change on each kind of hardware."""
         alike: dict[tuple[str, bool], list[Change]] = defaultdict(list)
         for change in self.changes():
-            alike[change.benchmark, change.ratio > 1].append(change)
+            alike[change.benchmark, change.harm > 0].append(change)
         matches = []
         for finding in findings:
             if span := self.span(finding):

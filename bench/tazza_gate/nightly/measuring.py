@@ -9,13 +9,14 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tazza_gate.history import Entry
-from tazza_gate.history.calibration import ASV_PATTERN, is_calibration
-from tazza_gate.nightly import asv_internals, state
-from tazza_gate.nightly.asv_internals import AsvEnvironment
+from tazza_gate.history.calibration import ASV_PATTERN, SUPPLIED, is_calibration
+from tazza_gate.nightly import asv_internals, hardware, state
+from tazza_gate.nightly.asv_internals import AsvEnvironment, AsvMachine
+from tazza_gate.nightly.damaged import set_aside
 from tazza_gate.nightly.project import AsvProject
 from tazza_gate.saved import document
 from tazza_gate.saved.asv import case_names
@@ -33,10 +34,11 @@ class LocalRunner:
     """This machine with one of asv's environments."""
 
     project: AsvProject
-    machine: Mapping[str, str]  # as asv records it with each result
+    machine: AsvMachine
     environment: AsvEnvironment
     scratch: Scratch
     patterns: Sequence[str] = ()  # select benchmarks, as asv's --bench does
+    calibration: Sequence[str] = ()  # parts of the names that measure the machine, in place of the documented ones
 
     @property
     def name(self) -> str:
@@ -47,7 +49,7 @@ class LocalRunner:
         return self.project.results_dir / f"{self.name}{state.SUFFIX}"
 
     def result_file(self, commit: str, results_dir: Path | None = None) -> Path:
-        relative = asv_internals.result_file(self.machine["machine"], commit, self.environment.name)
+        relative = asv_internals.result_file(str(self.machine["machine"]), commit, self.environment.name)
         return (results_dir or self.project.results_dir) / relative
 
     def entries(self, commit: str) -> dict[str, Entry]:
@@ -81,22 +83,36 @@ class LocalRunner:
         """List the selected cases without a value in the commit's file: they failed, or another run chose others."""
         try:
             stored = document.load(self.result_file(commit))
-            if any(stored.optional_text("params", key) not in (None, self.machine[key]) for key in ("cpu", "gpu")):
+            recorded = {key: stored.optional_text("params", key) for key in ("cpu", "gpu")}
+            if not all(hardware.is_same(key, model, self.machine.get(key)) for key, model in recorded.items()):
                 return []  # a file records one machine
             cases = [*case_names(document.load(self.project.results_dir / CATALOGUE))]
             done = _with_values(self._read(self.result_file(commit)))
         except BadInput:
             return []
-        selection = re.compile(self._selection(is_newest=True))
-        return [name for name in cases if name not in done and not is_calibration(name) and selection.search(name)]
+        return [name for name in cases if name not in done and self.selects(name)]
+
+    def selects(self, name: str) -> bool:
+        """Whether the benchmark is one of the code's, and is measured on the newest commit."""
+        return not is_calibration(name, self.calibration) and bool(re.search(self._selection(is_newest=True), name))
 
     def complete(self, commit: str, cases: Sequence[str]) -> bool:
-        """Measure these cases into the commit's file, and say whether any gained a value. The others keep theirs."""
+        """Measure these cases into the commit's file, and say whether it gained a value.
+
+        asv drops a benchmark's stored values if its version or parameters have changed. The file then stays as it is.
+        """
+        before = {name: entry.value for name, entry in _with_values(self.entries(commit)).items()}
+        # asv records the machine anew, and another spelling would move the file's values to other graphs.
+        recorded = document.load(self.result_file(commit))["params"].value
+        machine = {**recorded, "machine": self.machine["machine"]} if isinstance(recorded, dict) else self.machine
         with self._staging() as staged:
             self.result_file(commit, staged).parent.mkdir()
             shutil.copy(self.result_file(commit), self.result_file(commit, staged))
-            entries, _ = self._run_asv(commit, [f"^{re.escape(name)}$" for name in cases], staged)
-            if has_gained := not _with_values(entries).keys().isdisjoint(cases):
+            entries, _ = replace(self, machine=machine)._run_asv(
+                commit, [f"^{re.escape(name)}$" for name in cases], staged
+            )
+            after = {name: entry.value for name, entry in _with_values(entries).items()}
+            if has_gained := after.items() > before.items():
                 self._store(staged, commit)
             return has_gained
 
@@ -104,10 +120,13 @@ class LocalRunner:
         """Write the regular expression for asv's --bench: the calibration, and what the user's patterns select."""
         wanted = "|".join(f"(?:{pattern})" for pattern in self.patterns)
         left_out = "" if is_newest else f"(?!{re.escape(ONCE_A_NIGHT)})"
-        return f"{ASV_PATTERN}|^{left_out}.*(?:{wanted})"
+        listed = [f"(?i:{re.escape(part)})" for part in self.calibration]
+        calibration = [*listed, *(f"^{re.escape(name)}$" for name in sorted(SUPPLIED))] if listed else [ASV_PATTERN]
+        return "|".join([*calibration, f"^{left_out}.*(?:{wanted})"])
 
     def _read(self, file: Path) -> dict[str, Entry]:
-        return {name: entry for name, entry in read_run(file).entries.items() if not is_calibration(name)}
+        entries = read_run(file).entries
+        return {name: entry for name, entry in entries.items() if not is_calibration(name, self.calibration)}
 
     def _run_asv(self, commit: str, selections: Sequence[str], staged: Path) -> tuple[dict[str, Entry], str]:
         """Measure into the folder `staged`. Return the results and the end of asv's output."""
@@ -120,11 +139,15 @@ class LocalRunner:
     def _store(self, staged: Path, commit: str) -> None:
         """Copy the commit's file from `staged` into the store, after the two files that asv needs to read it."""
         catalogue_file, listed = self.project.results_dir / CATALOGUE, {}
-        with contextlib.suppress(BadInput):  # it holds no result, and is made anew
-            listed = {name: node.value for name, node in document.load(catalogue_file).members().items()}
+        if os.path.exists(catalogue_file):
+            try:
+                listed = {name: node.value for name, node in document.load(catalogue_file).members().items()}
+            except BadInput:  # it holds no result, and is made anew
+                set_aside(catalogue_file)
         # Another runner may have benchmarks that this one lacks, and asv draws only those in the catalogue.
         write_json(catalogue_file, listed | document.load(staged / CATALOGUE).value)
-        write_json(self.result_file(commit).with_name("machine.json"), {**self.machine, "version": 1})
+        if not os.path.lexists(machine_json := self.result_file(commit).with_name(hardware.MACHINE_JSON)):
+            write_json(machine_json, {**self.machine, **hardware.ASV_VERSION})
         write_text(self.result_file(commit), self.result_file(commit, staged).read_text("utf-8"))
 
     @contextlib.contextmanager

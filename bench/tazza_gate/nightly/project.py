@@ -4,12 +4,11 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tazza_gate.nightly import asv_internals
-from tazza_gate.nightly.asv_internals import AsvConfig, AsvEnvironment
+from tazza_gate.nightly.asv_internals import AsvConfig, AsvEnvironment, AsvMachine
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json
 from tazza_gate.system.git import UNSHALLOW, Repository
@@ -32,11 +31,11 @@ class AsvProject:
     commit_url: str
     environments: list[AsvEnvironment]
 
-    def asv(self, scratch: Scratch, machine: Mapping[str, str], *words: str, **folders: Path) -> tuple[bool, str]:
+    def asv(self, scratch: Scratch, machine: AsvMachine | None, *words: str, **folders: Path) -> tuple[bool, str]:
         """Run `asv WORDS`, with `folders` in place of the configuration's. Return its success and its last output."""
         settings = {key: str(path) for key, path in {"repo": self.repository.root, **folders}.items()}
         machine_file = scratch.folder / "machines.json"
-        write_json(machine_file, {"version": 1, machine["machine"]: machine})
+        write_json(machine_file, {"version": 1, **({machine["machine"]: machine} if machine else {})})
         command = asv_internals.command(
             self.config, {**settings, "branches": [self.branch]}, machine_file, [*words, "--no-pull"]
         )
@@ -132,6 +131,8 @@ def _check_html_dir(project: AsvProject) -> None:
     html_dir, repository = project.html_dir, project.repository
     kept = (repository.root, project.config, project.results_dir, project.env_dir)
     if any(path.is_relative_to(html_dir) for path in kept) or html_dir.is_relative_to(project.results_dir):
-        raise BadInput(f"html_dir is replaced each night, so give it a folder of its own in {project.config}")
+        raise BadInput(f"`asv publish` empties html_dir, so give it a folder of its own in {project.config}")
+    if os.path.exists(html_dir) and not html_dir.is_dir():
+        raise BadInput(f"html_dir should be a folder, but {html_dir} is a file; choose another")
     if repository.try_git("ls-files", "--", f":(literal){html_dir}"):
-        raise BadInput(f"html_dir is replaced each night, but git tracks files in {html_dir}; choose another")
+        raise BadInput(f"html_dir is written each night, but git tracks files in {html_dir}; choose another")

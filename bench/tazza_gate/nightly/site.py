@@ -1,63 +1,63 @@
-"""Publishes asv's site and the front page, in one folder that is replaced whole."""
+"""Makes the site: the dashboard as its front page, and asv's own site in a folder below that."""
 
 import contextlib
-import shutil
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from tazza_gate.nightly import asv_internals
+from tazza_gate.nightly.hardware import ASV_VERSION, MACHINE_JSON
+from tazza_gate.nightly.html_dir import FRONT_PAGE, HtmlDir
 from tazza_gate.nightly.measuring import CATALOGUE
 from tazza_gate.nightly.project import AsvProject
+from tazza_gate.nightly.summary import NightSummary
 from tazza_gate.saved import document
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json, write_text
 from tazza_gate.system.scratch import Scratch
 
-ASV_FOLDER = "asv"
-FRONT_PAGE = "index.html"
+
+def publish(
+    project: AsvProject, scratch: Scratch, front_page: Callable[[str | None], str], summary: NightSummary
+) -> None:
+    """Write the site into html_dir, and note in `summary` where it is and what went wrong.
+
+    `front_page` draws the dashboard, given the link to asv's site if there is one.
+    """
+    readable = scratch.folder / "readable results"
+    _link_readable_results(project.results_dir, readable)
+    try:
+        html_dir = HtmlDir(project.html_dir, project.name, summary.warnings)
+        with html_dir.drafting() as draft:
+            asv_folder = html_dir.asv_folder()
+            # asv empties the folder that it publishes to, so it never gets the user's.
+            is_complete, log = project.asv(scratch, None, "publish", results_dir=readable, html_dir=draft / asv_folder)
+            if not is_complete:
+                summary.errors.append(f"asv could not publish its site\n{log}")
+            name = html_dir.front_page(draft / asv_folder / FRONT_PAGE)
+            write_text(draft / name, front_page(f"{asv_folder}/{FRONT_PAGE}" if is_complete else None))
+            html_dir.publish(draft, name, is_complete)
+    except OSError as error:
+        raise BadInput(f"cannot write the site in {project.html_dir}: {error.strerror}; check html_dir") from None
+    summary.site = str(project.html_dir / name)
 
 
-def draft(project: AsvProject, scratch: Scratch, machine: Mapping[str, str]) -> tuple[Path, str | None]:
-    """A folder with asv's site in it, and the end of asv's output if that could not be made."""
-    folder, view = _beside(project.html_dir, "new"), scratch.folder / "sound"
-    folder.mkdir(parents=True)
-    _link_sound_results(project.results_dir, view)
-    done, log = project.asv(scratch, machine, "publish", results_dir=view, html_dir=folder / ASV_FOLDER)
-    return folder, None if done else log
+def _link_readable_results(results_dir: Path, readable: Path) -> None:
+    """Fill a new folder with links to the results that asv can read, since `asv publish` stops at some damage.
+
+    The history names the files that are left out.
+    """
+    readable.mkdir()
+    (readable / CATALOGUE).symlink_to(results_dir / CATALOGUE)
+    for file in filter(asv_internals.can_load_result, results_dir.glob("*/*.json")):
+        if not (folder := readable / file.parent.name).exists():
+            folder.mkdir()
+            write_json(folder / MACHINE_JSON, _machine_json(file.parent))
+        (folder / file.name).symlink_to(file)
 
 
-def publish(folder: Path, front_page: str, site: Path) -> None:
-    write_text(folder / FRONT_PAGE, front_page)
-    old = _beside(site, "old")
-    with contextlib.suppress(FileNotFoundError):
-        site.rename(old)
-    folder.rename(site)
-    shutil.rmtree(old, ignore_errors=True)
-
-
-def _beside(site: Path, purpose: str) -> Path:
-    """The name is fixed, so that what a killed run left there is cleared."""
-    folder = site.with_name(f".{site.name}.tazza-{purpose}")
-    shutil.rmtree(folder, ignore_errors=True)
-    return folder
-
-
-def _link_sound_results(store: Path, view: Path) -> None:
-    """`asv publish` stops at some kinds of damage. The history names the files that are left out here."""
-    view.mkdir()
-    (view / CATALOGUE).symlink_to(store / CATALOGUE)
-    for file in store.glob("*/*.json"):
-        name = file.parent.name
-        if not asv_internals.can_load_result(file):
-            continue
-        if not (view / name).exists():
-            (view / name).mkdir()
-            write_json(view / name / "machine.json", _machine(file.parent))
-        (view / name / file.name).symlink_to(file)
-
-
-def _machine(folder: Path) -> dict[str, object]:
-    known = {}
+def _machine_json(folder: Path) -> dict[str, object]:
+    """Read a machine's description, or make the least that asv needs if it is missing or damaged."""
+    described = {}
     with contextlib.suppress(BadInput):
-        known = {key: node.value for key, node in document.load(folder / "machine.json").members().items()}
-    return known | {"machine": folder.name, "version": 1}
+        described = {key: node.value for key, node in document.load(folder / MACHINE_JSON).members().items()}
+    return described | {"machine": folder.name} | ASV_VERSION

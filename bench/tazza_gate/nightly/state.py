@@ -5,28 +5,40 @@ The file is JSON, under a suffix that asv passes over.
 
 import contextlib
 import dataclasses
-import itertools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from tazza_gate.history.data import Paired
+from tazza_gate.metrics import MEMORY, TYPICAL_CALL, Cause
+from tazza_gate.nightly.damaged import set_aside
+from tazza_gate.result import Dependency
 from tazza_gate.saved import document
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json
 
 FORMAT = 1
 SUFFIX = ".alerts"
+TRIES = 7  # nights in a row on which the gate may fail to run a range. A week is long enough to mend a runner
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]  # of a benchmark or a commit
 Ratio = Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]  # bounded, so that logarithms and products stay finite
+Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class NewerFormat(BadInput):
     pass
+
+
+class Estimate(NamedTuple):
+    """A ratio and its 95% interval."""
+
+    ratio: Ratio
+    low: Ratio
+    high: Ratio
 
 
 @dataclass
@@ -36,7 +48,7 @@ class Finding:
     benchmark: Name
     good: Name
     bad: Name
-    ratio: Ratio
+    ratio: Ratio  # over 1 is worse, so a rate's is inverted
     low: Ratio
     high: Ratio
     paired: Paired | None  # None if it has no such test
@@ -46,10 +58,39 @@ class Finding:
     seen: Ratio = 1.0  # its ratio in the history when it was last judged
     reported: bool = False
     authored: str | None = None  # a digest of a named commit's author, time and subject, which outlive a rebase
+    tries_left: Count = TRIES  # while the paired test has neither confirmed nor refuted it
+    excused: bool = False  # the history puts it down to the machine, and the paired test has shown nothing else
+    cause: Cause | None = None  # the gate's metric that the figures are of; None if they are the history's
+    undone: bool = False  # a later paired test found the benchmark as quick as at `good`
+    dependencies: list[Dependency] = field(default_factory=list)  # those that differ between `good` and `bad`
+
+    @property
+    def shows_in_series(self) -> bool:
+        """Whether asv measures what changed. It records only a typical call or a size."""
+        return self.cause in (None, TYPICAL_CALL.name, MEMORY.name)
 
     @property
     def is_regression(self) -> bool:
-        return self.ratio > 1 and self.paired != "refuted" and not self.accepted
+        return self.ratio > 1 and self.paired != "refuted" and not (self.accepted or self.excused or self.undone)
+
+
+@dataclass
+class UndecidedRange:
+    """Commits after `good`, up to `bad`, that the paired test has yet to settle for one benchmark."""
+
+    benchmark: Name
+    unit: str | None
+    good: Name
+    bad: Name
+    slower_nights: Count = 0  # on which it looked slower
+    slowdown: Estimate | None = None  # on the last of those
+    cause: Cause | None = None  # the metric of that estimate
+    tries_left: Count = TRIES
+
+    def as_finding(self, note: str) -> Finding:
+        """Describe a range that has looked slower."""
+        assert self.slowdown
+        return Finding(self.benchmark, self.good, self.bad, *self.slowdown, "undecided", note=note, cause=self.cause)
 
 
 @dataclass
@@ -58,6 +99,7 @@ class AlertState:
     findings: list[Finding] = field(default_factory=list)
     bases: dict[Name, Name] = field(default_factory=dict)  # by benchmark, the commit where its next paired test starts
     problems: list[str] = field(default_factory=list)  # of the last night, for whichever runner draws the dashboard
+    undecided: list[UndecidedRange] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **dataclasses.asdict(self)})
@@ -84,9 +126,7 @@ def read_or_move_aside(path: Path, warnings: list[str]) -> AlertState:
     except NewerFormat:
         raise
     except BadInput:
-        names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
-        aside = path.rename(next(name for name in names if not os.path.lexists(name)))
-        warnings.append(f"{path} is damaged, and is now {aside.name}; regressions may be reported again")
+        warnings.append(f"{path} is damaged, and is now {set_aside(path).name}; regressions may be reported again")
         return AlertState()
 
 

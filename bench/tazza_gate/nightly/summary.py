@@ -1,21 +1,38 @@
 """What a night did and found, as data, as JSON and as lines for the terminal."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from tazza_gate.history import Change
-from tazza_gate.nightly.state import Finding
+from tazza_gate.metrics import METRICS, TYPICAL_CALL
+from tazza_gate.nightly.state import Finding, UndecidedRange
 from tazza_gate.system import figures, text
 
 FORMAT = 1
+MAX_PROBLEM_CHARACTERS = 1000  # a problem is one line on the dashboard, and is stored with the results
 EVIDENCE = {
     "confirmed": "confirmed by the paired test",
-    "undecided": "seen in the history; the paired test was undecided",
+    "undecided": "the paired test was undecided",
     None: "seen in the history alone",
 }
+
+
+def first_line(problem: str) -> str:
+    """Shorten a warning or an error for the dashboard."""
+    return problem.partition("\n")[0][:MAX_PROBLEM_CHARACTERS]
+
+
+def remarks(finding: Finding) -> Iterator[str]:
+    """Say what is known of a finding beside its size: the metric, the dependencies that changed, and its note."""
+    if finding.cause not in (None, TYPICAL_CALL.name):
+        yield METRICS[finding.cause].label
+    if finding.dependencies:
+        changed = (f"{each.name} {each.base or 'none'} to {each.head or 'none'}" for each in finding.dependencies)
+        yield f"dependencies: {', '.join(changed)}"
+    if finding.note:
+        yield finding.note
 
 
 @dataclass
@@ -27,6 +44,7 @@ class NightSummary:
     site: str | None = None  # the dashboard's file
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    undecided: dict[str, list[UndecidedRange]] = field(default_factory=dict)  # to be tried again, by runner
 
     @property
     def verdict(self) -> Literal["pass", "regression", "broken"]:
@@ -34,8 +52,15 @@ class NightSummary:
         return "regression" if self.new else "broken" if self.errors else "pass"
 
     def to_json(self) -> dict[str, object]:
-        new = [{"runner": runner, **vars(finding)} for runner, findings in self.new.items() for finding in findings]
-        return {"format": FORMAT, "verdict": self.verdict, **dataclasses.asdict(self), "new": new}
+        new = [{"runner": runner, **asdict(finding)} for runner, findings in self.new.items() for finding in findings]
+        undecided = [{"runner": runner, **asdict(each)} for runner, ranges in self.undecided.items() for each in ranges]
+        return {
+            "format": FORMAT,
+            "verdict": self.verdict,
+            **asdict(self),
+            "new": new,
+            "undecided": undecided,
+        }
 
     def lines(self) -> Iterator[str]:
         yield f"Measured {len(self.measured):,} commit(s)." if self.measured else "No commit was measured."
@@ -48,7 +73,9 @@ class NightSummary:
         yield f"Dashboard: {self.site}"
         count = sum(map(len, self.new.values()))
         headlines = {"pass": "Nothing new", "regression": f"{count:,} new regression(s)", "broken": "Broken"}
-        yield f"{headlines[self.verdict]}; {len(self.open):,} open in all."
+        ending = f"{headlines[self.verdict]}; {len(self.open):,} open in all."
+        undecided = sum(map(len, self.undecided.values()))
+        yield f"{ending} {undecided:,} undecided, to be tried again." if undecided else ending
 
     def _regression_lines(self, findings: list[Finding]) -> Iterator[str]:
         ordered = sorted(findings, key=lambda finding: (self._commit_heading(finding), -finding.ratio))
@@ -57,7 +84,7 @@ class NightSummary:
             for finding in group:
                 interval = f"{figures.change(finding.low)} to {figures.change(finding.high)}"
                 yield f"    {figures.change(finding.ratio):>7}  {finding.benchmark}"
-                yield f"{'':13}{'; '.join(filter(None, [interval, EVIDENCE[finding.paired], finding.note]))}"
+                yield f"{'':13}{'; '.join([interval, EVIDENCE[finding.paired], *remarks(finding)])}"
 
     def _commit_heading(self, finding: Finding) -> str:
         if finding.named:

@@ -12,43 +12,10 @@ import time
 
 import pytest
 
-from support.processes import ROOT
 from support.samples import assert_keeps_its_keys
-from support.toy import ASV_FILES, BENCHMARK, CONFIG, HURRIED, Toy, library
+from support.toy import CONFIG, library
 from tazza_bench.cli import main
 from tazza_gate.nightly import hardware
-
-
-class Project(Toy):
-    def __init__(self, folder):
-        super().__init__(folder)
-        (folder / "home").mkdir()
-        self.calls, self.store = folder / "calls", self.root / ".asv/results"
-        self.variables |= {"HOME": str(folder / "home"), "CALLS": str(self.calls)}
-        self.variables["PYTHONPATH"] += os.pathsep + str(ROOT / "bench")
-        self.first = self.commit({"lib.py": library(), "test_speed.py": BENCHMARK, **ASV_FILES})
-
-    def start(self, *arguments, command=("-c", HURRIED, "nightly")):
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        environment = {**os.environ, **self.variables}
-        return subprocess.Popen([sys.executable, *command, *arguments], cwd=self.root, env=environment, **streams)
-
-    def nightly(self, *arguments, machine="box"):
-        saved = self.outside / "report.json"
-        process = self.start("--machine", machine, "--json", saved, *arguments)
-        out, err = process.communicate(timeout=600)
-        assert "Traceback" not in err, err
-        assert (self.git("status", "--porcelain"), self.leftovers()) == ("", [])
-        return process.returncode, out + err, json.loads(saved.read_text()) if saved.exists() else None
-
-    def result(self, commit, machine="box"):
-        [path] = self.store.glob(f"{machine}/{commit[:8]}-*.json")
-        return path
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path.resolve())
 
 
 @pytest.mark.slow
@@ -140,15 +107,24 @@ def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_result_made_by_hand_is_completed_and_keeps_its_values(project, monkeypatch):
+def test_a_project_that_used_asv_by_hand_keeps_its_values_its_graphs_and_its_files(project, home):
     cases = "import os\n\ndef track_pid(case):\n    return os.getpid()\n\ntrack_pid.params = ['a+', 'b']\n"
     tip = project.commit({"benchmarks/speed.py": cases})
-    monkeypatch.setenv("HOME", project.variables["HOME"])
-    hardware.register(hardware.describe("box"))
+    entry = {"machine": "box", "cpu": "Under the desk", "ram": "plenty"}
+    (home / ".asv-machine.json").write_text(json.dumps({"box": entry, "version": 1}))
     project.start("run", "--bench=.b.[)]", f"{tip}^!", command=("-m", "asv")).communicate()
     unselected, by_hand = json.loads(project.result(tip).read_text())["results"]["speed.track_pid"][0]
-    code, shown, report = project.nightly("--commits=1")
-    assert (code, report["measured"]) == (0, [tip]), shown
+    project.start("publish", command=("-m", "asv")).communicate()
+    project.write({".asv/html/CNAME": "example.org", ".asv/html/blog/post": "Not pushed"})
+    project.git("init", ".asv/html/blog")
+    site = project.root / ".asv/html"
+    theirs = {file: file.read_bytes() for file in (*site.rglob("*"), *home.glob(".asv*")) if file.is_file()}
+    assert b"airspeed velocity" in theirs.pop(site / "index.html")
+
+    code, shown, report = project.nightly("--commits=2", "--no-confirm")
+    assert (code, report["measured"], report["site"]) == (0, [project.first, tip], str(site / "index.html")), shown
+    assert {file: file.read_bytes() for file in theirs} == theirs
+    assert json.loads((site / "asv/index.json").read_text())["params"]["cpu"] == ["Under the desk"]
     added, kept = json.loads(project.result(tip).read_text())["results"]["speed.track_pid"][0]
     assert (math.isnan(unselected), added > 0, kept) == (True, True, by_hand)
 
@@ -164,7 +140,7 @@ def test_a_result_made_by_hand_is_completed_and_keeps_its_values(project, monkey
         ({"project": None}, [], "`project` should be text, not null"),
         ({"branches": "main"}, [], "`branches` should be a list"),
         ({"version": "1"}, [], '"version": 1'),
-        ({"repo": "../home"}, [], "its `repo` is ../home"),
+        ({"repo": "../clock"}, [], "its `repo` is ../clock"),
         ({"repo": "git@example.invalid:someone/other.git"}, [], "its `repo` is git@"),
         ({"html_dir": "."}, [], "a folder of its own"),
         ({"html_dir": "benchmarks"}, [], "git tracks files in"),
@@ -180,7 +156,6 @@ def test_bad_input_is_refused_before_anything_is_measured(project, monkeypatch, 
     project.write({"asv.conf.json": json.dumps(plain | edit) if isinstance(edit, dict) else edit})
     project.store.mkdir(parents=True)
     monkeypatch.chdir(project.root)
-    monkeypatch.setenv("HOME", project.variables["HOME"])
     assert main(["nightly", *arguments]) == 2
     assert message in capsys.readouterr().err
     assert list(project.store.rglob("*.json")) == []

@@ -14,10 +14,13 @@ from tazza_bench import asv
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.history import History, Run, Runner, Series
 from tazza_gate.history.changes import analyse
-from tazza_gate.nightly import judging, state
+from tazza_gate.metrics import METRICS
+from tazza_gate.nightly import state
 from tazza_gate.nightly.alerts import Alerts
 from tazza_gate.nightly.annotating import annotate
 from tazza_gate.nightly.confirming import PairedTest, counterpart
+from tazza_gate.nightly.history_verdicts import judge_changes
+from tazza_gate.nightly.judging import RangeJudge
 from tazza_gate.nightly.matching import RunnerHistory, commit_positions
 from tazza_gate.nightly.summary import NightSummary
 from tazza_gate.result import Benchmark, Origin, Result
@@ -45,6 +48,7 @@ class Nights:
     def __init__(self, line, folder, costs, machine=(), noise=0.01, seed=0, verdict=None, unit="seconds"):
         (self.repository, self.commits), self.costs, self.verdict, self.unit = line, costs, verdict, unit
         self.store, self.gates, self.warnings, rng = folder, 0, [], random.Random(seed)
+        self.cause = "time"
         self.path = folder / f"{RUNNER}{state.SUFFIX}"
         self.path.parent.mkdir()
         self.values = [
@@ -56,7 +60,7 @@ class Nights:
         ratio = level(self.costs, self.commits.index(head)) / level(self.costs, self.commits.index(base))
         verdict = self.verdict or ("slower" if ratio > 1.035 else "faster" if ratio < 0.965 else "same")
         found = Benchmark("test_speed.py::test_work", verdict, ratio, ratio * 0.99, ratio * 1.01, threshold=0.05)
-        found.causes = ["time"] * (verdict == "slower")
+        found.causes = [self.cause] * (verdict == "slower")
         return Result("paired", Origin(base), Origin(head), [found])
 
     def night(self, tip, since=None, confirm=True):
@@ -70,8 +74,11 @@ class Nights:
         if since is not None:
             ends = self.commits[since], self.commits[tip]
             saved.bases = {}
-            self.warnings += judging.judge_commits(alerts, paired_test, *ends, {NAME: self.unit})
-        list(judging.judge_changes(alerts, paired_test if confirm else None))
+            judge = RangeJudge(alerts, paired_test, self.warnings.append, save=lambda: None)
+            judge.retry_undecided()
+            judge.judge_commits(*ends, {NAME: self.unit})
+            judge.recheck_other_metrics(ends[1], {NAME: self.unit})
+        judge_changes(alerts, paired_test if confirm else None, save=lambda: None)
         new = alerts.unreported()
         for each in new:
             each.reported = True
@@ -109,6 +116,7 @@ def test_the_history_does_not_repeat_what_the_paired_test_reported(line, tmp_pat
     assert (change.open, change.run, change.paired, change.confidence > 0.999) == (True, 10, "confirmed", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("confirm", [True, False])
 def test_a_step_is_reported_once_though_its_estimated_place_moves(line, tmp_path, seed, confirm):
@@ -144,6 +152,7 @@ def test_a_speedup_closes_one_regression_and_its_return_is_news(line, tmp_path):
     assert nights.night(13, since=10) == [(13, 12, "confirmed")]
 
 
+@pytest.mark.slow
 def test_creep_alerts_again_only_when_it_has_grown_by_the_threshold(line, tmp_path):
     nights = Nights(line, tmp_path, dict.fromkeys(range(11, 26), 1.015), noise=0.005)
     found = nights.run(40, paired_nightly=True)
@@ -189,6 +198,35 @@ def test_an_undecided_test_neither_silences_the_history_nor_passes_in_silence(li
     assert "settled nothing for 1 benchmark(s)" in nights.warnings[0]
 
 
+@pytest.mark.parametrize("cause", [name for name, metric in METRICS.items() if metric.unit == "s" and name != "time"])
+def test_a_metric_that_asv_lacks_is_named_and_is_open_until_a_paired_test_finds_it_undone(line, tmp_path, cause):
+    nights = Nights(line, tmp_path, {8: 1.5, 11: 1 / 1.5}, machine={8: 1 / 1.5, 11: 1.5})
+    nights.cause = cause
+    assert nights.night(9, since=6) == [(9, 8, "confirmed")]
+    assert METRICS[cause].label in "".join(NightSummary(new={RUNNER: state.read(nights.path).findings}).lines())
+    assert nights.night(10, since=9) == []
+    assert [(each.reason, each.after / each.before) for each in nights.open] == [(METRICS[cause].label, 1)]
+    assert (nights.night(11, since=10), nights.open) == ([], [])
+
+
+def test_a_slowdown_of_some_calls_that_the_history_sees_too_is_one_alert(line, tmp_path):
+    nights = Nights(line, tmp_path, {8: 1.5})
+    nights.cause = "some calls"
+    assert nights.night(8, since=6) + nights.night(16, since=8) == [(8, 8, "confirmed")]
+    assert len(nights.open) == 1
+
+
+@pytest.mark.parametrize("confirm", [True, False])
+def test_a_falling_rate_is_a_regression_and_a_rising_one_is_not(line, tmp_path, confirm):
+    nights = Nights(line, tmp_path, {10: 1.25}, unit="items/s")
+    nights.values = [1 / value for value in nights.values]
+    assert nights.night(16, confirm=confirm) == [(16, 10, "confirmed") if confirm else (16, None, None)]
+    assert nights.night(17, confirm=confirm) == []
+    assert [each.ratio for each in nights.open] == [pytest.approx(0.8, abs=0.02)]
+    nights.values[18:] = [value * 2 for value in nights.values[18:]]
+    assert (nights.night(26, confirm=confirm), nights.open) == ([], [])
+
+
 def test_a_step_in_bytes_is_not_refuted_by_equal_times(line, tmp_path):
     assert Nights(line, tmp_path, {}, machine={10: 1.3}, noise=0, unit="bytes").night(20) == [(20, None, None)]
 
@@ -214,7 +252,10 @@ def test_each_of_the_suites_asv_cases_has_a_test():
 
 def test_a_state_of_the_first_format_opens_whole(tmp_path):
     state.read(SAMPLE).save(tmp_path / "again")
-    assert json.loads((tmp_path / "again").read_text()) == json.loads(SAMPLE.read_text())
+    again, sample = json.loads((tmp_path / "again").read_text()), json.loads(SAMPLE.read_text())
+    for finding, original in zip(again.pop("findings"), sample.pop("findings"), strict=True):
+        assert finding.items() >= original.items()
+    assert again.items() >= sample.items()
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
