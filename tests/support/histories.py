@@ -30,6 +30,16 @@ def two_speeds(rng):
     return flat(rng, 0.02) * np.where(rng.random(NIGHTS) < 0.2, 1.3, 1)
 
 
+def scattered(rng):
+    """A 12% step, with spikes of up to 25% either way in an eighth of the nights."""
+    spikes = rng.uniform(1.03, 1.25, 200) ** rng.choice([0, 1, -1], 200, p=[0.87, 0.08, 0.05])
+    return noisy(rng, np.repeat([1, 1.12], 100), 0.01) * spikes
+
+
+def heavy_tailed(rng):
+    return np.repeat([1, 1.12], 100) * np.exp(0.015 * rng.standard_t(2, 200))
+
+
 def pool(rng, shares_before, shares_after, size=1, speeds=(1, 1.27, 1.63, 1.82), nights=60):
     """Runs on runners of several speeds, whose shares and code may change half way."""
     halves = [rng.choice(speeds, nights, p=shares) for shares in (shares_before, shares_after)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tazza_gate.history import detector, units
+from tazza_gate.history import detector, hardware, units
 from tazza_gate.history.blame import CalibrationShift, blame
 from tazza_gate.history.calibration import is_calibration
 from tazza_gate.history.data import Change, History, Runner, Series
@@ -68,7 +68,7 @@ def _series_changes(runner: Runner, index: int, calibration: list[CalibrationShi
             change.kind = "machine"
         undone = _undone_gain(change, changes, threshold)
         change.undoes = undone.commit if undone else None
-        if not is_sure and not (undone and undone.kind == "machine"):  # or the earlier machine is back
+        if not is_sure and not (undone and _is_machine_back(runner, undone, change)):
             doubtful.append(change)
         changes.append(change)
     if series.can_be_open:
@@ -88,6 +88,13 @@ def _undone_gain(change: Change, earlier: list[Change], threshold: float) -> Cha
     return next(filter(is_undone, reversed(earlier)), None)
 
 
+def _is_machine_back(runner: Runner, gain: Change, change: Change) -> bool:
+    """Say whether the gain was a machine's, and the later change came with a return to the hardware before it."""
+    old, new = runner.runs[gain.run - 1].hardware, runner.runs[change.run].hardware
+    shared = (old.keys() & new.keys()) - {hardware.SOFTWARE}
+    return gain.kind == "machine" and all(hardware.same(key, old[key], new[key]) for key in shared)
+
+
 def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
     """Give the series its trend, and return its shifts with their positions among the runner's runs."""
     if len(series.values) < detector.FEWEST:
@@ -96,7 +103,9 @@ def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
     series.noise, series.spikes = fit.noise, [at[position] for position in fit.spikes]
     series.trend = [(at[position], math.exp(level)) for position, level in fit.corners]
     last_harm = units.direction(series.unit) * math.log(series.values[-1] / series.trend[-1][1])
-    series.ends_worse = series.spikes[-1:] == at[-1:] and last_harm > math.log1p(threshold)
+    # A stopped series keeps the verdict inconclusive for good, and among many retired ones a few end on a small spike.
+    least = math.log1p(2 * threshold if series.stopped else threshold)
+    series.ends_worse = series.spikes[-1:] == at[-1:] and last_harm > least
     return [shift.at(at) for shift in fit.shifts]
 
 

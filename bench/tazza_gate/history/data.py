@@ -35,7 +35,7 @@ class Series:
     trend: list[tuple[int, float]] = field(default_factory=list)  # the corners of a line, each a run and a value
     spikes: list[int] = field(default_factory=list)  # the runs that were left out of the trend
     stopped: bool = False  # its benchmark no longer reports, and no other series took its place
-    ends_worse: bool = False  # its last result is worse than the trend by the threshold, but has not lasted
+    ends_worse: bool = False  # its last result is clearly worse than the trend, but has not lasted
 
     @property
     def can_be_open(self) -> bool:

@@ -76,8 +76,12 @@ def detect(values: Sequence[float], threshold: float, false_alarm: float = FALSE
     beside = [each for side in speeds.around(logs, step.first) for each in _one_fit(side, least, false_alarm).shifts]
     if not all(each.mix for each in creeps + beside):  # what looked like several speeds were successive levels
         return fit
-    earlier = detect(values[: step.first], threshold, false_alarm)
-    return _joined(earlier, step, detect(values[step.first :], threshold, false_alarm))
+    # Scattered spikes give any result a like, at any size. So a step between levels stands if it fits as well.
+    steps = (each for each in fit.shifts if not each.gradual and FEWEST <= each.first <= len(logs) - FEWEST)
+    known = next((each for each in steps if speeds.fits_as_well(logs, each.first, each.size, step, least)), None)
+    first = (known or step).first
+    earlier, later = (detect(side, threshold, false_alarm) for side in (values[:first], values[first:]))
+    return _joined(earlier, replace(known, mix=None) if known else _as_shift(step, earlier), later)
 
 
 def least_step(noise: float, results: int) -> float:
@@ -94,15 +98,17 @@ def _one_fit(logs: Floats, least: float, false_alarm: float) -> Fit:
         spiky, model = _segmented(logs, math.sqrt(model.variance), floor, false_alarm)
     at, noise = np.flatnonzero(~spiky).tolist(), math.sqrt(model.variance)
     shifts = [each.at(at) for each in model.shifts(least)]
-    shifts = [replace(each, mix=_mix(logs, shifts, k, noise)) for k, each in enumerate(shifts)]
+    shifts = [replace(each, mix=_mix(logs, shifts, k, noise, least)) for k, each in enumerate(shifts)]
     places = [0, *(at[end] for move in model.moves for end in move), len(logs) - 1]
     corners = dict(zip(places, np.repeat(model.levels, 2).tolist(), strict=True))
     return Fit(shifts, noise, list(corners.items()), np.flatnonzero(spiky).tolist())
 
 
-def _mix(logs: Floats, shifts: list[Shift], k: int, noise: float) -> speeds.Mix | None:
+def _mix(logs: Floats, shifts: list[Shift], k: int, noise: float, least: float) -> speeds.Mix | None:
     """Test shift `k` for a change in the mix of speeds, on the results up to its neighbours, spikes included."""
     shift = shifts[k]
+    if shift.gradual and not speeds.are_several(logs, least):  # the noise about a slope reaches both of its levels
+        return None
     start, stop = shifts[k - 1].last if k else 0, shifts[k + 1].first if k + 1 < len(shifts) else len(logs)
     windows = [(start, stop)]
     if is_distinct := abs(shift.size) > DISTINCT * noise:  # its neighbours may be luck in one mix, so look past them
@@ -113,10 +119,15 @@ def _mix(logs: Floats, shifts: list[Shift], k: int, noise: float) -> speeds.Mix 
     return "same speeds" if "same speeds" in mixes else "other speeds" if "other speeds" in mixes else None
 
 
-def _joined(earlier: Fit, step: speeds.Step, later: Fit) -> Fit:
-    """Join the fits on either side of a step."""
+def _as_shift(step: speeds.Step, earlier: Fit) -> Shift:
+    """Describe a step of all the speeds as a shift from the level at which the earlier fit ends."""
     first, level, margin = step.first, earlier.corners[-1][1], 2 * step.error
-    between = Shift(False, first, first, step.good, step.bad, level, level + step.size, step.error, margin, step.chance)
+    return Shift(False, first, first, step.good, step.bad, level, level + step.size, step.error, margin, step.chance)
+
+
+def _joined(earlier: Fit, between: Shift, later: Fit) -> Fit:
+    """Join the fits on either side of a step."""
+    first = between.first
     positions = range(first, first + later.corners[-1][0] + 1)
     return Fit(
         [*earlier.shifts, between, *(each.at(positions) for each in later.shifts)],

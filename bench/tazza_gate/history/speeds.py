@@ -22,6 +22,7 @@ JUMP = 12  # times the differences that a fifth of neighbours stay within; for n
 OFTEN = 0.15  # of neighbours jump, at least; a speed with a tenth of the results gives 18%, and a few spikes less
 NEAR = 1 / 3  # of a shift's size: results this close are of one speed, and none is near both of its levels
 MIX_CHANCE = 0.02  # at most, that a true shift leaves so many results at the other side's speeds
+RECURRING = 0.045  # visits to the other side's level for each result; spikes and real noise make fewer
 VISITS = 3  # separate ones to the other side's speeds; a revert that was applied again makes one
 STRAYS = 0.15  # of a side's results may fit no explanation, since real series have spikes and rare speeds
 PLACES_TRIED = 8  # for a step; the places with the most unmatched results may be those where a speed came or went
@@ -58,8 +59,7 @@ class _Side(NamedTuple):
     @property
     def visits(self) -> int:
         """How many separate times the results are at a speed that only staying explains. Spikes do not part them."""
-        only_in_place = ~self.shifted[self.in_place | self.shifted]
-        return int((np.diff(only_in_place.astype(int), prepend=0) == 1).sum())
+        return _stretches(~self.shifted[self.in_place | self.shifted])
 
 
 def are_several(logs: Floats, least: float) -> bool:
@@ -75,14 +75,16 @@ def changed_mix(before: Floats, after: Floats, size: float, margin: float, is_di
     `is_distinct` says that noise alone never takes a result from one of the shift's levels to the other.
     """
     reach = NEAR * abs(size)
+    if not _visits_other_level(before, after, reach / 2):
+        return None
     size = _best_size(before, after, size + np.linspace(-1, 1, SIZES_TRIED) * min(margin, reach), reach)
     old, new = _side(before, after, size, reach), _side(after, before, -size, reach)
     kept = [side.in_place.mean() >= 1 - STRAYS for side in (old, new)]
     if not any(kept) or old.visits + new.visits < VISITS:
         return None
     if _chance(before, after, old.stayed, new.stayed) <= MIX_CHANCE:
-        return "same speeds" if all(kept) and min(old.stayed, new.stayed) > 1 else "other speeds"
-    return "other speeds" if is_distinct and old.stayed and new.stayed else None
+        return "same speeds" if all(kept) and min(old.visits, new.visits) >= VISITS else "other speeds"
+    return "other speeds" if all(kept) or (is_distinct and old.stayed and new.stayed) else None
 
 
 def clearest_step(logs: Floats, least: float, false_alarm: float) -> Step | None:
@@ -99,6 +101,14 @@ def clearest_step(logs: Floats, least: float, false_alarm: float) -> Step | None
             return step._replace(good=int(rivals[0]) - 1, bad=int(rivals[-1]))
         untried[np.abs(places - first) < VISITS] = 0
     return None
+
+
+def fits_as_well(logs: Floats, first: int, size: float, step: Step, least: float) -> bool:
+    """Say whether a shift of `size` before position `first` matches the results as well as the step, but for strays."""
+    before, after = around(logs, first)
+    rival_before, rival_after = around(logs, step.first)
+    more = _unmatched(before + size, after, least / 2) - _unmatched(rival_before + step.size, rival_after, least / 2)
+    return abs(first - step.first) < WINDOW / 2 and more <= STRAYS * (len(before) + len(after))
 
 
 def _step_at(logs: Floats, first: int, least: float) -> Step | None:
@@ -118,6 +128,18 @@ def _step_at(logs: Floats, first: int, least: float) -> Step | None:
 def around(logs: Floats, place: int) -> tuple[Floats, Floats]:
     """Return the results that are compared on either side of a place."""
     return logs[max(place - WINDOW, 0) : place], logs[place : place + WINDOW]
+
+
+def _visits_other_level(before: Floats, after: Floats, reach: float) -> bool:
+    """Say whether the results near a shift come within reach of the other side's median again and again."""
+    before, after = before[-2 * WINDOW :], after[: 2 * WINDOW]
+    is_there = np.abs(np.r_[before - np.median(after), after - np.median(before)]) < reach
+    return _stretches(is_there) >= max(VISITS, RECURRING * len(is_there))
+
+
+def _stretches(marks: NDArray[np.bool_]) -> int:
+    """Count the unbroken stretches of marked results."""
+    return int((np.diff(marks.astype(int), prepend=0) == 1).sum())
 
 
 def _chance(before: Floats, after: Floats, in_before: int, in_after: int) -> float:

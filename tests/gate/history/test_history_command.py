@@ -177,6 +177,7 @@ NEW_CPU = ["old"] * 12 + ["new"] * 8
         ({"cpu": NEW_CPU, "a": np.divide(1, STEP)}, "pass"),
         ({"cpu": np.repeat(["a", "b", "a"], 8), "a": np.repeat([1, 1.3, 1], 8)}, "pass"),
         ({"cpu": np.repeat(["a", "b", "a"], 8), "a": np.repeat([1, 0.7, 1], 8)}, "pass"),
+        ({"cpu": np.repeat(["a", "b", "c"], 8), "a": np.repeat([1, 0.7, 1], 8)}, "inconclusive"),
         ({"fps": np.divide(60, STEP), "calibration": STEP}, "pass"),
     ],
 )

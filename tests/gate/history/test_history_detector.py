@@ -88,6 +88,12 @@ def test_a_step_among_several_speeds_is_found_with_its_own_size(size, shares_aft
     assert len(right) >= 8
 
 
+@pytest.mark.parametrize("make", [histories.scattered, histories.heavy_tailed])
+def test_stray_results_at_the_other_level_neither_excuse_a_step_nor_change_its_size(make):
+    for found in over_seeds(make, 25):
+        assert [(each.mix, each.size) for each in found] == [(None, pytest.approx(np.log(1.12), abs=0.015))]
+
+
 def test_a_regression_that_is_reverted_and_applied_again_is_no_mix():
     levels = np.repeat([1, 1.3, 1, 1.3], [20, 8, 8, 20])
     for found in over_seeds(lambda rng: histories.noisy(rng, levels, 0.02), 10):
