@@ -27,7 +27,7 @@ def headline(history: History) -> str:
     if history.unsettled:
         return f"{plural(len(history.unsettled), 'change')} for the worse, by the machine or the code"
     if history.stopped_worse:
-        return f"{plural(len(history.stopped_worse), 'benchmark')} got worse, then stopped reporting"
+        return f"{plural(len(history.stopped_worse), 'benchmark')} got worse or failed, and stopped reporting"
     return "Nothing here can be judged" if history.with_trends else "Too few results to judge"
 
 

@@ -105,7 +105,7 @@ def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
     last_harm = units.direction(series.unit) * math.log(series.values[-1] / series.trend[-1][1])
     # A stopped series keeps the verdict inconclusive for good, and among many retired ones a few end on a small spike.
     least = math.log1p(2 * threshold if series.stopped else threshold)
-    series.ends_worse = series.spikes[-1:] == at[-1:] and last_harm > least
+    series.ends_worse |= series.spikes[-1:] == at[-1:] and last_harm > least
     return [shift.at(at) for shift in fit.shifts]
 
 
@@ -166,13 +166,14 @@ def _standing(changes: list[Change], threshold: float) -> list[_Slowdown]:
 def _warnings(runner: Runner, threshold: float) -> list[str]:
     """Name the series of which a pass says little, since a reader could take their silence for good news."""
     current = [series for series in runner.series if series.current and not series.calibration]
+    ending_worse = [series for series in current if series.ends_worse and not series.stopped]
     groups = {
         f"have under {detector.FEWEST} results, too few to judge": [each for each in current if not each.trend],
         f"end on a high result, which counts once it lasts for {detector.LASTING} runs or more": [
-            each for each in current if each.ends_worse and units.direction(each.unit) > 0
+            each for each in ending_worse if units.direction(each.unit) > 0
         ],
         f"end on a low rate, which counts once it lasts for {detector.LASTING} runs or more": [
-            each for each in current if each.ends_worse and units.direction(each.unit) < 0
+            each for each in ending_worse if units.direction(each.unit) < 0
         ],
         f"are too noisy for their length to show a step of {figures.share(2 * threshold)}": [
             each

@@ -35,7 +35,7 @@ class Series:
     trend: list[tuple[int, float]] = field(default_factory=list)  # the corners of a line, each a run and a value
     spikes: list[int] = field(default_factory=list)  # the runs that were left out of the trend
     stopped: bool = False  # its benchmark no longer reports, and no other series took its place
-    ends_worse: bool = False  # its last result is clearly worse than the trend, but has not lasted
+    ends_worse: bool = False  # its last result is clearly worse than the trend, or it stopped and still fails
 
     @property
     def can_be_open(self) -> bool:
@@ -120,7 +120,7 @@ class History:
 
     @property
     def stopped_worse(self) -> list[Series]:
-        """The series that stopped on a worse result, which can now neither last nor pass."""
+        """The series that stopped on a worse result, which can now neither last nor pass, or on failures."""
         return [
             each for r in self.runners for each in r.series if each.stopped and each.ends_worse and each.can_be_open
         ]

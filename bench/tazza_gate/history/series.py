@@ -3,9 +3,9 @@
 import itertools
 import statistics
 
-from tazza_gate.history import hardware
+from tazza_gate.history import hardware, units
 from tazza_gate.history.data import Runner, Series
-from tazza_gate.history.entries import RunEntries
+from tazza_gate.history.entries import Entry, RunEntries
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.text import first_few
 
@@ -34,7 +34,7 @@ def make_runners(name: str, runs: list[RunEntries], warnings: list[str]) -> list
     by_model: dict[str, list[RunEntries]] = {}
     for model, run in zip(models, runs, strict=True):
         by_model.setdefault(model or "unknown hardware", []).append(run)
-    return [_runner(f"{name} ({model})".lstrip(), own, warnings) for model, own in by_model.items()]
+    return [_runner(f"{name} ({model})" if name else model, own, warnings) for model, own in by_model.items()]
 
 
 def _models(runs: list[RunEntries]) -> list[str]:
@@ -47,7 +47,7 @@ def _models(runs: list[RunEntries]) -> list[str]:
 def _runner(name: str, runs: list[RunEntries], warnings: list[str]) -> Runner:
     series = _series(runs)
     prefix = f"{name}: " if name else ""
-    if failed := [benchmark for benchmark, entry in runs[-1].entries.items() if entry.value == "failed"]:
+    if failed := [benchmark for benchmark, entry in runs[-1].entries.items() if _has_failed(entry)]:
         warnings.append(f"{prefix}{len(failed):,} benchmark(s) failed in the latest run: {first_few(failed)}")
     in_latest = {each.benchmark for each in series if each.runs[-1] == len(runs) - 1}.union(failed)
     current = dict.fromkeys(each.benchmark for each in series if each.current)
@@ -73,7 +73,13 @@ def _series(runs: list[RunEntries]) -> list[Series]:
         usual_gap = statistics.median([b - a for a, b in itertools.pairwise(each.runs)] or [1])
         each.current = is_latest and since < GIVEN_UP
         each.stopped = is_latest and since >= min(MISSED * usual_gap, GIVEN_UP)
+        each.ends_worse = each.stopped and _has_failed(runs[-1].entries.get(each.benchmark))
     return series
+
+
+def _has_failed(entry: Entry | None) -> bool:
+    """Say whether the entry is a failure, which may be a timeout, or a rate of zero."""
+    return entry is not None and (entry.value == "failed" or (entry.value == 0 and units.direction(entry.unit) < 0))
 
 
 def _across_restarts(series: Series) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """What a unit or a name says of a series' values: their scale, and which way is worse."""
 
 import functools
+import itertools
 import re
 import unicodedata
 from typing import NamedTuple
@@ -31,9 +32,13 @@ BYTES_IN = {"byte": 1, "bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12, 
 BYTES_IN |= {"gib": 2**30, "tib": 2**40, "kilobytes": 1e3, "megabytes": 1e6, "gigabytes": 1e9}
 PERIODS = {*SECONDS_IN, "min", "h", "day"}
 RATE_SYMBOL = re.compile(r"[fqrti]ps|[kmgt]?(bps|flops|iops|ops|hz)")
-RATE_WORDS = {"throughput", "bandwidth", "speedup"}
+RATE_WORDS = {"throughput", "bandwidth", "speedup", "framerate", "fps", "qps", "rps", "tps", "gflops"}
+RATE_OF_WORK = re.compile(r"\b(frame|request|message|token|transfer)s? rate$")
+# What rates commonly count, as in `tokens_sec`. A singular is left out, since `frame_s` is the time of one.
+WORK = re.compile(r"(tok|img|req|msg)s?|(token|sample|image|frame|iter|iteration|item|request|row|message|op)s|queries")
 UNWANTED = re.compile(r"errors?|faults?|failures?|misses|drops?|retries|timeouts|allocs|allocations")
-AMOUNT_WORDS = {"memory", "mem", "rss", "size", "allocs", "allocations"}
+AMOUNT_WORDS = {"memory", "mem", "rss", "maxrss", "vram", "size", "instructions", "allocs", "allocations"}
+SIZE_WORDS = {*AMOUNT_WORDS, "peak"}
 TIME_WORDS = {"time", "latency", "duration", "elapsed", "runtime"}
 TEST_PREFIXES = {"test", "bench", "benchmark"}  # `test_throughput` may well hold that test's seconds
 STATISTIC = re.compile(r"mean|median|avg|average|min|max|best|total|p|\d+")  # as in latency_ms_p99
@@ -92,6 +97,11 @@ def _at_the_end(words: list[str]) -> Unit | None:
         what, per = "".join(words[max(at - 1, 0) : at]), words[at + 1]
         if unit := parse(f"{what}/{'s' if SECONDS_IN.get(per) == 1 else per}"):
             return unit
+    if len(words) > 1 and words[-1] in ("s", "sec") and not any(map(str.isdigit, words[-3:-2])):
+        if words[-2] in BYTES_IN and len(words[-2]) <= 3:  # copy_mb_s, unlike to_bytes_s
+            return Unit(f"{words[-2]}/s")
+        if WORK.fullmatch(words[-2]):
+            return Unit(f"{words[-2]}/s" if len(words) == 2 else None)  # load_images_s may be either
     if words[-1] == "ops" and len(words) > 1:  # string_ops is a time
         return None
     unit = parse(words[-1])
@@ -104,7 +114,10 @@ def _at_the_end(words: list[str]) -> Unit | None:
 def _implied(words: list[str]) -> Unit | None:
     """Tell the kind of quantity from a name without a unit."""
     is_time = not TIME_WORDS.isdisjoint(words)
-    if any(word in RATE_WORDS or word in ("fps", "qps", "rps", "tps", "gflops") for word in words):
+    for word, following in itertools.pairwise(words):  # as in peak_mb_train; but ms_marco is a name
+        if (word in TIME_WORDS and following in SECONDS_IN) or (word in SIZE_WORDS and following in BYTES_IN):
+            return parse(following)
+    if not RATE_WORDS.isdisjoint(words) or RATE_OF_WORK.search(" ".join(words)):
         return Unit(None if is_time or words[0] in TEST_PREFIXES else RATE)
     if SCORE.fullmatch(" ".join(words)):
         return Unit(None)

@@ -32,7 +32,7 @@ def doubt(history: History) -> str:
         doubts.append(f"{len(unsettled):,} change(s) for the worse may be the machine's or the code's; {advice}")
     if stopped := [series.benchmark for series in history.stopped_worse]:
         doubts.append(
-            f"{len(stopped):,} benchmark(s) gave a worse result, then stopped reporting: {first_few(stopped)}"
+            f"{len(stopped):,} benchmark(s) stopped reporting, after a worse result or a failure: {first_few(stopped)}"
         )
     if doubts:
         return "; and ".join(doubts)

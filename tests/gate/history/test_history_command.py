@@ -171,6 +171,8 @@ NEW_CPU = ["old"] * 12 + ["new"] * 8
     ("columns", "verdict"),
     [
         ({"cpu": NEW_CPU, "a": STEP}, "inconclusive"),
+        ({"instance_type": NEW_CPU, "a": STEP}, "inconclusive"),
+        ({"cpu_count": [8] * 12 + [4] * 8, "a": STEP}, "inconclusive"),
         ({"host": NEW_CPU, "fps": np.divide(60, STEP)}, "inconclusive"),
         ({"cpu": NEW_CPU, "a": STEP, "calibration": FLAT}, "inconclusive"),
         ({"cpu": NEW_CPU, "a": STEP, "calibration": STEP}, "pass"),
@@ -208,6 +210,13 @@ def test_a_benchmark_that_got_slower_and_stopped_is_no_pass(run, tmp_path, slow_
     assert (found, report["verdict"]) == (code, verdict)
     for text in (printed, (tmp_path / "page.html").read_text()):
         assert ("stopped reporting" in text) == ("No open regression" not in text) == bool(slow_runs)
+
+
+@pytest.mark.parametrize(("name", "cell"), [("a", "timeout"), ("a", "OOM"), ("fps", 0)])
+@pytest.mark.parametrize(("nights", "verdict"), [(1, "pass"), (4, "inconclusive")])
+def test_a_benchmark_that_keeps_failing_is_no_pass(run, tmp_path, name, cell, nights, verdict):
+    _, report, printed = run(sheet(tmp_path, steady=FLAT, **{name: FLAT[nights:] + [cell] * nights}))
+    assert (report["verdict"], f"failed in the latest run: {name}" in printed) == (verdict, True)
 
 
 def test_a_restart_closes_a_regression(run, tmp_path):

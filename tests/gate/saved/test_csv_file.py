@@ -82,7 +82,7 @@ def test_what_a_csv_reader_leaves_out_or_turns_round_is_named(tmp_path, text, va
         ("commit,a\n", "no usable rows"),
         ("commit,a\nx,1,5\ny,2,5", "quote any that hold a comma"),
         ("commit,a,a\nx,0.1,0.2", "two columns named 'a'"),
-        ("commit,date\nx,2024-01-01", "no column of times"),
+        ("commit,date\nx,2024-01-01", "no column of times, as plain numbers, among 'date'"),
         ("commit,benchmark,seconds\nx,a,1.5\ny,a,2\ny,b,2\nx,b,2", "list the commits in different orders"),
         ("PK\x03\x04", "save it as CSV"),
     ],
@@ -154,6 +154,17 @@ def test_rows_for_each_host_benchmark_and_size_are_read_however_they_are_sorted(
     [
         ("name,value,unit", ["a,2,ms", "b,3,ops/s"], {"a": ("seconds", 0.002), "b": ("ops/s", 3)}),
         ("metric,value", ["a_ms,2", "peak_mb,3"], {"a_ms": ("seconds", 0.002), "peak_mb": ("bytes", 3e6)}),
+        (
+            "variable,value",
+            ["a_ms,2", "fps,3"],
+            {"value[variable=a_ms]": ("seconds", 0.002), "value[variable=fps]": ("fps", 3)},
+        ),
+        (
+            "test,metric,value",
+            ["test_a,time,2", "test_a,throughput,3"],
+            {"test_a time": ("seconds", 2), "test_a throughput": ("rate", 3)},
+        ),
+        ("size,mean", ["1KB,2", "1MB,3"], {"mean[size=1KB]": ("seconds", 2), "mean[size=1MB]": ("seconds", 3)}),
         ("benchmark,seconds", ["throughput,2", "to_mb,3"], {"throughput": ("seconds", 2), "to_mb": ("seconds", 3)}),
         ("benchmark,value", ["a,2 ms", "b,60 fps"], {"a": ("seconds", 0.002), "b": ("fps", 60)}),
         (

@@ -28,15 +28,17 @@ Role = Literal[
 
 # These match a heading in lower case, with single spaces between its words.
 DATE = re.compile(r"((commit|author|run) ?)?(date|datetime|time ?stamp|day|night|when|datum)([ (].*)?")
-BENCHMARK = re.compile(r"(bench(mark)?|test ?(case)?|case|metric|scenario|workload) ?(name|id)?|(full ?)?name")
-PARAMETER = re.compile(r"(n|num )?(threads|workers|processes)|batch( ?size)?|n|param(eter)?s?")
+BENCHMARK = re.compile(r"(bench(mark)?|test ?(case)?|case|metric|scenario|workload|command) ?(name|id)?|(full ?)?name")
+PARAMETER = re.compile(r"(n|num )?(threads|workers|processes)|batch( ?size)?|n|param(eter)?s?(:? .*)?")
 REPEAT = re.compile(r"(repeat|repetition|rep|trial|iteration|sample|round|attempt|seed) ?(id|number|no\.?|#)?")
 COUNTER = re.compile(r"(run|build|job|pipeline|pr) ?(id|number|no\.?|#)?|id|index|number|no\.?|#")
 HARDWARE = {
-    "machine": re.compile(r"(machine|host|runner|node|agent|server) ?(name|id|label|type)?"),
+    "machine": re.compile(r"(machine|host|runner|node|agent|server|box|computer) ?(name|id|label|type)?"),
     "cpu": re.compile(r"(cpu|processor) ?(model|name|type|brand)?"),
+    "cpu_id": re.compile(r"cpu ?(id|family)"),
     "gpu": re.compile(r"gpu ?(model|name|type)?"),
-    "hardware": re.compile("hardware"),
+    "hardware": re.compile("hardware|instance ?type"),
+    "cores": re.compile(r"(cpu|core) count|(n|num|cpu) ?cores|(n|num|v) ?cpus?|cpus"),
     "architecture": re.compile("arch|architecture"),
 }
 FAILURE = re.compile(r"fail(ed|ure)?|error|timed? ?out|oom|crash(ed)?|killed|skip(ped)?|inf|#[a-z/0]+[!?]", re.I)

@@ -10,6 +10,7 @@ from tazza_gate.saved.csv_file.columns import Column, Role, has_throwaway_hosts,
 from tazza_gate.saved.csv_file.table import LAYOUT, Table
 from tazza_gate.saved.dates import iso_date
 from tazza_gate.system.errors import BadInput
+from tazza_gate.system.text import first_few
 
 # These match a heading in lower case, with single spaces between its words.
 TYPICAL = re.compile(r"(.* )?(mean|median|avg|average)( .*)?")
@@ -60,7 +61,8 @@ def find_layout(table: Table, commits: list[str], skipped: list[str]) -> Layout:
             skipped.append(f"{column.title}: it has {'no times' if column.heading else 'no name'}")
     results = _judged(results, bool(by_role["benchmark"] or parameters), skipped)
     if not results:
-        raise BadInput(f"{table.path} has no column of times; {LAYOUT}")
+        others = first_few([repr(name) for k, name in enumerate(table.header) if name and k != table.commit_index])
+        raise BadInput(f"{table.path} has no column of times, as plain numbers, among {others}; {LAYOUT}")
     if len(headings := [column.heading for column in results]) > len(set(headings)):
         twice = max(headings, key=Counter(headings).__getitem__)
         raise BadInput(f"{table.path} has two columns named {twice!r:.80}; give each benchmark its own name")

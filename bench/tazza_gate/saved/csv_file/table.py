@@ -22,7 +22,7 @@ MAX_CELLS = 16_000_000
 MAX_TITLE_ROWS = 50  # above the header; a file without one is then refused without being read for each delimiter
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # how .xlsx or .zip, .xls and .gz begin
-COMMIT = re.compile(r"(#\s*)?(git[ _-]?)?(commit([ _-]?(id|hash|sha))?|sha1?|hash|revision)", re.I)
+COMMIT = re.compile(r"(#\s*)?((git|head|short)[ _-]?)?(commit([ _-]?(id|hash|sha))?|sha1?|hash|rev(ision)?)", re.I)
 TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean|median|min|max):?", re.I)
 LAYOUT = "the header should be `commit`, an optional date, then a column for each benchmark, or `benchmark,seconds`"
 

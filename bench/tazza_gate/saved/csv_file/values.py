@@ -8,7 +8,7 @@ from tazza_gate.history.calibration import is_calibration
 from tazza_gate.history.entries import SECONDS
 from tazza_gate.history.series import RANGE
 from tazza_gate.history.units import Unit
-from tazza_gate.saved.csv_file.columns import Column
+from tazza_gate.saved.csv_file.columns import FAILURE, Column
 from tazza_gate.saved.csv_file.layout import ANY_RESULT, Layout
 from tazza_gate.saved.csv_file.numbers import is_missing
 from tazza_gate.saved.csv_file.table import Table
@@ -30,11 +30,17 @@ def read_entries(table: Table, layout: Layout, skipped: list[str], doubts: list[
             if is_missing(cell):
                 continue
             benchmark = " ".join(filter(None, (each.cells[index] for each in naming)))
-            unit = (number and number.unit) or reader.unit(benchmark, layout.unit.cells[index] if layout.unit else "")
+            labels = tuple(each.cells[index] for each in [*naming, *layout.parameters] if not each.is_numeric)
+            unit = (number and number.unit) or reader.unit(labels, layout.unit.cells[index] if layout.unit else "")
             least, most = SECONDS if unit.name == "seconds" else RANGE
+            name = _name(benchmark, column, layout, index, with_heading)
             if number and least <= (value := number.value * unit.factor) <= most:
-                entries[index][_name(benchmark, column, layout, index, with_heading)] = Entry(value, unit.name)
+                entries[index][name] = Entry(value, unit.name)
+            elif number and number.value == 0 and units.direction(unit.name) < 0:
+                entries[index][name] = Entry(0, unit.name)
             else:
+                if FAILURE.fullmatch(cell) and not cell.lower().startswith(("skip", "#")):
+                    entries[index][name] = Entry("failed", unit.name)
                 wanted = "a time between zero and 30 years" if unit.name == "seconds" else "a number above zero"
                 faults[wanted].append(f"{cell!r:.40} on line {table.rows[index].line}")
         skipped += [f"{column.title}: not {wanted}: {first_few(cells)}" for wanted, cells in faults.items()]
@@ -63,11 +69,13 @@ class _UnitReader:
         self.unclear: dict[str, list[str]] = defaultdict(list)  # the benchmarks, by what is unclear about them
         self.unit = functools.cache(self._unit)
 
-    def _unit(self, benchmark: str, row_unit: str) -> Unit:
+    def _unit(self, labels: tuple[str, ...], row_unit: str) -> Unit:
+        """Return the unit of a row, given the text that names its benchmark and its cell in the column of units."""
+        benchmark = " ".join(labels)
         if self.takes_row_units and not is_missing(row_unit):
             unit: Unit | None = units.parse(row_unit) or Unit(row_unit)
         else:
-            unit = (units.in_name(benchmark) if self.is_general else None) or self.heading_unit
+            unit = (_in_labels(labels) if self.is_general else None) or self.heading_unit
         if unit is None and self.column.words in ("value", "result", "measurement"):
             self.unclear["it has no unit, and was read as seconds"].append(benchmark)
         elif unit and unit.name == units.AMOUNT:
@@ -81,6 +89,12 @@ class _UnitReader:
             f"{self.column.title}{f', for {first_few(names)}' if any(names) else ''}: {problem}; {HOW_TO_SAY}"
             for problem, names in self.unclear.items()
         ]
+
+
+def _in_labels(labels: tuple[str, ...]) -> Unit | None:
+    """Return the unit that a row's labels give. One that begins with a digit, such as 16MB, is a parameter."""
+    named = (units.in_name(label) for label in labels if not label[:1].isdigit())
+    return max(filter(None, named), key=lambda unit: unit.name is not None, default=None)
 
 
 def _in_heading(column: Column) -> Unit | None:
