@@ -32,7 +32,8 @@ def headline(history: History) -> str:
 
 
 def tally(history: History) -> str:
-    if not (current := sum(each.current and not each.calibration for r in history.runners for each in r.series)):
+    everything = [series for runner in history.runners for series in runner.series if not series.calibration]
+    if not (current := sum(series.current or series.stopped for series in everything)):
         return ""
     commits = {run.commit for runner in history.runners for run in runner.runs}
     extent = f"{current:,} series over {plural(len(commits), 'commit')}, on {plural(len(history.runners), 'runner')}."
@@ -51,15 +52,17 @@ def measure(unit: str | None) -> str:
 
 
 def kind(change: Change) -> str:
-    return "refuted" if change.paired == "refuted" else change.kind
+    return "refuted" if change.paired == "refuted" else history_wording.kind(change)
 
 
 def tone(change: Change) -> str:
     """Return the class that colours the change."""
     if change.open:
         return "regression"
-    if kind(change) in ("refuted", "machine"):
-        return kind(change)
+    if change.paired == "refuted":
+        return "refuted"
+    if change.kind == "machine":
+        return "machine"
     return "faster" if change.harm < 0 else "past"
 
 

@@ -87,6 +87,11 @@ class Change:
         return units.direction(self.unit) * math.log(self.ratio)
 
     @property
+    def is_still_unsettled(self) -> bool:
+        """Whether it is unsettled, and no paired test has settled it since."""
+        return self.unsettled and self.paired in (None, "undecided")
+
+    @property
     def shown_ratio(self) -> float:
         """The ratio that a report leads with: of an open change, what remains."""
         return self.remaining if self.open and self.remaining else self.ratio
@@ -116,7 +121,7 @@ class History:
     @property
     def unsettled(self) -> list[Change]:
         """The changes for the worse of which nothing tells whether the machine or the code made them."""
-        return [each for each in self.changes if each.unsettled and each.paired in (None, "undecided")]
+        return [each for each in self.changes if each.is_still_unsettled]
 
     @property
     def stopped_worse(self) -> list[Series]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from tazza_gate.history.data import Change, History, Runner
-from tazza_gate.report.history_wording import UNSETTLED, doubt, levels, other_changes, remarks, short, weight
+from tazza_gate.report.history_wording import UNSETTLED, doubt, kind, levels, other_changes, remarks, short, weight
 from tazza_gate.system import figures, text
 from tazza_gate.system.console import Console, Line
 from tazza_gate.system.text import first_few
@@ -63,7 +63,7 @@ def _commit(changes: list[Change], runner: Runner, limit: int | None) -> Iterato
     yield f"  {short(changes[0].commit)}  {(changes[0].date or '')[:10]}".rstrip(), "bold"
     for change in changes[:limit]:
         style = "red" if change.open else "green" if change.harm < 0 and change.kind != "machine" else ""
-        yield f"    {change.kind:7} {figures.change(change.shown_ratio):>7}  {change.benchmark}", style
+        yield f"    {kind(change):7} {figures.change(change.shown_ratio):>7}  {change.benchmark}", style
         yield f"{'':21}{'; '.join(_details(change, runner))}", "dim"
     if rest := changes[len(changes[:limit]) :]:
         ratios = sorted(change.shown_ratio for change in rest)

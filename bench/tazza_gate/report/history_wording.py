@@ -15,8 +15,12 @@ UNSETTLED = "The machine or the code"  # the heading of those changes
 
 def other_changes(history: History) -> list[Change]:
     """List the changes that are neither open nor unsettled."""
-    unsettled = {id(change) for change in history.unsettled}
-    return [change for change in history.changes if not change.open and id(change) not in unsettled]
+    return [change for change in history.changes if not (change.open or change.is_still_unsettled)]
+
+
+def kind(change: Change) -> str:
+    """Return the word that labels the change. `machine` is kept for those that are shown to be the machine's."""
+    return "unsettled" if change.is_still_unsettled else change.kind
 
 
 def weight(change: Change) -> float:

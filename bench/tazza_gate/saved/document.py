@@ -13,9 +13,9 @@ from tazza_gate.system.errors import BadInput
 from tazza_gate.system.text import line
 
 # The limits are far above any real suite's needs, and keep a damaged file from taking all the memory.
-MAX_BYTES = 256_000_000
-MAX_BENCHMARKS = 50_000
-MAX_TEXT = 10_000
+MAX_BYTES = 256_000_000  # JSON takes about ten times its size in memory
+MAX_BENCHMARKS = 50_000  # beyond real suites; a few short lists of asv's parameters can multiply to billions
+MAX_TEXT = 10_000  # characters in a name, which each report repeats
 
 WANTED = "name a file from pytest's --benchmark-json or --benchmark-save, or one of asv's results"
 

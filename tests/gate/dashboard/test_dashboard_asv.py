@@ -15,7 +15,7 @@ from support.processes import python
 from tazza_bench.cli import main
 from tazza_gate.system.git import Repository
 
-pytestmark = pytest.mark.network
+pytestmark = [pytest.mark.network, pytest.mark.slow]
 
 BENCHMARK, CASES = "pr.lstm.track_seconds", ["'own'", "'fused'"]
 RUNNERS = {

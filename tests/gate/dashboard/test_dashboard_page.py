@@ -15,6 +15,8 @@ from tazza_gate.history.changes import analyse
 from tazza_gate.system.units import scaled
 
 DESKTOP, PHONE = {"width": 800, "height": 500}, {"width": 375, "height": 700}
+pytestmark = pytest.mark.slow
+
 RUNS = [Run(f"{k:04}".ljust(40, "f"), str(date(2024, 1, 1) + timedelta(k))) for k in range(1000)]
 SUBJECTS = {run.commit: f"Subject {k}" for k, run in enumerate(RUNS)}
 NIGHTS = np.arange(60)

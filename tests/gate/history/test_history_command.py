@@ -189,7 +189,7 @@ def test_a_slowdown_with_new_hardware_is_a_pass_only_if_something_shows_it_to_be
     code, report, printed = run(sheet(tmp_path, **columns), "--strict", "--html", tmp_path / "page.html")
     assert {each["kind"] for each in report["changes"]} == {"machine"}
     assert (code, report["verdict"]) == (0 if verdict == "pass" else 4, verdict)
-    assert ("No open regression" in printed) == (verdict == "pass")
+    assert ("No open regression" in printed) == ("    unsettled " not in printed) == (verdict == "pass")
     assert ("No open regression" in (tmp_path / "page.html").read_text()) == (verdict == "pass")
 
 
@@ -349,6 +349,7 @@ def test_a_rise_in_throughput_is_no_regression_and_parameters_are_no_units(run, 
     assert [(each["open"], each["after"]) for each in report["changes"]] == [(False, 1.25), (True, 1.25)]
 
 
+@pytest.mark.slow
 def test_a_mangled_csv_file_never_crashes(run, tmp_path):
     sound = sheet(tmp_path, date=[f"{k + 1}/1/2024" for k in range(20)], a=STEP).read_bytes()
     rng = np.random.default_rng(0)
@@ -359,6 +360,7 @@ def test_a_mangled_csv_file_never_crashes(run, tmp_path):
         assert run(tmp_path / "history.csv")[0] in (0, 1, 2)
 
 
+@pytest.mark.slow
 def test_the_calibration_workloads_run_without_the_engine():
     code = """
 import sys

@@ -69,6 +69,7 @@ def test_the_least_step_is_found_about_half_of_the_time():
     assert 30 <= sum(map(bool, over_seeds(lambda rng: histories.noisy(rng, levels, 0.1), 100))) <= 70
 
 
+@pytest.mark.slow
 def test_nights_on_a_slower_machine_are_seldom_a_level():
     assert sum(map(bool, over_seeds(histories.two_speeds))) <= 8
 
@@ -140,6 +141,7 @@ def test_the_partition_is_the_best_of_all(seed):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_any_series_gives_ordered_finite_shifts_whatever_its_unit():
     for seed in range(300):
         rng = np.random.default_rng(seed)

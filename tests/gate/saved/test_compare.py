@@ -11,6 +11,7 @@ import pytest
 
 from tazza_bench.cli import main
 from tazza_gate.history import Entry
+from tazza_gate.report.wording import legend
 from tazza_gate.result import Difference
 from tazza_gate.saved.compare import compare
 from tazza_gate.saved.run import SavedMachine, SavedRun
@@ -48,6 +49,12 @@ def test_tight_samples_still_allow_for_drift_between_runs(ratio, verdict):
     found = judge(timed(2.0, 0), timed(2.0 * ratio, 0))
     assert (found.verdict, found.base_seconds, found.head_seconds) == (verdict, 2.0, 2.0 * ratio)
     assert (found.low, found.ratio, found.high) == pytest.approx((ratio / 1.05, ratio, ratio * 1.05), rel=1e-3)
+
+
+def test_the_legend_allows_for_a_speedup_beyond_the_threshold_that_is_called_same():
+    result = compare(run([timed(1, 0.2)]), run([timed(0.84, 0.2)]), 0.05)
+    assert verdicts(result) == ["same"]
+    assert 'A speedup of any size is "same" too' in legend(result)
 
 
 def test_a_slowdown_below_the_threshold_never_fails():

@@ -108,6 +108,7 @@ def places(content, place=()):
         yield from places(child, (*place, key))
 
 
+@pytest.mark.slow
 def test_what_pytest_benchmark_saves_is_read_with_and_without_raw_samples(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import pytest\n@pytest.mark.parametrize('n', [10, 20])\n"
@@ -123,6 +124,7 @@ def test_what_pytest_benchmark_saves_is_read_with_and_without_raw_samples(tmp_pa
     assert raw.python.startswith("3.")
 
 
+@pytest.mark.slow
 def test_what_asv_saves_is_read_with_its_units_failures_and_skips(tmp_path):
     (tmp_path / "benchmarks").mkdir()
     (tmp_path / "benchmarks/__init__.py").touch()
@@ -271,6 +273,7 @@ VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_s
 
 
 @pytest.mark.parametrize("sound", [PYTEST, ASV_1, ASV_2], ids=["pytest-benchmark", "asv 1", "asv 2"])
+@pytest.mark.slow
 def test_a_file_damaged_anywhere_gives_strict_json_or_one_line(save, sound):
     good = read_run(save(sound, "good.json"))
 
