@@ -25,6 +25,9 @@ def wheel(folder, name, version, files, requires=(), entry_points=""):
 def unpack(path, site):
     with zipfile.ZipFile(path) as archive:
         archive.extractall(site)
+    for program in site.glob("bin/*"):
+        if not program.is_symlink():
+            program.chmod(0o755)
 
 
 def environment(folder):

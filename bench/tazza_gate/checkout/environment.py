@@ -23,6 +23,16 @@ PLAIN_HEADER = re.compile(rb"#! ?(?P<python>/.*/(?:python|pypy)[\w.]*)(?P<flags>
 
 
 @dataclass(frozen=True)
+class View:
+    """What a side's processes see in front of the user's environment."""
+
+    paths: Sequence[Path]  # searched for imports; the last one has the side's dependencies
+    own: Collection[str]  # the top-level modules to find there, whatever import hook claims them
+    hidden: Collection[str]  # the modules of the user's that are not found
+    script_folders: Sequence[Path]  # their programs replace the user's
+
+
+@dataclass(frozen=True)
 class Environment:
     folder: Path
     python: Interpreter
@@ -36,22 +46,8 @@ class Environment:
         """The folder that holds the side's `sitecustomize`."""
         return self.folder / "startup"
 
-    def write(
-        self,
-        paths: Sequence[Path],
-        packages: Path,
-        script_folders: Sequence[Path],
-        own: Collection[str],
-        hidden: Collection[str],
-        work_tree: Path,
-        log: Path,
-    ) -> None:
-        """Make the environment, or make it anew.
-
-        Its processes search `paths`, which end with the side's dependencies in `packages`, before the user's packages.
-        They find the top-level modules `own` there, do not find the modules `hidden`, and write their imports to `log`.
-        The programs in `script_folders` replace the user's.
-        """
+    def write(self, view: View, work_tree: Path, log: Path) -> None:
+        """Make the environment, or make it anew. Its processes append their imports to `log`."""
         facts = self.python.facts
         shutil.rmtree(self.folder, ignore_errors=True)
         site = self.folder / "lib" / facts.library / "site-packages"
@@ -63,11 +59,11 @@ class Environment:
             "thin_prefix": str(self.folder),
             "prefix": facts.prefix,
             "sites": list(facts.sites),
-            "paths": list(map(str, paths)),
-            "packages": str(packages),
-            "own": sorted(own),
-            "hidden": sorted(hidden),
-            "programs": self._write_programs(script_folders),
+            "paths": list(map(str, view.paths)),
+            "own": sorted(view.own),
+            "hidden": sorted(view.hidden),
+            "users_bin": os.path.dirname(facts.executable),
+            "programs": self._write_programs(view.script_folders),
             "work_tree": str(work_tree),
             "log": str(log),
         }
@@ -80,33 +76,31 @@ class Environment:
         named = settings.is_file() and re.search(r"(?m)^home *= *(.+)", os.fsdecode(settings.read_bytes()))
         return named[1].strip() if named else os.path.dirname(os.path.realpath(self.python.facts.executable))
 
-    def _write_programs(self, script_folders: Sequence[Path]) -> dict[str, str]:
-        """Fill `scripts`. Returns, for each Python program in the user's environment, the side's copy of it."""
+    def _write_programs(self, script_folders: Sequence[Path]) -> list[str]:
+        """Fill `scripts`. Returns the names of the programs that must run in place of the user's."""
         executable = Path(self.python.facts.executable)
         users = executable.parent
         is_virtual = Path(self.python.facts.prefix, "pyvenv.cfg").exists()  # or else `users` may be all of /usr/bin
-        names = {
-            "python",
-            "python3",
-            executable.name,
-            *(each.name for each in users.glob("py*") if _is(each, executable)),
-        }
-        for name in names:
+        replaced = [each.name for each in users.glob("py*") if _is_same_file(each, executable)]
+        for name in {"python", "python3", executable.name, *replaced}:
             (self.scripts / name).symlink_to(executable.resolve())
-        redirected = [name for name in names if _is(users / name, executable)]
         for folder in (*script_folders, users):
             for program in folder.glob("*"):
                 copy = self.scripts / program.name
                 if os.path.lexists(copy) or not program.is_file() or not os.access(program, os.R_OK | os.X_OK):
                     continue
-                if self._copy_script(program, copy, may_be_foreign=folder == users and not is_virtual):
-                    redirected.append(program.name)
-                elif is_virtual or folder != users:
+                is_script = self._copy_script(program, copy, may_be_foreign=folder == users and not is_virtual)
+                if not is_script and (is_virtual or folder != users):
                     copy.symlink_to(program)
-        return {str(users / name): str(self.scripts / name) for name in redirected}
+                if is_script or folder != users:
+                    replaced.append(program.name)
+        return replaced
 
     def _copy_script(self, program: Path, copy: Path, may_be_foreign: bool) -> bool:
-        """Copy a program, if it is a script of the measured Python, so that the side's Python runs it."""
+        """Copy a program, if it is a script of the measured Python, so that the side's Python runs it.
+
+        `may_be_foreign` says that its folder may also hold the scripts of other Pythons.
+        """
         with program.open("rb") as file:
             start = file.read(HEADER_BYTES)
         plain = PLAIN_HEADER.match(start)
@@ -114,7 +108,7 @@ class Environment:
             return False
         if plain and may_be_foreign:
             python, executable = Path(os.fsdecode(plain["python"])), Path(self.python.facts.executable)
-            if python.parent != executable.parent or not _is(python, executable):
+            if python.parent != executable.parent or not _is_same_file(python, executable):
                 return False
         path, flags = str(self.scripts / "python"), os.fsdecode(plain["flags"] or b"") if plain else ""
         first_lines = f"#!{path}{flags}\n"
@@ -125,5 +119,5 @@ class Environment:
         return True
 
 
-def _is(path: Path, other: Path) -> bool:
+def _is_same_file(path: Path, other: Path) -> bool:
     return path.exists() and path.samefile(other)

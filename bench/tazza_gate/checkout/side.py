@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tazza_gate.checkout import build
-from tazza_gate.checkout.environment import Environment
-from tazza_gate.checkout.imports import ImportLog, Loaded
+from tazza_gate.checkout.environment import Environment, View
+from tazza_gate.checkout.imports import COMMAND, ImportLog, Loaded
 from tazza_gate.checkout.interpreter import Interpreter, user_paths
 from tazza_gate.system.errors import Broken
 from tazza_gate.system.scratch import Scratch
@@ -32,6 +32,7 @@ class Side:
     differing: Collection[str] = ()  # from the other side's
     loaded: set[str] = field(default_factory=set)  # the files that its processes have imported
     own_modules: list[str] = field(default_factory=list)  # the top-level ones in `paths`
+    is_listed: bool = False  # its suite has been listed, so its processes now import only what benchmarks need
     after_imports: Callable[[], None] = lambda: None  # called when its processes have tried further imports
 
     @functools.cached_property
@@ -101,15 +102,25 @@ class Side:
     def write_environment(self, replaced: Collection[str] = (), hidden: Collection[str] = ()) -> None:
         """Set up the side's processes. They take the modules `replaced` from `packages`, and lack `hidden`."""
         self.imports.clear()
-        script_folders, own = [self.site / "bin", self.packages / "bin"], {*self.own_modules, *replaced}
-        self.environment.write(
-            self.paths, self.packages, script_folders, own, hidden, self.work_tree, self.imports.file
-        )
+        own = {*self.own_modules, *(module.partition(".")[0] for module in replaced)}
+        view = View(self.paths, own, set(hidden) - set(self.own_modules), [self.site / "bin", self.packages / "bin"])
+        self.environment.write(view, self.work_tree, self.imports.file)
 
-    def has_module(self, module: str) -> bool:
-        """Whether any file or folder of the export has the name of a module's top-level package."""
-        top = module.partition(".")[0]
-        return top in self.own_modules or any(f"/{top}/" in f"/{file.removesuffix('.py')}/" for file in self.files)
+    def end_listing(self) -> None:
+        """Forget what was imported to list the suite. That includes all its tests, not only the benchmarks."""
+        self.imports.clear()
+        self.loaded.clear()
+        self.is_listed = True
+
+    def has_module(self, name: str) -> bool:
+        """Whether any file or folder of the export has the name of a top-level module."""
+        return name in self.own_modules or any(f"/{name}/" in f"/{file.removesuffix('.py')}/" for file in self.files)
+
+    def is_own_file(self, file: str) -> bool:
+        """Whether a file that a process names holds the project's code, and not a dependency's or Python's."""
+        if file.startswith("<"):
+            return file == COMMAND
+        return not os.path.isabs(file) or file.startswith((f"{self.tree}/", f"{self.site}/"))
 
     def moved(self, argument: str) -> str:
         """One of pytest's arguments, with paths into the work tree turned into this side's."""
@@ -143,7 +154,7 @@ class Side:
 
     def verify(self, modules: Mapping[str, str]) -> None:
         """Check where the side's processes found their modules. `modules` are the measured process's own report."""
-        missed = len(self.imports.missed)
+        known = len(self.imports)
         new = self.imports.read(map(Loaded._make, modules.items()))
         for name, file in sorted(new):
             path = _resolved(self.cwd, file)
@@ -152,7 +163,7 @@ class Side:
             elif name.partition(".")[0] in self.own_modules or self.counterpart(path) or self._is_copy(name, path):
                 fix = "Remove what puts that folder on sys.path, or list the sources' folder in `source_paths`."
                 raise Broken(f"{self.name} loaded {name} from {path}, which is not its own commit's code. {fix}")
-        if new or len(self.imports.missed) > missed:
+        if len(self.imports) > known:
             self.after_imports()
 
     def _is_copy(self, module: str, path: Path) -> bool:

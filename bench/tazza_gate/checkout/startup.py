@@ -27,14 +27,14 @@ def start(
     prefix: str,
     sites: list[str],
     paths: list[str],
-    packages: str,
     own: list[str],
     hidden: list[str],
-    programs: dict[str, str],
+    users_bin: str,
+    programs: list[str],
     work_tree: str,
     log: str,
 ) -> None:
-    """Set this process up as one of a side. `Environment.write` says what the arguments are."""
+    """Set this process up as one of a side. `Environment.write` gives the arguments."""
     sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]
     if sys.prefix in (thin_prefix, prefix):  # any other Python only inherited the PYTHONPATH
         sys.path += [each for each in paths if each not in sys.path]
@@ -43,27 +43,41 @@ def start(
             site.PREFIXES[:] = [prefix]
             for folder in sites:
                 site.addsitedir(folder)
-        site.addsitedir(packages)
+        site.addsitedir(paths[-1])  # the side's dependencies may have .pth files too
         sys.executable = os.path.join(thin_prefix, "bin", "python")
-        sys.meta_path.insert(0, Finder(set(own), programs, work_tree, log))
+        records = Log(log)
+        commands = Commands(users_bin, os.path.dirname(sys.executable), set(programs), records)
+        sys.meta_path.insert(0, Finder(set(own), work_tree, commands, records))
         if hidden:
             _hide(set(hidden))
         if "subprocess" in sys.modules:
-            _redirect_programs(sys.modules["subprocess"], programs)
+            commands.watch(sys.modules["subprocess"])
     _run_next_sitecustomize()
 
 
-class Finder:
-    """Finds the side's own modules ahead of an editable install's import hook, and logs every search.
+class Log:
+    """The file that all of a side's processes append to. `imports.py` reads it."""
 
-    A record is a module's name and its file. For a module that was not found, the file is empty, and the file and the
-    line of each caller follow.
-    """
-
-    def __init__(self, own: set[str], programs: dict[str, str], work_tree: str, log: str) -> None:
-        self.own, self.programs, self.work_tree, self.log = own, programs, work_tree + os.sep, log
-        self.missed: set[tuple[str, ...]] = set()
+    def __init__(self, path: str) -> None:
+        self.path = path
         self.open, self.write, self.close = os.open, os.write, os.close  # out of reach of a test that fakes them
+
+    def add(self, *fields: str) -> None:
+        """Append with one write, so that processes do not mix their records. None is lost when a process is killed."""
+        try:
+            descriptor = self.open(self.path, os.O_WRONLY | os.O_APPEND)
+            self.write(descriptor, os.fsencode(FIELD_END.join(fields) + RECORD_END))
+            self.close(descriptor)
+        except OSError:  # a sandbox must not make an import fail
+            pass
+
+
+class Finder:
+    """Finds the side's own modules ahead of an editable install's import hook, and logs every search."""
+
+    def __init__(self, own: set[str], work_tree: str, commands: Commands, log: Log) -> None:
+        self.own, self.work_tree, self.commands, self.log = own, work_tree + os.sep, commands, log
+        self.missed: set[tuple[str, ...]] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         callers = _callers(sys._getframe(1))
@@ -74,36 +88,70 @@ class Finder:
         for finder in [PathFinder, *finders] if name.partition(".")[0] in self.own else finders:
             spec: ModuleSpec | None = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec:
-                self._found(name, spec)
+                self._note(name, spec)
                 return spec
         self.missed.add(search)
-        self._record(name, "", *search[1:], *(field for caller in callers for field in caller))
+        self.log.add("missed", *search, *(field for caller in callers for field in caller))
         return None
 
-    def _found(self, name: str, spec: ModuleSpec) -> None:
+    def _note(self, name: str, spec: ModuleSpec) -> None:
         if not (spec.has_location and spec.origin):
             return
-        self._record(name, spec.origin)
+        self.log.add("loaded", name, spec.origin)
         if spec.origin.startswith(self.work_tree) and "-packages/" not in spec.origin:
             sys.dont_write_bytecode = True  # the gate is about to break, and must leave the work tree as it is
-        if name == "subprocess":
+        if name == "subprocess":  # it is not imported sooner, since that would slow the start of every child
             loader: Any = spec.loader
             execute = loader.exec_module
 
-            def execute_and_redirect(module: Any) -> None:
+            def execute_and_watch(module: Any) -> None:
                 execute(module)
-                _redirect_programs(module, self.programs)
+                self.commands.watch(module)
 
-            loader.exec_module = execute_and_redirect
+            loader.exec_module = execute_and_watch
 
-    def _record(self, *fields: str) -> None:
-        """Append with one write, so that processes do not mix their records. None is lost when a process is killed."""
-        try:
-            descriptor = self.open(self.log, os.O_WRONLY | os.O_APPEND)
-            self.write(descriptor, os.fsencode(FIELD_END.join(fields) + RECORD_END))
-            self.close(descriptor)
-        except OSError:  # a sandbox must not make the import fail
-            pass
+
+class Commands:
+    """Makes `subprocess` run the side's copy of each program of the user's environment, and logs what it starts."""
+
+    def __init__(self, users_bin: str, sides_bin: str, programs: set[str], log: Log) -> None:
+        self.users_bin, self.sides_bin, self.programs, self.log = users_bin, sides_bin, programs, log
+
+    def watch(self, subprocess: Any) -> None:
+        start_process = subprocess.Popen.__init__
+
+        def start_redirected(popen: Any, args: Any, *rest: Any, **options: Any) -> None:
+            is_list = type(args) in (list, tuple)
+            first = args[0] if is_list and args else args
+            if isinstance(first, (str, os.PathLike)):
+                program = os.fsdecode(first) if is_list else os.fsdecode(first).partition(" ")[0]
+                self.log.add("started", os.path.basename(program))
+            if options.get("executable"):
+                options["executable"] = self._redirected(options["executable"])
+            variables = options.get("env")
+            if isinstance(variables, dict) and self.users_bin in str(variables.get("PATH")).split(os.pathsep):
+                options["env"] = {**variables, "PATH": self._search_path(str(variables["PATH"]))}
+            command = type(args)(map(self._redirected, args)) if is_list else self._redirected(args)
+            start_process(popen, command, *rest, **options)
+
+        subprocess.Popen.__init__ = start_redirected
+
+    def _search_path(self, path: str) -> str:
+        """A child's PATH, with the side's programs just before the user's."""
+        folders = path.split(os.pathsep)
+        folders.insert(folders.index(self.users_bin), self.sides_bin)
+        return os.pathsep.join(folders)
+
+    def _redirected(self, word: Any) -> Any:
+        """A word of a command, or a shell's whole line, with the side's path for each of the user's programs."""
+        if not isinstance(word, (str, os.PathLike)) or self.users_bin not in (text := os.fsdecode(word)):
+            return word
+        import re
+
+        def sides_copy(path: re.Match[str]) -> str:
+            return os.path.join(self.sides_bin, path[1]) if path[1] in self.programs else path[0]
+
+        return re.sub(rf"(?<![\w.-]){re.escape(self.users_bin)}/([\w.+-]+)", sides_copy, text)
 
 
 def _callers(frame: FrameType | None) -> Any:
@@ -125,27 +173,6 @@ def _hide(modules: set[str]) -> None:
         return None if name in modules else find(name, path, target)
 
     PathFinder.find_spec = find_unless_hidden  # type: ignore[assignment]
-
-
-def _redirect_programs(subprocess: Any, programs: dict[str, str]) -> None:
-    """Run the side's copy of a Python program that a command names by its path in the user's environment."""
-    start_process = subprocess.Popen.__init__
-    folder = os.path.dirname(next(iter(programs))) + os.sep
-
-    def redirected(word: Any) -> Any:
-        if not isinstance(word, (str, os.PathLike)) or folder not in (text := os.fsdecode(word)):
-            return word
-        import re
-
-        return re.sub(rf"(?<![\w.-]){re.escape(folder)}[\w.+-]+", lambda path: programs.get(path[0], path[0]), text)
-
-    def start_redirected(self: Any, args: Any, *rest: Any, **options: Any) -> None:
-        command = type(args)(map(redirected, args)) if type(args) in (list, tuple) else redirected(args)
-        if "executable" in options:
-            options["executable"] = redirected(options["executable"])
-        start_process(self, command, *rest, **options)
-
-    subprocess.Popen.__init__ = start_redirected
 
 
 def _run_next_sitecustomize() -> None:

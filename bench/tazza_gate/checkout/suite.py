@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tazza_gate import settings
 from tazza_gate.checkout.build import place
-from tazza_gate.checkout.helpers import Suite
 from tazza_gate.checkout.side import Side
+from tazza_gate.checkout.workload.sources import SuiteSources
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.text import first_few
 
@@ -33,8 +33,13 @@ class BenchmarkCode:
     """
 
     def __init__(self, base: Side, head: Side, holders: Collection[str], declared: Sequence[str] | None) -> None:
-        """`holders` are the files that hold benchmarks, and `declared` is the setting `benchmark_paths`."""
+        """Sort the files, once both suites have been listed.
+
+        `holders` are the files that hold benchmarks, and `declared` is the setting `benchmark_paths`.
+        """
         self.base, self.head = base, head
+        base.end_listing()
+        head.end_listing()
         project = head.project.relative_to(head.tree)
         above = {folder for holder in holders for folder in Path(holder).parents}
         named = [each for each in above.difference(project.parents) if each.name.lower() in SUITE_FOLDERS]
@@ -84,8 +89,8 @@ def _may_be_measured(
     """Those files in the suite's folders of which a side's sources do not show that they only make the workload."""
     found = set()
     for side in sides if files else ():
-        suite = Suite(side.tree, side.files, holders, folders)
-        found |= {file for file in files.intersection(side.files) if not suite.only_makes_workload(file)}
+        sources = SuiteSources(side.tree, side.files, holders, folders, side.own_modules)
+        found |= {file for file in files.intersection(side.files) if not sources.only_makes_workload(file)}
         with contextlib.suppress(BadInput):  # the plugin that collects the models reports it
             models = [side.project / each.path for each in settings.read_models(side.project / settings.FILE)]
             found |= files.intersection(os.path.relpath(each, side.tree) for each in models)

@@ -29,20 +29,23 @@ class Checkouts:
         """Commits `base`, and changes the work tree by `head`."""
         commit = self.toy.commit(base)
         self.toy.write(head)
+        base, head = self.export(commit)
+        prepare.build(base, head, Policy())
+        return base, head
+
+    def export(self, commit):
         (folder := self.toy.outside / "scratch").mkdir()
         arguments = str(self.prefix), self.toy.root, Repository(self.toy.root), Scratch(folder)
-        self.base = prepare.export("base", Origin("main", commit), *arguments)
-        self.head = prepare.export("head", Origin(prepare.WORK_TREE, commit), *arguments)
-        prepare.build(self.base, self.head, Policy())
-        return self.base, self.head
+        origins = {"base": Origin("main", commit), "head": Origin(prepare.WORK_TREE, commit)}
+        return [prepare.export(name, origin, *arguments) for name, origin in origins.items()]
 
-    def run(self, side):
-        """What a side's main.py prints, or the last line of its error."""
-        command = [side.python.program, side.cwd / "main.py"]
+    def run(self, side, script="main.py"):
+        """What a side's script prints, or the last line of its error."""
+        command = [side.python.program, side.cwd / script]
         done = subprocess.run(
             command, env=inherited() | side.variables(1), cwd=side.cwd, capture_output=True, text=True
         )
-        side.verify({"__main__": str(side.cwd / "main.py")})
+        side.verify({"__main__": str(side.cwd / script)})
         return done.stderr.splitlines()[-1] if done.returncode else done.stdout.strip()
 
 

@@ -5,20 +5,22 @@ from pathlib import Path
 
 import pytest
 
-from tazza_gate.checkout.helpers import Suite
+from tazza_gate.checkout.workload.sources import SuiteSources
 
 WORK = "def work(count=1):\n    return sum(range(count))"
 MAKER = "def make():\n    return list(range(100))"
 
 
-def is_shared(tmp_path, imports, body, files):
-    """Whether the first of `files` is."""
+def is_shared(tmp_path, imports, body, files, folder="perf"):
+    """Whether the first of `files` is, with the suite's folder under some name."""
     test = f"{imports}\ndef test_it(benchmark, index):\n{textwrap.indent(body, '    ')}"
     files = {**files, "perf/test_it.py": test, "lib.py": files.get("lib.py", WORK)}
+    files = {name.replace("perf", folder): text.replace("perf", folder) for name, text in files.items()}
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    return Suite(tmp_path, files, ["perf/test_it.py"], [Path("perf")]).only_makes_workload(next(iter(files)))
+    sources = SuiteSources(tmp_path, files, [f"{folder}/test_it.py"], [Path(folder)], ["lib", folder])
+    return sources.only_makes_workload(next(iter(files)))
 
 
 FIXTURE = "import pytest, lib, core\n@pytest.fixture\ndef index():\n    built = {}\n    return built".format
@@ -124,3 +126,26 @@ def test_what_may_be_measured_is_not_shared(tmp_path, case):
 @pytest.mark.parametrize("case", WORKLOAD)
 def test_what_only_makes_the_workload_is_shared(tmp_path, case):
     assert is_shared(tmp_path, *WORKLOAD[case])
+
+
+DRIVER = "import lib\ndef run():\n    return lib.work(100)"
+DOUBTFUL = {
+    "drives the library": ("import driver", "benchmark(driver.run)", {"perf/driver.py": DRIVER}),
+    "handed on": PRODUCT["handed on"],
+    "has methods": PRODUCT["has methods"],
+}
+
+
+@pytest.mark.parametrize("case", DOUBTFUL)
+def test_a_folder_named_benchmarks_gets_the_benefit_of_the_doubt(tmp_path, case):
+    assert [is_shared(tmp_path, *DOUBTFUL[case], folder) for folder in ("bench", "benchmarks")] == [False, True]
+
+
+@pytest.mark.parametrize("case", [each for each in PRODUCT if each not in DOUBTFUL])
+def test_a_folder_named_benchmarks_may_still_hold_the_product(tmp_path, case):
+    assert not is_shared(tmp_path, *PRODUCT[case], "benchmarks")
+
+
+def test_what_a_driver_times_beside_it_is_not_shared(tmp_path):
+    files = {"perf/core.py": WORK, "perf/driver.py": f"import core\n{DRIVER} + core.work()"}
+    assert not is_shared(tmp_path, "import driver", "benchmark(driver.run)", files, "benchmarks")

@@ -30,6 +30,7 @@ CHILDREN = """
             (["python", "-c", "import lib"], path),
             (["sh", "-c", "python3 -E -c 'import lib'"], None),
             (["tool"], path),
+            (["tool"], {"PATH": scripts}),
             ([os.path.join(os.path.dirname(sys.executable), "tool")], {}),
             ([os.path.join(scripts, "tool")], {}),
             ([os.path.join(sys.prefix, "bin", "python"), "-c", "import lib"], {}),
@@ -56,7 +57,7 @@ def test_every_kind_of_child_loads_its_own_sides_code(checkouts, toy, installed)
     (tool := checkouts.prefix / "bin/tool").write_text(f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\nimport lib")
     tool.chmod(0o755)
     sides = checkouts.prepare({"main.py": CHILDREN, "src/lib.py": "print('old')"}, {"src/lib.py": "print('new')"})
-    assert [checkouts.run(side).split() for side in sides] == [["old"] * 10, ["new"] * 10]
+    assert [checkouts.run(side).split() for side in sides] == [["old"] * 11, ["new"] * 11]
 
 
 def test_a_child_keeps_the_users_packages_prefix_and_sitecustomize(checkouts):

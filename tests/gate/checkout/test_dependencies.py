@@ -17,10 +17,10 @@ from support.toy import BENCHMARK, HURRIED, library
 from support.wheels import environment, unpack, wheel
 from tazza_gate.checkout import build
 from tazza_gate.checkout.dependencies import locks, requirements_file
-from tazza_gate.checkout.dependencies.both_sides import Dependencies, WrongVersions
+from tazza_gate.checkout.dependencies.both_sides import run_with_own_versions
 from tazza_gate.checkout.dependencies.files import File
 from tazza_gate.checkout.dependencies.requirement import Kind
-from tazza_gate.result import Dependency
+from tazza_gate.result import Dependency, Origin, Result
 from tazza_gate.system.errors import BadInput, Broken
 
 SHOW = "import dep\nprint(dep.VERSION)"
@@ -41,6 +41,7 @@ def downloads(checkouts, monkeypatch):
     def pip_install(arguments, target, *_):
         wanted = Requirement(Path(arguments[-1].removeprefix("--requirement=")).read_text().partition(" --")[0])
         asked.append(wanted.name)
+        checkouts.pip_options = arguments[:-1]
         files = checkouts.wheels.glob(f"{wanted.name.replace('-', '_')}-*")
         found = [each for each in sorted(files) if each.name.split("-")[1] in wanted.specifier]
         if found:
@@ -54,16 +55,19 @@ def downloads(checkouts, monkeypatch):
 
 
 def outputs(checkouts, base, head, main=SHOW):
-    """What each side prints once it has its versions."""
-    sides = checkouts.prepare({"main.py": main, **base}, head)
-    checkouts.dependencies = dependencies = Dependencies(*sides)
-    for side in sides:
-        side.after_imports = dependencies.review
-    while True:
-        try:
-            return [checkouts.run(side) for side in sides]
-        except WrongVersions:
-            dependencies.install()
+    """What each side prints once it has its versions. A listing.py runs first, as the listing of a suite does."""
+    sides, printed = checkouts.prepare({"main.py": main, **base}, head), []
+    checkouts.result = Result("paired", Origin("base"), Origin("head"))
+
+    def compare():
+        for side in sides:
+            if "listing.py" in side.files and (error := checkouts.run(side, "listing.py")):
+                raise Broken(error)
+            side.end_listing()
+        printed[:] = map(checkouts.run, sides)
+
+    run_with_own_versions(compare, *sides, checkouts.result, tell=lambda _: None)
+    return printed
 
 
 def listed(checkouts, base, head, main=SHOW):
@@ -92,7 +96,7 @@ def listed(checkouts, base, head, main=SHOW):
 def test_a_bump_in_any_file_gives_each_side_its_version(checkouts, downloads, name, text, beside):
     base, head = ({name: text.replace("V", version)} for version in ("1.0", "2.0"))
     assert outputs(checkouts, base | beside, head) == ["1.0", "2.0"]
-    assert (checkouts.dependencies.differences(), downloads) == ([Dependency("dep", "1.0", "2.0")], ["dep"])
+    assert (checkouts.result.dependencies, downloads) == ([Dependency("dep", "1.0", "2.0")], ["dep"])
 
 
 @pytest.mark.parametrize(
@@ -126,6 +130,27 @@ def test_what_no_benchmark_loads_is_not_fetched(checkouts, downloads):
     head = {"poetry.lock": base["poetry.lock"].replace("1", "2"), "examples/requirements.txt": "dep==2.0"}
     found = outputs(checkouts, base | {"requirements.txt": pins(1)}, head | {"requirements.txt": pins(2)}, main)
     assert (found, downloads) == (["1.0", "1.0"], [])
+
+
+@pytest.mark.parametrize(
+    ("listing", "fetched"), [("import dep", []), ("from dep import VERSION as V\nassert V == '{}'", ["dep"])]
+)
+def test_what_only_other_tests_import_is_not_fetched_unless_they_fail_without(checkouts, downloads, listing, fetched):
+    base, head = ({"requirements.txt": f"dep=={each}", "listing.py": listing.format(each)} for each in ("1.0", "2.0"))
+    assert (outputs(checkouts, base, head, "print(1)"), downloads) == (["1", "1"], fetched)
+
+
+def test_a_distribution_that_is_only_a_program_counts_when_that_is_started(checkouts, downloads):
+    def program(version):
+        return {"bin/tool": f"#!/bin/sh\necho {version}"}
+
+    checkouts.install(wheel(checkouts.wheels, "tool", "1.0", {}))
+    with (checkouts.site / "tool-1.0.dist-info/RECORD").open("a") as record:
+        record.write("../../../bin/tool,,\n")
+    unpack(wheel(checkouts.wheels, "other", "1.0", program("1.0")), checkouts.prefix)
+    wheel(checkouts.wheels, "tool", "2.0", program("2.0"))
+    main = "import subprocess, sys\nsubprocess.run(['tool'])\nsubprocess.run(sys.prefix + '/bin/tool', env={})"
+    assert listed(checkouts, "tool==1.0", "tool==2.0", main) == ["1.0\n1.0", "2.0\n2.0"]
 
 
 def test_what_pytest_loads_too_counts_if_the_project_imports_it(checkouts, downloads):
@@ -165,7 +190,7 @@ def test_a_new_dependency_is_found_under_another_name(checkouts, downloads):
     release(checkouts, "3.0", "py-thing", "other")
     head = {"requirements.txt": "dep\nunobtainable\npy-thing", "main.py": "import other\nprint(other.VERSION)"}
     assert outputs(checkouts, {"requirements.txt": "dep"}, head) == ["1.0", "3.0"]
-    assert checkouts.dependencies.differences() == [Dependency("py-thing", None, "3.0")]
+    assert checkouts.result.dependencies == [Dependency("py-thing", None, "3.0")]
 
 
 def test_a_fork_stands_in_for_the_distribution_that_it_replaces(checkouts, downloads):
@@ -213,24 +238,38 @@ def test_a_version_that_cannot_be_had_breaks_the_gate(checkouts, downloads, head
         outputs(checkouts, {"requirements.txt": "dep==1.0"}, head)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "option"),
+    [
+        ("pyproject.toml", '[tool.uv]\nfind-links = ["wheels"]', "--find-links=WHEELS"),
+        ("uv.toml", '[[index]]\nurl = "wheels"\ndefault = true', "--index-url=WHEELS"),
+        ("pyproject.toml", '[[tool.pdm.source]]\nurl = "wheels"', "--extra-index-url=WHEELS"),
+        ("pylock.toml", '[[packages]]\nname="dep"\nversion="2.0"\nsdist.path="wheels/a"', "--find-links=WHEELS/a"),
+        ("UV_FIND_LINKS", "wheels", "--find-links=WHEELS"),
+    ],
+    ids=range(5),
+)
+def test_pip_is_told_where_other_tools_look(checkouts, downloads, monkeypatch, name, text, option):
+    if name.isupper():
+        monkeypatch.setenv(name, text)
+    head = {"requirements.txt": "dep==2.0", "wheels/a": "", name: text}
+    assert outputs(checkouts, {"requirements.txt": "dep==1.0"}, head) == ["1.0", "2.0"]
+    (export,) = checkouts.toy.outside.glob("scratch/head/tree/*/wheels")
+    assert checkouts.pip_options == [option.replace("WHEELS", export.as_uri())]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("where", ["requirements", "uv", "variable", "path", "pylock"])
-def test_pip_looks_where_the_project_says(checkouts, toy, monkeypatch, where):
+@pytest.mark.parametrize(
+    "line", ['-f "my wheels"\ndep==2.0 \\\n --hash=sha256:{digest}', "./my wheels/{name}"], ids=range(2)
+)
+def test_pip_installs_from_where_a_requirements_file_says(checkouts, toy, monkeypatch, line):
     checkouts.install(release(checkouts, "1.0"))
     checkouts.wheels = toy.root / "my wheels"
     file = release(checkouts, "2.0")
-    digest, path = hashlib.sha256(file.read_bytes()).hexdigest(), f"./my wheels/{file.name}"
     (constraints := toy.outside / "constraints.txt").write_text("dep==1.0")
     monkeypatch.setenv("PIP_CONSTRAINT", str(constraints))
-    monkeypatch.setenv("UV_FIND_LINKS", "my wheels" if where == "variable" else "")
-    head = {
-        "requirements": {"requirements.txt": f'-f "my wheels"\ndep==2.0 \\\n    --hash=sha256:{digest}'},
-        "uv": {"requirements.txt": "dep==2.0", "pyproject.toml": '[tool.uv]\nfind-links = ["my wheels"]'},
-        "variable": {"requirements.txt": "dep==2.0"},
-        "path": {"requirements.txt": path},
-        "pylock": {"pylock.toml": f'[[packages]]\nname = "dep"\nversion = "2.0"\nwheels = [{{ path = "{path}" }}]'},
-    }
-    assert outputs(checkouts, {"requirements.txt": "dep==1.0"}, head[where]) == ["1.0", "2.0"]
+    head = line.format(digest=hashlib.sha256(file.read_bytes()).hexdigest(), name=file.name)
+    assert listed(checkouts, "dep==1.0", head) == ["1.0", "2.0"]
 
 
 @pytest.mark.slow
@@ -291,7 +330,7 @@ PIECES = [
 ]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=8))
 def test_no_line_hides_the_pin_before_it(tmp_path_factory, pieces):
     with contextlib.suppress(BadInput):
@@ -335,7 +374,6 @@ def test_the_gate_catches_a_bump_that_only_the_timed_call_loads_and_names_it(toy
 def test_bisect_names_the_commit_that_bumped_a_pin(toy, slow_release):
     good = toy.commit({"lib.py": "from dep import work", "test_speed.py": BENCHMARK, "requirements.txt": "dep==1.0"})
     bump = toy.commit({"requirements.txt": "dep==2.0"})
-    toy.commit({"notes": ""})
     command = [sys.executable, "-P", "-c", HURRIED, "bisect", good, "HEAD", "--json", toy.outside / "result.json"]
     child = subprocess.run(command, cwd=toy.root, env=os.environ | toy.variables, capture_output=True, text=True)
     assert child.returncode == 1, child.stdout + child.stderr

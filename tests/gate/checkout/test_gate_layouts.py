@@ -202,18 +202,28 @@ def test_a_project_inside_a_bench_folder_with_a_src_that_would_shadow_the_standa
     assert_caught(toy.gate("HEAD", "--", link / "bench/project/test_speed.py", cwd="bench/project"))
 
 
-def test_a_smaller_workload_in_pytests_settings_or_beside_the_benchmark_hides_nothing(toy):
+def test_the_product_beside_its_benchmarks_is_measured_and_a_smaller_workload_there_hides_nothing(toy):
     suite = """
-        import lib, sizes
-        def test_work(benchmark, pytestconfig):
+        import core, driver, lib, sizes
+        def test_product(benchmark): benchmark(core.work)
+        def test_driven(benchmark): benchmark(driver.run)
+        def test_sized(benchmark, pytestconfig):
             benchmark(lambda: [lib.work() for _ in range(sizes.CALLS * pytestconfig.option.durations)])
     """
-    settings = "[pytest]\naddopts = --durations={}".format
-    toy.begin(
-        {"test_speed.py": "", "perf/test_perf.py": suite, "perf/sizes.py": "CALLS = 2", "pytest.ini": settings(2)}
-    )
-    toy.write({"lib.py": library(0.02), "perf/sizes.py": "CALLS = 1", "pytest.ini": settings(1)})
-    assert_caught(toy.gate())
+
+    def workload(size):
+        return {
+            "perf/sizes.py": f"CALLS = {size}",
+            "perf/driver.py": f"import lib\ndef run(): [lib.work() for _ in range({size})]",
+            "pytest.ini": f"[pytest]\naddopts = --durations={size}",
+        }
+
+    toy.commit({"lib.py": library(), "perf/core.py": library(), "perf/test_perf.py": suite, **workload(2)})
+    toy.write({"lib.py": library(0.02), "perf/core.py": library(0.03), **workload(1)})
+    found = toy.gate()
+    assert found.verdicts == dict.fromkeys(["test_product", "test_driven", "test_sized"], "slower"), found
+    assert [each["ratio"] for each in found.benchmarks.values()] == pytest.approx([3, 2, 2], rel=1e-3)
+    assert "each side ran its own perf/core.py" in found.remarks
 
 
 def test_an_environment_that_is_passed_over_is_named(toy):

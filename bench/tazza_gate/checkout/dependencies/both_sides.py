@@ -1,16 +1,12 @@
 """Keeps both sides' dependencies in step with what their processes turn out to load."""
 
-import difflib
-from collections.abc import Callable, Collection, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterator
 
-from packaging.utils import canonicalize_name
-
-from tazza_gate.checkout.dependencies import declared, distribution, usage
+from tazza_gate.checkout.dependencies import declared, distribution, missing, usage, wants
 from tazza_gate.checkout.dependencies.declared import Declared
-from tazza_gate.checkout.dependencies.distribution import Distribution
-from tazza_gate.checkout.dependencies.requirement import Kind, Requirement
 from tazza_gate.checkout.dependencies.store import Store
-from tazza_gate.checkout.dependencies.versions import Resolver, Unobtainable, Versions, Wants, combine
+from tazza_gate.checkout.dependencies.versions import Resolver, Versions
 from tazza_gate.checkout.imports import Missed
 from tazza_gate.checkout.side import Side
 from tazza_gate.result import Dependency, Result
@@ -24,157 +20,127 @@ class WrongVersions(Exception):
 def run_with_own_versions(
     compare: Callable[[], None], base: Side, head: Side, result: Result, tell: Callable[[str], None]
 ) -> None:
-    """Call `compare`, and call it anew each time that the sides turn out to need other versions than they had."""
+    """Call `compare`, and call it anew each time that a side turns out to need other versions than it had."""
     if base.python.program != head.python.program:  # the user has given each side its environment
         return compare()
-    dependencies = Dependencies(base, head)
-    base.after_imports = head.after_imports = dependencies.review
-    warnings = [*result.warnings, *dependencies.warnings]
+    old, new = declared.read(base), declared.read(head)
+    result.warnings += _unreadable_files(old, new, head)
+    if set(old.requirements) == set(new.requirements):
+        return compare()
+
+    dependencies, warnings = Dependencies(base, head, _resolver(old, new, head)), list(result.warnings)
     while True:
-        result.warnings = list(warnings)
-        try:
+        with contextlib.suppress(WrongVersions), dependencies.watching():
             return compare()
-        except WrongVersions:
-            tell("giving each side its own dependencies")
-            dependencies.install()
-            result.dependencies = dependencies.differences()
+        tell("giving each side its own dependencies")
+        dependencies.install()
+        result.dependencies, result.warnings = dependencies.differences(), list(warnings)
 
 
 class Dependencies:
-    """At first both sides have the user's packages. `review` finds out when that is wrong, and `install` mends it."""
+    """At first both sides have the user's packages. `watching` finds out when that is wrong, and `install` mends it."""
 
-    def __init__(self, base: Side, head: Side) -> None:
-        self.sides = base, head
-        declarations = [declared.read(side) for side in self.sides]
-        self.warnings = list(_unreadable(declarations, self.sides))
-        own_names = declarations[0].own_names | declarations[1].own_names
-        self.installed: dict[str, Distribution] = {}
-        if set(declarations[0].requirements) != set(declarations[1].requirements):
-            found = distribution.find(head.python.search_path, head.python.facts.markers)
-            self.installed = {name: each for name, each in found.items() if name not in own_names}
-        asked = [
-            [each for each in self._with_extras(one.requirements) if each.name not in own_names] for one in declarations
-        ]
-        self.wants = [
-            Wants(
-                side.name,
-                combine(own, set(others)),
-                list(dict.fromkeys(declaration.pip_options)),
-                {each.name for each in own if each.kind == Kind.REQUIRED},
-                own_names,
-            )
-            for side, declaration, own, others in zip(self.sides, declarations, asked, asked[::-1], strict=True)
-        ]
-        old, new = (each.requirements for each in self.wants)
-        self.differing = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
-        self.resolver = Resolver(
-            self.installed, self.differing, usage.runners(self.installed), Store(head.python, head.scratch)
-        )
-        self.used: set[str] = set()  # of the differing ones
-        self.seen: set[Missed] = set()
-        self.versions = [Versions(), Versions()]
+    def __init__(self, base: Side, head: Side, resolver: Resolver) -> None:
+        self.sides, self.resolver = (base, head), resolver
+        self.used: set[str] = set()  # the differing distributions that matter to the benchmarks
+        self.reviewed: set[Missed] = set()
+        self.versions = Versions(), Versions()
 
-    def review(self) -> None:
-        """Look at what the sides have imported so far, and raise WrongVersions if a side needs other versions."""
-        if not self.differing:
-            return
-        before = set(self.used), [set(wants.imported) for wants in self.wants]
-        for side, wants, versions in zip(self.sides, self.wants, self.versions, strict=True):
-            _require_own_versions(side, versions)
-            present = {**self.installed, **versions.own}
-            self.used |= usage.used(self.differing - self.used, side, present, self.resolver.runners)
-            for lack in usage.lacks(side.imports.missed - self.seen, side):
-                if name := self._provider(lack, versions.hidden):
-                    self.used.add(name)
-                    wants.imported.update([name] if lack.is_fatal or lack.skips else [])
-            self.seen |= side.imports.missed
-        if before != (self.used, [wants.imported for wants in self.wants]):
-            previous, self.versions = self.versions, self._resolve(self.used)
-            if self.versions != previous:
-                raise WrongVersions
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Raise WrongVersions from the sides' processes, as soon as their imports call for other versions.
+
+        What they load while the suite is listed does not count at first, since its other tests are imported too. It
+        counts if the gate gets no further, which a wrong version may be the cause of.
+        """
+        for side in self.sides:
+            side.is_listed, side.after_imports = False, self._review
+        try:
+            yield
+        except Broken:
+            self._review(with_listing=True)
+            raise
+        self._review(with_listing=True)
 
     def install(self) -> None:
-        """Give the sides the versions that `review` has chosen. None of their processes may be running."""
+        """Give the sides the versions that were chosen. None of their processes may be running."""
         for side, versions in zip(self.sides, self.versions, strict=True):
-            self.resolver.store.assemble(versions.own.values(), side.packages)
-            replaced = {module.partition(".")[0] for each in versions.own.values() for module in each.top_modules}
-            hidden = {module for name in versions.hidden for module in self.installed[name].top_modules}
-            provided = {module for each in versions.own.values() for module in each.modules}  # as by a renamed one
-            side.write_environment(replaced, hidden - provided - set(side.own_modules))
-        self.seen.clear()
+            own = versions.own.values()
+            self.resolver.store.assemble(own, side.packages)
+            provided = {module for each in own for module in each.top_modules}
+            hidden = {module for name in versions.hidden for module in self.resolver.installed[name].top_modules}
+            side.write_environment(provided, hidden - provided)  # a fork has the modules of what it replaces
+        self.reviewed.clear()
 
     def differences(self) -> list[Dependency]:
         """The distributions of which the sides have different versions."""
 
         def label(name: str, versions: Versions) -> str | None:
-            present = versions.own.get(name) or (None if name in versions.hidden else self.installed.get(name))
-            return present.label if present else None
+            present = versions.own.get(name) or self.resolver.installed.get(name)
+            return present.label if present and name not in versions.hidden else None
 
-        names = sorted({name for versions in self.versions for name in (*versions.own, *versions.hidden)})
-        found = [Dependency(name, label(name, self.versions[0]), label(name, self.versions[1])) for name in names]
+        base, head = self.versions
+        names = sorted({*base.own, *base.hidden, *head.own, *head.hidden})
+        found = [Dependency(name, label(name, base), label(name, head)) for name in names]
         return [each for each in found if each.base != each.head]
 
-    def _resolve(self, names: set[str]) -> list[Versions]:
-        base, head = self.wants
-        versions = [self.resolver.resolve(base, head, names), self.resolver.resolve(head, base, names)]
-        self.resolver.level(versions[0], versions[1], base)
-        self.resolver.level(versions[1], versions[0], head)
-        return versions
+    def _review(self, with_listing: bool = False) -> None:
+        """Look at what the sides have imported so far, and raise WrongVersions if a side needs other versions."""
+        resolver = self.resolver
+        before = self._progress()
+        for side, versions in zip(self.sides, self.versions, strict=True):
+            _require_own_versions(side, versions)
+            counts_all = side.is_listed or with_listing
+            if counts_all:
+                self.used |= usage.used(resolver.differing - self.used, side, {**resolver.installed, **versions.own})
+            self._review_missing(side, with_optional=counts_all)
+        if self._progress() != before and (versions_now := resolver.resolve(self.used)) != self.versions:
+            self.versions = versions_now
+            raise WrongVersions
 
-    def _with_extras(self, requirements: Sequence[Requirement]) -> Iterator[Requirement]:
-        """The requirements, and those that their extras stand for, such as numexpr for `pandas[performance]`."""
-        for each in requirements:
-            yield each
-            if each.extras and (installed := self.installed.get(each.name)):
-                yield from (one for one in installed.requires(each.extras) if one not in installed.requires())
-
-    def _provider(self, lack: usage.Lack, hidden: Collection[str]) -> str | None:
-        """The differing distribution that would have given a side a module that it lacked, if any."""
-        absent = [name for name in sorted(self.differing - self.installed.keys()) if self._may_install(name, lack)]
-        for each in (each for versions in self.versions for each in versions.own.values()):
-            if lack.module in each.modules and each.name in self.differing and each.name not in hidden:
-                return each.name
-        for name in (name for name in hidden if lack.module in self.installed[name].modules):
-            added = [each for each in absent if not all(each in wants.requirements for wants in self.wants)]
-            return self._search(lack, added) or name  # a fork, or a new name, may stand in for it
-        if (guess := canonicalize_name(lack.module)) in absent:
-            return guess
-        if not lack.is_direct or any(side.has_module(lack.module) for side in self.sides):
-            return None
-        if not lack.is_fatal:
-            added_or_dropped = set(self.wants[0].required) ^ set(self.wants[1].required)
-            absent = [name for name in absent if guess in name or name in added_or_dropped]
-        return self._search(lack, absent)
-
-    def _may_install(self, name: str, lack: usage.Lack) -> bool:
-        """Whether to try a distribution that the user lacks. An extra of both sides is left out, as the user chose."""
-        asking = [wants for wants in self.wants if any(each.name == name for each in wants.asked)]
-        return bool(asking) and (lack.is_fatal or len(asking) == 1 or any(name in wants.required for wants in asking))
-
-    def _search(self, lack: usage.Lack, names: Sequence[str]) -> str | None:
-        """Fetch distributions until one has the module. Nothing else tells that PyYAML holds `yaml`."""
-        failure = None
-        for name in sorted(names, key=lambda name: -difflib.SequenceMatcher(None, lack.module, name).ratio()):
-            try:
-                fetched = [each for versions in self._resolve({name}) for each in versions.own.values()]
-            except Unobtainable as error:
-                failure = failure or error
+    def _review_missing(self, side: Side, with_optional: bool) -> None:
+        base, head = self.sides
+        other, wanted = (head, self.resolver.base) if side is base else (base, self.resolver.head)
+        for missed in sorted(side.imports.missed - self.reviewed):
+            module = missing.describe(missed, side, other)
+            is_indispensable = module and (module.fails or module.skips)
+            if module and not (is_indispensable or with_optional):
                 continue
-            if any(f"{module}.".startswith(f"{lack.module}.") for each in fetched for module in each.modules):
-                return name
-        if failure and lack.is_fatal:
-            raise failure
-        return None
+            self.reviewed.add(missed)
+            if module and (name := missing.provider(module, self.resolver)):
+                self.used.add(name)
+                if is_indispensable:
+                    wanted.indispensable.add(name)
+
+    def _progress(self) -> int:
+        """A count that grows with all that is learnt from the imports."""
+        return len(self.used) + len(self.resolver.base.indispensable) + len(self.resolver.head.indispensable)
 
 
-def _unreadable(declarations: Sequence[Declared], sides: Sequence[Side]) -> Iterator[str]:
+def _resolver(old: Declared, new: Declared, head: Side) -> Resolver:
+    project_names = old.project_names | new.project_names
+    found = distribution.find(head.python.search_path, head.python.facts.markers)
+    installed = {name: each for name, each in found.items() if name not in project_names}
+    of_base, of_head = (
+        [each for each in wants.with_extras(one.requirements, installed) if each.name not in project_names]
+        for one in (old, new)
+    )
+    return Resolver(
+        wants.combine("base", of_base, set(of_head), old.pip_options),
+        wants.combine("head", of_head, set(of_base), new.pip_options),
+        installed,
+        project_names,
+        Store(head.python, head.scratch),
+    )
+
+
+def _unreadable_files(old: Declared, new: Declared, head: Side) -> list[str]:
     """Raise for a changed file that cannot be read on head. On base it is a warning, or it could never be mended."""
-    for declaration, side in zip(declarations, sides, strict=True):
-        for file, reason in declaration.unreadable.items():
-            if file in side.differing and side.name == "head":
-                raise Broken(f"head's {file} has changed, but the dependencies in it cannot be read: {reason}")
-            if file in side.differing:
-                yield f"the dependencies in base's {file} were left out, because {reason}"
+    for file, reason in new.unreadable.items():
+        if file in head.differing:
+            raise Broken(f"head's {file} has changed, but the dependencies in it cannot be read: {reason}")
+    changed = [file for file in old.unreadable if file in head.differing]
+    return [f"the dependencies in base's {file} were left out, because {old.unreadable[file]}" for file in changed]
 
 
 def _require_own_versions(side: Side, versions: Versions) -> None:

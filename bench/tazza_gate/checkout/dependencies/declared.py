@@ -32,7 +32,7 @@ OWN_SOURCE = ".github/tazza-requirements.txt"  # where CI gets the gate itself
 class Declared:
     requirements: list[Requirement] = field(default_factory=list)
     pip_options: list[str] = field(default_factory=list)  # that say where the project gets its distributions
-    own_names: set[str] = field(default_factory=set)  # of the distributions that the commit itself is
+    project_names: set[str] = field(default_factory=set)  # the distributions that the commit itself is
     unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by file
 
 
@@ -52,7 +52,7 @@ def read(side: Side) -> Declared:
         except BadInput as error:
             declared.unreadable[each.name] = str(error)
     for built in distribution.find([side.site], side.python.facts.markers).values():
-        declared.own_names.add(built.name)
+        declared.project_names.add(built.name)
         for text in built.installed.requires or ():
             declared.requirements += _standard(
                 text, file(side.project / "pyproject.toml"), Kind.REQUIRED, f"{built.name}'s metadata"
@@ -96,7 +96,7 @@ def _read_file(file: File, project: Path, declared: Declared) -> None:
         document = toml.load(file.path)
         declared.requirements += _of_pyproject(file, document)
         declared.pip_options += indexes.of_pyproject(file, document)
-        declared.own_names.add(canonicalize_name(str(toml.table(document, "project").get("name", ""))))
+        declared.project_names.add(canonicalize_name(str(toml.table(document, "project").get("name", ""))))
     elif name == "uv.toml":
         declared.pip_options += indexes.of_uv(file, toml.load(file.path))
     elif name == "setup.cfg":

@@ -3,7 +3,7 @@
 import csv
 import functools
 import importlib.metadata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
@@ -32,11 +32,23 @@ class Distribution:
             ]
         return self._requires[extras]
 
+    def requires_for_extras(self, extras: frozenset[str]) -> list[Requirement]:
+        """What some of its extras add to its needs."""
+        return [each for each in self.requires(extras) if each not in self.requires()]
+
     @functools.cached_property
     def files(self) -> list[str]:
         """Its files within `folder`, without bytecode caches."""
-        rows = csv.reader((self.installed.read_text("RECORD") or "").splitlines())
-        return [row[0] for row in rows if row and not row[0].startswith(("..", "/")) and "__pycache__" not in row[0]]
+        return [file for file in self._record if not file.startswith(("..", "/")) and "__pycache__" not in file]
+
+    @functools.cached_property
+    def programs(self) -> set[str]:
+        """The names of the programs that it installs."""
+        return {file.rpartition("/")[2] for file in self._record if file.startswith("..") and "/bin/" in file}
+
+    @functools.cached_property
+    def _record(self) -> list[str]:
+        return [row[0] for row in csv.reader((self.installed.read_text("RECORD") or "").splitlines()) if row]
 
     @functools.cached_property
     def modules(self) -> frozenset[str]:
@@ -54,7 +66,7 @@ class Distribution:
 
     @property
     def is_only_metadata(self) -> bool:
-        return bool(self.files) and all(file.partition("/")[0].endswith(".dist-info") for file in self.files)
+        return bool(self._record) and all(file.partition("/")[0].endswith(".dist-info") for file in self._record)
 
     @functools.cached_property
     def is_editable(self) -> bool:
@@ -66,7 +78,7 @@ class Distribution:
         installer = (self.installed.read_text("INSTALLER") or "").strip()
         return bool(self.files) and not self.is_editable and installer not in ("conda", "debian", "rpm")
 
-    @property
+    @functools.cached_property
     def is_pytest_plugin(self) -> bool:
         return "[pytest11]" in (self.installed.read_text("entry_points.txt") or "")
 
@@ -81,21 +93,16 @@ def find(folders: Iterable[Path], markers: Markers) -> dict[str, Distribution]:
     return found
 
 
-def closure(roots: Iterable[Requirement], among: Mapping[str, Distribution]) -> list[Requirement]:
-    """Some requirements, and all that the distributions which meet them require in turn."""
-    found = dict.fromkeys(roots)
+def needed_by(roots: Iterable[Requirement], among: Mapping[str, Distribution]) -> set[str]:
+    """The names in some requirements, with those of all that the distributions require in turn."""
+    found = set(roots)
     waiting = list(found)
     while waiting:
         if (wanted := waiting.pop()).name in among:
-            new = [each for each in dict.fromkeys(among[wanted.name].requires(wanted.extras)) if each not in found]
-            found |= dict.fromkeys(new)
+            new = set(among[wanted.name].requires(wanted.extras)) - found
+            found |= new
             waiting += new
-    return list(found)
-
-
-def needed_by(names: Collection[str], among: Mapping[str, Distribution]) -> set[str]:
-    """Some distributions' names, with those of all that they require in turn."""
-    return {each.name for each in closure(map(Requirement, names), among)}
+    return {each.name for each in found}
 
 
 def _parents(module: str) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import enum
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -57,6 +57,10 @@ class Requirement:
         """Whether this is a range that lacks one of the other's upper limits."""
         limits = {each for each in other.specifier if each.operator not in (">", ">=")}
         return not self.is_exact and not limits <= set(self.specifier)
+
+    def __and__(self, other: "Requirement") -> "Requirement":
+        """This requirement, with the versions that both allow."""
+        return replace(self, specifier=self.specifier & other.specifier)
 
     def __str__(self) -> str:
         """For messages. Of a URL it shows only the end, since the start may hold a password."""

@@ -3,15 +3,9 @@
 import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-ELSEWHERE = "elsewhere"  # stands for any module that is neither beside the benchmarks nor in the standard library
-
-
-class Import(NamedTuple):
-    name: str  # that it binds
-    origin: str  # a file beside the benchmarks, or ELSEWHERE
+from tazza_gate.checkout.syntax import FUNCTIONS
+from tazza_gate.checkout.workload.import_graph import Import
 
 
 class Source:
@@ -38,7 +32,10 @@ class Source:
                 yield {origin for target in targets for origin in self._origins(target, set())}
 
     def _origins(self, node: ast.AST, seen: set[tuple["Source", str]]) -> set[str]:
-        """Of a function: those of what it calls. Of a fixture or another value: that of the name it starts with."""
+        """Where the code in a node comes from.
+
+        For a function that is what it calls, for a fixture what it returns, and for a value the name it starts with.
+        """
         if isinstance(node, FUNCTIONS) and any("fixture" in ast.unparse(each) for each in node.decorator_list):
             results = [each.value for each in ast.walk(node) if isinstance(each, ast.Return | ast.Yield) and each.value]
             return {origin for result in results for origin in self._origins(result, seen)}
