@@ -105,6 +105,13 @@ def user_paths() -> list[Path]:
 
 
 def _inquire(given: str, scratch: Scratch) -> Interpreter:
+    python = describe(given, scratch)
+    _require_fit(given, python)
+    return python
+
+
+def describe(given: str, scratch: Scratch) -> Interpreter:
+    """Ask an interpreter, or a virtual environment's, about itself. It need not be able to run benchmarks."""
     found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
     if not found:
         raise BadInput(f"there is no Python at {given!r}; name an interpreter or a virtual environment")
@@ -116,11 +123,7 @@ def _inquire(given: str, scratch: Scratch) -> Interpreter:
             facts = msgspec.convert(json.load(answer), Facts)
         except (OSError, ValueError, msgspec.ValidationError):
             raise BadInput(f"{given} did not answer as a Python does; name a working interpreter") from None
-    python = Interpreter(
-        program, facts, Path(facts.prefix).resolve(), tuple(Path(each).resolve() for each in facts.path)
-    )
-    _require_fit(given, python)
-    return python
+    return Interpreter(program, facts, Path(facts.prefix).resolve(), tuple(Path(each).resolve() for each in facts.path))
 
 
 def _require_fit(given: str, python: Interpreter) -> None:

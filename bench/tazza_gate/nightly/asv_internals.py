@@ -1,7 +1,8 @@
 """Everything that tazza takes from asv's Python modules, which are not a public interface.
 
 `require` checks that all of it is there, so that a change in asv is an error, and never a patch that does nothing.
-Run as a program, this is asv's command line with some settings replaced; `command` gives its arguments.
+Run as a program, this is asv's command line with some settings replaced and with each commit's own dependencies;
+`command` gives its arguments.
 """
 
 import importlib.metadata
@@ -13,17 +14,23 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from tazza_gate.system.errors import BadInput
+from tazza_gate.system.scratch import MARK, Scratch
 
 SUPPORTED = "asv>=0.6.6,<0.7"  # as in the `asv` extra of pyproject.toml
 USED = (
     "asv.config:Config.from_json",
     "asv.config:Config.load",
+    "asv.environment:Environment.build_env_vars",
     "asv.environment:Environment.can_install_project",
     "asv.environment:Environment.dir_name",
     "asv.environment:Environment.env_vars",
+    "asv.environment:Environment.find_executable",
+    "asv.environment:Environment.install_project",
     "asv.environment:Environment.name",
+    "asv.environment:Environment.requirements",
     "asv.environment:get_environments",
     "asv.machine:MachineCollection.get_machine_file_path",
     "asv.main:main",
@@ -31,6 +38,7 @@ USED = (
     "asv.results:Results.load",
     "asv.results:get_filename",
 )
+CHECKOUT = "project"  # the folder of an environment in which asv checks a commit out
 
 AsvMachine = Mapping[str, object]  # asv's description of a machine, recorded with each result; "machine" is its name
 
@@ -48,6 +56,9 @@ class AsvConfig:
     html_dir: str
     show_commit_url: str
     plugins: list[str]
+    repo_subdir: str
+    build_command: list[str] | str | None
+    install_command: list[str] | str | None
 
 
 @dataclass(frozen=True)
@@ -141,8 +152,46 @@ def _run_asv(config: str, settings_json: str, machine_file: str, *words: str) ->
     loaded = Config.load(config)
     if any(getattr(loaded, key, None) != value for key, value in settings.items()):
         raise _unsupported("does not take its settings from Config.from_json")
+    if words[0] == "run":
+        _install_dependencies_too(Path(config), Path(settings["repo"]))
     sys.argv[1:] = [*words, f"--config={config}"]
     asv.main.main()
+
+
+def _install_dependencies_too(config: Path, work_tree: Path) -> None:
+    """Make asv follow each installation of a commit with that of its dependencies."""
+    from asv.environment import Environment
+
+    from tazza_gate.nightly import dependencies
+
+    install_project, settings, done = Environment.install_project, read_config(config), None
+
+    def install(environment: Any, loaded: object, repository: object, commit: str) -> None:
+        nonlocal done
+        if done == commit:  # asv installs a commit to list its benchmarks, and again to run them
+            install_project(environment, loaded, repository, commit)
+            return
+        done, os.environ[dependencies.STUBS] = None, ""
+        install_project(environment, loaded, repository, commit)
+        folder = (config.parent / settings.env_dir).resolve() / environment.dir_name
+        if not (folder / CHECKOUT).is_dir():
+            raise _unsupported(f"has no checkout in {folder / CHECKOUT}")
+        installation = dependencies.Installation(
+            commit,
+            settings.project,
+            work_tree,
+            start=Path(settings.repo_subdir or config.parent.resolve().relative_to(work_tree)),
+            checkout=folder / CHECKOUT,
+            environment=folder,
+            python=environment.find_executable("python"),
+            fixed=[name.removeprefix("pip+") for name, version in environment.requirements.items() if version],
+            commands=f"{settings.build_command} {settings.install_command}",
+            variables=environment.build_env_vars,
+        )
+        stubs = dependencies.install(installation, Scratch(Path(os.environ[MARK])))
+        done, os.environ[dependencies.STUBS] = commit, str(stubs or "")
+
+    Environment.install_project = install
 
 
 def _unsupported(problem: str) -> BadInput:

@@ -30,7 +30,10 @@ def judge_changes(alerts: Alerts, paired_test: PairedTest | None, save: Callable
         for due in group:
             findings = result.findings_of(due.change.benchmark) if result else []
             slowdowns = [finding for finding in findings if finding.ratio > 1]
-            for finding in slowdowns or [_unconfirmed(due, result)]:
+            if not slowdowns:
+                slowdowns = [unconfirmed := _unconfirmed(due, result)]
+                unconfirmed.dependencies = alerts.state.changed_dependencies(unconfirmed.good, unconfirmed.bad)
+            for finding in slowdowns:
                 finding.seen = as_cost(due.change).ratio
                 alerts.add(finding, replacing=due.unsettled)
         save()

@@ -114,6 +114,7 @@ class RangeJudge:
         if undecided.slower_nights != SLOWER_NIGHTS:
             return True
         finding = undecided.as_finding(f"it looked slower on {SLOWER_NIGHTS} nights, but no commit could be named")
+        finding.dependencies = self.alerts.state.changed_dependencies(good, bad)
         finding.tries_left = 0  # the range is tried again, and not the finding
         self.alerts.add(finding)
         # What is left beside a named commit is usually many small steps, which no further search would tell apart.

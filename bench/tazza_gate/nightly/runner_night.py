@@ -3,10 +3,11 @@
 import functools
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Collection
 
 from tazza_gate.history import History
-from tazza_gate.nightly import commits, state
+from tazza_gate.nightly import commits, dependencies, state
 from tazza_gate.nightly.alerts import Alerts
 from tazza_gate.nightly.confirming import PairedTest, gate_unit
 from tazza_gate.nightly.history_verdicts import judge_changes
@@ -121,10 +122,12 @@ class RunnerNight:
         """Complete the newest commit's file, and measure those of the commits that have none."""
         runner, measured = self.runner, set(self.summary.measured)
         missing = [commit for commit in chosen if not os.path.lexists(runner.result_file(commit))]
+        problems: dict[str, list[str]] = defaultdict(list)  # each with the commits that have it
         if cases := runner.missing_cases(self.tip):
             self.tell(f"{self.tip[:10]} is being completed with {first_few(cases)}")
             if runner.complete(self.tip, cases):
                 measured.add(self.tip)
+            self._note_dependencies(self.tip, problems)
         for number, commit in enumerate(commits.in_measuring_order(missing, self.tip), 1):
             self.tell(f"{commit[:10]} is being measured, {number} of {len(missing)}")
             try:
@@ -134,9 +137,21 @@ class RunnerNight:
                 if commit == self.tip:
                     self._fail(f"{problem}\n{error}")
                 else:
-                    self._warn(f"{problem}, so it was left out")
+                    self._warn(f"{problem}, so it was left out: {dependencies.cause_in(str(error))}")
+            self._note_dependencies(commit, problems)
+        for problem, affected in problems.items():
+            self._warn(f"at {first_few([commit[:10] for commit in affected])} on {runner.name}, {problem}")
         measured.update(commit for commit in missing if runner.result_file(commit).exists())
         self.summary.measured = sorted(measured, key=self.positions.__getitem__)
+
+    def _note_dependencies(self, commit: str, problems: dict[str, list[str]]) -> None:
+        """Save the versions that asv has just measured the commit with, and add to `problems` what went wrong."""
+        report = dependencies.read_report(self.runner.scratch, self.runner.environment.folder, commit)
+        for problem in report.problems:
+            problems[problem].append(commit)
+        if report.versions:
+            self.state.note_versions(commit, report.versions)
+            self._save()
 
     def _check_tip(self) -> None:
         """Break the night if one of the newest commit's benchmarks fails, or if none has a value."""

@@ -94,12 +94,36 @@ class UndecidedRange:
 
 
 @dataclass
+class Versions:
+    """The versions of the declared dependencies with which asv measured some commits."""
+
+    by_name: dict[Name, str]
+    commits: list[Name] = field(default_factory=list)
+
+
+@dataclass
 class AlertState:
     checked: Name | None = None  # the newest commit that ran, on the last night that measured all of its commits
     findings: list[Finding] = field(default_factory=list)
     bases: dict[Name, Name] = field(default_factory=dict)  # by benchmark, the commit where its next paired test starts
     problems: list[str] = field(default_factory=list)  # of the last night, for whichever runner draws the dashboard
     undecided: list[UndecidedRange] = field(default_factory=list)
+    versions: list[Versions] = field(default_factory=list)
+
+    def note_versions(self, commit: str, by_name: dict[str, str]) -> None:
+        """Record the versions that a commit was measured with. Most commits share theirs with the one before."""
+        for known in self.versions:
+            known.commits = [each for each in known.commits if each != commit]
+        if not (same := next((known for known in self.versions if known.by_name == by_name), None)):
+            self.versions.append(same := Versions(by_name))
+        same.commits.append(commit)
+
+    def changed_dependencies(self, good: str, bad: str) -> list[Dependency]:
+        """List the dependencies of which asv measured two commits with different versions, as far as that is known."""
+        old, new = (
+            next((each.by_name for each in self.versions if commit in each.commits), {}) for commit in (good, bad)
+        )
+        return [Dependency(name, old[name], new[name]) for name in new if old.get(name, new[name]) != new[name]]
 
     def save(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **dataclasses.asdict(self)})

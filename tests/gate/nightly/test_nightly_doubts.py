@@ -4,6 +4,10 @@ import math
 
 import pytest
 
+from tazza_gate.nightly import dependencies
+from tazza_gate.paired import gate
+from tazza_gate.result import Dependency
+
 pytestmark = pytest.mark.slow
 
 GREEN = "No open regression"
@@ -116,3 +120,22 @@ def test_only_documented_or_listed_names_measure_the_machine(branch, name, liste
     tip = branch.change()
     branch.night(calibration=listed, patterns=["time_b"])
     assert (name in (branch.store / f"box/{tip[:8]}-env.json").read_text()) != is_judged
+
+
+@pytest.mark.parametrize("confirm", [True, False])
+def test_an_alert_names_the_dependencies_that_its_commit_changed(branch, monkeypatch, confirm):
+    def versions(commit):
+        return {"dep": str(branch.cost(commit)["a"]), "other": "5"}
+
+    def gate_with_versions(request, tell):
+        result = branch.gate(request, tell)
+        result.dependencies = [Dependency("dep", *(versions(each)["dep"] for each in (request.base, request.head)))]
+        return result
+
+    monkeypatch.setattr(gate, "gate", gate_with_versions)
+    monkeypatch.setattr(dependencies, "read_report", lambda *place: dependencies.Report(versions(place[-1])))
+    for cost in (1, 1, 1, 2, 2, 2) if not confirm else (2, 2.02):
+        branch.change(a=cost)
+    assert branch.night(confirm=confirm)[0] == "regression"
+    assert [line for line in branch.report.lines() if line.endswith("; dependencies: dep 1 to 2")]
+    assert "dependencies: dep 1 to 2" in branch.page
