@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from tazza_gate import acceptance, patterns
 from tazza_gate.history import units as history_units
-from tazza_gate.metrics import MEMORY, METRICS, Cause, shown_time
+from tazza_gate.metrics import MEMORY, METRICS, TYPICAL_CALL, Cause, shown_time
 from tazza_gate.nightly.state import Estimate, Finding
 from tazza_gate.paired import bisect
 from tazza_gate.result import Benchmark, Dependency, Origin, Result
@@ -155,16 +155,19 @@ class PairedTest:
         good, bad, ratio = slowdown.base, slowdown.commits[-1], slowdown.ratio
         finding = Finding(benchmark, good, bad, ratio, slowdown.low or ratio, slowdown.high or ratio, "confirmed")
         finding.named, finding.note = slowdown.commit is not None, WHY_NO_COMMIT.get(slowdown.kind)
-        finding.cause, finding.dependencies = cause_of(confirmed.judged, unit), confirmed.dependencies
+        is_time = slowdown.quantity == TYPICAL_CALL.name  # for the search, that includes the mean call
+        finding.cause = cause_of(confirmed.judged, unit) if is_time else slowdown.quantity
+        finding.dependencies = confirmed.dependencies
         if finding.named:
             authored = self.repository.git("log", "-1", "--no-show-signature", "--format=%at %ae %s", bad, "--")
             finding.authored = hashlib.sha1(os.fsencode(authored)).hexdigest()
 
         trailers = self.repository.trailers(acceptance.TRAILER, *_pull_request_range(self.repository, good, bad, tip))
-        judged = dataclasses.replace(confirmed.judged, verdict="slower")
+        judged = dataclasses.replace(confirmed.judged, verdict="slower", note="")
         list(acceptance.accept([judged], trailers))  # its warnings are about trailers for other benchmarks
-        if judged.verdict == "accepted":
-            finding.accepted, finding.note = True, f"accepted: {judged.note}"
+        finding.accepted = judged.verdict != "slower"
+        if judged.note:  # the trailer's reason, or why it does not suffice
+            finding.note = f"accepted: {judged.note}" if finding.accepted else judged.note
         return finding
 
 

@@ -15,6 +15,7 @@ from tazza_gate.nightly.project import AsvProject
 from tazza_gate.nightly.runner_night import RunnerNight
 from tazza_gate.nightly.summary import NightSummary, first_line
 from tazza_gate.paired.gate import Tell
+from tazza_gate.report import history_wording
 from tazza_gate.saved.histories import read_history
 from tazza_gate.system import locks
 from tazza_gate.system.errors import BadInput, Broken
@@ -75,6 +76,8 @@ def _publish(options: NightOptions, history: History, summary: NightSummary, nig
     known = {*summary.warnings, *map(first_line, summary.errors)}
     summary.warnings += [warning for warning in history.warnings if warning not in known]
     summary.open = [change for change in history.changes if change.open]
+    if history.unsettled or history.stopped_worse:
+        summary.doubt = history_wording.doubt(history)
     subjects = dashboard.subjects(history, project.repository.root)
     blamed = [finding.bad for findings in summary.new.values() for finding in findings]
     summary.subjects = {commit: subjects[commit] for commit in blamed if commit in subjects}

@@ -45,6 +45,7 @@ class NightSummary:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     undecided: dict[str, list[UndecidedRange]] = field(default_factory=dict)  # to be tried again, by runner
+    doubt: str | None = None  # what in the history looks worse, but is neither an open regression nor ruled out
 
     @property
     def verdict(self) -> Literal["pass", "regression", "broken"]:
@@ -74,8 +75,9 @@ class NightSummary:
         count = sum(map(len, self.new.values()))
         headlines = {"pass": "Nothing new", "regression": f"{count:,} new regression(s)", "broken": "Broken"}
         ending = f"{headlines[self.verdict]}; {len(self.open):,} open in all."
-        undecided = sum(map(len, self.undecided.values()))
-        yield f"{ending} {undecided:,} undecided, to be tried again." if undecided else ending
+        if undecided := sum(map(len, self.undecided.values())):
+            ending += f" {undecided:,} undecided, to be tried again."
+        yield f"{ending} Inconclusive: {self.doubt}." if self.doubt else ending
 
     def _regression_lines(self, findings: list[Finding]) -> Iterator[str]:
         ordered = sorted(findings, key=lambda finding: (self._commit_heading(finding), -finding.ratio))

@@ -250,6 +250,18 @@ def test_each_of_the_suites_asv_cases_has_a_test():
     assert found == {f"test_{name}[{x.case_name}]" for name, kind in SCENARIOS.items() for x in kind.cases("nightly")}
 
 
+@pytest.mark.parametrize("verdict", [None, "inconclusive"])
+def test_an_alert_in_a_state_with_only_the_first_formats_keys_is_not_repeated(line, tmp_path, verdict):
+    nights, sample = Nights(line, tmp_path, {10: 1.3}, verdict="inconclusive"), json.loads(SAMPLE.read_text())
+    assert nights.night(20) == [(20, None, "undecided")]
+    saved = json.loads(nights.path.read_text())
+    saved["findings"] = [{key: finding[key] for key in sample["findings"][0]} for finding in saved["findings"]]
+    nights.path.write_text(json.dumps({key: saved[key] for key in sample}))
+    nights.verdict = verdict
+    assert nights.night(21) == []
+    assert [each.paired for each in nights.open] == ["undecided" if verdict else "confirmed"]
+
+
 def test_a_state_of_the_first_format_opens_whole(tmp_path):
     state.read(SAMPLE).save(tmp_path / "again")
     again, sample = json.loads((tmp_path / "again").read_text()), json.loads(SAMPLE.read_text())

@@ -103,7 +103,8 @@ def test_without_a_paired_test_a_benchmark_that_stops_on_a_worse_result_is_not_g
     branch.measure(branch.change(a=math.nan), branch.store)
     measure_some(branch, 3)
     assert branch.night(confirm=False) == ["pass"]
-    assert "1 benchmark got worse, then stopped reporting" in branch.page
+    assert GREEN not in branch.page
+    assert "Inconclusive: 1 benchmark(s) stopped reporting" in [*branch.report.lines()][-1]
 
 
 @pytest.mark.parametrize(
