@@ -169,10 +169,10 @@ def _hide(modules: set[str]) -> None:
     """Make modules look as if they were not installed, to `import` and to `importlib.util.find_spec` alike."""
     find = PathFinder.find_spec
 
-    def find_unless_hidden(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_unless_hidden(_: type, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         return None if name in modules else find(name, path, target)
 
-    PathFinder.find_spec = find_unless_hidden  # type: ignore[assignment]
+    PathFinder.find_spec = classmethod(find_unless_hidden)  # type: ignore[assignment]
 
 
 def _run_next_sitecustomize() -> None:

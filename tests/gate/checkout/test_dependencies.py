@@ -229,9 +229,10 @@ def test_a_dropped_extra_takes_its_dependencies_along(checkouts, downloads):
         ({"requirements.txt": "dep==1.0\nlost", "main.py": "import found"}, "head needs lost"),
         ({"requirements.txt": "dep=2.0"}, "requirements.txt has the line 'dep=2.0'"),
         ({"uv.lock": "<<<<<<< ours"}, "uv.lock has changed, but .* not TOML"),
+        ({"pdm.lock": '[[package]]\nname = ""'}, "pdm.lock has changed, but .*name is invalid"),
         ({"Pipfile.lock": '{"default": {"dep": 2}}'}, "Pipfile.lock has changed, but .*Expected `object`"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_version_that_cannot_be_had_breaks_the_gate(checkouts, downloads, head, message):
     with pytest.raises(Broken, match=message):
@@ -353,21 +354,35 @@ def test_a_lock_gives_the_version_for_this_python_and_the_commit_of_a_repository
 
 @pytest.fixture
 def slow_release(toy):
-    """An environment with dep 1.0, and an index that also has 2.0, which is twice as slow."""
+    """An environment with dep 1.0 and speedups, and an index that also has 2.0, which is twice as slow."""
+    site = environment(toy.outside / "env")
     old, _ = (wheel(toy.outside / "wheels", "dep", f"{n}.0", {"dep.py": library(n / 100)}) for n in (1, 2))
-    unpack(old, environment(toy.outside / "env"))
+    for each in (old, wheel(old.parent, "speedups", "1.0", {"speedups.py": ""})):
+        unpack(each, site)
     toy.variables.update(VIRTUAL_ENV=str(toy.outside / "env"), PIP_NO_INDEX="1", PIP_FIND_LINKS=str(old.parent))
 
 
 @pytest.mark.slow
-def test_the_gate_catches_a_bump_that_only_the_timed_call_loads_and_names_it(toy, slow_release):
-    toy.begin({"lib.py": "def work():\n    import dep\n    return dep.work()", "requirements.txt": "dep==1.0"})
+def test_the_gate_catches_a_bump_and_a_dropped_dependency_that_only_the_timed_call_loads(toy, slow_release):
+    lazy = """
+        def work():
+            import dep
+            try:
+                import speedups
+            except ImportError:
+                dep.work()
+            return dep.work()
+    """
+    toy.begin({"lib.py": lazy, "requirements.txt": "dep==1.0\nspeedups"})
     toy.write({"requirements.txt": "dep==2.0", "test_speed.py": BENCHMARK + BENCHMARK.replace("t_work", "t_added")})
     found = toy.gate()
     assert (found.code, found.verdicts) == (1, {"test_work": "slower", "test_added": "slower"}), found
-    assert found.benchmarks["test_work"]["ratio"] == pytest.approx(2, rel=1e-3)
+    assert found.benchmarks["test_work"]["ratio"] == pytest.approx(4, rel=1e-3)
     assert found.benchmarks["test_added"]["added"]
-    assert found.result["dependencies"] == [{"name": "dep", "base": "1.0", "head": "2.0"}]
+    assert found.result["dependencies"] == [
+        {"name": "dep", "base": "1.0", "head": "2.0"},
+        {"name": "speedups", "base": "1.0", "head": None},
+    ]
 
 
 @pytest.mark.slow

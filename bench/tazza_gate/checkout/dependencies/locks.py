@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+from packaging.utils import InvalidName, canonicalize_name
 
 from tazza_gate.checkout.dependencies.files import MAX_BYTES, File
 from tazza_gate.checkout.dependencies.requirement import Kind, Requirement, applies
@@ -39,7 +40,7 @@ def read(file: File) -> list[Requirement]:
     assert reader
     try:
         return [each for locked in reader(file) for each in _requirement(locked, file)]
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, InvalidName) as error:
         raise BadInput(f"it is not in a form that tazza knows ({error})") from None
 
 
@@ -59,7 +60,8 @@ def _requirement(locked: Locked, file: File) -> Iterator[Requirement]:
     elif locked.index:  # a folder, which may be either
         options += [f"{option}={file.locate(locked.index)}" for option in ("--find-links", "--extra-index-url")]
     wanted = f" @ {file.locate(locked.url)}" if locked.url else f"=={locked.version}"
-    for each in file.parse(locked.name + wanted, Kind.LOCKED) if locked.url or locked.version else ():
+    name = canonicalize_name(locked.name, validate=True)
+    for each in file.parse(name + wanted, Kind.LOCKED) if locked.url or locked.version else ():
         yield dataclasses.replace(each, pip_options=tuple(options))
 
 

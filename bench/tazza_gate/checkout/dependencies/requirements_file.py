@@ -18,6 +18,7 @@ PLACES = {"-i": "--index-url", "-f": "--find-links"} | {
     each: each for each in ("--index-url", "--extra-index-url", "--find-links")
 }
 OTHER_OPTIONS = {"--no-index", "--pre", "--prefer-binary", "--trusted-host", "--only-binary", "--no-binary"}
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # PowerShell saves `pip freeze > requirements.txt` as UTF-16
 ARCHIVES = (".whl", ".tar.gz", ".tar.bz2", ".tgz", ".zip")
 
 OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
@@ -56,10 +57,10 @@ def _lines(path: Path) -> list[str]:
     """The lines without comments, joined where they are continued, and with `${NAME}` filled in as pip does."""
     if path.stat().st_size > MAX_BYTES:
         raise BadInput(f"it is past the limit of {MAX_BYTES:,} bytes")
-    text = str(
-        charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1).best()
-        or ""
-    )
+    readings = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=float("inf"))  # it is no prose
+    if not readings:
+        raise BadInput("it is not UTF-8, UTF-16 or Windows-1252 text")
+    text = str(readings.best())
     text = "\n".join(re.sub(r"(^|\s)#.*", "", line).strip() for line in text.lstrip("\ufeff").splitlines())
     text = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1], name[0]), text.replace("\\\n", " "))
     return [line for each in text.splitlines() if (line := each.removesuffix("\\").strip())]
