@@ -12,7 +12,7 @@ from tazza_gate.system.errors import BadInput
 
 
 class Checkout(NamedTuple):
-    """The work tree declares the cases, and they run in the measured commit's copy of the project."""
+    """A project's two folders: the work tree declares the cases, and they run in the measured commit's copy."""
 
     work_tree: Path  # the project's folder
     folder: Path  # the same folder in the measured commit, or else the work tree again
@@ -20,7 +20,7 @@ class Checkout(NamedTuple):
 
     @classmethod
     def of_module(cls, module: str) -> Self:
-        """That of a module in asv's benchmark folder."""
+        """Find the folders for a module in asv's benchmark folder."""
         start = os.environ.get("ASV_CONF_DIR") or inspect.getfile(sys.modules[module])  # unset with `--python=same`
         root = tracked.project_root(Path(start).resolve())
         top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)

@@ -22,7 +22,7 @@ Measured = timing.AsvSamples | float
 
 
 def classes(kinds: Iterable[type[Scenario]], size: Size, module: str, checkout: Checkout) -> dict[str, type]:
-    """The classes for a module of asv's, by name: these scenarios' cases of one size, and the project's models.
+    """Make the classes for a module of asv's, by name: these scenarios' cases of one size, and the project's models.
 
     A size other than `pr` leaves out the cases that `pr` has.
     """
@@ -41,7 +41,7 @@ def classes(kinds: Iterable[type[Scenario]], size: Size, module: str, checkout: 
 
 
 def _class(cases: Sequence[Scenario], absent: Sequence[Scenario], module: str, checkout: Checkout) -> type:
-    """The class of one scenario. It skips the `absent` cases, whose files the measured commit lacks."""
+    """Make the class of one scenario. It skips the `absent` cases, whose files the measured commit lacks."""
     by_name, first = {case.case_name: case for case in cases}, cases[0]
 
     def method(unit: str, measure: Callable[[Workload], Measured]) -> Callable[[object, str], Measured]:
@@ -87,7 +87,7 @@ def _skippable() -> Iterator[None]:
 
 
 def _target() -> Target:
-    """The target that asv's matrix chooses.
+    """Read the target that asv's matrix chooses.
 
     asv names a series after the variables of its matrix, so one from the shell would mix two kinds of timing in it.
     """
@@ -99,7 +99,7 @@ def _target() -> Target:
 
 
 def _peer(target: Target) -> registry.Peer | None:
-    """The peer to time, whose version the matrix must give. Otherwise its upgrade would look like a commit's doing."""
+    """Find the peer to time. The matrix must give its version, or an upgrade would look like a commit's doing."""
     peer, environment = registry.tracked(None, target), os.environ.get("ASV_ENV_NAME")
     if peer and environment:
         pinned = rf"(-{peer.packages[0]}|==){re.escape(peer.release)}(?![.\d])"
@@ -117,6 +117,6 @@ def _seconds(workload: Workload) -> Measured:
 
 
 def _peak_bytes(workload: Workload) -> Measured:
-    """The engine's count of its tensors. asv's `peakmem_` would count the interpreter, the compiler and the check."""
+    """Return the engine's count of its tensors. asv's `peakmem_` would add the interpreter, compiler and check."""
     workload.refuse_fallbacks()
     return SKIPPED if workload.peak_bytes is None else workload.peak_bytes

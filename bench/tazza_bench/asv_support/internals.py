@@ -21,7 +21,7 @@ def is_timing() -> bool:
 
 
 def measured_checkout() -> Path | None:
-    """The files of the commit that asv measures, or None in an existing environment, which has no checkout.
+    """Find the files of the commit that asv measures. An existing environment has none.
 
     If the folder is not where it should be, the work tree would be timed under every commit's name.
     """

@@ -21,7 +21,7 @@ from typing import Annotated
 import msgspec
 
 from tazza_gate import dashboard
-from tazza_gate.nightly.damaged import set_aside
+from tazza_gate.nightly.damaged import move_aside
 from tazza_gate.saved import document
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json
@@ -143,7 +143,7 @@ class HtmlDir:
         try:
             return msgspec.convert(document.load(file).value, _Manifest)
         except (BadInput, msgspec.ValidationError):
-            self.warnings.append(f"{file} is damaged, and is now {set_aside(file).name}")
+            self.warnings.append(f"{file} is damaged, and is now {move_aside(file).name}")
             return _Manifest()
 
     def _save_manifest(self) -> None:

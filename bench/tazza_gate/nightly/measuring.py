@@ -16,7 +16,7 @@ from tazza_gate.history import Entry
 from tazza_gate.history.calibration import ASV_PATTERN, SUPPLIED, is_calibration
 from tazza_gate.nightly import asv_internals, hardware, state
 from tazza_gate.nightly.asv_internals import AsvEnvironment, AsvMachine
-from tazza_gate.nightly.damaged import set_aside
+from tazza_gate.nightly.damaged import move_aside
 from tazza_gate.nightly.project import AsvProject
 from tazza_gate.saved import document
 from tazza_gate.saved.asv import case_names
@@ -143,7 +143,7 @@ class LocalRunner:
             try:
                 listed = {name: node.value for name, node in document.load(catalogue_file).members().items()}
             except BadInput:  # it holds no result, and is made anew
-                set_aside(catalogue_file)
+                move_aside(catalogue_file)
         # Another runner may have benchmarks that this one lacks, and asv draws only those in the catalogue.
         write_json(catalogue_file, listed | document.load(staged / CATALOGUE).value)
         if not os.path.lexists(machine_json := self.result_file(commit).with_name(hardware.MACHINE_JSON)):

@@ -14,7 +14,7 @@ import msgspec
 
 from tazza_gate.history.data import Paired
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL, Cause
-from tazza_gate.nightly.damaged import set_aside
+from tazza_gate.nightly.damaged import move_aside
 from tazza_gate.result import Dependency
 from tazza_gate.saved import document
 from tazza_gate.system.errors import BadInput
@@ -150,7 +150,7 @@ def read_or_move_aside(path: Path, warnings: list[str]) -> AlertState:
     except NewerFormat:
         raise
     except BadInput:
-        warnings.append(f"{path} is damaged, and is now {set_aside(path).name}; regressions may be reported again")
+        warnings.append(f"{path} is damaged, and is now {move_aside(path).name}; regressions may be reported again")
         return AlertState()
 
 
