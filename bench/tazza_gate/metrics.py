@@ -6,7 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Cause = Literal["time", "some calls", "memory"]  # a metric's name in results
+Cause = Literal["time", "some calls", "first call", "memory"]  # a metric's name in results
+
+# A first call is dear if it takes so many times the typical call, and so many seconds more. The first calls of plain
+# code, which only fill the processor's caches and fault pages in, stay under both.
+DEAR_FIRST_CALL = ((2, 1e-3), (20, 1e-4))
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,8 @@ class Sample:
     best_seconds: Sequence[float]  # in each slice; the two sides' slices were adjacent in time
     mean_seconds: float
     resident_bytes: int | None = None
+    first_seconds: float | None = None  # unless the suite declared a warm-up
+    is_long: bool = True  # it holds as many calls as the suite's own tool would make
 
 
 class SamplePair(NamedTuple):
@@ -48,9 +54,11 @@ class Metric:
     passes_below: float  # in thresholds: a pass must rule out a rise of this size
 
     label: str  # the verdict's words in a report
+    noun: str  # the quantity's, in a sentence
     figure_note: str = ""  # follows a percentage that is this metric's
     remark: str = ""  # explains the verdict, if there is no other cause
 
+    needs_long_run: bool = False  # a rise may show only after many calls
     least_rise: float = 0  # in its unit. A smaller one is never a regression
     implied_by: Cause | None = None  # a cause that says it all, so this one is not listed beside it
 
@@ -73,6 +81,15 @@ def _mean_call(pairs: Sequence[SamplePair]) -> list[Reading]:
     return [Reading.of(base.mean_seconds, head.mean_seconds) for base, head in pairs]
 
 
+def _first_call(pairs: Sequence[SamplePair]) -> list[Reading]:
+    """Only where head's is dear. Otherwise the typical call tells the same, with less noise."""
+    firsts = [(base.first_seconds, head.first_seconds) for base, head in pairs]
+    if not (readings := [Reading.of(base, head) for base, head in firsts if base and head]):
+        return []
+    first, typical = (statistics.median_low(each.head for each in part) for part in (readings, _typical_call(pairs)))
+    return readings if any(first >= factor * typical + more for factor, more in DEAR_FIRST_CALL) else []
+
+
 def _resident_memory(pairs: Sequence[SamplePair]) -> list[Reading]:
     sizes = [(base.resident_bytes, head.resident_bytes) for base, head in pairs]
     return [Reading.of(base, head) for base, head in sizes if base and head]
@@ -84,10 +101,11 @@ TYPICAL_CALL = Metric(
     "s",
     setting="threshold",
     default_threshold=0.05,
-    alarm_share=0.8,  # most regressions show here, so it gets most of the power
+    alarm_share=0.7,  # most regressions show here, so it gets most of the power
     fails_above=0.5,  # halfway between no change and the size that must be caught
     passes_below=1,
     label="slower",
+    noun="typical call",
 )
 MEAN_CALL = Metric(
     "some calls",
@@ -99,9 +117,27 @@ MEAN_CALL = Metric(
     fails_above=1,
     passes_below=math.inf,  # a mean is too noisy to bound from above
     label="some calls slower",
+    noun="mean call",
     figure_note="mean",
     remark="Only some calls got slower, so the change is that of the mean time.",
+    needs_long_run=True,
     implied_by="time",
+)
+FIRST_CALL = Metric(
+    "first call",
+    _first_call,
+    "s",
+    setting="first_call_threshold",
+    default_threshold=0.25,  # wider, since a process has only one first call
+    alarm_share=0.1,
+    fails_above=1,
+    passes_below=2,
+    label="first call slower",
+    noun="first call",
+    figure_note="first call",
+    remark="The figures are those of the first call, which does work that later calls skip. "
+    "If that is not what you want to measure, declare a warm-up.",
+    least_rise=1e-4,  # what page faults alone add to one process's first call and not to another's
 )
 MEMORY = Metric(
     "memory",
@@ -113,12 +149,19 @@ MEMORY = Metric(
     fails_above=1,
     passes_below=2,
     label="more memory",
+    noun="resident memory",
     remark="The regression is in memory, not in time.",
+    needs_long_run=True,
     least_rise=5_000_000,  # allocators take memory from the system in steps of a few megabytes
 )
-METRICS: dict[Cause, Metric] = {metric.name: metric for metric in (TYPICAL_CALL, MEAN_CALL, MEMORY)}
+METRICS: dict[Cause, Metric] = {metric.name: metric for metric in (TYPICAL_CALL, MEAN_CALL, FIRST_CALL, MEMORY)}
 
 
 def shown_time(causes: Sequence[Cause]) -> Metric:
     """The metric whose figures a report gives as a benchmark's time: the first that is a cause, or the typical call."""
     return next((each for each in METRICS.values() if each.name in causes and each.unit == "s"), TYPICAL_CALL)
+
+
+def quantity_of(cause: Cause) -> Cause:
+    """What a cause is a reading of. The typical call and the mean call are both a benchmark's time."""
+    return METRICS[cause].implied_by or cause

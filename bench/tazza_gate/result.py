@@ -1,10 +1,11 @@
 """What `tazza gate` and `tazza compare` find. It is saved as JSON, and every report is made from it alone."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tazza_gate.metrics import Cause
+from tazza_gate.metrics import MEMORY, Cause
 
 FORMAT = 1
 
@@ -21,6 +22,10 @@ class Difference:
     name: str
     base: float
     head: float
+
+    @property
+    def ratio(self) -> float:
+        return self.head / self.base if self.base else math.inf
 
 
 @dataclass
@@ -42,6 +47,15 @@ class Benchmark:
     renamed_from: str | None = None
     note: str = ""  # one line: why it is new, skipped, failed or inconclusive, or the reason for accepting it
     details: str = ""  # several lines, such as the end of a traceback
+    rises: list[Difference] = field(default_factory=list)  # seconds, for each cause that is a time
+    unexplained: str = ""  # why `moved` is empty, though it takes longer
+    blocking: bool = False  # something about it is undecided, and that keeps the gate from passing
+    looks_worse: bool = False  # it is inconclusive, though its whole interval would fail
+
+    def size_of(self, cause: Cause) -> float:
+        """Head's amount over base's, for one of its causes."""
+        found = self.memory if cause == MEMORY.name else [each for each in self.rises if each.name == cause]
+        return found[0].ratio if found else self.ratio or 1
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,8 @@ class Origin:
     commit: str | None = None
     subject: str | None = None  # of that commit
     python: str | None = None  # the version
+    interpreter: str | None = None  # its path
+    has_edits: bool = False  # the work tree differs from its commit
 
 
 @dataclass(frozen=True)
@@ -74,13 +90,22 @@ class Result:
     reproduce: list[str] = field(default_factory=list)  # a command's words, unquoted
     seconds: float | None = None  # that the gate took
     dependencies: list[Dependency] = field(default_factory=list)  # those that differ between the sides
+    suggested_budget: int | None = None  # in seconds, if the budget was too small
+    interrupted: bool = False
 
     @property
     def verdict(self) -> Overall:
         verdicts = {benchmark.verdict for benchmark in self.benchmarks}
         if self.errors or "failed" in verdicts or verdicts.isdisjoint(COMPARED):
             return "broken"
-        return "regression" if "slower" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"
+        if "slower" in verdicts:
+            return "regression"
+        return "inconclusive" if "inconclusive" in verdicts or self.interrupted else "pass"
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether what is undecided matters."""
+        return any(benchmark.blocking for benchmark in self.benchmarks)
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "verdict": self.verdict, **dataclasses.asdict(self)}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, TypeVar
 
-from tazza_gate.metrics import MEMORY, TYPICAL_CALL, Metric
+from tazza_gate.metrics import FIRST_CALL, MEMORY, TYPICAL_CALL, Metric
 from tazza_gate.patterns import matches
 from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
@@ -112,9 +112,10 @@ class Policy:
 
     threshold: Annotated[float, parse_share] = TYPICAL_CALL.default_threshold
     memory_threshold: Annotated[float, parse_share] = MEMORY.default_threshold
-    first_call_threshold: Annotated[float, parse_share] = 0.25  # wider, since a process has only one first call
+    first_call_threshold: Annotated[float, parse_share] = FIRST_CALL.default_threshold
     thresholds: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
     memory_thresholds: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
+    first_call_thresholds: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
     budget: Annotated[float, seconds] = 600
     timeout: Annotated[float, seconds] = 120
     build: Annotated[bool, _of_type(bool, "true or false")] = True

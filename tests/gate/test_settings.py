@@ -1,4 +1,4 @@
-"""`[tool.tazza.gate]`, name patterns and trailers."""
+"""`[tool.tazza.gate]`, and patterns of names."""
 
 import contextlib
 
@@ -7,11 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tazza_gate import settings as policy
-from tazza_gate.acceptance import TRAILER, Acceptance
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL
 from tazza_gate.patterns import matches
-from tazza_gate.report import wording
-from tazza_gate.result import Benchmark, Origin, Result
 from tazza_gate.settings import Policy
 from tazza_gate.system.errors import BadInput
 
@@ -88,16 +85,3 @@ def test_any_table_gives_usable_limits_or_a_refusal(table):
     with contextlib.suppress(BadInput):
         found = policy.parse(table)
     assert min(*limits(found, NAME), found.budget, found.timeout) > 0
-
-
-@settings(derandomize=True, max_examples=300)
-@given(st.text(st.sampled_from("ab []:*?\n\\é"), max_size=12))
-def test_the_trailer_that_a_report_suggests_accepts_that_benchmark(parameters):
-    name = f"test_a.py::test_b[{parameters}]"
-    trailer = wording.trailer(Result("paired", Origin("a"), Origin("b"), [Benchmark(name, "slower")]))
-    pattern, reason = Acceptance.parse(trailer.removeprefix(f"{TRAILER}: "))
-    assert (matches(pattern, name), reason) == (True, "why it is worth it")
-
-
-def test_a_reason_may_hold_colons_and_so_may_parameters():
-    assert Acceptance.parse("test_a[{'k': 1}]: safety: checks [all]") == ("test_a[{'k': 1}]", "safety: checks [all]")

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import random
 import signal
 import sys
 from collections.abc import Iterator
@@ -11,14 +10,15 @@ from typing import Any
 
 from tazza_bench.cli import reporting
 from tazza_bench.cli.parsing import Commands, checked, share
-from tazza_gate import settings as policy
+from tazza_gate import settings
+from tazza_gate.metrics import TYPICAL_CALL
 from tazza_gate.result import Result
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json
 from tazza_gate.system.progress import Progress
 
 SETTINGS = ("threshold", "memory_threshold", "budget", "timeout", "build")
-CALIBRATION: dict[str, Any] = {"runs": 20, "slowed_runs": 8, "slowdowns": [2, 3, 5, 10], "load": False}
+SELF_TEST_FLAGS = ("runs", "slowed_runs", "slowdowns", "load")
 MOST_RUNS = 10_000
 
 
@@ -28,7 +28,8 @@ def register(commands: Commands) -> None:
         help="fail if this repository's benchmarks got slower",
         usage="tazza gate [BASE [HEAD]] [OPTIONS] [-- PYTEST ARGS]",
         description="Times two versions of this git repository's pytest-benchmark suite in turns, and judges each "
-        "benchmark. Exit codes: 0 pass, 1 regression, 2 wrong usage, 3 broken, 4 inconclusive (with --strict).",
+        "benchmark. Exit codes: 0 pass, 1 regression, 2 wrong usage, 3 broken, "
+        "4 undecided where it matters (with --strict, anywhere).",
     )
     add = parser.add_argument
     add("base", nargs="?", metavar="BASE", help="a commit (the merge base with the default branch)")
@@ -42,7 +43,7 @@ def register(commands: Commands) -> None:
             help=f"{side}'s interpreter; without BASE, both sides get the work tree",
         )
     reporting.add_flags(parser)
-    add = parser.add_argument_group("calibration").add_argument
+    add = parser.add_argument_group("self-test").add_argument
     add("--calibrate", action="store_true", help="measure the gate's false alarms and catches on this machine")
     add("--runs", type=_count, metavar="N", help="gates on unchanged code (20)")
     add("--slowdowns", type=_percents, metavar="LIST", help="extra work to try, in whole percent (2%%,3%%,5%%,10%%)")
@@ -76,41 +77,44 @@ def chosen_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def command(options: argparse.Namespace) -> int:
-    reporting.check_files(options)
+    reporting.clear_files(options)
     if options.calibrate:
-        return _calibrate(options)
-    if given := [name for name in CALIBRATION if getattr(options, name) is not None]:
+        return _self_test(options)
+    if given := [name for name in SELF_TEST_FLAGS if getattr(options, name) is not None]:
         raise BadInput(f"--{given[0].replace('_', '-')} needs --calibrate")
 
-    from tazza_gate.paired.gate import Request, gate
+    from tazza_gate.paired.gate import Interrupted, Request, gate
 
-    settings = chosen_settings(options)
+    chosen = chosen_settings(options)
     pythons = options.base_python or options.python, options.head_python or options.python
-    request = Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, settings, options.device)
-    with running() as tell:
-        result = gate(request, tell)
+    request = Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, chosen, options.device)
+    try:
+        with running() as tell:
+            result = gate(request, tell)
+    except Interrupted as interrupt:
+        _deliver(interrupt.result, options)
+        raise
+    return _deliver(result, options)
+
+
+def _deliver(result: Result, options: argparse.Namespace) -> int:
     result.reproduce = _reproduction(options, result)
     return reporting.deliver(result, options)
 
 
-def _calibrate(options: argparse.Namespace) -> int:
+def _self_test(options: argparse.Namespace) -> int:
     unused = ("base", "python", "base_python", "head_python", "device", "passed_on")
     if any(getattr(options, name) for name in (*unused, "markdown", "junit", "html", "strict")) or any(
         getattr(options, name) is not None for name in SETTINGS[1:]
     ):
         raise BadInput("--calibrate gates a suite of its own; it takes only --threshold, --json and its own options")
 
-    from tazza_gate.paired.selftest import calibrate, summary
+    from tazza_gate.paired.selftest import SelfTest, summary
 
-    runs, slowed_runs, slowdowns, load = (
-        default if (value := getattr(options, name)) is None else value for name, default in CALIBRATION.items()
-    )
-    percents, threshold = [0] * runs + slowdowns * slowed_runs, options.threshold or policy.Policy().threshold
-    if not percents:
-        raise BadInput("there is nothing to run; raise --runs or --slowed-runs")
-    random.shuffle(percents)  # the machine's noise drifts
+    given = {name: value for name in SELF_TEST_FLAGS if (value := getattr(options, name)) is not None}
+    self_test = SelfTest(options.threshold or TYPICAL_CALL.default_threshold, **given)
     with running() as tell:
-        found = summary.summarize(list(calibrate(percents, threshold, load, tell)), threshold, load)
+        found = summary.summarize(list(self_test.run(tell)), self_test.threshold, self_test.load)
     if options.json:
         write_json(options.json, found)
     print(*summary.lines(found), sep="\n")
@@ -130,24 +134,26 @@ def running() -> Iterator[Progress]:
 
 
 def _reproduction(options: argparse.Namespace, result: Result) -> list[str]:
-    """Commits, not refs, which move. The interpreter is named only where it is what was compared."""
-    commits = [side.commit for side in (result.base, result.head) if side.subject is not None]  # not the work tree
+    """The same gate, with commits in place of refs, which move. Only a work tree with edits has no commit to name."""
+    commits = [side.commit for side in (result.base, result.head) if not side.has_edits]
     words = ["tazza", "gate", *(str(each)[:12] for each in commits)]
-    for name in ("threshold", "memory_threshold", "budget", "timeout", "device", "base_python", "head_python"):
-        if (value := getattr(options, name)) is not None:
+    pythons = {"python": result.head.interpreter}
+    if options.base_python or options.head_python:
+        pythons = {"base_python": result.base.interpreter, "head_python": result.head.interpreter}
+    flags = {name: getattr(options, name) for name in ("threshold", "memory_threshold", "budget", "timeout", "device")}
+    for name, value in (flags | pythons).items():
+        if value is not None:
             text = f"{value * 100:g}%" if "threshold" in name else value if isinstance(value, str) else f"{value:g}"
             words += [f"--{name.replace('_', '-')}", text]
-    if options.python and (options.base_python or options.head_python):
-        words += ["--python", options.python]
     return words + ["--no-build"] * (options.build is False) + (["--", *options.passed_on] if options.passed_on else [])
 
 
 @checked
 def seconds(text: str) -> float:
     try:
-        return policy.seconds(float(text.removesuffix("s")))
+        return settings.seconds(float(text.removesuffix("s")))
     except ValueError:
-        return policy.seconds(text)
+        return settings.seconds(text)
 
 
 @checked

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tazza_bench.cli.parsing import INCONCLUSIVE, exit_code
 from tazza_gate.result import Result
-from tazza_gate.system.files import require_writable, write_json, write_text
+from tazza_gate.system.files import clear, write_json, write_text
 
 FILES = {
     "json": "the whole result",
@@ -18,13 +18,13 @@ FILES = {
 def add_flags(parser: argparse.ArgumentParser) -> None:
     for kind, content in FILES.items():
         parser.add_argument(f"--{kind}", type=Path, metavar="FILE", help=f"write {content}")
-    parser.add_argument("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when the verdict is inconclusive")
+    parser.add_argument("--strict", action="store_true", help=f"exit {INCONCLUSIVE} when any benchmark is inconclusive")
 
 
-def check_files(options: argparse.Namespace) -> None:
+def clear_files(options: argparse.Namespace) -> None:
     for kind in FILES:
         if path := getattr(options, kind):
-            require_writable(path)
+            clear(path)
 
 
 def deliver(result: Result, options: argparse.Namespace) -> int:
@@ -39,4 +39,4 @@ def deliver(result: Result, options: argparse.Namespace) -> int:
                 write_text(path, report.render(result))
     finally:
         terminal.show(result)
-    return exit_code(result.verdict, options.strict)
+    return exit_code(result.verdict, options.strict or result.is_blocked)

@@ -52,7 +52,8 @@ class Timer:
                 self._record(case, workload)
 
     def _describe_for_gate(self, workload: Workload) -> None:
-        """Leave on the fixture what `tazza gate` explains a change with."""
+        """Leave on the fixture what `tazza gate` times the step and explains a change with."""
+        self.benchmark.tazza_is_warm = True
         self.benchmark.tazza_counts = workload.counts()
         self.benchmark.tazza_parts = workload.operator_seconds if workload.programs else None
         self.benchmark.tazza_gpu_bytes = workload.peak_bytes if self.target.is_gpu and workload.programs else None

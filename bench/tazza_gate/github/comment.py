@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tazza_gate.report import markdown
-from tazza_gate.result import FORMAT, Benchmark, Difference, Origin, Result
+from tazza_gate.result import FORMAT, Benchmark, Dependency, Difference, Origin, Result
 
 AUTHOR = "github-actions[bot]"
 PAGE_SIZE = 100
@@ -64,11 +64,13 @@ def read(path: Path) -> Result:
     if data.pop("format") != FORMAT:
         raise ValueError("another format")
     del data["verdict"]
+    lists = ("memory", "moved", "counts", "rises")
     benchmarks = [
-        Benchmark(**row | {key: [Difference(**change) for change in row[key]] for key in ("memory", "moved", "counts")})
+        Benchmark(**row | {key: [Difference(**each) for each in row.get(key, [])] for key in lists})
         for row in data["benchmarks"]
     ]
-    return Result(**data | {"base": Origin(**data["base"]), "head": Origin(**data["head"]), "benchmarks": benchmarks})
+    typed = {"base": Origin(**data["base"]), "head": Origin(**data["head"]), "benchmarks": benchmarks}
+    return Result(**data | typed | {"dependencies": [Dependency(**each) for each in data.get("dependencies", [])]})
 
 
 def report(path: Path) -> str:

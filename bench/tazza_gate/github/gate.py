@@ -77,7 +77,8 @@ def main(env: Mapping[str, str]) -> int:
         summary.write_text(f"## 💥 Broken: there is no report\n\n{problem}\n", encoding="utf-8")
         print(f"::error title=tazza gate::{problem}")
     if verdict == "inconclusive":
-        print("::warning title=tazza gate::Inconclusive: a regression was neither shown nor ruled out.")
+        level = "error" if code else "warning"
+        print(f"::{level} title=tazza gate::Inconclusive: a regression was not ruled out. The summary says why.")
     append(env.get("GITHUB_STEP_SUMMARY"), summary.read_text(encoding="utf-8"))
     append(env.get("GITHUB_OUTPUT"), f"verdict={verdict}\n")
     return code

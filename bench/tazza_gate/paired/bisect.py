@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from tazza_gate.metrics import Cause, quantity_of, shown_time
 from tazza_gate.paired.gate import Request, Tell, gate
-from tazza_gate.result import COMPARED, Benchmark, Origin, Overall, Result
+from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Overall, Result
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import UNSHALLOW, Repository
 
@@ -16,17 +17,16 @@ FORMAT = 1
 MOST = 0.75  # of a slowdown: a half with this much holds it, and a half with less than the rest has no part in it
 SLOWER = ("slower", "accepted")
 
-Quantity = Literal["time", "memory"]
 Kind = Literal["commit", "spread", "untestable", "unclear"]
 Compare = Callable[[str, str], Result]  # one run of the gate, from base to head
 
 
 @dataclass(frozen=True)
 class Slowdown:
-    """Confirmed by a gate of its own, from `base` to the last of `commits`."""
+    """A slowdown that a gate of its own has confirmed, from `base` to the last of `commits`."""
 
     benchmark: str
-    quantity: Quantity
+    quantity: Cause
     kind: Kind
     commit: str | None  # only if it is the one to blame
     base: str
@@ -34,6 +34,7 @@ class Slowdown:
     ratio: float
     low: float | None
     high: float | None
+    dependencies: list[Dependency] = field(default_factory=list)  # that differ between its two ends
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Bisection:
     gates: int = 0
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    blocking: bool = False  # the gate between the two ends left something undecided that matters
 
     def to_json(self) -> dict[str, Any]:
         named = next((each.commit for each in self.slowdowns if each.commit), None)
@@ -55,7 +57,7 @@ class Bisection:
 
 
 def bisect(request: Request, tell: Tell = lambda _: None) -> Bisection:
-    """The request's base is the good commit, and its head the bad one."""
+    """Search with real gates. The request's base is the good commit, and its head the bad one."""
 
     def compare(base: str, head: str) -> Result:
         pair = dataclasses.replace(request, base=base, head=head)
@@ -65,6 +67,7 @@ def bisect(request: Request, tell: Tell = lambda _: None) -> Bisection:
 
 
 def search(repository: Repository, good: str, bad: str, compare: Compare) -> Bisection:
+    """Gate `bad` against `good`, and trace each slower benchmark to its commits."""
     first, last = repository.commit(good), repository.commit(bad)
     if first == last:
         raise BadInput(f"{good!r} and {bad!r} are the same commit; name an older good one")
@@ -78,6 +81,9 @@ def search(repository: Repository, good: str, bad: str, compare: Compare) -> Bis
     if ends.verdict == "inconclusive":
         ends, found.gates = compare(first, last), 2
     found.benchmarks, found.errors, found.warnings = ends.benchmarks, list(ends.errors), list(ends.warnings)
+    found.blocking = ends.is_blocked
+    if ends.suggested_budget:
+        found.warnings.append(f"the time budget was too small; about --budget {ends.suggested_budget} would do")
     found.errors += [f"{each.name} failed {each.note}" for each in ends.benchmarks if each.verdict == "failed"]
 
     gates, slower = _Gates(compare, {(first, last, 0): ends}), [b for b in ends.benchmarks if b.verdict in SLOWER]
@@ -98,16 +104,14 @@ def search(repository: Repository, good: str, bad: str, compare: Compare) -> Bis
     return found
 
 
-def _quantities(benchmark: Benchmark) -> Iterator[Quantity]:
-    if benchmark.causes != ["memory"]:
-        yield "time"
-    if "memory" in benchmark.causes:
-        yield "memory"
+def _quantities(benchmark: Benchmark) -> list[Cause]:
+    """What got worse in a slower benchmark."""
+    return list(dict.fromkeys(map(quantity_of, benchmark.causes))) or ["time"]
 
 
 @dataclass
 class _Gates:
-    """Each gate measures all the selected benchmarks, so their searches share the results."""
+    """Runs each gate once. It measures all the selected benchmarks, so their searches share the results."""
 
     compare: Compare
     results: dict[tuple[str, str, int], Result]
@@ -122,7 +126,7 @@ class _Gates:
 
 
 class _Reading(NamedTuple):
-    """Sizes are logarithms of ratios, so those of adjacent ranges add up."""
+    """What one gate says of one quantity. Sizes are logarithms of ratios, so those of adjacent ranges add up."""
 
     is_slower: bool
     is_open: bool
@@ -132,13 +136,16 @@ class _Reading(NamedTuple):
 
 
 class _Search:
-    """For one benchmark. A path is a list of commits, each a parent of the next, whose first one is the base."""
+    """The search for one quantity of one benchmark.
+
+    A path is a list of commits, each a parent of the next, whose first one is the base.
+    """
 
     def __init__(
-        self, repository: Repository, gates: _Gates, benchmark: Benchmark, quantity: Quantity, found: Bisection
+        self, repository: Repository, gates: _Gates, benchmark: Benchmark, quantity: Cause, found: Bisection
     ) -> None:
         self.repository, self.gates, self.benchmark, self.found = repository, gates, benchmark, found
-        self.quantity: Quantity = quantity
+        self.quantity = quantity
         self.floor = math.log1p(benchmark.threshold or 0) / 2  # the gate calls nothing smaller a slowdown
         self.unusable: set[str] = set()
 
@@ -146,10 +153,10 @@ class _Search:
         """Adds the slowdowns to the bisection, and yields warnings."""
         whole, name = self.read(path[0], path[-1]), self.benchmark.name
         assert whole
-        slowdowns = self.explain(path, whole.size)
+        slowdowns = self.trace(path, whole.size)
         known = [each.commits for each in self.found.slowdowns if each.benchmark == name]  # for their time
         self.found.slowdowns += [each for each in slowdowns if each.commits not in known]
-        name = name if self.quantity == "time" else f"the memory of {name}"
+        name = name if self.quantity == "time" else f"the {self.quantity} of {name}"
         rest = whole.size - sum(math.log(each.ratio) for each in slowdowns)
         if not slowdowns:
             yield f"{name} was worse at first, but not when measured again, so no commit is named"
@@ -158,8 +165,8 @@ class _Search:
         elif rest < -2 * self.floor:
             yield f"other commits won back part of what {name} lost"
 
-    def explain(self, path: list[str], size: float) -> list[Slowdown]:
-        """The path is thought to hold a slowdown of this size. Nothing is reported on the strength of that alone."""
+    def trace(self, path: list[str], size: float) -> list[Slowdown]:
+        """Find and confirm the slowdowns in a path that is thought to hold one of this size."""
         if len(path) == 2:
             itself = self.confirm(path, "commit")
             return itself and (self.merged(*path) or itself)
@@ -167,20 +174,20 @@ class _Search:
             return self.confirm(path, "untestable")
         middle, left = split
         rest = size - left.size
-        found = self.explain(path[: middle + 1], left.size) if _is_suspect(left, size) else []
+        found = self.trace(path[: middle + 1], left.size) if _is_suspect(left, size) else []
         if found and rest < self.floor:
             return found
         if not left.is_slower and not left.is_open and rest > MOST * size:
-            found += self.explain(path[middle:], rest)
+            found += self.trace(path[middle:], rest)
         elif (right := self.read(path[middle], path[-1])) and _is_suspect(right, size):
-            found += self.explain(path[middle:], right.size)
+            found += self.trace(path[middle:], right.size)
         is_shared = max(left.size, rest) < MOST * size
         if not found or (is_shared and all(each.kind == "spread" for each in found)):
             return self.confirm(path, "spread" if is_shared else "unclear") or found
         return found
 
     def split(self, path: list[str], size: float) -> tuple[int, _Reading] | None:
-        """A commit near the middle that runs; or a later one, if that is slower than the end and so was mended."""
+        """Choose a commit near the middle that runs; or a later one, if that is slower than the path's end."""
         first, start = None, 0
         while True:
             readings = ((each, self.try_commit(path[0], path[each])) for each in _middles(start, len(path) - 1))
@@ -192,7 +199,7 @@ class _Search:
             first, start = first or (middle, reading), middle
 
     def merged(self, parent: str, commit: str) -> list[Slowdown]:
-        """What a merge brought with it. If its branches were not slower by themselves, the merge is to blame."""
+        """Search the branches that a merge brought. If none was slower by itself, the merge is to blame."""
         found = []
         for tip in self.repository.git("rev-parse", f"{commit}^@").split():
             fork = tip != parent and self.repository.try_git("merge-base", parent, tip)
@@ -201,51 +208,54 @@ class _Search:
             if not (reading := self.read(fork, tip)):
                 self.found.warnings.append(f"the branch that {commit[:10]} merged could not be measured by itself")
             elif reading.is_slower or (reading.is_open and reading.size > self.floor):
-                found += self.explain(_path(self.repository, fork, tip), reading.size)
+                found += self.trace(_path(self.repository, fork, tip), reading.size)
         return found
 
     def confirm(self, path: list[str], kind: Kind) -> list[Slowdown]:
-        """With a gate that had no part in the search, whose choices favour whatever was high by chance."""
-        reading = self.read(path[0], path[-1], attempt=1)
-        if not reading or reading.is_open:
-            reading = self.read(path[0], path[-1], attempt=2)
+        """Gate a path afresh, since the search's choices favour whatever was high by chance."""
+        for attempt in (1, 2):
+            if (reading := self.read(path[0], path[-1], attempt)) and not reading.is_open:
+                break
         if not reading or not reading.is_slower:
             return []
         named, figures = path[-1] if kind == "commit" else None, (math.exp(reading.size), reading.low, reading.high)
-        return [Slowdown(self.benchmark.name, self.quantity, kind, named, path[0], path[1:], *figures)]
+        versions = self.gates(path[0], path[-1], attempt).dependencies
+        return [Slowdown(self.benchmark.name, self.quantity, kind, named, path[0], path[1:], *figures, versions)]
 
     def try_commit(self, base: str, commit: str) -> _Reading | None:
-        """`base` is known to run, so a failure is the commit's."""
+        """Gate a commit, or note why it is skipped. `base` is known to run, so a failure is the commit's."""
         if commit in self.unusable:
             return None
         if not (reading := self.read(base, commit)):
             result = self.gates(base, commit, 0)
-            own = self.within(result)
-            reasons = [*result.errors, own.note if own else "", f"it does not have {self.benchmark.name}"]
+            judged = self.benchmark_in(result)
+            reasons = [*result.errors, judged.note if judged else "", f"it does not have {self.benchmark.name}"]
             self.found.skipped.setdefault(commit, next(filter(None, reasons)).partition("\n")[0])
             self.unusable.add(commit)
         return reading
 
     def read(self, base: str, head: str, attempt: int = 0) -> _Reading | None:
-        own = self.within(self.gates(base, head, attempt))
-        if not own or own.verdict not in COMPARED or not own.ratio:
+        judged = self.benchmark_in(self.gates(base, head, attempt))
+        if not judged or judged.verdict not in COMPARED or not judged.ratio:
             return None
-        is_open = own.verdict == "inconclusive"
-        if self.quantity == "time":
-            is_slower = own.verdict in SLOWER and own.causes != ["memory"]
-            return _Reading(is_slower, is_open, math.log(own.ratio), own.low, own.high)
-        grew = "memory" in own.causes
-        peaks = [each for each in own.memory if grew or each.name == self.benchmark.memory[0].name]
+        is_open = judged.verdict == "inconclusive"
+        if self.quantity != "memory":
+            is_slower = judged.verdict in SLOWER and self.quantity in _quantities(judged)
+            if quantity_of(shown_time(judged.causes).name) == self.quantity:
+                return _Reading(is_slower, is_open, math.log(judged.ratio), judged.low, judged.high)
+            return _Reading(is_slower, is_open, math.log(judged.size_of(self.quantity)) if is_slower else 0, None, None)
+        grew = "memory" in judged.causes
+        peaks = [each for each in judged.memory if grew or each.name == self.benchmark.memory[0].name]
         size = math.log(max(peaks[0].head, 1) / max(peaks[0].base, 1)) if peaks else 0.0
         return _Reading(grew, is_open, size, None, None)
 
-    def within(self, result: Result) -> Benchmark | None:
+    def benchmark_in(self, result: Result) -> Benchmark | None:
         names = self.benchmark.name, self.benchmark.renamed_from
         return next((each for each in result.benchmarks if each.name in names), None)
 
 
 def _is_suspect(half: _Reading, size: float) -> bool:
-    """An undecided gate still has an estimate, which is good enough to steer by."""
+    """Whether to search a half. An undecided gate still has an estimate, which is good enough to steer by."""
     return half.is_slower or (half.is_open and half.size > size / 2)
 
 
@@ -260,7 +270,7 @@ def _middles(start: int, end: int) -> Iterator[int]:
 
 
 def _path(repository: Repository, base: str, head: str) -> list[str]:
-    """By first parents wherever those lead to `base`. It is empty if `base` is not an ancestor."""
+    """The commits from `base` to `head`, by first parents where possible; or none, if `base` is no ancestor."""
     lines = repository.git("rev-list", "--parents", "--ancestry-path", f"{base}..{head}", "--").splitlines()
     parents: dict[str, Sequence[str]] = {words[0]: words[1:] for words in map(str.split, lines)}
     path = [head] if parents else []

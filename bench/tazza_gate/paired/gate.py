@@ -18,15 +18,16 @@ from tazza_gate.paired.measuring import measure
 from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.probe.messages import Listing
 from tazza_gate.result import Origin, Result
-from tazza_gate.settings import FILE, Policy, settings
-from tazza_gate.system.errors import Broken
+from tazza_gate.settings import FILE, Policy, read_models
+from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch, scratch
 
-UNSEEN_MODELS = (
-    "the models in pyproject.toml were not measured, because pytest does not load tazza's plugin in time; "
-    "add `-p tazza_bench.plugin` to pytest's `addopts`"
-)
+NOTHING_SELECTED = "no benchmark was selected: pytest found no test on head that uses the `benchmark` fixture"
+UNSEEN_MODELS = {
+    "inside the paths": "pytest does not load tazza's plugin in time; add `-p tazza_bench.plugin` to its `addopts`",
+    "outside the paths": "the paths in `pytest_args` leave them out; add pyproject.toml there",
+}
 
 Tell = Callable[[str], None]
 
@@ -45,6 +46,13 @@ class Request:
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, on both sides
 
 
+class Interrupted(KeyboardInterrupt):
+    """An interrupt, with the verdicts that the gate had reached."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
 def gate(request: Request, tell: Tell = lambda _: None) -> Result:
     """Compare two versions of a repository. `tell` is given what the gate is doing."""
     started, repository = time.monotonic(), Repository.around(request.folder)
@@ -58,7 +66,11 @@ def gate(request: Request, tell: Tell = lambda _: None) -> Result:
         except OSError as error:
             result.errors.append(f"the gate could not go on in {temporary.folder}: {error}")
             result.benchmarks.clear()
+        except KeyboardInterrupt:
+            result.interrupted = True
     result.seconds = time.monotonic() - started
+    if result.interrupted:
+        raise Interrupted(result)
     return result
 
 
@@ -67,7 +79,9 @@ def _origins(repository: Repository, request: Request) -> tuple[Origin, Origin]:
         return Origin(label, commit, repository.subject(commit))
 
     tip = repository.commit("HEAD" if request.head is None else request.head)
-    head = Origin(WORK_TREE, tip) if request.head is None else origin(request.head, tip)
+    head = (
+        Origin(WORK_TREE, tip, has_edits=repository.has_edits()) if request.head is None else origin(request.head, tip)
+    )
     if request.base is not None:
         return origin(request.base, repository.commit(request.base)), head
     if request.base_python != request.head_python:
@@ -81,8 +95,8 @@ def _run(request: Request, repository: Repository, temporary: Scratch, result: R
     tell("exporting both sides")
     base = prepare.export("base", result.base, request.base_python, request.folder, repository, temporary)
     head = prepare.export("head", result.head, request.head_python, request.folder, repository, temporary)
-    result.base = dataclasses.replace(result.base, python=base.python.version)
-    result.head = dataclasses.replace(result.head, python=head.python.version)
+    result.base = dataclasses.replace(result.base, python=base.python.version, interpreter=str(base.python.program))
+    result.head = dataclasses.replace(result.head, python=head.python.version, interpreter=str(head.python.program))
     chosen = dataclasses.replace(prepare.gate_settings(base, head, result.warnings), **request.settings)
     with submodules.naming_missing(base, head, result):
         tell("building both sides")
@@ -97,23 +111,24 @@ def _compare(
 ) -> None:
     """Match the sides' benchmarks and measure them. It starts again whenever a side needs other dependencies."""
     base, head = sides
+    result.errors.clear()
     tell("collecting benchmarks")
     device = [f"--device={request.device}"] if request.device else []
-    factory = PairFactory(sides, [*(request.pytest_args or chosen.pytest_args), *device], chosen.timeout)
+    arguments = [*(request.pytest_args or chosen.pytest_args), *device]
+    factory = PairFactory(sides, arguments, chosen.timeout, models=[] if request.only else _listed_models(head))
     matched = _list_benchmarks(factory, request, result)
-    if not matched.in_head:
-        result.errors.append(
-            "no benchmark was selected: pytest found no test on head that uses the `benchmark` fixture"
-        )
-        return
-
     code = BenchmarkCode(base, head, matched.files, chosen.benchmark_paths)
-    measure(factory, matched.in_head, code, chosen, tell)
-    if result.verdict == "inconclusive" and not any(each.pairs for each in result.benchmarks):
-        result.errors.append("the time budget ran out before anything was measured; raise --budget")
-    result.warnings += [*_warnings(repository, factory, result, code), *sorted(factory.warnings)]
     trailers = repository.trailers(acceptance.TRAILER, str(result.base.commit), str(result.head.commit))
-    result.warnings += acceptance.accept(result.benchmarks, trailers)
+    try:
+        result.suggested_budget = measure(factory, matched, code, chosen, tell)
+    finally:  # the verdicts so far are reported after an interrupt
+        result.warnings += acceptance.accept(result.benchmarks, trailers)
+    if not matched.in_head and result.verdict != "regression":
+        result.errors.append(NOTHING_SELECTED)
+    elif result.verdict == "inconclusive" and not any(each.pairs for each in result.benchmarks):
+        result.errors.append("the time budget ran out before anything was measured; raise --budget")
+        result.suggested_budget = None  # there is nothing to go by
+    result.warnings += [*_warnings(repository, factory, result, code), *sorted(factory.warnings)]
 
 
 def _list_benchmarks(factory: PairFactory, request: Request, result: Result) -> matching.Matched:
@@ -122,11 +137,21 @@ def _list_benchmarks(factory: PairFactory, request: Request, result: Result) -> 
     if not isinstance(base, Listing):
         base = Listing()
         result.warnings.append("base's own suite could not be collected, so removed benchmarks are not listed")
-    if head.misses_models and not request.only and settings(factory.sides.head.project / FILE).get("models"):
-        result.warnings.append(UNSEEN_MODELS)
+    # Paths on the command line are a choice for this one run. Those in the settings would leave models out for good.
+    if head.unseen_models == "inside the paths" or (head.unseen_models and not request.pytest_args):
+        problem = f"the models that {FILE} lists were not collected: {UNSEEN_MODELS[head.unseen_models]}"
+        result.errors.append(f"{problem}. To gate without them, give pytest `-k 'not test_inference'`")
     matched = matching.match_benchmarks(base, head, request.only)
-    result.benchmarks = [*matched.in_head, *matched.in_skipped_files, *matched.removed]
+    result.benchmarks = matched.all
     return matched
+
+
+def _listed_models(side: Side) -> list[str]:
+    """The paths of the models that a pull request is to be gated on."""
+    try:
+        return [model.path for model in read_models(side.project / FILE) if model.size == "pr"]
+    except BadInput as error:
+        raise Broken(f"{side.name}'s {FILE}: {error}") from None
 
 
 def _warnings(repository: Repository, factory: PairFactory, result: Result, code: BenchmarkCode) -> Iterator[str]:

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 
 from tazza_gate.paired.pairs import Both
 from tazza_gate.patterns import matches
-from tazza_gate.probe.messages import Ending, Listing
-from tazza_gate.result import Benchmark
+from tazza_gate.probe.messages import NOT_COLLECTED, Ending, Listing
+from tazza_gate.result import COMPARED, Benchmark
 from tazza_gate.system.errors import BadInput, Broken
 
 HEAD_ONLY = "on head only"
+UNSTABLE_ID = (
+    "its id differs between processes, so it cannot be found again; "
+    "give its parameters `ids` that hold no random value, time or address"
+)
 # How a benchmark fails on code that lacks what it needs.
 LACKING = re.compile(r"(Import|ModuleNotFound|Attribute|Name|Type|NotImplemented)Error\b|fixture '.*' not found")
 
@@ -21,6 +25,15 @@ class Matched:
     in_skipped_files: list[Benchmark]  # base's, in files that head skips as a whole
     removed: list[Benchmark]  # the rest of base's, those that head has under another name included
     files: set[str]  # that hold benchmarks, on either side
+
+    @property
+    def all(self) -> list[Benchmark]:
+        return [*self.in_head, *self.in_skipped_files, *self.removed]
+
+    def dropped(self) -> list[Benchmark]:
+        """Base's benchmarks that head lacks. One that it has renamed counts only if that could not be compared."""
+        renamed = {each.renamed_from for each in self.in_head if each.verdict in COMPARED}
+        return [*self.in_skipped_files, *(each for each in self.removed if each.name not in renamed)]
 
 
 def require_collected(head: Listing | Ending) -> Listing:
@@ -79,7 +92,9 @@ def explain_withdrawal(benchmark: Benchmark, endings: Both[Ending], has_run: boo
     side, ending = ("head", head) if is_heads_doing else ("base", base)
     on_both = base.outcome == head.outcome
     base_lacks_it = benchmark.added or base.is_absent or base.outcome == "skipped" or LACKING.match(base.message)
-    if side == "base" and base_lacks_it and not has_run:
+    if head.message == NOT_COLLECTED:  # though head has listed it
+        benchmark.verdict, benchmark.note = "failed", UNSTABLE_ID
+    elif side == "base" and base_lacks_it and not has_run:
         benchmark.verdict, benchmark.note = "new", f"base cannot run it: {base.message}"
     elif ending.outcome == "skipped":
         benchmark.verdict = "skipped"

@@ -5,43 +5,37 @@ from collections.abc import Callable, Sequence
 from tazza_gate.checkout.suite import BenchmarkCode
 from tazza_gate.metrics import METRICS
 from tazza_gate.paired import allocations, explanation, matching
-from tazza_gate.paired.pairs import PairFactory
+from tazza_gate.paired.pairs import Both, PairFactory, first_message
 from tazza_gate.paired.rule import Thresholds
 from tazza_gate.paired.sampling import Sampler
-from tazza_gate.paired.schedule import Budget, run_trials
+from tazza_gate.paired.schedule import OUT_OF_TIME, Budget, budget_needed, run_trials
 from tazza_gate.paired.trial import Trial
+from tazza_gate.probe.messages import Ending
 from tazza_gate.result import COMPARED, Benchmark
 from tazza_gate.settings import Policy
 
+Withdrawn = dict[str, Both[Ending]]  # how the tests ended that never ran on both sides, by name
+
 
 def measure(
-    factory: PairFactory,
-    benchmarks: Sequence[Benchmark],
-    code: BenchmarkCode,
-    settings: Policy,
-    tell: Callable[[str], None],
-) -> None:
-    """Fill in the benchmarks."""
+    factory: PairFactory, matched: matching.Matched, code: BenchmarkCode, settings: Policy, tell: Callable[[str], None]
+) -> int | None:
+    """Fill in the benchmarks. If the budget was too small for that, it returns one that would do."""
     base, head = factory.sides
-    judge = _Judge(factory, settings, len(benchmarks), tell)
+    judge = _Judge(factory, settings, len(matched.in_head) + len(matched.dropped()), tell)
     with code.version_of(head):
-        never_ran_on_base = [trial.benchmark for trial in judge.run(benchmarks) if not trial.pairs]
+        withdrawn = judge.run(matched.in_head)
     if code.may_hide_a_slowdown():
         with code.version_of(head, with_kept=True):
-            _look_for_hidden_slowdowns(judge, [each for each in benchmarks if each.verdict in ("same", "faster")])
-    old = [each for each in never_ran_on_base if not each.added and not each.renamed_from]
-    if not (code.shared and old):
-        return
+            _look_for_hidden_slowdowns(judge, [each for each in matched.in_head if each.verdict in ("same", "faster")])
 
-    retries = [Benchmark(each.name, "inconclusive") for each in old]
-    with code.version_of(base):
-        failed_on_base = {trial.name for trial in judge.run(retries)}
-    for benchmark, retry in zip(old, retries, strict=True):
-        if retry.verdict in COMPARED:
-            retry.note = retry.note or "base cannot run head's version of it, so both sides ran base's"
-        elif retry.name not in failed_on_base:
-            retry = Benchmark(retry.name, "new", note="it was rewritten, and neither version runs on both sides")
-        vars(benchmark).update(vars(retry))
+    not_run = {name for name, endings in withdrawn.items() if endings.head.outcome != "failed"}
+    old = [each for each in matched.in_head if each.name in not_run and not each.added and not each.renamed_from]
+    if code.shared and (old := [*old, *matched.dropped()]):
+        with code.version_of(base):
+            _retry_in_bases_version(judge, old)
+    is_short = any(each.blocking and OUT_OF_TIME in each.note for each in matched.all)
+    return max(budget_needed(judge.trials, judge.budget.spent), 2 * round(settings.budget)) if is_short else None
 
 
 def _look_for_hidden_slowdowns(judge: "_Judge", passed: Sequence[Benchmark]) -> None:
@@ -56,27 +50,45 @@ def _look_for_hidden_slowdowns(judge: "_Judge", passed: Sequence[Benchmark]) -> 
             vars(benchmark).update(vars(retry))
 
 
+def _retry_in_bases_version(judge: "_Judge", benchmarks: Sequence[Benchmark]) -> None:
+    """Judge the benchmarks that head removes, skips or has rewritten, so that doing so cannot hide a slowdown."""
+    retries = [Benchmark(each.name, "inconclusive") for each in benchmarks]
+    withdrawn = judge.run(retries)
+    for benchmark, retry in zip(benchmarks, retries, strict=True):
+        is_dropped, endings = benchmark.verdict in ("removed", "skipped"), withdrawn.get(retry.name)
+        if retry.verdict in COMPARED:
+            reasons = {"removed": "head removes it", "skipped": "head skips it"}
+            reason = reasons.get(benchmark.verdict, "base cannot run head's version of it")
+            retry.note = "; ".join(filter(None, [f"{reason}, so both sides ran base's version", retry.note]))
+        elif is_dropped:
+            if endings and endings.base.outcome == "passed":
+                benchmark.details = f"Base's version does not run on head: {first_message(endings)}"
+            continue
+        elif not endings or endings.head.outcome != "passed":
+            retry = Benchmark(retry.name, "new", note="it was rewritten, and neither version runs on both sides")
+        vars(benchmark).update(vars(retry))
+
+
 class _Judge:
     """Runs trials on whichever benchmark code the sides have, all within one budget."""
 
     def __init__(self, factory: PairFactory, settings: Policy, suite_size: int, tell: Callable[[str], None]) -> None:
         self.factory, self.settings, self.suite_size, self.tell = factory, settings, suite_size, tell
         self.budget = Budget(settings.budget)
+        self.trials: list[Trial] = []  # all so far
 
-    def run(self, benchmarks: Sequence[Benchmark]) -> list[Trial]:
-        """Time the benchmarks, trace their allocations and explain their changes. Returns those that only head ran."""
+    def run(self, benchmarks: Sequence[Benchmark]) -> Withdrawn:
+        """Time the benchmarks, trace their allocations and explain their changes."""
         trials = [Trial(each, _thresholds(self.settings, each.renamed_from or each.name)) for each in benchmarks]
+        self.trials += trials
         sampler = Sampler(self.factory, self.tell)
         run_trials(trials, self.suite_size, sampler.sample, self.budget.is_spent)
-        withdrawn = [trial for trial in trials if trial.is_withdrawn]
-        for trial in withdrawn:
-            matching.explain_withdrawal(trial.benchmark, sampler.endings[trial.name], has_run=bool(trial.pairs))
 
         self.tell("inspecting allocations and changes")
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
-        allocations.check(self.factory, timed, sampler.plans, self.budget)
-        explanation.explain(self.factory, [trial.benchmark for trial in timed], sampler.plans, self.budget)
-        return [trial for trial in withdrawn if sampler.endings[trial.name].head.outcome == "passed"]
+        allocations.check(self.factory, timed, sampler.plans, sampler.have_children, self.budget)
+        explanation.explain(self.factory, timed, sampler.plans, self.budget)
+        return sampler.endings
 
 
 def _thresholds(settings: Policy, name: str) -> Thresholds:

@@ -7,7 +7,7 @@ from random import Random
 from typing import Generic, NamedTuple, TypeVar, cast
 
 from tazza_gate.checkout.side import Side
-from tazza_gate.paired.process import ProbeProcess
+from tazza_gate.paired.process import Job, ProbeProcess
 from tazza_gate.probe.messages import Ending, Finish, Listing, Message, Order, Place, Ready, Reply, Start, Timing
 from tazza_gate.system import affinity
 
@@ -31,6 +31,10 @@ class Visit(NamedTuple, Generic[Value]):
     endings: Both[Ending]
 
 
+def first_message(endings: Both[Ending]) -> str:
+    return next((ending.message for ending in endings if ending.message), "the test ended early")
+
+
 class _EndedEarly(Exception):
     """The test has ended on one side, before the gate was done with it."""
 
@@ -43,6 +47,8 @@ class PairFactory:
     random: Random = field(default_factory=Random)
     warnings: set[str] = field(default_factory=set)
     uses_gpu: bool = False  # as far as the processes have told
+    shares_seed: bool = True  # so that both sides draw the same random inputs
+    models: Sequence[str] = ()  # the paths of those that the project lists
 
     def list_benchmarks(self) -> Both[Listing | Ending]:
         """Each side's own benchmarks, or how its process ended before it could list them."""
@@ -71,11 +77,11 @@ class PairFactory:
 
     @contextlib.contextmanager
     def _start(self, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:
-        seed = self.random.randrange(1, 2**32)
+        job = Job(self.arguments, wanted, self.timeout, self.random.randrange(1, 2**32), self.shares_seed, self.models)
         with contextlib.ExitStack() as stack:
             started = {}
             for which in self.random.sample([BASE, HEAD], 2):
-                started[which] = ProbeProcess(self.sides[which], self.arguments, wanted, seed, self.timeout)
+                started[which] = ProbeProcess(self.sides[which], job)
                 stack.callback(started[which].close)
             yield Both(started[BASE], started[HEAD])
 
@@ -86,6 +92,7 @@ class Pair:
     def __init__(self, factory: PairFactory, processes: Both[ProbeProcess], core: int) -> None:
         self.factory, self.processes, self.core = factory, processes, core
         self.endings: dict[int, Ending] = {}  # of the sides whose test is over
+        self.uses_up_result = False
         self.ready = cast(Ready, self._ask_together(Start())[HEAD])  # both sides run the same test
 
     def alternate(self, order: Order[Reply], times: int) -> list[Both[Reply]]:
@@ -132,6 +139,7 @@ class Pair:
 
     def _receive(self, which: int) -> Message:
         reply = self.processes[which].receive()
+        self.uses_up_result |= isinstance(reply, Timing) and reply.uses_up_result
         if isinstance(reply, Ready | Timing):
             self.factory.uses_gpu |= reply.uses_gpu
         elif isinstance(reply, Ending):

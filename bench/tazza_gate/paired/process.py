@@ -11,9 +11,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tazza_gate import probe
 from tazza_gate.checkout.side import Side
+from tazza_gate.paired.children import ChildWatcher
 from tazza_gate.probe.messages import Ending, Listing, Message, Setup, Start, decode, encode
 from tazza_gate.system import scratch
 
@@ -23,31 +25,48 @@ EXIT_SECONDS = 10.0  # for the suite's own cleaning up
 LAUNCH = "import sys; sys.path[0] = sys.argv[1]; from tazza_probe.main import main; main(int(sys.argv[2]))"
 
 
+class Job(NamedTuple):
+    """What both processes of a pair are started with."""
+
+    arguments: Sequence[str]  # for the suite's tool
+    wanted: Sequence[str] | None  # the benchmarks to run. None asks for the list of all
+    timeout: float
+    seed: int  # of Python's hashes
+    seeds_inputs: bool  # and of the suite's random inputs
+    models: Sequence[str]
+
+
 class ProbeProcess:
     """A side's suite under the probe. If it hangs or dies, it answers with an `Ending`, as a failed test does."""
 
-    def __init__(
-        self, side: Side, arguments: Sequence[str], wanted: Sequence[str] | None, seed: int, timeout: float
-    ) -> None:
-        self.side, self.timeout, self.log = side, timeout, side.folder / "log"
+    def __init__(self, side: Side, job: Job) -> None:
+        self.side, self.timeout, self.log = side, job.timeout, side.folder / "log"
         self.loss: Ending | None = None
         self.is_suspended, self.is_setting_up, self.unread = False, False, b""
         self.socket, theirs = socket.socketpair()
-        self.socket.settimeout(timeout)
+        self.socket.settimeout(job.timeout)
         with theirs:
             launch = ["-X", "faulthandler", "-c", LAUNCH, str(_copy_probe(side)), str(theirs.fileno())]
             self.child = side.scratch.start(
-                [side.python.program, *launch], self.log, side.variables(seed), cwd=side.cwd, pass_fds=[theirs.fileno()]
+                [side.python.program, *launch],
+                self.log,
+                side.variables(job.seed),
+                cwd=side.cwd,
+                pass_fds=[theirs.fileno()],
             )
+        self.children = ChildWatcher(self.child.pid)
         setup = Setup(
             "pytest",
-            arguments=[side.moved(each) for each in arguments],
-            wanted=None if wanted is None else list(wanted),
-            skip_missing_paths=wanted is not None or side.name == "base",
+            arguments=[side.moved(each) for each in job.arguments],
+            wanted=None if job.wanted is None else list(job.wanted),
+            skip_missing_paths=job.wanted is not None or side.name == "base",
             root=str(side.tree),
             project=str(side.project),
             paths=[str(each) for each in side.paths],
             log=str(self.log),
+            timeout=job.timeout,
+            seed=job.seed if job.seeds_inputs else None,
+            models=list(job.models),
         )
         self.send(setup)
 

@@ -12,6 +12,8 @@ FALSE_ALARMS = 0.01  # for a whole suite, shared out among its benchmarks, their
 MISSES = 0.02  # at each look. Few changes are slowdowns, so this is not shared out
 TRIM = 0.2  # at each end: one pair in six may be far off, as when a process is unlucky in its memory layout
 TWO_SPEEDS = 0.25  # how often, at most, two speeds drawn per process give head the slow one and base the fast one
+SUSPECT = 0.5  # of a threshold. A long run that rose by less is not repeated: halfway keeps both mistakes rare
+INTERVAL = 0.025  # the chance on each side of a report's 95% interval
 
 Outcome = Literal["more", "same", "less", "open"]
 Thresholds = Mapping[Cause, float]
@@ -41,40 +43,96 @@ class Estimate(NamedTuple):
         return -float(stdtrit(self.freedom, level)) * self.error
 
 
+class Finding(NamedTuple):
+    """What the pairs say of one metric."""
+
+    metric: Metric
+    outcome: Outcome
+    readings: Sequence[Reading]  # that it rests on
+    limit: float  # the logarithm of the threshold that holds for them
+    wants_long_run: bool = False
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate.of([reading.change for reading in self.readings])
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the change. Fewer than three pairs give none worth the name."""
+        estimate = self.estimate
+        margin = estimate.margin(INTERVAL) if len(self.readings) > 2 else math.inf
+        return estimate.value - margin, estimate.value + margin
+
+    @property
+    def looks_worse(self) -> bool:
+        """Whether its whole interval would fail, though that is not sure enough for a suite of many benchmarks."""
+        return self.interval[0] > self.metric.fails_above * self.limit
+
+    @property
+    def rules_out_twice_the_limit(self) -> bool:
+        return not self.wants_long_run and self.interval[1] < math.log1p(2 * math.expm1(self.limit))
+
+
 class Decision(NamedTuple):
     verdict: Literal["slower", "same", "faster", "inconclusive"] = "inconclusive"
-    causes: Sequence[Cause] = ()
+    findings: Mapping[Cause, Finding] = {}
     is_settled: bool = False  # more pairs are not needed
+
+    def having(self, outcome: Outcome) -> list[Finding]:
+        return [finding for finding in self.findings.values() if finding.outcome == outcome]
+
+    @property
+    def causes(self) -> list[Cause]:
+        risen = [finding.metric.name for finding in self.having("more")]
+        return [name for name in risen if METRICS[name].implied_by not in risen]
 
 
 def decide(pairs: Sequence[SamplePair], thresholds: Thresholds, suite_size: int, is_last: bool) -> Decision:
     """Judge one benchmark by all its metrics. `is_last` says that no more pairs will come."""
-    if len(pairs) < LOOKS[0]:
-        return Decision()
     level = FALSE_ALARMS / (suite_size * len(LOOKS))
-    outcomes = {
-        name: _judge(metric, readings, thresholds[name], level * metric.alarm_share, is_last)
+    findings = {
+        name: finding
         for name, metric in METRICS.items()
-        if (readings := metric.read(pairs))
+        if (finding := _find(metric, pairs, thresholds[name], level * metric.alarm_share, is_last))
     }
-    if risen := [METRICS[name] for name, outcome in outcomes.items() if outcome == "more"]:
-        causes = [metric.name for metric in risen if metric.implied_by not in [each.name for each in risen]]
-        # A change that costs memory may also cost time, so time is given its chance to show.
-        is_settled = outcomes[TYPICAL_CALL.name] != "open" or any(metric.unit == "s" for metric in risen)
-        return Decision("slower", causes, is_settled)
-    if "open" in outcomes.values():
-        return Decision()
-    return Decision("faster" if outcomes[TYPICAL_CALL.name] == "less" else "same", is_settled=True)
+    decision = Decision("inconclusive", findings)
+    if not findings:
+        return decision
+    typical = findings[TYPICAL_CALL.name].outcome
+    if risen := decision.having("more"):
+        # A change that costs memory or a first call may also cost every call, so that is given its chance to show.
+        is_settled = typical != "open" or any(each.metric.implied_by == TYPICAL_CALL.name for each in risen)
+        return Decision("slower", findings, is_settled)
+    if decision.having("open"):
+        return decision
+    return Decision("faster" if typical == "less" else "same", findings, is_settled=True)
 
 
-def limit_of(metric: Metric, readings: Sequence[Reading], threshold: float) -> float:
-    """The logarithm of the threshold that holds for these readings."""
-    return metric.limit(threshold, statistics.median(reading.base for reading in readings))
+def _find(metric: Metric, pairs: Sequence[SamplePair], threshold: float, level: float, is_last: bool) -> Finding | None:
+    """Judge a metric by all the pairs; or by the long runs alone, if it needs those and they tell another story."""
+
+    def by(readings: Sequence[Reading]) -> Finding:
+        limit = metric.limit(threshold, statistics.median(reading.base for reading in readings))
+        is_enough = len(readings) >= LOOKS[0]
+        outcome = _judge(metric, [each.change for each in readings], limit, level, is_last) if is_enough else "open"
+        return Finding(metric, outcome, readings, limit)
+
+    if not (readings := metric.read(pairs)):
+        return None
+    overall = by(readings)
+    if not metric.needs_long_run or all(pair.head.is_long for pair in pairs):
+        return overall
+    if not (long := metric.read([pair for pair in pairs if pair.head.is_long])):
+        return overall if overall.outcome == "more" else overall._replace(outcome="open", wants_long_run=True)
+    in_long_runs = by(long)
+    is_suspect = statistics.fmean(each.change for each in long) > SUSPECT * in_long_runs.limit
+    if is_suspect == (overall.outcome == "more"):
+        return overall
+    return in_long_runs._replace(wants_long_run=in_long_runs.outcome == "open")
 
 
-def _judge(metric: Metric, readings: Sequence[Reading], threshold: float, level: float, is_last: bool) -> Outcome:
+def _judge(metric: Metric, changes: list[float], limit: float, level: float, is_last: bool) -> Outcome:
     """Is there a rise that fails, or surely none of the size that a pass must rule out?"""
-    changes, limit = [reading.change for reading in readings], limit_of(metric, readings, threshold)
     floor, ceiling = metric.fails_above * limit, metric.passes_below * limit
     if _has_risen(changes, floor, level, is_last):
         return "more"

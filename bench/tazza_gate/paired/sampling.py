@@ -1,17 +1,21 @@
 """Takes trials through live pairs of processes. Each gets a sample from both sides, or is withdrawn."""
 
+import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tazza_gate.metrics import SamplePair
-from tazza_gate.paired import rule
+from tazza_gate.paired import matching, rule
 from tazza_gate.paired.pairs import Both, Pair, PairFactory
-from tazza_gate.paired.slices import Plan, time_benchmark
+from tazza_gate.paired.slices import Effort, Plan, time_benchmark
 from tazza_gate.paired.trial import Trial
-from tazza_gate.probe.messages import Ending
+from tazza_gate.probe.messages import Counts, Ending
 from tazza_gate.result import Difference
 
 NO_RESIDENT = "this system does not tell peak resident memory, so only Python's and NumPy's allocations were gated"
+UNSEEDED = "the two sides drew the same random name or port and clashed, so each drew its own random inputs"
+CLASH = re.compile("already (in use|exists)|FileExistsError")
 
 
 class Sampler:
@@ -20,33 +24,45 @@ class Sampler:
     def __init__(self, factory: PairFactory, tell: Callable[[str], None]) -> None:
         self.factory, self.tell = factory, tell
         self.plans: dict[str, Plan] = {}
-        self.endings: dict[str, Both[Ending]] = {}  # of the withdrawn
-        self.declares_calls: set[str] = set()
-        self.needs_declared_calls: set[str] = set()
+        self.endings: dict[str, Both[Ending]] = {}  # of those that never ran on both sides
+        self.have_children: set[str] = set()
+        self.have_clashed: set[str] = set()
+        self.may_be_exact: set[str] = set()  # those that declare their calls, or whose result the probe uses up
+        self.must_be_exact: set[str] = set()
 
     def sample(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, SamplePair | None]]:
         by_name = {trial.name: trial for trial in trials}
         places = {name: place for place, name in enumerate(by_name, 1)}
         number = max(len(trial.pairs) for trial in trials) + 1
-        effort = 1 if number <= rule.LOOKS[0] else 2  # with fewer benchmarks left, starting is most of a pair's cost
+        factor = 1 if number <= rule.LOOKS[0] else 2  # with fewer benchmarks left, starting is most of a pair's cost
 
         def work(name: str, pair: Pair) -> tuple[Plan, SamplePair]:
+            effort = Effort(name in self.must_be_exact, by_name[name].wants_long_run, factor)
             self.tell(f"pair {number}: {places[name]} of {len(places)} undecided")
-            if pair.ready.declared:
-                self.declares_calls.add(name)
-            return time_benchmark(pair, self.plans.get(name), name in self.needs_declared_calls, effort)
+            try:
+                return time_benchmark(pair, self.plans.get(name), effort)
+            finally:
+                if isinstance(pair.ready.asked, Counts) or pair.uses_up_result:
+                    self.may_be_exact.add(name)
 
+        start = time.monotonic()
         for name, found, endings in self.factory.visit(list(by_name), work):
-            trial = by_name[name]
+            trial, previous, start = by_name[name], start, time.monotonic()
+            trial.seconds += start - previous
             if found and all(ending.outcome == "passed" for ending in endings):
                 self.plans[name], samples = found
                 trial.benchmark.counts = _differing_counts(endings)
+                if any(ending.has_children for ending in endings):
+                    self.have_children.add(name)
+                if name in self.have_clashed:
+                    self.factory.warnings.add(UNSEEDED)
                 yield trial, self._with_memory(samples, endings)
                 continue
-            if self._may_need_declared_calls(name, endings):
-                self.needs_declared_calls.add(name)
-            else:
-                trial.is_withdrawn, self.endings[name] = True, endings
+            if not self._arranges_another_try(name, endings):
+                trial.is_withdrawn = True
+                matching.explain_withdrawal(trial.benchmark, endings, has_run=bool(trial.pairs))
+                if not trial.pairs:
+                    self.endings[name] = endings
             yield trial, None
 
     def _with_memory(self, samples: SamplePair, endings: Both[Ending]) -> SamplePair:
@@ -57,11 +73,20 @@ class Sampler:
             replace(samples.head, resident_bytes=endings.head.resident_bytes),
         )
 
-    def _may_need_declared_calls(self, name: str, endings: Both[Ending]) -> bool:
-        """Whether a failure may come from the gate's own calls: a test may count them, or run out of input."""
-        is_untried = name in self.declares_calls and name not in self.needs_declared_calls and name not in self.plans
-        has_failed = any(ending.outcome == "failed" for ending in endings)
-        return is_untried and has_failed and not any(ending.is_lost for ending in endings)
+    def _arranges_another_try(self, name: str, endings: Both[Ending]) -> bool:
+        """Give up a liberty that the gate has taken, if that may be why a test failed. Returns whether it did."""
+        failures = [ending for ending in endings if ending.outcome == "failed"]
+        if not failures or any(ending.is_lost for ending in endings):
+            return False
+        if name not in self.have_clashed and any(CLASH.search(ending.message) for ending in failures):
+            self.have_clashed.add(name)
+            self.factory.shares_seed = False
+            return True
+        # A test may count its calls, or run out of input.
+        if name in self.may_be_exact and name not in self.must_be_exact and name not in self.plans:
+            self.must_be_exact.add(name)
+            return True
+        return False
 
 
 def _differing_counts(endings: Both[Ending]) -> list[Difference]:

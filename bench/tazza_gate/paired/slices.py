@@ -3,12 +3,12 @@
 import itertools
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tazza_gate.metrics import Sample, SamplePair
-from tazza_gate.paired.pairs import Pair
-from tazza_gate.probe.messages import ThreadUse, Time, Timing, WatchThreads
+from tazza_gate.paired.pairs import BASE, HEAD, Both, Pair
+from tazza_gate.probe.messages import Counts, Keep, Limits, Ready, ThreadUse, Time, Timing, WatchThreads
 from tazza_gate.system import affinity
 
 ROUND_SECONDS = 2.5e-4  # quicker calls are timed in groups, so that the clock's own cost does not count
@@ -16,8 +16,15 @@ SLICE_SECONDS = 2e-3  # short, since a shared machine changes speed many times a
 SIDE_SECONDS = 0.035  # what a side's slices add up to. More pairs tell more than longer ones, as each has its own luck
 USUAL_SLICES = 10  # at least, so that a slowdown of every few calls is seen
 SLOW_SIDE_SECONDS = 2.0  # but slow calls get as few as two, to stay near this
+LONG_SLICE_SECONDS = 0.01  # in a long run only the mean counts, and changing sides less often saves time
+MOST_LONG_SECONDS = 5.0  # for a side's long run, unless the suite's own limit is higher: it may be repeated six times
 LEAST_KEPT = 0.1  # of a slice's time, when what it lost is taken off: the clocks that tell the loss are coarse
 TICK = 1e-9  # stands for a time of zero, which has no ratio
+
+
+class WarmUp(NamedTuple):
+    calls: int  # in each round
+    rounds: int
 
 
 @dataclass(frozen=True)
@@ -28,58 +35,137 @@ class Plan:
     rounds: int
     slices: int
     hold: bool = False  # keep the calling thread on one core
-    declared_warm_ups: int | None = None  # set for exactly the calls that the suite asked for
+    is_exact: bool = False  # these are the very calls that the suite asked for
+    warm_up: WarmUp | None = None  # if the suite declared one
 
-    @classmethod
-    def sized(cls, seconds: float, has_setup: bool, hold: bool) -> "Plan":
+    def resized(self, seconds: float, has_setup: bool) -> "Plan":
         """For calls that take `seconds` on the slower side."""
         calls = 1 if has_setup else math.ceil(ROUND_SECONDS / seconds)
         rounds = max(round(SLICE_SECONDS / seconds / calls), 1)
         slices = max(SIDE_SECONDS / (seconds * calls * rounds), min(USUAL_SLICES, SLOW_SIDE_SECONDS / seconds), 2)
-        return cls(calls, rounds, 2 * int(slices / 2), hold)
+        return replace(self, calls=calls, rounds=rounds, slices=2 * int(slices / 2))
 
     @property
     def is_frugal(self) -> bool:
         """Whether no call can be spared."""
-        return self.declared_warm_ups is not None or self.slices < USUAL_SLICES
+        return self.is_exact or self.slices < USUAL_SLICES
 
 
-def time_benchmark(pair: Pair, plan: Plan | None, as_declared: bool, effort: int) -> tuple[Plan, SamplePair]:
-    """Time both sides, and return the plan for the next pair too. `effort` multiplies the slices."""
-    declared, has_setup = pair.ready.declared, pair.ready.has_setup
-    is_one_shot = declared and declared.rounds == declared.calls == 1 and not has_setup
-    if plan is None and declared and (as_declared or is_one_shot):  # a second call might do other work
-        plan = Plan(declared.calls, 1, declared.rounds, declared_warm_ups=declared.warm_up_rounds)
-    if plan is None:
-        plan = _fit_plan(pair)
+class Slice(NamedTuple):
+    """The same calls on both sides, one right after the other. Its seconds are for each call."""
+
+    order: Time
+    timings: Both[Timing]
+
+    @property
+    def calls(self) -> int:
+        return self.order.calls * self.order.rounds
+
+    def mean_seconds(self, side: int, is_held: bool) -> float:
+        """A held thread loses time only to other programs, so that is taken off; but a GPU works on meanwhile."""
+        timing = self.timings[side]
+        kept = max(1 - timing.lost / timing.elapsed, LEAST_KEPT) if is_held and not timing.uses_gpu else 1
+        return max(kept * statistics.fmean(timing.seconds), TICK) / self.order.calls
+
+    def best_seconds(self, side: int, is_held: bool) -> float:
+        return min(self.mean_seconds(side, is_held), max(min(self.timings[side].seconds), TICK) / self.order.calls)
+
+
+class Effort(NamedTuple):
+    is_exact: bool = False  # make only the calls that the suite asks for, or else one
+    is_long: bool = False  # go on for as many calls as the suite's own tool would make
+    factor: int = 1  # multiplies the slices
+
+
+def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan, SamplePair]:
+    """Time both sides, and return the plan for the next pair too."""
+    if plan := plan or _exact_plan(pair.ready, effort.is_exact):
+        first, early = warm_up(pair, plan)
     else:
-        warm_up(pair, plan)
-    keep = plan.is_frugal and plan.calls == 1  # a kept result is freed outside the timing, so it is the exception
-    slices = pair.alternate(Time(plan.calls, plan.rounds, keep), plan.slices * (1 if plan.is_frugal else effort))
-    if not keep:
-        pair.ask(Time(1, 1, keep=True))  # for the test to check
-    by_side = list(zip(*slices, strict=True))
-    samples = SamplePair(*(_sample(timings, plan) for timings in by_side))
-    if plan.declared_warm_ups is None:
-        slower = max(min(timing.elapsed for timing in timings) for timings in by_side)
-        plan = Plan.sized(slower / plan.calls / plan.rounds, has_setup, plan.hold)
-    return plan, samples
+        (plan, first), early = _fit_plan(pair), []
+    # A kept result is freed outside the timing, so keeping one is the exception.
+    keep: Keep = "nothing" if plan.calls > 1 or not plan.is_frugal else "replay" if plan.is_exact else "result"
+    slices = _time(pair, Time(plan.calls, plan.rounds, keep), plan.slices * (1 if plan.is_frugal else effort.factor))
+    seconds = Both(*(min(each.timings[side].elapsed / each.calls for each in slices) for side in (BASE, HEAD)))
+
+    lacking = 0 if plan.is_exact else long_run_calls(pair.ready.asked, seconds) - sum(each.calls for each in slices)
+    further = (
+        [*early, *_time(pair, *long_slices(plan, lacking, max(seconds)))] if effort.is_long and lacking > 0 else []
+    )
+    if keep == "nothing" or further:
+        pair.ask(Time(1, 1, "replay" if plan.is_exact else "result"))  # for the test to check
+
+    def sample(side: int) -> Sample:
+        best = [each.best_seconds(side, plan.hold) for each in slices]
+        timed = [*slices, *further]
+        mean = statistics.fmean([each.mean_seconds(side, plan.hold) for each in timed], [each.calls for each in timed])
+        first_seconds = first.mean_seconds(side, plan.hold) if first else None
+        return Sample(best, mean, first_seconds=first_seconds, is_long=effort.is_long or lacking <= 0)
+
+    next_plan = plan if plan.is_exact else plan.resized(max(seconds), pair.ready.has_setup)
+    return next_plan, SamplePair(sample(BASE), sample(HEAD))
 
 
-def warm_up(pair: Pair, plan: Plan) -> None:
-    """Make the first calls. They are never held to a core: a thread pool that they start would size itself for one."""
+def warm_up(pair: Pair, plan: Plan) -> tuple[Slice | None, list[Slice]]:
+    """Make the first calls. Where the suite declared no warm-up, it returns the very first, and the next slice.
+
+    They are never held to a core: a thread pool that they start would size itself for one.
+    """
     if plan.hold:
         pair.place(on_core=True, hold=False)
-    pair.alternate(Time(plan.calls, plan.rounds), 1 if plan.declared_warm_ups is None else plan.declared_warm_ups)
+    first, early = None, []
+    if plan.warm_up:
+        _make_calls(pair, plan.warm_up)
+    elif not plan.is_exact:
+        (first,) = _time(pair, Time(1, 1), 1)
+    if not plan.is_frugal:
+        early = _time(pair, Time(plan.calls, plan.rounds), 1)
     if plan.hold:
         pair.place(on_core=True, hold=True)
+    return first, early
 
 
-def _fit_plan(pair: Pair) -> Plan:
-    """Warm up with ever more calls until they fill a slice, and size a plan by those."""
-    has_setup = pair.ready.has_setup
+def long_run_calls(asked: Counts | Limits, seconds: Both[float]) -> int:
+    """How many calls the suite's own tool would time on head, if a call takes `seconds` on each side."""
+    if isinstance(asked, Counts):
+        return min(asked.rounds * asked.calls, int(MOST_LONG_SECONDS / max(seconds)))
+    usual = max(asked.seconds / seconds.head, asked.least_rounds)
+    return int(min(usual, max(asked.seconds, MOST_LONG_SECONDS) / max(seconds)))
+
+
+def long_slices(plan: Plan, calls: int, seconds: float) -> tuple[Time, int]:
+    """A slice of a long run, and how many of them make up some calls of `seconds` each."""
+    rounds = math.ceil(min(LONG_SLICE_SECONDS / seconds, calls) / plan.calls)
+    return Time(plan.calls, rounds), math.ceil(calls / rounds / plan.calls)
+
+
+def _exact_plan(ready: Ready, is_needed: bool) -> Plan | None:
+    """The suite's own counts, if it needs them or has asked for one call: a second might do other work."""
+    counts = ready.asked if isinstance(ready.asked, Counts) else None
+    if not (is_needed or (counts and counts.rounds == counts.calls == 1 and not ready.has_setup)):
+        return None
+    counts = counts or Counts(1, 1, 0)
+    return Plan(counts.calls, 1, counts.rounds, is_exact=True, warm_up=_declared_warm_up(counts))
+
+
+def _declared_warm_up(asked: Counts | Limits) -> WarmUp | None:
+    """The warm-up that a suite has declared by its counts, or has made itself."""
+    if isinstance(asked, Limits):
+        return WarmUp(1, 0) if asked.is_warm else None
+    return WarmUp(asked.calls, asked.warm_up_rounds) if asked.warm_up_rounds else None
+
+
+def _fit_plan(pair: Pair) -> tuple[Plan, Slice | None]:
+    """Warm up, then make ever more calls until they fill a slice, and size a plan by those."""
+    asked, has_setup, first = pair.ready.asked, pair.ready.has_setup, None
     pair.place(on_core=True, hold=False)
-    pair.ask(Time(1, 1))  # it may compile, or fill caches
+    declared = _declared_warm_up(asked)
+    if declared:
+        _make_calls(pair, declared)
+    elif isinstance(asked, Limits) and asked.warm_up_calls:
+        declared = _warm_up_within(pair, asked)
+    else:
+        (first,) = _time(pair, Time(1, 1), 1)
     pair.place(on_core=True, hold=False)
     for count in (4**power for power in itertools.count()):
         uses = pair.ask(WatchThreads(1, count) if has_setup else WatchThreads(count, 1))
@@ -87,7 +173,25 @@ def _fit_plan(pair: Pair) -> Plan:
             break
     hold = all(map(_may_be_held, uses))
     pair.place(on_core=hold, hold=hold)
-    return Plan.sized(elapsed / count, has_setup, hold)
+    return Plan(1, 1, 1, hold, warm_up=declared).resized(elapsed / count, has_setup), first
+
+
+def _warm_up_within(pair: Pair, limits: Limits) -> WarmUp:
+    """Warm both sides up alike, until the faster one has had the calls or the time that its own tool would give it."""
+    pair.ask(Time(1, 1))  # that tool's time starts after it
+    made, faster, slower, most_seconds = 0, TICK, TICK, max(limits.seconds, MOST_LONG_SECONDS)
+    while made < limits.warm_up_calls:
+        affordable = math.ceil(made * min(limits.seconds / faster, most_seconds / slower))
+        if (calls := min(max(affordable, limits.least_rounds), limits.warm_up_calls, 2 * made + 1) - made) <= 0:
+            break
+        elapsed = [timing.elapsed for timing in pair.ask(Time(calls, 1))]
+        made, faster, slower = made + calls, faster + min(elapsed), slower + max(elapsed)
+    rounds = min(made + 1, math.ceil(slower))  # of about a second, so that none is taken for a hang
+    return WarmUp(math.ceil((made + 1) / rounds), rounds)
+
+
+def _make_calls(pair: Pair, calls: WarmUp) -> None:
+    pair.alternate(Time(calls.calls, 1), calls.rounds)
 
 
 def _may_be_held(use: ThreadUse) -> bool:
@@ -95,16 +199,5 @@ def _may_be_held(use: ThreadUse) -> bool:
     return use.own_share > 0.5 and use.transient_share < 0.1 and use.helpers < len(affinity.cores())
 
 
-def _sample(timings: Sequence[Timing], plan: Plan) -> Sample:
-    best, means = zip(*(_per_call(timing, plan) for timing in timings), strict=True)
-    return Sample(best, statistics.fmean(means))
-
-
-def _per_call(timing: Timing, plan: Plan) -> tuple[float, float]:
-    """A slice's best and mean seconds.
-
-    A held thread loses time only to other programs, so that is taken off; but a GPU works on while the thread is away.
-    """
-    kept = max(1 - timing.lost / timing.elapsed, LEAST_KEPT) if plan.hold and not timing.uses_gpu else 1
-    mean = max(kept * statistics.fmean(timing.seconds), TICK)
-    return max(min(mean, *timing.seconds), TICK) / plan.calls, mean / plan.calls
+def _time(pair: Pair, order: Time, count: int) -> list[Slice]:
+    return [Slice(order, timings) for timings in pair.alternate(order, count)]

@@ -4,12 +4,12 @@ import math
 import statistics
 from dataclasses import dataclass, field
 
-from tazza_gate.metrics import MEMORY, SamplePair, shown_time
+from tazza_gate.metrics import MEMORY, TYPICAL_CALL, SamplePair, shown_time
 from tazza_gate.paired import rule
-from tazza_gate.paired.rule import Decision, Estimate, Thresholds
+from tazza_gate.paired.rule import Decision, Finding, Thresholds
 from tazza_gate.result import Benchmark, Difference
+from tazza_gate.system import figures
 
-INTERVAL = 0.025  # the chance on each side of a report's 95% interval
 RESIDENT = "resident"
 
 
@@ -20,6 +20,7 @@ class Trial:
     pairs: list[SamplePair] = field(default_factory=list)
     decision: Decision = field(default_factory=Decision)
     is_withdrawn: bool = False  # it did not run on both sides
+    seconds: float = 0  # that its pairs have taken
 
     @property
     def name(self) -> str:
@@ -29,28 +30,77 @@ class Trial:
     def is_open(self) -> bool:
         return not self.is_withdrawn and not self.decision.is_settled
 
+    @property
+    def has_pairs_left(self) -> bool:
+        return len(self.pairs) < rule.LOOKS[-1]
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it looks slower without being proven so. Before the first look, every pair must have been."""
+        if len(self.pairs) >= rule.LOOKS[0]:
+            return any(finding.looks_worse or _is_over_limit(finding) for finding in self.decision.having("open"))
+        limit, readings = math.log1p(self.thresholds[TYPICAL_CALL.name]), TYPICAL_CALL.read(self.pairs)
+        return bool(readings) and all(reading.change > limit for reading in readings)
+
+    @property
+    def wants_long_run(self) -> bool:
+        """Whether the next pair is to be long. The first comes just before the first look, unless it is not needed."""
+        if len(self.pairs) < rule.LOOKS[0]:
+            return len(self.pairs) == rule.LOOKS[0] - 1 and not self.is_suspect
+        is_undecided = self.decision.verdict == "inconclusive"
+        return is_undecided and any(finding.wants_long_run for finding in self.decision.findings.values())
+
     def look(self, suite_size: int, is_last: bool) -> None:
         self.decision = rule.decide(self.pairs, self.thresholds, suite_size, is_last)
 
-    def write_up(self) -> None:
-        """Fill in the benchmark's verdict and figures."""
-        benchmark, count = self.benchmark, len(self.pairs)
-        benchmark.verdict, benchmark.causes = self.decision.verdict, list(self.decision.causes)
+    def write_up(self, why_stopped: str) -> None:
+        """Fill in the benchmark's verdict and figures. `why_stopped` is for one that has not had all its pairs."""
+        benchmark, findings = self.benchmark, self.decision.findings
+        benchmark.verdict, benchmark.causes = self.decision.verdict, self.decision.causes
         shown = shown_time(benchmark.causes)
-        benchmark.threshold, benchmark.pairs = self.thresholds[shown.name], count
+        benchmark.threshold, benchmark.pairs = self.thresholds[shown.name], len(self.pairs)
         if benchmark.verdict == "inconclusive":
-            late = f"the time budget ran out after {count} pair(s); raise --budget or select fewer benchmarks"
-            noisy = f"still undecided after {count} pairs: it is too noisy, or near half its threshold"
-            benchmark.note = late if count < rule.LOOKS[-1] else noisy
-        if not (readings := shown.read(self.pairs)):
+            self._explain_doubt(why_stopped)
+        if not findings:
             return
-        estimate = Estimate.of([reading.change for reading in readings])
-        benchmark.ratio = math.exp(estimate.value)
-        if len(readings) > 2:
-            margin = estimate.margin(INTERVAL)
-            benchmark.low, benchmark.high = math.exp(estimate.value - margin), math.exp(estimate.value + margin)
-        benchmark.base_seconds = statistics.median(reading.base for reading in readings)
-        benchmark.head_seconds = benchmark.base_seconds * benchmark.ratio  # a median of its own would not be paired
-        if resident := MEMORY.read(self.pairs):
-            _, base, head = map(statistics.median_low, zip(*resident, strict=True))
+        times = _difference(findings[shown.name])
+        benchmark.ratio, benchmark.base_seconds, benchmark.head_seconds = times.ratio, times.base, times.head
+        if math.isfinite((interval := findings[shown.name].interval)[0]):
+            benchmark.low, benchmark.high = map(math.exp, interval)
+        benchmark.rises = [_difference(findings[name]) for name in benchmark.causes if name != MEMORY.name]
+        benchmark.unexplained = "the gate stopped before it was profiled" if benchmark.rises else ""
+        if MEMORY.name in findings:
+            _, base, head = map(statistics.median_low, zip(*findings[MEMORY.name].readings, strict=True))
             benchmark.memory = [Difference(RESIDENT, base, head)]
+
+    def _explain_doubt(self, why_stopped: str) -> None:
+        """Say why there is no verdict, and whether that keeps the gate from passing."""
+        benchmark, count, undecided = self.benchmark, len(self.pairs), self.decision.having("open")
+        worse = [finding for finding in undecided if finding.looks_worse]
+        is_unmeasured = count < rule.LOOKS[0] or not all(each.rules_out_twice_the_limit for each in undecided)
+        benchmark.looks_worse = bool(worse)
+        benchmark.blocking = bool(worse) or (self.has_pairs_left and is_unmeasured)
+        stop = f"{why_stopped} after {count} pair(s)" if self.has_pairs_left else f"still undecided after {count} pairs"
+        if worse:
+            benchmark.note = f"its {_described(worse[0])} looks worse, which is not yet proven: {stop}"
+        elif count >= rule.LOOKS[0] and undecided[0].metric is not TYPICAL_CALL:
+            benchmark.note = f"{stop}, with its {_described(undecided[0])} in doubt"
+        else:
+            benchmark.note = stop if self.has_pairs_left else f"{stop}: it is too noisy, or near half its threshold"
+
+
+def _is_over_limit(finding: Finding) -> bool:
+    """Whether the few long runs that a finding rests on have all failed."""
+    return len(finding.readings) < rule.LOOKS[0] and all(each.change > finding.limit for each in finding.readings)
+
+
+def _difference(finding: Finding) -> Difference:
+    """Head's amount follows from the change, since a median of its own would not be paired."""
+    base = statistics.median(reading.base for reading in finding.readings)
+    return Difference(finding.metric.name, base, base * math.exp(finding.estimate.value))
+
+
+def _described(finding: Finding) -> str:
+    interval = figures.interval(*map(math.exp, finding.interval))
+    change = ", ".join(filter(None, [figures.change(math.exp(finding.estimate.value)), interval]))
+    return f"{finding.metric.noun} ({change})"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import resource
 
 from . import procfs
 from .calls import Caller
@@ -26,19 +28,40 @@ class ResidentPeak:
         return self.at_rest + max(procfs.status_bytes("VmHWM") - self.before_test, 0) if self.before_test else None
 
 
-def trace(caller: Caller, calls: int) -> Peaks:
+class Children:
+    """Tells whether child processes have run since it was made."""
+
+    def __init__(self) -> None:
+        self.ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+
+    def have_run(self) -> bool:
+        with contextlib.suppress(ChildProcessError, AttributeError):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # it raises unless there is one now
+            return True
+        return resource.getrusage(resource.RUSAGE_CHILDREN) != self.ended
+
+    def largest_bytes(self) -> int:
+        """The peak of the largest that has ended. It starts at the parent's, so a smaller one is unknown."""
+        own = procfs.status_bytes("VmHWM")
+        before, now = (1024 * usage.ru_maxrss for usage in (self.ended, resource.getrusage(resource.RUSAGE_CHILDREN)))
+        return now if own and now > max(before, own) else 0
+
+
+def trace(caller: Caller, calls: int, allocations: bool) -> Peaks:
     """The peaks of what some calls allocate. Unlike resident memory, they hold pages that are not touched yet."""
     import tracemalloc
 
+    children = Children()
     caller.gpus.restart_peak()
-    tracemalloc.start()
+    if allocations:
+        tracemalloc.start()
     try:
         for _ in range(calls):
             caller.round(1)
         _, allocated_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    return Peaks(allocated_bytes, int(caller.call.gpu_bytes or Gpus().peak_bytes()))
+    return Peaks(allocated_bytes, int(caller.call.gpu_bytes or Gpus().peak_bytes()), children.largest_bytes())
 
 
 def _restart_peak() -> int:

@@ -11,6 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 TYPE_KEY = "type of message"  # it has spaces, so it is no field's or module's name
+NOT_COLLECTED = "the suite does not have it"
+
+# What to keep of a last call, for the test to check. A generator that has been run leaves no result, so the test then
+# gets that of a further call; or a replay of its values, where there must be no further call.
+Keep = Literal["nothing", "result", "replay"]
 
 
 class Message:
@@ -36,6 +41,7 @@ class Ending(Message):
     is_lost: bool = False  # the process is gone
     usage_error: str = ""  # why the suite's tool refused its arguments
     resident_bytes: int | None = None  # at the peak, where the system tells
+    has_children: bool = False  # child processes ran during the test
     counts: dict[str, int] = field(default_factory=dict)  # exact quantities that the benchmark handed over
     modules: dict[str, str] = field(default_factory=dict)  # the files of those loaded since the last message
 
@@ -52,7 +58,7 @@ class Listing(Message):
 
     benchmarks: dict[str, Listed] = field(default_factory=dict)
     uncollected: dict[str, Ending] = field(default_factory=dict)  # by file
-    misses_models: bool = False  # the selection covers the project's models, but the suite could not see them
+    unseen_models: Literal["", "outside the paths", "inside the paths"] = ""  # if no name or mark deselects them
     modules: dict[str, str] = field(default_factory=dict)
 
 
@@ -66,6 +72,9 @@ class Setup(Order[Listing]):
     project: str
     paths: list[str]  # searched first for imports
     log: str  # the file that holds this process's output
+    timeout: float  # after so many seconds without a reply, the gate takes this process to have hung
+    seed: int | None  # for the suite's random inputs
+    models: list[str]  # the paths of those that the project lists
 
 
 @dataclass
@@ -78,8 +87,18 @@ class Counts(Message):
 
 
 @dataclass
+class Limits(Message):
+    """How long the suite's own tool goes on calling, where the suite leaves the count to it."""
+
+    seconds: float = 1.0
+    least_rounds: int = 5
+    warm_up_calls: int = 0  # at most: a warm-up, too, ends after `seconds`
+    is_warm: bool = False  # the suite has made its warm-up calls itself
+
+
+@dataclass
 class Ready(Message):
-    declared: Counts | None
+    asked: Counts | Limits
     has_setup: bool  # or a teardown, so a round can hold only one call
     uses_gpu: bool
 
@@ -113,13 +132,14 @@ class Timing(Message):
     elapsed: float  # with setups and teardowns
     lost: float  # of that, to other programs or to a virtual machine's host
     uses_gpu: bool
+    uses_up_result: bool = False  # the calls return something like a generator, which the probe runs to its end
 
 
 @dataclass
 class Time(Order[Timing]):
     calls: int  # in each round
     rounds: int
-    keep: bool = False  # the last result, for the test to check
+    keep: Keep = "nothing"
 
 
 @dataclass
@@ -142,11 +162,13 @@ class WatchThreads(Order[ThreadUse]):
 class Peaks(Message):
     allocated_bytes: int
     gpu_bytes: int
+    child_bytes: int  # resident in the largest child process that has ended, or 0 where the system cannot tell
 
 
 @dataclass
 class Trace(Order[Peaks]):
     calls: int
+    allocations: bool  # trace those too, which can make a call ten times slower
 
 
 @dataclass

@@ -8,6 +8,8 @@ from typing import Any
 from .calls import Caller
 from .messages import Part, Parts
 
+WAITING = "waiting for the work that the call started"
+
 
 def profile(caller: Caller, calls: int, rounds: int) -> Parts:
     """By the parts that the benchmark names, or else by function."""
@@ -25,7 +27,8 @@ def profile(caller: Caller, calls: int, rounds: int) -> Parts:
         caller.round(calls, around=profiler)
     parts = [Part(*_file_and_name(entry.code), entry.inlinetime / total_calls) for entry in profiler.getstats()]
     ours = os.path.dirname(__file__) + os.sep, cProfile.__file__
-    return Parts([part for part in parts if not part.file.startswith(ours) and "_lsprof" not in part.name])
+    waits = [Part("", WAITING, part.seconds) for part in parts if part.file.startswith(ours) and "wait" in part.name]
+    return Parts([part for part in parts if not part.file.startswith(ours) and "_lsprof" not in part.name] + waits)
 
 
 def _file_and_name(code: Any) -> tuple[str, str]:

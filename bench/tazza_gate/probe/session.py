@@ -27,6 +27,7 @@ from .messages import (
     decode,
     encode,
 )
+from .seeds import Seeds
 
 
 class Channel:
@@ -48,6 +49,8 @@ class Session:
         self.modules = LoadedModules()
         self.pinning = threads.Pinning()
         self.resident = memory.ResidentPeak()
+        self.seeds = None if setup.seed is None else Seeds(setup.seed)
+        self.children = memory.Children()
         self.measured: Ending | None = None  # how the current test's call went, once it has been handed over
 
     def serve(self, listing: Listing, run_test: Callable[[str], Ending | None]) -> None:
@@ -62,21 +65,25 @@ class Session:
         gc.collect()
         gc.freeze()  # keeps the collection before each benchmark quick
         self.resident.note_rest()
+        if self.seeds:
+            self.seeds.note_collected()
         for name in self.setup.wanted or ():
             self.channel.receive()  # Start
-            self.measured = None
+            self.measured, self.children = None, memory.Children()
+            if self.seeds:
+                self.seeds.start_test()
             self.resident.restart()
             ending = run_test(name) or self.measured or Ending("skipped", "it never calls `benchmark`")
             self.channel.send(replace(ending, modules=self.modules.new()))
 
     def measure(self, call: Call) -> Any:
         """Obey the gate's orders about one call, and return a result of it for the test to check."""
-        caller = Caller(call)
+        caller = Caller(call, patience=self.setup.timeout / 2)
         if self.measured:  # a plugin is running a failed test again
             return caller.result()
         self.measured = Ending("skipped", "the timed call raises an exception")  # if it does, and the test expects it
         gc.collect()  # both sides then meet their collections at the same calls
-        self.channel.send(Ready(call.declared, bool(call.setup or call.teardown), bool(caller.gpus.used)))
+        self.channel.send(Ready(call.asked, bool(call.setup or call.teardown), bool(caller.gpus.used)))
         try:
             while not isinstance(order := self.channel.receive(), Finish):
                 self.channel.send(self._obey(order, caller))
@@ -84,7 +91,9 @@ class Session:
             self.pinning.release()
         result = caller.result()
         counts = {str(name): int(count) for name, count in call.counts.items()}
-        self.measured = Ending("passed", resident_bytes=self.resident.peak_bytes(), counts=counts)
+        self.measured = Ending(
+            "passed", resident_bytes=self.resident.peak_bytes(), has_children=self.children.have_run(), counts=counts
+        )
         return result
 
     def _obey(self, order: Message, caller: Caller) -> Message:
@@ -95,6 +104,6 @@ class Session:
         if isinstance(order, WatchThreads):
             return threads.watch(lambda: caller.time(order.calls, order.rounds))
         if isinstance(order, Trace):
-            return memory.trace(caller, order.calls)
+            return memory.trace(caller, order.calls, order.allocations)
         assert isinstance(order, Profile)
         return profiles.profile(caller, order.calls, order.rounds)

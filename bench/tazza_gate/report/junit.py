@@ -14,7 +14,8 @@ OUTCOMES = {
 
 
 def render(result: Result) -> str:
-    cases = [_error(number, lines) for number, lines in enumerate(wording.errors(result), 1)]
+    errors = wording.errors(result) + [[wording.INTERRUPTED]] * result.interrupted
+    cases = [_error(number, lines) for number, lines in enumerate(errors, 1)]
     cases += map(_case, result.benchmarks)
     totals = {"tests": str(len(cases))}
     for total, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
@@ -42,7 +43,7 @@ def _case(benchmark: Benchmark) -> Element:
     message = "; ".join(lines)
     for title, rows in wording.reasons(benchmark):
         lines += [f"{title}:", *(f"  {name}: {figures}" for name, figures in rows)]
-    if tag := OUTCOMES.get(benchmark.verdict):
+    if tag := "failure" if benchmark.blocking else OUTCOMES.get(benchmark.verdict):
         body = SubElement(case, tag, message=message, type=wording.label(benchmark))
     else:
         body = SubElement(case, "system-out")
@@ -52,9 +53,11 @@ def _case(benchmark: Benchmark) -> Element:
 
 def _overview(result: Result) -> list[str]:
     lines = [wording.headline(result), f"Base: {wording.origin(result.base)}", f"Head: {wording.origin(result.head)}"]
+    if result.dependencies:
+        lines.append(f"Dependencies: {wording.dependencies(result.dependencies)}")
     lines += [f"Warning: {warning}" for warning in wording.warnings(result)]
-    if trailer := wording.trailer(result):
-        lines += [wording.ACCEPT, trailer]
+    if trailers := wording.trailers(result):
+        lines += [wording.ACCEPT, *trailers]
     if result.reproduce:
         lines.append(f"To reproduce: {wording.command(result)}")
     return lines

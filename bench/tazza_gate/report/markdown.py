@@ -48,10 +48,12 @@ def _fitted(sections: list[Section], room: int) -> list[str]:
 
 
 def _top(result: Result) -> list[str]:
+    facts = {"Base": wording.origin(result.base), "Head": wording.origin(result.head)}
+    facts["Dependencies"] = wording.dependencies(result.dependencies)
     return [
         f"## {ICONS[result.verdict]} {wording.headline(result)}",
         f"**{wording.tally(result)}.** {wording.duration(result)}".rstrip(),
-        f"- Base: {_code(wording.origin(result.base))}\n- Head: {_code(wording.origin(result.head))}",
+        "\n".join(f"- {name}: {_code(fact, 1000)}" for name, fact in facts.items() if fact),
     ]
 
 
@@ -75,8 +77,8 @@ def _bottom(result: Result) -> list[str]:
     parts = []
     if legend := wording.legend(result):
         parts.append(f"<sub>{legend}</sub>")
-    if trailer := wording.trailer(result):
-        parts += [_prose(wording.ACCEPT), _fenced([trailer])]
+    if trailers := wording.trailers(result):
+        parts += [_prose(wording.ACCEPT), _fenced(trailers, 10_000)]  # room for all that can be suggested
     if command := wording.command(result):
         whole = len(command) <= 3000  # part of a command would be another command
         parts += ["To reproduce:", _fenced([command], 3000) if whole else "*Left out for length; see the log.*"]

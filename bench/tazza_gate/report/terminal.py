@@ -35,6 +35,7 @@ def _paragraphs(result: Result, width: int) -> Iterator[list[Line]]:
     yield [
         *_wrapped(f"Base: {wording.origin(result.base)}", width),
         *_wrapped(f"Head: {wording.origin(result.head)}", width),
+        *(_wrapped(f"Dependencies: {wording.dependencies(result.dependencies)}", width) if result.dependencies else ()),
     ]
     # The gravest come last, next to the verdict.
     yield list(_table(wording.ordered(result, "same") + wording.ordered(result, *wording.CHANGED)[::-1], width))
@@ -44,8 +45,8 @@ def _paragraphs(result: Result, width: int) -> Iterator[list[Line]]:
     for first, *rest in wording.errors(result):
         yield [*_wrapped(f"Error: {first}", width, style="red"), *((f"  {line}", "") for line in rest)]
     yield [line for warning in wording.warnings(result) for line in _wrapped(f"Warning: {warning}", width, 0, "yellow")]
-    if trailer := wording.trailer(result):
-        yield [*_wrapped(wording.ACCEPT, width), (f"  {trailer}", "")]
+    if trailers := wording.trailers(result):
+        yield [*_wrapped(wording.ACCEPT, width), *((f"  {trailer}", "") for trailer in trailers)]
     if result.reproduce:
         yield [(f"To reproduce: {wording.command(result)}", "")]
 

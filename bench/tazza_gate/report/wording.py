@@ -1,12 +1,13 @@
 """What every report says, as plain text that has been through `text.line`."""
 
-import re
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from tazza_gate import acceptance
 from tazza_gate.metrics import METRICS, shown_time
-from tazza_gate.result import COMPARED, Benchmark, Origin, Result, Verdict
+from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Result, Verdict
 from tazza_gate.system import figures, text
 
 CHANGED: tuple[Verdict, ...] = ("slower", "inconclusive", "accepted", "faster")
@@ -14,9 +15,10 @@ ORDER: tuple[Verdict, ...] = ("failed", *CHANGED, "new", "removed", "skipped", "
 MEMORY_NOISE = 0.05  # a smaller share explains nothing, unless the gate named memory as a cause
 
 ACCEPT = (
-    "If this is intended, end a commit message with a trailer like the one below. The pattern is the benchmark's name "
-    "or the part that follows :: in it; * and ? are wildcards, and brackets are literal."
+    "If this is intended, end a commit message with what follows, and give your own reason. A size is a limit, so a "
+    "larger slowdown still fails. In a pattern, * and ? are wildcards, and brackets are literal."
 )
+INTERRUPTED = "The gate was interrupted, so these are only the verdicts so far, and memory may not have been checked."
 
 
 class Cells(NamedTuple):
@@ -65,9 +67,18 @@ def label(benchmark: Benchmark) -> str:
     return " and ".join(metric.label for metric in shown)
 
 
+def looks_worse(benchmark: Benchmark) -> bool:
+    """Whether a benchmark is inconclusive, though its whole interval would fail."""
+    is_above = (benchmark.low or 0) > 1 + (benchmark.threshold or 0)
+    return benchmark.verdict == "inconclusive" and (benchmark.looks_worse or is_above)
+
+
 def headline(result: Result) -> str:
     counts = Counter(benchmark.verdict for benchmark in result.benchmarks)
     compared = plural(sum(counts[verdict] for verdict in COMPARED), "compared benchmark")
+    inconclusive = "Inconclusive, and not a pass" if result.is_blocked else "Inconclusive"
+    if result.interrupted:
+        return f"Interrupted, with {plural(counts['slower'], 'regression')} so far in {compared}"
     match result.verdict:
         case "broken" if counts["failed"]:
             return f"Broken: {plural(counts['failed'], 'benchmark')} failed"
@@ -75,8 +86,10 @@ def headline(result: Result) -> str:
             return "Broken: the comparison failed" if result.errors else "Broken: nothing was compared"
         case "regression":
             return f"Regression in {counts['slower']:,} of {compared}"
+        case "inconclusive" if worse := sum(map(looks_worse, result.benchmarks)):
+            return f"{inconclusive}: {worse:,} of {compared} look{'s' * (worse == 1)} worse"
         case "inconclusive":
-            return f"Inconclusive: {counts['inconclusive']:,} of {compared} could not be judged"
+            return f"{inconclusive}: {counts['inconclusive']:,} of {compared} could not be judged"
     if counts["accepted"]:
         return f"Pass, with {plural(counts['accepted'], 'accepted regression')} in {compared}"
     return f"Pass: no regression in {compared}"
@@ -85,7 +98,9 @@ def headline(result: Result) -> str:
 def tally(result: Result) -> str:
     counts = Counter(label(benchmark) for benchmark in ordered(result, *ORDER))
     return (
-        ", ".join(f"{count:,} {'with ' * name.startswith(('more', 'some'))}{name}" for name, count in counts.items())
+        ", ".join(
+            f"{count:,} {'with ' * name.startswith(('more', 'some', 'first'))}{name}" for name, count in counts.items()
+        )
         or "no benchmarks"
     )
 
@@ -93,6 +108,8 @@ def tally(result: Result) -> str:
 def origin(side: Origin) -> str:
     commit = side.commit[:10] if side.commit and not side.commit.startswith(side.label) else None
     name = side.label[:10] if side.label == side.commit else side.label
+    if side.has_edits and commit:
+        commit += " with uncommitted changes"
     facts = [commit, side.subject and f'"{side.subject}"', side.python and f"Python {side.python}"]
     return text.line(f"{name} ({', '.join(filter(None, facts))})" if any(facts) else name)
 
@@ -128,6 +145,10 @@ def remarks(benchmark: Benchmark) -> list[str]:
     if benchmark.causes:
         time = shown_time(benchmark.causes)
         found += filter(None, [(time if time.name in benchmark.causes else METRICS[benchmark.causes[0]]).remark])
+    for rise in benchmark.rises[1:]:  # the first is in the table
+        found.append(f"Also slower in its {rise.name}: {figures.measured(rise.base, rise.head, 's')}")
+    if benchmark.unexplained:
+        found.append(f"No function is named: {benchmark.unexplained}")
     if benchmark.renamed_from is not None:
         found.append(f"Renamed from {benchmark.renamed_from}")
     elif benchmark.added and benchmark.verdict in COMPARED:
@@ -156,15 +177,27 @@ def reasons(benchmark: Benchmark) -> list[Reason]:
 
 
 def warnings(result: Result) -> list[str]:
-    found = [text.line(warning) for warning in result.warnings]
-    if count := sum(benchmark.verdict == "inconclusive" for benchmark in result.benchmarks):
-        found.insert(0, f"A regression was neither shown nor ruled out in {plural(count, 'inconclusive benchmark')}.")
-    return found
+    found = [INTERRUPTED] * result.interrupted
+    worse = sum(map(looks_worse, result.benchmarks))
+    if worse:
+        found.append(f"A regression is likely, though not proven, in {plural(worse, 'inconclusive benchmark')}.")
+    if count := sum(benchmark.verdict == "inconclusive" for benchmark in result.benchmarks) - worse:
+        noun = f"{'other ' * bool(worse)}inconclusive benchmark"
+        found.append(f"A regression was not ruled out in {plural(count, noun)}.")
+    if result.suggested_budget:
+        found.append(f"The time budget was too small. About --budget {result.suggested_budget} would do.")
+    return found + [text.line(warning) for warning in result.warnings]
+
+
+def dependencies(differing: Sequence[Dependency]) -> str:
+    """The versions that differ between the sides, or nothing."""
+    changes = (f"{each.name} {each.base or 'absent'} to {each.head or 'absent'}" for each in differing)
+    return text.line(", ".join(changes))
 
 
 def errors(result: Result) -> list[list[str]]:
     """The lines of each error. A broken result always has an error or a failed benchmark to show."""
-    if result.verdict == "broken" and not result.errors and not ordered(result, "failed"):
+    if result.verdict == "broken" and not (result.errors or result.interrupted or ordered(result, "failed")):
         return [["No benchmark was measured on both sides, so nothing was compared."]]
     return [text.lines(error) or ["An error without a message."] for error in result.errors]
 
@@ -185,14 +218,9 @@ def legend(result: Result) -> str:
     )
 
 
-def trailer(result: Result) -> str:
-    """A commit trailer that would accept the worst regression, or nothing if there is none to accept."""
-    slower = ordered(result, "slower")
-    if result.method != "paired" or not slower:
-        return ""
-    # A wildcard stands in for what a trailer cannot hold, and for a space that would seem to end the pattern.
-    pattern = re.sub(r"(?<=:) ", "?", "".join(c if c.isprintable() else "?" for c in slower[0].name))
-    return f"Accept-Slowdown: {pattern if len(pattern) <= 300 else pattern[:300] + '*'}: why it is worth it"
+def trailers(result: Result) -> list[str]:
+    """Commit trailers that would accept every regression."""
+    return acceptance.suggest(ordered(result, "slower")) if result.method == "paired" else []
 
 
 def command(result: Result) -> str:

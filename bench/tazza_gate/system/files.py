@@ -18,6 +18,13 @@ def require_writable(path: Path) -> None:
         raise BadInput(f"cannot write {path}: its folder is missing or read-only")
 
 
+def clear(path: Path) -> None:
+    """Refuse a report's path if it cannot be written, and remove an old report, which a failed run would leave."""
+    require_writable(path)
+    if not _is_stream(path):
+        path.resolve().unlink(missing_ok=True)
+
+
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 

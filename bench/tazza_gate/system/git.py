@@ -85,6 +85,11 @@ class Repository:
             raise BadInput(f"{problem}; {fix}")
         return self.try_git("rev-parse", "--abbrev-ref", branch) or branch, base
 
+    def has_edits(self) -> bool:
+        """Whether the work tree differs from HEAD in a tracked file, or has Python sources that git does not track."""
+        changes = self.git("status", "--porcelain", "-z", "--untracked-files=all").split("\0")
+        return any(each and (not each.startswith("??") or each.endswith(".py")) for each in changes)
+
     def subject(self, commit: str) -> str:
         return self.git("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
 

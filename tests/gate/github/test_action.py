@@ -124,7 +124,9 @@ def test_the_real_gate_fails_a_pull_request_that_does_twenty_times_the_work(proj
 def test_the_step_ends_as_the_gate_does(fake_gate, verdict, code):
     step = fake_gate(verdict, code)
     assert (step.code, step.verdict, step.summary) == (code, verdict, f"## {verdict}")
-    assert ("::warning" in step.log) == (verdict == "inconclusive")
+    assert (f"::{'error' if code else 'warning'} title=tazza gate::Inconclusive" in step.log) == (
+        verdict == "inconclusive"
+    )
 
 
 @pytest.mark.parametrize(("code", "expected"), [(0, 3), (1, 3), (2, 2)])

@@ -13,9 +13,9 @@ import pytest
 from support.processes import ROOT
 from support.samples import assert_keeps_its_keys
 from support.toy import BENCHMARK, HURRIED, Toy, library
-from tazza_bench.cli import bisect as cli
 from tazza_bench.cli import main
 from tazza_gate.paired.bisect import search
+from tazza_gate.report import bisection
 from tazza_gate.result import Benchmark, Difference, Origin, Result
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
@@ -122,7 +122,7 @@ def test_commits_that_do_not_build_are_skipped_and_never_blamed(history):
     assert found.skipped[history.commits[16]] == "head did not build."
     found = history.search({16: 1.1}, broken=(15, 16, 17))
     assert (history.blamed(found), found.to_json()["commit"]) == ([("untestable", [15, 16, 17, 18])], None)
-    assert "it may be any of them" in "\n".join(cli.lines(found))
+    assert "it may be any of them" in "\n".join(bisection.lines(found))
     assert history.search({16: 1.1}, broken=[LENGTH]).verdict == "broken"
 
 

@@ -1,6 +1,7 @@
 """Whatever goes wrong, there is a clear message, and `Toy.gate` checks that nothing is touched or left behind."""
 
 import contextlib
+import json
 import os
 import signal
 import time
@@ -10,6 +11,8 @@ import psutil
 import pytest
 
 from support.toy import BENCHMARK, library
+
+pytestmark = pytest.mark.slow
 
 DETACH = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(600)'], start_new_session=True)"
 PRELUDE = "import os, subprocess, sys, time\n"
@@ -62,6 +65,7 @@ def test_a_benchmark_may_print_megabytes(toy):
 def test_stopping_the_gate_leaves_no_running_or_suspended_process(toy, number, code):
     begin(toy, f"{DETACH}; open({str(toy.outside / 'called')!r}, 'w').close(); time.sleep(600)")
     before = toy.snapshot()
+    (report := toy.outside / "result.json").write_text('{"verdict": "pass"}')
     gate = toy.start(start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     try:
         wait_for((toy.outside / "called").exists)
@@ -72,8 +76,32 @@ def test_stopping_the_gate_leaves_no_running_or_suspended_process(toy, number, c
     _, err = gate.communicate(timeout=120)
     assert gate.returncode == code
     assert err.endswith("tazza: interrupted\n") or number == signal.SIGKILL
+    assert not report.exists() if number == signal.SIGKILL else json.loads(report.read_text())["interrupted"]
     wait_for(lambda: not toy.leftovers())
     assert toy.snapshot() == before
+
+
+def test_an_interrupted_gate_writes_the_verdicts_so_far(toy, traced):
+    stop = f"__import__('tracemalloc').is_tracing() and ({str(toy.outside / 'called')!r}, )"
+    begin(toy, f"[(open(path, 'w').close(), time.sleep(600)) for path in {stop} or ()]; spend(0.01)")
+    gate = toy.start("--markdown", toy.outside / "report.md")
+    try:
+        wait_for((toy.outside / "called").exists)
+    finally:
+        gate.terminate()
+    out, _ = gate.communicate(timeout=120)
+    result = json.loads((toy.outside / "result.json").read_text())
+    assert (gate.returncode, [each["verdict"] for each in result["benchmarks"]]) == (130, ["slower", "same"])
+    assert "before it was profiled" in result["benchmarks"][0]["unexplained"]
+    assert all(
+        "Interrupted, with 1 regression so far" in each for each in (out, (toy.outside / "report.md").read_text())
+    )
+
+
+def test_a_gate_that_cannot_start_leaves_no_old_report(toy):
+    toy.begin()
+    (report := toy.outside / "report.md").write_text("Pass")
+    assert (toy.gate("nothing", "--markdown", report).code, report.exists()) == (2, False)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +109,7 @@ def test_stopping_the_gate_leaves_no_running_or_suspended_process(toy, number, c
     [
         ({}, ["--", "-k", "nothing"], 3, "no benchmark was selected"),
         ({"test_speed.py": None}, [], 3, "no benchmark was selected"),
-        ({"test_speed.py": "import pytest\ndef test_work(benchmark): pytest.skip()"}, [], 3, "skipped"),
+        ({"lib.py": "import pytest\ndef work(): pytest.skip()"}, [], 3, "skipped"),
         ({"lib.py": "def broken("}, [], 3, "SyntaxError"),
         ({"conftest.py": "import missing"}, [], 3, "missing"),
         ({}, ["--", "--no-such-option"], 2, "unrecognized arguments: --no-such-option"),

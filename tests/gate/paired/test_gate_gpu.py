@@ -7,7 +7,7 @@ import pytest
 
 from support.toy import HURRIED
 from tazza_gate.paired import pairs, slices
-from tazza_gate.probe.messages import Ready, Timing
+from tazza_gate.probe.messages import Limits, Ready, Time, Timing
 
 CUDA = """
 from sitecustomize import spend
@@ -77,6 +77,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 def test_queued_work_is_timed_and_the_gpus_memory_is_gated(toy, traced, monkeypatch):
     monkeypatch.setattr("support.toy.HURRIED", HURRIED.replace("PAIRS = 0", "PAIRS, allocations.CONFIRMATIONS = 0, 2"))
     toy.begin(FILES)
@@ -90,9 +91,12 @@ def test_queued_work_is_timed_and_the_gpus_memory_is_gated(toy, traced, monkeypa
     assert found.benchmarks["test_time"]["head_seconds"] == pytest.approx(0.015, rel=1e-3)
     assert found.benchmarks["test_memory"]["memory"][0] == {"name": "on the GPU", "base": 1e8, "head": 1.5e8}
     assert found.benchmarks["test_handed_memory"]["memory"][0]["head"] == 1.5e9
-    assert shlex.join(found.result["reproduce"]).endswith(" --device cuda:1")
+    assert shlex.join(found.result["reproduce"]).endswith(
+        f" --device cuda:1 --python {found.result['head']['interpreter']}"
+    )
 
 
+@pytest.mark.slow
 def test_a_suite_that_knows_no_device_is_not_gated_on_the_cpu_in_its_place(toy):
     toy.begin()
     found = toy.gate("--device", "cuda")
@@ -102,14 +106,15 @@ def test_a_suite_that_knows_no_device_is_not_gated_on_the_cpu_in_its_place(toy):
 @pytest.mark.parametrize(("gpu", "seconds"), [(False, 0.5), (True, 1)])
 def test_time_that_the_thread_lost_is_not_taken_off_a_gpus_work(gpu, seconds):
     answer = Timing([1], elapsed=1, lost=0.5, uses_gpu=gpu)
-    assert slices._per_call(answer, slices.Plan(1, 1, 2, hold=True)) == (seconds, seconds)
+    timed = slices.Slice(Time(1, 1), pairs.Both(answer, answer))
+    assert timed.best_seconds(0, is_held=True) == timed.mean_seconds(0, is_held=True) == seconds
 
 
 @pytest.mark.parametrize(("gpu", "order"), [(False, "send send hear hear"), (True, "send hear send hear")])
 def test_sides_that_use_a_gpu_set_up_one_after_the_other(gpu, order):
     log = []
     process = SimpleNamespace(
-        send=lambda _: log.append("send"), receive=lambda: log.append("hear") or Ready(None, False, uses_gpu=gpu)
+        send=lambda _: log.append("send"), receive=lambda: log.append("hear") or Ready(Limits(), False, uses_gpu=gpu)
     )
     factory = pairs.PairFactory((), [], 1)
     for _ in range(2):

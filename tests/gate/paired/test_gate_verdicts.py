@@ -2,12 +2,14 @@
 
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.samples import assert_keeps_its_keys
 from support.toy import BENCHMARK, library
 
+pytestmark = pytest.mark.slow
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
 
@@ -35,7 +37,9 @@ def test_a_slowdown_in_the_first_of_two_commits_is_caught_though_main_has_moved_
     found = toy.gate("--", "-k", "work or play")
     assert (found.code, found.verdicts) == (1, {"test_work": "slower"}), found
     assert found.benchmarks["test_work"]["ratio"] == pytest.approx(1.05, rel=1e-3)
-    assert shlex.join(found.result["reproduce"]) == f"tazza gate {fork[:12]} -- -k 'work or play'"
+    commits, python = f"{fork[:12]} {toy.git('rev-parse', 'HEAD')[:12]}", found.result["head"]["interpreter"]
+    assert Path(python).parent == Path(sys.executable).parent
+    assert shlex.join(found.result["reproduce"]) == f"tazza gate {commits} --python {python} -- -k 'work or play'"
 
 
 def test_calls_from_a_microsecond_to_seconds_and_every_style_of_benchmark(toy, traced):
@@ -156,6 +160,7 @@ def test_new_removed_renamed_and_skipped_benchmarks_are_listed(toy):
         import lib, pytest
         def test_old_name(benchmark): benchmark(lib.work)
         def test_gone(benchmark): benchmark(lib.spend, 0.01)
+        def test_gone_with_its_code(benchmark): benchmark(lib.old)
         def test_silenced(benchmark): benchmark(lib.spend, 0.02)
     """
     after = """
@@ -167,7 +172,7 @@ def test_new_removed_renamed_and_skipped_benchmarks_are_listed(toy):
         def test_silenced(benchmark): benchmark(lib.spend, 0.02)
         def test_idle(benchmark): pass
     """
-    toy.begin({"test_speed.py": before})
+    toy.begin({"test_speed.py": before, "lib.py": library() + "old = work"})
     novel = "from lib import novelty\ndef test_new_file(benchmark): benchmark(novelty)"
     toy.write({"test_speed.py": after, "test_novel.py": novel, "lib.py": library(0.005) + "novelty = work"})
     found = toy.gate()
@@ -175,9 +180,12 @@ def test_new_removed_renamed_and_skipped_benchmarks_are_listed(toy):
     assert found.verdicts == {
         **dict.fromkeys(["test_new_name", "test_added"], "faster"),
         **dict.fromkeys(["test_needs_new_api", "test_new_file"], "new"),
-        **dict.fromkeys(["test_silenced", "test_idle"], "skipped"),
-        **dict.fromkeys(["test_old_name", "test_gone"], "removed"),
+        **dict.fromkeys(["test_silenced", "test_gone"], "same"),
+        "test_idle": "skipped",
+        **dict.fromkeys(["test_old_name", "test_gone_with_its_code"], "removed"),
     }
+    assert found.benchmarks["test_silenced"]["note"] == "head skips it, so both sides ran base's version"
+    assert "has no attribute 'old'" in found.benchmarks["test_gone_with_its_code"]["details"]
     assert found.benchmarks["test_new_name"]["renamed_from"] == "test_speed.py::test_old_name"
     assert found.benchmarks["test_added"]["added"]
     assert "novelty" in found.benchmarks["test_new_file"]["note"]
@@ -221,12 +229,12 @@ def test_a_failed_check_is_broken_even_beside_a_regression(toy, side):
     assert found.benchmarks["test_work"]["ratio"] is None
 
 
-def test_a_budget_that_runs_out_is_inconclusive_and_strict_makes_it_fail(toy, thorough):
+def test_a_budget_that_runs_out_is_no_pass_and_a_better_one_is_suggested(toy, thorough):
     toy.begin({"conftest.py": "import time\ntime.sleep(0.1)"})
     found = toy.gate("--budget", "0.09")
-    assert (found.code, found.result["verdict"]) == (0, "inconclusive"), found
+    assert (found.code, found.result["verdict"]) == (4, "inconclusive"), found
     assert "budget" in found.benchmarks["test_work"]["note"]
-    assert toy.gate("--budget", "0.09", "--strict").code == 4
+    assert f"--budget {found.result['suggested_budget']} would do" in found.out
 
 
 def test_selecting_a_file_that_base_lacks_keeps_bases_other_benchmarks(toy):
@@ -236,7 +244,7 @@ def test_selecting_a_file_that_base_lacks_keeps_bases_other_benchmarks(toy):
         {"lib.py": library(0.02) + "new = 1", "test_speed.py": "from lib import new" + BENCHMARK, "test_b.py": added}
     )
     found = toy.gate("--", "test_speed.py", "test_b.py")
-    assert found.verdicts == {"test_work": "slower", "test_added": "slower", "test_gone": "removed"}, found
+    assert found.verdicts == {"test_work": "slower", "test_added": "slower", "test_gone": "slower"}, found
 
 
 def test_unusual_benchmarks_get_their_true_verdicts(toy):

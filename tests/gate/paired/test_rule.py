@@ -13,7 +13,7 @@ from scipy import stats
 from tazza_gate.metrics import METRICS, Sample, SamplePair
 from tazza_gate.paired.explanation import moved
 from tazza_gate.paired.rule import Estimate
-from tazza_gate.paired.schedule import run_trials
+from tazza_gate.paired.schedule import budget_needed, run_trials
 from tazza_gate.paired.slices import Plan
 from tazza_gate.paired.trial import Trial
 from tazza_gate.result import Benchmark
@@ -21,20 +21,23 @@ from tazza_gate.result import Benchmark
 FIVE_PERCENT = math.log(1.05)
 
 
-def reading(typical, mean=None, resident=(None, None)):
+def reading(typical, mean=None, resident=(None, None), first=(None, None), is_long=True):
     """A pair in which head's typical and mean calls have these log ratios to base's."""
-    head = Sample([0.01 * math.exp(typical)], 0.01 * math.exp(typical if mean is None else mean), resident[1])
-    return SamplePair(Sample([0.01], 0.01, resident[0]), head)
+    seconds = [0.01 * math.exp(typical)], 0.01 * math.exp(typical if mean is None else mean)
+    return SamplePair(
+        Sample([0.01], 0.01, resident[0], first[0], is_long), Sample(*seconds, resident[1], first[1], is_long)
+    )
 
 
-def judged(*draws, pairs=math.inf, overtime=0):
+def judged(*draws, pairs=math.inf, overtime=0, knows_length=False):
     """The benchmarks of a suite that has one source of readings for each."""
     thresholds = {name: metric.default_threshold for name, metric in METRICS.items()}
     trials, drawn = [Trial(Benchmark("", "inconclusive"), thresholds) for _ in draws], []
     sources = {id(trial): draw for trial, draw in zip(trials, draws, strict=True)}
 
     def sample(undecided):
-        yield from ((trial, sources[id(trial)]()) for trial in undecided)
+        for trial in undecided:
+            yield trial, sources[id(trial)](*[trial.wants_long_run] * knows_length)
         drawn.append(1)
 
     run_trials(trials, len(trials), sample, lambda over: len(drawn) >= pairs + over * overtime)
@@ -61,6 +64,7 @@ def test_the_estimate_is_scipys_trimmed_mean_with_yuens_error(samples):
         assert estimate.margin(0.025) == pytest.approx(stats.t.ppf(0.975, yuen.df / 2) * estimate.error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "suites"), [(8, 300), (200, 20)])
 def test_false_alarms_are_rare_for_the_whole_suite_whatever_its_size(size, suites):
     rng = random.Random(size)
@@ -136,7 +140,7 @@ def test_the_shares_of_the_false_alarm_rate_add_up():
 @settings(derandomize=True)
 @given(st.floats(-8, 2), st.booleans())
 def test_a_plan_has_balanced_slices_and_a_bounded_cost(power, single):
-    plan, seconds = Plan.sized(10**power, single, hold=False), 10**power
+    plan, seconds = Plan(1, 1, 1).resized(10**power, single), 10**power
     assert (plan.slices % 2, plan.calls == 1 or not single) == (0, True)
     assert 2 <= plan.slices <= 26
     assert 0.01 < plan.calls * plan.rounds * plan.slices * seconds <= max(2 * seconds, 2) * 1.001
@@ -156,3 +160,87 @@ def test_only_the_parts_that_moved_with_the_change_are_named():
 def test_only_what_looks_slower_is_measured_past_the_budget():
     slow, same = judged(lambda: reading(1.0), lambda: reading(0.0), pairs=2, overtime=9)
     assert [(each.verdict, each.pairs) for each in (slow, same)] == [("slower", 6), ("inconclusive", 2)]
+
+
+@pytest.mark.parametrize(
+    ("first", "causes"),
+    [
+        ((0.5, 1.0), ["first call"]),
+        ((0.01, 0.5), ["first call"]),
+        ((0.5, 0.6), []),
+        ((1.0, 0.5), []),
+        ((0.01, 0.015), []),  # it is not dear, so it is only noise
+    ],
+)
+def test_a_dear_first_call_has_a_threshold_of_its_own(first, causes):
+    (found,) = judged(lambda: reading(0, first=first))
+    assert (found.causes, found.ratio) == (causes, pytest.approx(first[1] / first[0] if causes else 1))
+
+
+@pytest.mark.parametrize(
+    ("short", "long", "causes", "long_runs"),
+    [(0, 0, [], 1), (0, 0.7, ["some calls"], 7), (0.3, 0.3, ["some calls"], 3), (0.3, 0, [], 8)],
+    ids=["unchanged", "rare cost", "frequent cost", "a cost that only comes sooner"],
+)
+def test_the_mean_is_that_of_long_runs_which_are_repeated_only_on_suspicion(short, long, causes, long_runs):
+    lengths = []
+
+    def draw(is_long):
+        lengths.append(is_long)
+        return reading(0, long if is_long else short, is_long=is_long)
+
+    (found,) = judged(draw, knows_length=True)
+    assert (found.causes, found.verdict != "inconclusive", sum(lengths)) == (causes, True, long_runs)
+
+
+def test_a_leak_that_takes_many_calls_to_show_is_caught():
+    def draw(is_long):
+        return reading(0, resident=(1e8, 2e8 if is_long else 1e8), is_long=is_long)
+
+    assert judged(draw, knows_length=True)[0].causes == ["memory"]
+
+
+def test_a_plain_slowdown_needs_no_long_run():
+    (found,) = judged(
+        lambda is_long: pytest.fail("a long run") if is_long else reading(0.5, is_long=False), knows_length=True
+    )
+    assert (found.verdict, found.pairs) == ("slower", 6)
+
+
+@pytest.mark.parametrize(
+    ("changes", "pairs", "blocking"),
+    [
+        ([0], 0, True),
+        ([0], 5, True),
+        ([-0.022, 0.022], 6, False),  # twice the threshold is ruled out
+        ([-0.06, 0.06], 6, True),
+        ([-0.5, 0.5], 60, False),  # it had all its pairs, and does not look slower
+        ([-0.05, 0.45], 60, False),  # proven, so it is a regression
+    ],
+)
+def test_what_the_budget_left_unmeasured_keeps_the_gate_from_passing(changes, pairs, blocking):
+    script = itertools.cycle(changes)
+    (found,) = judged(lambda: reading(next(script)), pairs=pairs)
+    assert found.verdict == ("slower" if changes[-1] == 0.45 else "inconclusive")
+    assert found.blocking == blocking
+
+
+def test_an_interval_above_the_threshold_keeps_the_gate_from_passing_and_says_so():
+    script = itertools.cycle([0.2, 0.3, 0.4])
+    found, *_ = judged(lambda: reading(next(script)), *[lambda: reading(0)] * 200, pairs=6)
+    assert (found.verdict, found.low > 1.05, found.blocking, found.looks_worse) == ("inconclusive", True, True, True)
+    assert "looks worse" in found.note
+
+
+def test_the_suggested_budget_covers_the_pairs_that_are_missing():
+    trials = [
+        Trial(Benchmark("", "inconclusive"), {}, [reading(0, is_long=False)] * (n < 10), seconds=n < 10)
+        for n in range(100)
+    ]
+    needed = 100 * (6 + 1 + 2)  # six pairs of a second, one more for allocations, and a long run
+    assert needed < budget_needed(trials, spent=10) < 2.5 * needed
+
+
+def test_a_function_that_head_deleted_has_no_time_there():
+    profiles = [({"old": seconds}, {}) for seconds in (1, 1, 1, 1, 1, 0.9, 0.5, 0.6, 0.7)]
+    assert [(each.name, each.head) for each in moved(profiles, -1, by_mean=False)] == [("old", 0)]

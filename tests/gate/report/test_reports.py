@@ -17,7 +17,7 @@ from markdown_it import MarkdownIt
 from tazza_gate.metrics import Cause
 from tazza_gate.report import html, junit, markdown, terminal, wording
 from tazza_gate.report.plot import Axis
-from tazza_gate.result import COMPARED, Benchmark, Difference, Origin, Result, Verdict
+from tazza_gate.result import COMPARED, Benchmark, Dependency, Difference, Origin, Result, Verdict
 from tazza_gate.system import figures, text
 
 GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -38,12 +38,13 @@ benchmarks = st.builds(
     *(texts, st.sampled_from(get_args(Verdict)), ratios, ratios, ratios, seconds, seconds),
     threshold=st.none() | st.floats(0.001, 100),
     causes=st.lists(st.sampled_from(get_args(Cause)), unique=True),
-    **dict.fromkeys(("memory", "moved", "counts"), changes),
-    **dict.fromkeys(("note", "details", "renamed_from"), texts),
+    **dict.fromkeys(("memory", "moved", "counts", "rises"), changes),
+    **dict.fromkeys(("note", "details", "renamed_from", "unexplained"), texts),
 )
 results = st.builds(
     Result,
     *(st.sampled_from(["paired", "unpaired"]), origins, origins, st.lists(benchmarks, max_size=4)),
+    dependencies=st.lists(st.builds(Dependency, texts, st.none() | texts, st.none() | texts), max_size=2),
     **dict.fromkeys(("errors", "warnings", "reproduce"), st.lists(texts, max_size=2)),
 )
 
@@ -131,7 +132,35 @@ def test_a_change_in_some_calls_is_said_to_be_of_the_mean(read):
 
 
 def test_an_inconclusive_result_warns(read):
-    assert "neither shown nor ruled out" in read(result_of(timed(verdict="inconclusive")))
+    assert "A regression was not ruled out in 1" in read(result_of(timed(verdict="inconclusive", ratio=1.03)))
+
+
+def test_an_interval_above_the_threshold_is_not_called_open(read):
+    report = read(result_of(timed(verdict="inconclusive", ratio=1.36, blocking=True), suggested_budget=90))
+    assert "ruled out" not in report
+    for words in ("not a pass: 1 of 1 compared benchmark looks worse", "likely, though not proven", "--budget 90"):
+        assert words in report
+
+
+def test_differing_dependencies_and_a_missing_explanation_are_named(read):
+    versions = [Dependency("orjson", "3.9.0", "3.10.1"), Dependency("six", None, "1.17")]
+    report = read(result_of(timed(unexplained="the time budget ran out"), dependencies=versions))
+    assert "Dependencies: orjson 3.9.0 to 3.10.1, six absent to 1.17" in report
+    assert "No function is named: the time budget ran out" in report
+
+
+@pytest.mark.parametrize("benchmarks", [[], [timed(verdict="same")]])
+def test_an_interrupted_gate_is_no_pass(read, benchmarks):
+    result = result_of(*benchmarks, interrupted=True)
+    assert result.verdict != "pass"
+    assert "Interrupted, with 0 regressions so far" in read(result)
+    assert ElementTree.fromstring(junit.render(result)).get("errors") == "1"
+
+
+def test_junit_fails_a_benchmark_that_keeps_the_gate_from_passing():
+    undecided = [timed(verdict="inconclusive", ratio=1, blocking=blocking) for blocking in (True, False)]
+    totals = ElementTree.fromstring(junit.render(result_of(*undecided)))
+    assert (totals.get("failures"), totals.get("skipped")) == ("1", "1")
 
 
 def test_a_result_with_nothing_compared_says_so(read):
@@ -158,7 +187,7 @@ def test_a_ratio_is_shown_without_misleading(ratio, shown):
 
 
 def test_the_suggested_pattern_fits_in_a_trailer():
-    assert wording.trailer(result_of(timed("test[a: b\n]"))).startswith("Accept-Slowdown: test[a:?b?]: ")
+    assert wording.trailers(result_of(timed("test[a: b\n]")))[0].startswith("Accept-Slowdown: test[a:?b?]: ")
 
 
 @seeded

@@ -1,19 +1,22 @@
 """Measures the gate itself on this machine: whole gates on a small repository, unchanged and with known extra work."""
 
+import contextlib
 import itertools
+import random
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from tazza_gate.paired.gate import Request, Tell, gate
 from tazza_gate.result import Result
-from tazza_gate.system.errors import Broken
+from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
-from tazza_gate.system.scratch import scratch
+from tazza_gate.system.scratch import Scratch, kill, scratch
 
-UNITS = 100
+UNITS = 100  # of work in a call, so that one more is 1%
 BENCHMARKS = """\
 import pytest
 import units
@@ -40,9 +43,46 @@ while True:
 
 
 class KnownGate(NamedTuple):
+    """A gate whose right verdict is known."""
+
     percent: int  # of extra work
     slowed: str | None  # the benchmark that was given it
     result: Result
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    threshold: float
+    runs: int = 20  # gates on unchanged code
+    slowed_runs: int = 8  # gates for each of the slowdowns
+    slowdowns: Sequence[int] = (2, 3, 5, 10)  # in percent of extra work
+    load: bool = False
+
+    def run(self, tell: Tell) -> Iterator[KnownGate]:
+        """Run the gates in random order, since the machine's noise drifts. Each benchmark is slowed in turn."""
+        from tazza_gate.paired.selftest import workloads
+
+        percents = [0] * self.runs + list(self.slowdowns) * self.slowed_runs
+        if not percents:
+            raise BadInput("there is nothing to run; raise --runs or --slowed-runs")
+        random.shuffle(percents)
+        turns = {percent: itertools.cycle(workloads.UNITS) for percent in percents}
+        with scratch() as temporary, _load(temporary, processes=2 * self.load):
+            (folder := temporary.folder / "suite").mkdir()
+            write_suite(folder)
+            _commit(Repository(folder))
+            for number, percent in enumerate(percents, 1):
+                tell(f"gate {number} of {len(percents)}")
+                slowed = next(turns[percent]) if percent else None
+                write_suite(folder, slowed, percent)
+                yield KnownGate(percent, slowed and f"test_workloads.py::test_work[{slowed}]", self._gate(folder))
+
+    def _gate(self, folder: Path) -> Result:
+        pythons = sys.executable, sys.executable
+        result = gate(Request(folder, "HEAD", None, *pythons, settings={"threshold": self.threshold}))
+        if result.verdict == "broken":
+            raise Broken(next(iter(result.errors or [each.note for each in result.benchmarks if each.note])))
+        return result
 
 
 def write_suite(folder: Path, slowed: str | None = None, percent: int = 0) -> None:
@@ -54,35 +94,17 @@ def write_suite(folder: Path, slowed: str | None = None, percent: int = 0) -> No
     (folder / "units.py").write_text(f"COUNTS = {counts}\n")
 
 
-def calibrate(percents: Sequence[int], threshold: float, load: bool, tell: Tell) -> Iterator[KnownGate]:
-    """One gate for each of `percents`. The extra work goes to each benchmark in turn."""
-    from tazza_gate.paired.selftest import workloads
-
-    turns = {percent: itertools.cycle(workloads.UNITS) for percent in percents}
-    with scratch() as room:
-        (folder := room.folder / "suite").mkdir()
-        write_suite(folder)
-        _commit(Repository(folder))
-        command = [sys.executable, "-c", LOAD, room.folder.name]
-        loads = [room.start([*command, number], room.folder / "load") for number in "01" * load]
-        try:
-            for number, percent in enumerate(percents, 1):
-                tell(f"gate {number} of {len(percents)}")
-                slowed = next(turns[percent]) if percent else None
-                write_suite(folder, slowed, percent)
-                pythons = sys.executable, sys.executable
-                result = gate(Request(folder, "HEAD", None, *pythons, settings={"threshold": threshold}))
-                if result.verdict == "broken":
-                    raise Broken(next(iter(result.errors or [each.note for each in result.benchmarks if each.note])))
-                yield KnownGate(percent, slowed and f"test_workloads.py::test_work[{slowed}]", result)
-        finally:
-            for process in loads:
-                process.kill()
-                process.wait()
+@contextlib.contextmanager
+def _load(temporary: Scratch, processes: int) -> Iterator[None]:
+    command = [sys.executable, "-c", LOAD, temporary.folder.name]
+    with contextlib.ExitStack() as stack:
+        for number in range(processes):
+            stack.callback(kill, temporary.start([*command, str(number)], temporary.folder / "load"))
+        yield
 
 
 def _commit(repository: Repository) -> None:
     unconfigured = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}  # no hooks, signing or ignore rules
     author = ["-c", "user.name=tazza", "-c", "user.email=tazza@localhost"]
-    for words in (["init"], ["add", "."], [*author, "commit", "-m", "Calibration"]):
+    for words in (["init"], ["add", "."], [*author, "commit", "-m", "Add the workloads"]):
         repository.git(*words, **unconfigured)

@@ -1,4 +1,4 @@
-"""What a calibration's gates add up to."""
+"""What the self-test's gates add up to."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -31,13 +31,13 @@ def summarize(runs: Sequence[KnownGate], threshold: float, load: bool) -> dict[s
 def lines(summary: dict[str, Any]) -> Iterator[str]:
     load = "beside a bursty load" if summary["load"] else "with no added load"
     yield f"Threshold {summary['threshold'] * 100:g}%, {load}."
-    yield "extra work  gates  caught  read as  false alarms  inconclusive  median gate"
+    yield "extra work  gates  caught  read as  false alarms  inconclusive  blocked  median gate"
     for row in summary["rows"]:
         work, caught, read = ("none", "-", "-")
         if row["slowdown"]:
             work, caught, read = f"{row['slowdown']:+.0%}", row["caught"], f"{row['median_ratio'] - 1:+.1%}"
-        counts = f"{row['false_alarms']:>12}  {row['inconclusive']:>12}  {row['median_seconds']:>9.0f} s"
-        yield f"{work:>10}  {row['gates']:>5}  {caught:>6}  {read:>7}  {counts}"
+        counts = f"{row['false_alarms']:>12}  {row['inconclusive']:>12}  {row['blocked']:>7}"
+        yield f"{work:>10}  {row['gates']:>5}  {caught:>6}  {read:>7}  {counts}  {row['median_seconds']:>9.0f} s"
     alarms, gates = (sum(row[key] for row in summary["rows"]) for key in ("false_alarms", "gates"))
     yield f"False alarms: {alarms} in {gates} gates, a rate under {_at_most(alarms, gates):.1%} with 95% confidence."
     if smallest := summary["smallest_caught"]:
@@ -55,6 +55,7 @@ def _row(runs: Sequence[KnownGate]) -> dict[str, Any]:
         "caught": sum(run.slowed in names for run, names in zip(runs, slower, strict=True)),
         "false_alarms": sum(bool(names - {run.slowed}) for run, names in zip(runs, slower, strict=True)),
         "inconclusive": sum(run.result.verdict == "inconclusive" for run in runs),
+        "blocked": sum(run.result.is_blocked for run in runs),
         "median_ratio": statistics.median(ratios) if ratios else None,
         "median_seconds": statistics.median(run.result.seconds or 0 for run in runs),
     }

@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 SUPPORTED = "3.4 to 5"
 METHODS = ("_raw", "_raw_pedantic", "_make_stats")
-ATTRIBUTES = ("_disable_gc", "stats")
+ATTRIBUTES = ("_disable_gc", "_max_time", "_min_rounds", "_warmup", "stats")
 
 
 class Unsupported(Exception):
@@ -29,6 +29,8 @@ class Fixture:
         _require(fixture, ATTRIBUTES)
         self.fixture = fixture
         self.disables_gc = bool(fixture._disable_gc)
+        self.max_seconds, self.least_rounds = float(fixture._max_time), int(fixture._min_rounds)
+        self.warm_up_calls = int(fixture._warmup or 0)
 
     def record(self, calls: int, seconds: float) -> None:
         """Add a round to the fixture's statistics, for a test that reads them afterwards."""

@@ -12,9 +12,11 @@ from typing import Any, Iterator
 import pytest
 
 from ..calls import Call
-from ..messages import Counts, Ending, Listed, Listing, Setup
+from ..messages import NOT_COLLECTED, Counts, Ending, Limits, Listed, Listing, Setup
 from ..session import Session
 from . import pytest_benchmark_internals as internals
+
+SHORT_SECONDS = 0.05  # a suite that warms up by itself does so in proportion to pytest-benchmark's time, and need not
 
 # A project's own options must not share out, store, limit or instrument the run.
 OPTIONS: dict[str, Any] = {
@@ -23,11 +25,11 @@ OPTIONS: dict[str, Any] = {
     **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_cprofile", "xmlpath"]),
     **dict.fromkeys(["maxfail", "numprocesses", "timeout", "reruns"], 0),
     **{"benchmark_compare": [], "benchmark_compare_fail": None, "benchmark_histogram": [], "tx": [], "dist": "no"},
-    "benchmark_max_time": "0.05",  # a suite that warms up by itself, in proportion to this, need not
+    "benchmark_max_time": str(SHORT_SECONDS),
     "tbstyle": "short",
 }
-TAZZA_PLUGIN = "tazza_bench.plugin"
-MODEL_PATHS = (".", "pyproject.toml", "benchmarks", "perf")  # with any of these, that plugin collects the models
+MODELS_FILE = "pyproject.toml"
+MODEL_PATHS = (".", MODELS_FILE, "benchmarks", "perf")  # with any of these, tazza's plugin collects the models
 MAX_MESSAGE, MAX_DETAILS = 300, 4000  # characters: a few lines of a report, and a screen of traceback
 
 
@@ -45,6 +47,7 @@ class Plugin:
     def __init__(self, setup: Setup, session: Session) -> None:
         self.setup, self.session = setup, session
         self.wanted_files = {name.partition("::")[0] for name in setup.wanted or ()}
+        self.max_seconds = Limits().seconds  # as the project has set it
         self.sees_models = False
         self.uncollected: dict[str, Ending] = {}
         self.mishap: Ending | None = None  # the current test's failure or skip
@@ -57,17 +60,16 @@ class Plugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: Any) -> Iterator[None]:
         def plain(fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return self.hand_over(fixture, Call(function, args, kwargs))
+            return self.hand_over(fixture, Call(function, args, kwargs), None)
 
         def pedantic(fixture: Any, function: Any, args: Any = (), kwargs: Any = None, **given: Any) -> Any:
-            declared = Counts(given["rounds"], given["iterations"], given["warmup_rounds"])
-            call = Call(function, args, kwargs or {}, given.get("setup"), given.get("teardown"), declared)
-            return self.hand_over(fixture, call)
+            call = Call(function, args, kwargs or {}, given.get("setup"), given.get("teardown"))
+            return self.hand_over(fixture, call, Counts(given["rounds"], given["iterations"], given["warmup_rounds"]))
 
         internals.replace_timing(plain, pedantic)
+        self.max_seconds = float(getattr(config.option, "benchmark_max_time", self.max_seconds))
         vars(config.option).update({name: value for name, value in OPTIONS.items() if hasattr(config.option, name)})
         config.option.benchmark_storage = os.path.join(os.environ["TMPDIR"], "storage")
-        self.sees_models = config.pluginmanager.has_plugin(TAZZA_PLUGIN)
         if self.setup.skip_missing_paths:
             config.args[:] = [each for each in config.args if os.path.exists(each.split("::")[0])] or config.args
         yield
@@ -75,13 +77,21 @@ class Plugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Iterator[None]:
         path = self.relative(collector.path)
-        self.sees_models |= collector.path.name == "pyproject.toml"  # a conftest.py has loaded the plugin since
+        self.sees_models |= collector.path.name == MODELS_FILE
         is_test_file = isinstance(collector, pytest.Module) and os.path.isfile(collector.path)
         if is_test_file and self.wanted_files and path not in self.wanted_files:
             vars(collector)["collect"] = list  # importing a large suite's other tests would slow every start
         report = (yield).get_result()  # type: ignore[attr-defined]
         if not report.passed:
             self.uncollected[path] = _ending(report)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection_modifyitems(self, session: Any, items: list[Any]) -> Iterator[None]:
+        """Where models were not collected, add a stand-in for each, to see whether `-k` and `-m` would select it."""
+        if self.setup.wanted is None and not self.sees_models:
+            file = _ModelsFile.from_parent(session, path=Path(self.setup.project, MODELS_FILE))
+            items += [_Model.from_parent(file, name=f"test_inference[{path}]") for path in self.setup.models]
+        yield
 
     def pytest_runtestloop(self, session: Any) -> bool:
         items = {self.name(item): item for item in session.items if "benchmark" in getattr(item, "fixturenames", ())}
@@ -97,7 +107,8 @@ class Plugin:
         listing = Listing(uncollected=self.uncollected)
         if self.setup.wanted is None:
             listing.benchmarks = {name: Listed(self.relative(x.path), _fingerprint(x)) for name, x in items.items()}
-            listing.misses_models = self.misses_models(session.config.option, bool(items))
+            if any(isinstance(item, _Model) for item in session.items):
+                listing.unseen_models = "inside the paths" if self.has_model_path(session) else "outside the paths"
         self.session.serve(listing, run_test)
         return True
 
@@ -106,8 +117,13 @@ class Plugin:
         if not report.passed and not has_failed:
             self.mishap = _ending(report)
 
-    def hand_over(self, fixture: Any, call: Call) -> Any:
+    def hand_over(self, fixture: Any, call: Call, counts: Counts | None) -> Any:
         known = internals.Fixture(fixture)
+        seconds = self.max_seconds if known.max_seconds == SHORT_SECONDS else known.max_seconds  # or a marker's
+        if getattr(fixture, "tazza_is_warm", False):  # its counts follow from SHORT_SECONDS, and are no limit
+            call.asked = Limits(seconds, known.least_rounds, is_warm=True)
+        else:
+            call.asked = counts or Limits(seconds, known.least_rounds, known.warm_up_calls)
         call.disable_gc, call.on_round = known.disables_gc, known.record
         call.parts = getattr(fixture, "tazza_parts", None)
         call.counts = getattr(fixture, "tazza_counts", {})
@@ -119,13 +135,10 @@ class Plugin:
         for path, ending in self.uncollected.items():
             if name.startswith((f"{path}::", f"{path}/")):
                 return replace(ending, is_absent=True)
-        return Ending("failed", "pytest did not collect it", is_absent=True)
+        return Ending("failed", NOT_COLLECTED, is_absent=True)
 
-    def misses_models(self, option: Any, has_benchmarks: bool) -> bool:
-        """Whether pytest could not see any models, unless `-k` or the paths would have left them out anyway."""
-        if self.sees_models or (option.keyword and has_benchmarks):
-            return False
-        named = {Path(each).resolve() for each in option.file_or_dir or ["."]}
+    def has_model_path(self, session: Any) -> bool:
+        named = {Path(each).resolve() for each in session.config.option.file_or_dir or ["."]}
         return not named.isdisjoint(Path(self.setup.project, each).resolve() for each in MODEL_PATHS)
 
     def name(self, item: Any) -> str:
@@ -134,6 +147,16 @@ class Plugin:
 
     def relative(self, path: Any) -> str:
         return str(path).replace(self.setup.root + os.sep, "", 1)
+
+
+class _ModelsFile(pytest.File):
+    def collect(self) -> list[Any]:
+        return []
+
+
+class _Model(pytest.Item):
+    def runtest(self) -> None:
+        raise NotImplementedError("it is only ever selected or deselected")
 
 
 def _usage_error(log: str) -> str:

@@ -32,6 +32,7 @@ def test_more_units_are_more_calls_of_real_work(name, monkeypatch):
     assert sum(each is not None for each in results) == 105
 
 
+@pytest.mark.slow
 def test_the_command_runs_whole_gates_and_leaves_no_load_behind(toy):
     """On a clock that ticks once for each reading, every call costs the same."""
     clock = toy.outside / "clock/sitecustomize.py"
@@ -42,5 +43,5 @@ def test_the_command_runs_whole_gates_and_leaves_no_load_behind(toy):
     assert "0 in 1 gates" in out
     assert_keeps_its_keys("calibration", saved := json.loads((toy.outside / "result.json").read_text()))
     (gate,) = saved["gates"]
-    assert [each["pairs"] for each in gate["benchmarks"]] == [2] * 8
+    assert [each["pairs"] for each in gate["benchmarks"]] == [2] * 10
     assert toy.leftovers() == []

@@ -1,0 +1,48 @@
+"""The report of `tazza bisect`."""
+
+from collections.abc import Iterator
+
+from tazza_gate.paired.bisect import Bisection, Slowdown
+from tazza_gate.report import wording
+from tazza_gate.system import figures, text
+
+RANGES = {
+    "spread": "the slowdown is spread over them, and none is to blame alone",
+    "untestable": "all but the last do not build or run, so it may be any of them",
+    "unclear": "the timings could not tell them apart; raise --budget, or use a quieter machine",
+}
+HEADLINES = {
+    "pass": "Nothing got slower, so no commit is named.",
+    "inconclusive": "Inconclusive: no slowdown was confirmed, so no commit is named.",
+    "broken": "Broken: the good and the bad commit must both build and run.",
+    "regression": "Regression.",
+}
+
+
+def lines(found: Bisection) -> Iterator[str]:
+    yield f"From {str(found.good.commit)[:10]} to {str(found.bad.commit)[:10]}, in {found.gates} gate(s):"
+    for each in found.benchmarks:
+        yield f"  {each.name}  {each.verdict}  {figures.change(each.ratio)}".rstrip()
+    groups: dict[str, list[Slowdown]] = {}
+    for slowdown in found.slowdowns:
+        groups.setdefault(_culprit(slowdown, found), []).append(slowdown)
+    for culprit, slowdowns in groups.items():
+        yield from ("", culprit)
+        for one in slowdowns:
+            interval = f" ({figures.change(one.low)} to {figures.change(one.high)})" if one.low else ""
+            yield f"  {one.benchmark}  {one.quantity} {figures.change(one.ratio)}{interval} against {one.base[:10]}"
+        if changes := wording.dependencies(slowdowns[0].dependencies):
+            yield f"  Dependencies: {changes}"
+    yield ""
+    yield from (f"skipped {commit[:10]} {found.subjects[commit]}: {why}" for commit, why in found.skipped.items())
+    yield from (f"warning: {warning}" for warning in dict.fromkeys(found.warnings))
+    for error in found.errors:
+        yield from text.lines(f"error: {error}")
+    yield HEADLINES[found.verdict]
+
+
+def _culprit(slowdown: Slowdown, found: Bisection) -> str:
+    if slowdown.commit:
+        return f"Commit {slowdown.commit[:10]}: {found.subjects[slowdown.commit]}"
+    span = f"{slowdown.base[:10]}..{slowdown.commits[-1][:10]}"
+    return f"The {len(slowdown.commits)} commits {span}: {RANGES[slowdown.kind]}"
