@@ -8,6 +8,7 @@ from typing import Literal
 from tazza_gate.history import Change
 from tazza_gate.metrics import METRICS, TYPICAL_CALL
 from tazza_gate.nightly.state import Finding, UndecidedRange
+from tazza_gate.report import wording
 from tazza_gate.system import figures, text
 
 FORMAT = 1
@@ -29,8 +30,7 @@ def remarks(finding: Finding) -> Iterator[str]:
     if finding.cause not in (None, TYPICAL_CALL.name):
         yield METRICS[finding.cause].label
     if finding.dependencies:
-        changed = (f"{each.name} {each.base or 'none'} to {each.head or 'none'}" for each in finding.dependencies)
-        yield f"dependencies: {', '.join(changed)}"
+        yield f"dependencies: {wording.dependencies(finding.dependencies)}"
     if finding.note:
         yield finding.note
 

@@ -131,6 +131,7 @@ class Branch(Toy):
             else:
                 verdict = "slower" if ratio > 1.05 else "faster" if ratio < 1 / 1.05 else "same"
                 result.benchmarks.append(Benchmark(name, verdict, ratio, ratio, ratio, threshold=0.05))
+                result.benchmarks[-1].causes = ["time"] * (verdict == "slower")
         return result
 
     def night(self, **options):

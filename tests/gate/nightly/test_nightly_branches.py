@@ -109,6 +109,12 @@ def test_a_trailer_counts_within_the_change_that_the_gate_saw(branch, place):
     assert branch.night() == (["regression", ("a", slow)] if place == "unrelated" else ["pass"])
 
 
+def test_a_size_that_a_trailer_states_is_a_limit(branch):
+    branch.change("Both\n\nAccept-Slowdown: test_*: +25% for more checks", a=1.2, b=1.5)
+    assert branch.night() == ["regression", ("b", branch.git("rev-parse", "HEAD"))]
+    assert "is more than 'Accept-Slowdown" in "".join(branch.report.lines())
+
+
 @pytest.mark.slow
 def test_a_fix_measured_on_other_hardware_closes_the_regression(branch):
     for number in range(8):
