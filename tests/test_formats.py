@@ -14,7 +14,7 @@ from tazza_bench.cli import main
 from tazza_bench.machine.doctor import noise, software
 from tazza_bench.project import tracked
 from tazza_bench.pytest_support import baselines
-from tazza_gate import settings as policy
+from tazza_gate import settings as gate_settings
 from tazza_gate.saved.run_file import read_run
 
 SAVED, ASV = SAMPLES / "pytest-benchmark-1.json", SAMPLES / "asv-1"
@@ -80,7 +80,7 @@ def test_asvs_results_open_whole(written):
 
 def test_settings_open_whole():
     file = SAMPLES / "settings-1.toml"
-    assert policy.read(file, "a project") == policy.Policy(
+    assert gate_settings.read(file, "a project") == gate_settings.GateSettings(
         threshold=0.04,
         memory_threshold=0.08,
         thresholds={"test_parse*": 0.1},

@@ -19,7 +19,7 @@ from tazza_bench.project.init import files
 from tazza_bench.pytest_support import parallel
 from tazza_bench.pytest_support.options import declare
 from tazza_bench.scenarios import SCENARIOS
-from tazza_gate import settings as policy
+from tazza_gate import settings as gate_settings
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 HEADER = "# What tazza promises to keep. To record additions: python tests/test_interface.py\n"
@@ -107,9 +107,9 @@ def current():
         "named by init's files": named_by_init(),
     }
     found |= {
-        "[tool.tazza]": policy.KEYS,
-        policy.GATE_TABLE: policy.readers(policy.Policy),
-        policy.MODELS_TABLE: policy.readers(policy.Model),
+        "[tool.tazza]": gate_settings.KEYS,
+        gate_settings.GATE_TABLE: gate_settings.readers(gate_settings.GateSettings),
+        gate_settings.MODELS_TABLE: gate_settings.readers(gate_settings.Model),
     }
     return {(heading, entry) for heading, entries in found.items() for entry in ["", *entries]}
 

@@ -107,7 +107,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Policy:
+class GateSettings:
     """`[tool.tazza.gate]`. In the thresholds by pattern, the last pattern that matches wins."""
 
     threshold: Annotated[float, parse_share] = TYPICAL_CALL.default_threshold
@@ -130,7 +130,7 @@ class Policy:
         return matching[-1] if matching else float(getattr(self, metric.setting))
 
 
-def read(path: Path, owner: str) -> Policy:
+def read(path: Path, owner: str) -> GateSettings:
     """The gate's settings in a pyproject.toml. `owner` says in an error whose file that is."""
     try:
         return parse(_of_type(dict, f"a table for {GATE_TABLE}")(settings(path).get("gate", {})))
@@ -138,8 +138,8 @@ def read(path: Path, owner: str) -> Policy:
         raise BadInput(f"{owner}'s {FILE}: {error}") from None
 
 
-def parse(table: toml.Table) -> Policy:
-    return _convert(table, Policy, GATE_TABLE, "{key} in {name}: {problem}")
+def parse(table: toml.Table) -> GateSettings:
+    return _convert(table, GateSettings, GATE_TABLE, "{key} in {name}: {problem}")
 
 
 def read_models(path: Path) -> list[Model]:
@@ -165,7 +165,7 @@ def settings(path: Path) -> toml.Table:
     if number > FORMAT:
         raise BadInput(f"[tool.tazza] has format {number}, and this tazza reads up to {FORMAT}; upgrade tazza")
     for spelling in table:
-        if spelling.replace("-", "_") in readers(Policy):
+        if spelling.replace("-", "_") in readers(GateSettings):
             raise BadInput(f"{spelling} is a setting of the gate; move it under {GATE_TABLE}")
         _known_key(spelling, KEYS, "[tool.tazza]")
     return table

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tazza_gate import settings as policy
+from tazza_gate import settings as gate_settings
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL
 from tazza_gate.patterns import matches
-from tazza_gate.settings import Policy
+from tazza_gate.settings import GateSettings
 from tazza_gate.system.errors import BadInput
 
 NAME = "tests/test_io.py::TestRead::test_parse[big-a::b]"
@@ -22,7 +22,7 @@ VALUES = st.recursive(
 
 def read(tmp_path, content):
     (tmp_path / "pyproject.toml").write_bytes(content)
-    return policy.read(tmp_path / "pyproject.toml", "base")
+    return gate_settings.read(tmp_path / "pyproject.toml", "base")
 
 
 def limits(found, name):
@@ -79,9 +79,9 @@ def test_a_wrong_setting_names_its_cause(tmp_path, content, message):
 
 
 @settings(derandomize=True, max_examples=300)
-@given(st.dictionaries(st.sampled_from(list(policy.readers(Policy))), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from(list(gate_settings.readers(GateSettings))), VALUES, max_size=2))
 def test_any_table_gives_usable_limits_or_a_refusal(table):
-    found = Policy()
+    found = GateSettings()
     with contextlib.suppress(BadInput):
-        found = policy.parse(table)
+        found = gate_settings.parse(table)
     assert min(*limits(found, NAME), found.budget, found.timeout) > 0

@@ -7,7 +7,7 @@ from tazza_gate import settings
 from tazza_gate.checkout import interpreter, suite
 from tazza_gate.checkout.side import Side
 from tazza_gate.result import Origin
-from tazza_gate.settings import Policy
+from tazza_gate.settings import GateSettings
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch
@@ -29,20 +29,20 @@ def export(
     return side
 
 
-def gate_settings(base: Side, head: Side, warnings: list[str]) -> Policy:
+def gate_settings(base: Side, head: Side, warnings: list[str]) -> GateSettings:
     """Base's settings, so that a change cannot loosen its own gate. Head's are checked, since they apply next."""
     proposed = settings.read(head.project / "pyproject.toml", "head")
     try:
         current = settings.read(base.project / "pyproject.toml", "base")
     except BadInput as error:
         warnings.append(f"the default settings were used, because of {error}")
-        return Policy()
+        return GateSettings()
     if proposed != current:
         warnings.append("head changes [tool.tazza.gate]; base's settings were used, and head's apply once merged")
     return current
 
 
-def build(base: Side, head: Side, chosen: Policy) -> None:
+def build(base: Side, head: Side, chosen: GateSettings) -> None:
     """Note the files that the sides differ in, and build both at once."""
     base.differing = head.differing = suite.differing(base, head)
     builders = ThreadPoolExecutor()

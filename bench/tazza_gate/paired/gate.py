@@ -18,7 +18,7 @@ from tazza_gate.paired.measuring import measure
 from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.probe.messages import Listing
 from tazza_gate.result import Origin, Result
-from tazza_gate.settings import FILE, Policy, read_models
+from tazza_gate.settings import FILE, GateSettings, read_models
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch, scratch
@@ -40,7 +40,7 @@ class Request:
     base_python: str | None = None
     head_python: str | None = None
     pytest_args: Sequence[str] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)  # fields of Policy, which override the project's
+    settings: Mapping[str, Any] = field(default_factory=dict)  # fields of GateSettings, which override the project's
     device: str | None = None  # for the suite's own --device, so that a suite without one refuses it
     only: Collection[str] = ()  # patterns; the other benchmarks that pytest selects are left out
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, on both sides
@@ -107,7 +107,7 @@ def _run(request: Request, repository: Repository, temporary: Scratch, result: R
 
 
 def _compare(
-    request: Request, repository: Repository, sides: Both[Side], chosen: Policy, result: Result, tell: Tell
+    request: Request, repository: Repository, sides: Both[Side], chosen: GateSettings, result: Result, tell: Tell
 ) -> None:
     """Match the sides' benchmarks and measure them. It starts again whenever a side needs other dependencies."""
     base, head = sides

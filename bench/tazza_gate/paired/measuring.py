@@ -12,13 +12,17 @@ from tazza_gate.paired.schedule import OUT_OF_TIME, Budget, budget_needed, run_t
 from tazza_gate.paired.trial import Trial
 from tazza_gate.probe.messages import Ending
 from tazza_gate.result import COMPARED, Benchmark
-from tazza_gate.settings import Policy
+from tazza_gate.settings import GateSettings
 
 Withdrawn = dict[str, Both[Ending]]  # how the tests ended that never ran on both sides, by name
 
 
 def measure(
-    factory: PairFactory, matched: matching.Matched, code: BenchmarkCode, settings: Policy, tell: Callable[[str], None]
+    factory: PairFactory,
+    matched: matching.Matched,
+    code: BenchmarkCode,
+    settings: GateSettings,
+    tell: Callable[[str], None],
 ) -> int | None:
     """Fill in the benchmarks. If the budget was too small for that, it returns one that would do."""
     base, head = factory.sides
@@ -72,7 +76,9 @@ def _retry_in_bases_version(judge: "_Judge", benchmarks: Sequence[Benchmark]) ->
 class _Judge:
     """Runs trials on whichever benchmark code the sides have, all within one budget."""
 
-    def __init__(self, factory: PairFactory, settings: Policy, suite_size: int, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, factory: PairFactory, settings: GateSettings, suite_size: int, tell: Callable[[str], None]
+    ) -> None:
         self.factory, self.settings, self.suite_size, self.tell = factory, settings, suite_size, tell
         self.budget = Budget(settings.budget)
         self.trials: list[Trial] = []  # all so far
@@ -91,5 +97,5 @@ class _Judge:
         return sampler.endings
 
 
-def _thresholds(settings: Policy, name: str) -> Thresholds:
+def _thresholds(settings: GateSettings, name: str) -> Thresholds:
     return {cause: settings.threshold_of(metric, name) for cause, metric in METRICS.items()}

@@ -44,6 +44,7 @@ class PairFactory:
     sides: Both[Side]
     arguments: Sequence[str]  # for the suite's tool
     timeout: float
+    format: str = "pytest"  # a key of the probe's ADAPTERS
     random: Random = field(default_factory=Random)
     warnings: set[str] = field(default_factory=set)
     uses_gpu: bool = False  # as far as the processes have told
@@ -77,7 +78,8 @@ class PairFactory:
 
     @contextlib.contextmanager
     def _start(self, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:
-        job = Job(self.arguments, wanted, self.timeout, self.random.randrange(1, 2**32), self.shares_seed, self.models)
+        seed = self.random.randrange(1, 2**32)
+        job = Job(self.format, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models)
         with contextlib.ExitStack() as stack:
             started = {}
             for which in self.random.sample([BASE, HEAD], 2):

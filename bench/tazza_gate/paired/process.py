@@ -28,6 +28,7 @@ LAUNCH = "import sys; sys.path[0] = sys.argv[1]; from tazza_probe.main import ma
 class Job(NamedTuple):
     """What both processes of a pair are started with."""
 
+    format: str
     arguments: Sequence[str]  # for the suite's tool
     wanted: Sequence[str] | None  # the benchmarks to run. None asks for the list of all
     timeout: float
@@ -56,7 +57,7 @@ class ProbeProcess:
             )
         self.children = ChildWatcher(self.child.pid)
         setup = Setup(
-            "pytest",
+            job.format,
             arguments=[side.moved(each) for each in job.arguments],
             wanted=None if job.wanted is None else list(job.wanted),
             skip_missing_paths=job.wanted is not None or side.name == "base",

@@ -15,7 +15,7 @@ from support.processes import ROOT
 from tazza_bench.cli import main
 from tazza_bench.project import declared
 from tazza_bench.project.init import files
-from tazza_gate import settings as policy
+from tazza_gate import settings as gate_settings
 from tazza_gate.nightly.project import load
 
 ADDRESS = "git+https://example.com/us/tazza@abc"
@@ -60,7 +60,7 @@ def test_an_empty_repository_gets_a_working_setup_and_a_second_run_changes_nothi
     second = init(source=None)
     assert (contents(root), second.err) == (written, "")
     assert {line[7:] for line in second.out.splitlines() if line.startswith("left ")} == set(written)
-    assert policy.read(root / "pyproject.toml", "it").pytest_args == ("benchmarks",)
+    assert gate_settings.read(root / "pyproject.toml", "it").pytest_args == ("benchmarks",)
     assert load(root, None).results_dir == root / ".asv/results"
     manual = (ROOT / "docs/gate.md").read_text()
     assert [name for name in written if name.rpartition("/")[2] not in manual and "history" not in name] == []

@@ -6,7 +6,7 @@ import pytest
 from support.wheels import unpack, wheel
 from tazza_gate.checkout import prepare
 from tazza_gate.result import Origin
-from tazza_gate.settings import Policy
+from tazza_gate.settings import GateSettings
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch, inherited
 
@@ -30,7 +30,7 @@ class Checkouts:
         commit = self.toy.commit(base)
         self.toy.write(head)
         base, head = self.export(commit)
-        prepare.build(base, head, Policy())
+        prepare.build(base, head, GateSettings())
         return base, head
 
     def export(self, commit):
