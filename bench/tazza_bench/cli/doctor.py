@@ -11,7 +11,7 @@ from tazza_gate.system import text
 from tazza_gate.system.files import require_writable, write_json
 
 if TYPE_CHECKING:
-    from tazza_bench.machine.doctor.finding import Finding
+    from tazza_bench.machine.doctor.diagnosis import Diagnosis
 
 FORMAT = 1
 STYLES = {"ok": "", "warning": "yellow", "broken": "red", "absent": "dim", "unknown": "dim"}
@@ -23,7 +23,7 @@ def register(commands: Commands) -> None:
         help="say how noisy this machine is, which backends work, and what to change",
         description=f"Examines this machine, and changes no setting. It exits {BROKEN} if a backend is broken.",
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the findings there")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the checks there")
     parser.set_defaults(command=command)
 
 
@@ -33,24 +33,24 @@ def command(options: argparse.Namespace) -> int:
 
     if options.json:
         require_writable(options.json)
-    findings, host = list(doctor.examine()), description.basics()
+    diagnoses, host = list(doctor.examine()), description.basics()
     heading = "tazza {tazza} on Python {python}, {system} {architecture}, {cpu}".format(**host)
     try:
         if options.json:
-            checks = [dataclasses.asdict(each) for each in findings]
+            checks = [dataclasses.asdict(each) for each in diagnoses]
             write_json(options.json, {"format": FORMAT, "machine": host, "checks": checks})
     finally:
-        Console().show((text.line(line), style) for line, style in [(heading, ""), *_lines(findings)])
-    return BROKEN if any(each.status == "broken" for each in findings) else 0
+        Console().show((text.line(line), style) for line, style in [(heading, ""), *_lines(diagnoses)])
+    return BROKEN if any(each.status == "broken" for each in diagnoses) else 0
 
 
-def _lines(findings: Sequence["Finding"]) -> Iterator[tuple[str, str]]:
-    width = max(len(each.name) for each in findings)
+def _lines(diagnoses: Sequence["Diagnosis"]) -> Iterator[tuple[str, str]]:
+    width = max(len(each.name) for each in diagnoses)
     yield "", ""
-    for each in findings:
+    for each in diagnoses:
         yield f"{each.status:9}{each.name:{width}}  {each.summary}", STYLES[each.status]
         if each.remedy:
             yield f"{'':{9 + width}}  -> {each.remedy}", ""
-    warnings, broken, unknown = (sum(f.status == each for f in findings) for each in ("warning", "broken", "unknown"))
+    warnings, broken, unknown = (sum(f.status == each for f in diagnoses) for each in ("warning", "broken", "unknown"))
     yield "", ""
     yield f"{broken} broken, {warnings} warning(s), {unknown} unknown.", "bold"

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from tazza_bench.profiling.profile import Profile, Row, Slice
+from tazza_bench.profiling.profile import Profile, Row, Span
 
 PROCESS = 1  # a trace has one process, and any id would do
 
@@ -60,7 +60,7 @@ def _lane(worker: int) -> dict[str, int]:
     return {"pid": PROCESS, "tid": worker + 1}  # viewers take thread 0 for the system's idle task
 
 
-def _complete(piece: Slice) -> dict[str, Any]:
+def _complete(piece: Span) -> dict[str, Any]:
     """A slice as an event, in microseconds.
 
     Both ends are rounded, not the length, so that neighbours cannot overlap.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tazza_bench.core import timing
 from tazza_bench.core.scenario import RunLength, Workload
-from tazza_bench.profiling.profile import Profile, Row, Slice, alternate
+from tazza_bench.profiling.profile import Profile, Row, Span, alternate
 
 TRACED_SHARE = 1e-3  # of a plain step; shorter calls would swell a trace to millions of slices
 
@@ -46,10 +46,10 @@ def measure(workload: Workload, length: RunLength) -> Profile:
                 seconds[identify(entry.code)] += entry.inlinetime
         return _Step(calls, seconds, elapsed)
 
-    def slices() -> list[Slice]:
+    def slices() -> list[Span]:
         with timing.isolated():
             calls = _long_calls(workload.step, TRACED_SHARE * plain_seconds)
-        return [Slice(*identify(code), 0, start, end, {}) for code, start, end in calls]
+        return [Span(*identify(code), 0, start, end, {}) for code, start, end in calls]
 
     plain_seconds, steps = alternate(workload.step, profiled, length)
     rows = [

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tazza_bench.core.scenario import RunLength, Workload
-from tazza_bench.profiling.profile import ENOUGH_STEPS, Profile, Row, Slice, alternate, summed
+from tazza_bench.profiling.profile import ENOUGH_STEPS, Profile, Row, Span, alternate, summed
 from tazza_gate.system.units import scaled
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def _overlaps(batch: Sequence["Event"]) -> bool:
     return any(later.start_seconds < event.end_seconds for event, later in itertools.pairwise(in_order))
 
 
-def _slices(step: "Step") -> Iterator[Slice]:
+def _slices(step: "Step") -> Iterator[Span]:
     """A step's slices for a trace.
 
     An operator that several workers shared has a slice for each of its parts. The first has its FLOPs and bytes.
@@ -145,7 +145,7 @@ def _slices(step: "Step") -> Iterator[Slice]:
             for part, (start, end, worker) in enumerate(spans):
                 own: dict[str, object] = {} if part else {"flops": event.flops, "bytes": event.bytes}
                 own |= {"part": f"{part + 1} of {len(spans)}"} if len(spans) > 1 else {}
-                yield Slice(name, event.operator, worker, offset + start, offset + end, details | own)
+                yield Span(name, event.operator, worker, offset + start, offset + end, details | own)
         offset += _end(batch)
 
 

@@ -45,7 +45,7 @@ class Row(NamedTuple):
         return "Winograd" in self.type
 
 
-class Slice(NamedTuple):
+class Span(NamedTuple):
     """A stretch of one worker's time."""
 
     name: str
@@ -66,7 +66,7 @@ class Profile:
     plain_seconds: float  # the median step without the profiler
     profiled_seconds: float
     notes: Sequence[str]  # what it takes to read the figures rightly
-    slices: Callable[[], Iterable[Slice]]  # of one step
+    slices: Callable[[], Iterable[Span]]  # of one step
     fallbacks: Sequence[str] = ()
 
     @property

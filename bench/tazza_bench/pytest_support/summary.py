@@ -68,10 +68,10 @@ class Summary:
             for warning in baselines.warnings(self._records(), saved):
                 terminalreporter.line(f"tazza: warning: {warning}", yellow=True)
 
-    def _results(self) -> list[table.Result]:
+    def _results(self) -> list[table.Row]:
         """The scenarios' timings, whichever process took them."""
         return [
-            table.Result(each.extra_info, each.stats.iqr / each.stats.median if each.stats.rounds > 3 else None)
+            table.Row(each.extra_info, each.stats.iqr / each.stats.median if each.stats.rounds > 3 else None)
             for each in of_benchmark.timings(self.config)
             if each.extra_info.keys() >= {"scenario", "case"} and each.fullname == baselines.full_name(each.extra_info)
         ]

@@ -11,12 +11,12 @@ from tazza_gate.system.units import scaled
 HEADINGS = ["median", "IQR", "throughput", "GFLOP/s", "peak"]
 
 
-class Result(NamedTuple):
+class Row(NamedTuple):
     record: dict[str, Any]
     spread: float | None  # the interquartile range over the median, if there were enough rounds to tell
 
 
-def lines(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
+def lines(results: Sequence[Row]) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it is a heading."""
     rows: list[list[str]] = []
     on_gpu = any(str(result.record["device"]).startswith("cuda") for result in results)
@@ -31,7 +31,7 @@ def lines(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
         yield "  ".join(cells), not previous
 
 
-def _row(result: Result) -> list[str]:
+def _row(result: Row) -> list[str]:
     record, seconds = result.record, result.record["median_seconds"]
     return [
         f"  {record['case']}" + " (unchecked)" * (record.get("checked") is False),

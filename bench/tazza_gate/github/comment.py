@@ -26,7 +26,7 @@ NO_REPORT = "## 💥 No verdict\n\nThe gate left no readable result for this com
 
 
 @dataclass(frozen=True)
-class Repository:
+class RepositoryApi:
     url: str
     token: str = field(repr=False)
 
@@ -45,7 +45,7 @@ class Repository:
                 return
 
 
-def pull_requests(repository: Repository, run: Any) -> list[int]:
+def pull_requests(repository: RepositoryApi, run: Any) -> list[int]:
     """The open ones whose newest commit the run measured. The event's own list is empty for a fork."""
     if run["event"] != "pull_request" or not (source := run["head_repository"]):
         return []
@@ -82,7 +82,7 @@ def report(path: Path) -> str:
 
 
 def main(env: Mapping[str, str]) -> None:
-    repository = Repository(f"{env['GITHUB_API_URL']}/repos/{env['GITHUB_REPOSITORY']}", env["GITHUB_TOKEN"])
+    repository = RepositoryApi(f"{env['GITHUB_API_URL']}/repos/{env['GITHUB_REPOSITORY']}", env["GITHUB_TOKEN"])
     run = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())["workflow_run"]
     numbers = pull_requests(repository, run)
     if len(numbers) != 1:  # two that share a branch have different bases, and the event does not say which was used

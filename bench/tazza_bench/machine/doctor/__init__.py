@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tazza_bench.machine.doctor import noise, processor, software
-from tazza_bench.machine.doctor.finding import Finding
+from tazza_bench.machine.doctor.diagnosis import Diagnosis
 
 ROOT = Path("/")
 
 
-def examine() -> Iterator[Finding]:
+def examine() -> Iterator[Diagnosis]:
     """Make every check, in the order in which they are shown."""
     yield noise.judge(noise.measure())  # before any library has started threads
     yield from (check(ROOT) for check in (processor.cores, processor.quota, processor.governor, processor.turbo))

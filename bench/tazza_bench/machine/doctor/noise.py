@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tazza_bench.core import timing
-from tazza_bench.machine.doctor.finding import Finding
+from tazza_bench.machine.doctor.diagnosis import Diagnosis
 
 SECONDS, PERIODS = 3.0, 10  # short enough to wait for, in enough periods to show a drift
 LIMITS = {"spread": 0.05, "drift": 0.05, "waiting": 0.02}  # the gate's default threshold is 5%
@@ -33,7 +33,7 @@ def measure() -> list[Period]:
     return periods
 
 
-def judge(periods: Sequence[Period]) -> Finding:
+def judge(periods: Sequence[Period]) -> Diagnosis:
     """Compare the spread, the drift between periods and the time without a core with their limits."""
     samples, wall = [each for period in periods for each in period.samples], sum(p.wall_seconds for p in periods)
     low, median, high = statistics.quantiles(samples, method="inclusive")
@@ -48,7 +48,7 @@ def judge(periods: Sequence[Period]) -> Finding:
     is_quiet = all(facts[name] <= limit for name, limit in LIMITS.items())
     cause = "stop other programs" if facts["waiting"] > LIMITS["waiting"] else "use a machine of your own"
     remedy = None if is_quiet else f"{cause}, or compare only with `tazza gate`, which times both sides in turns"
-    return Finding("noise", "ok" if is_quiet else "warning", summary.format(**facts), remedy, facts)
+    return Diagnosis("noise", "ok" if is_quiet else "warning", summary.format(**facts), remedy, facts)
 
 
 def _work() -> int:

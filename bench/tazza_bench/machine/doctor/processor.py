@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from tazza_bench.machine.doctor.finding import Finding
+from tazza_bench.machine.doctor.diagnosis import Diagnosis
 from tazza_bench.machine.quota import cpu_quota, usable_cores
 from tazza_gate.system import affinity
 
@@ -13,7 +13,7 @@ HIDDEN = "the system does not say, as is usual in a virtual machine"
 TURBO_SWITCHES = {"intel_pstate/no_turbo": "1", "cpufreq/boost": "0"}
 
 
-def cores(root: Path) -> Finding:
+def cores(root: Path) -> Diagnosis:
     """Warn if the allowed cores include two hardware threads of one physical core."""
     allowed, usable = affinity.cores(), usable_cores(root)
     siblings = {core: _read(root, f"cpu{core}/topology/thread_siblings_list") for core in allowed}
@@ -24,45 +24,45 @@ def cores(root: Path) -> Finding:
     if physical and physical < usable:
         chosen = ",".join(map(str, sorted(one_each.values())))
         remedy = f"hardware threads of one core slow each other; for threaded cases, run under `taskset -c {chosen}`"
-        return Finding("cores", "warning", summary, remedy, facts)
-    return Finding("cores", "ok", summary, None, facts)
+        return Diagnosis("cores", "warning", summary, remedy, facts)
+    return Diagnosis("cores", "ok", summary, None, facts)
 
 
-def quota(root: Path) -> Finding:
+def quota(root: Path) -> Diagnosis:
     """Warn if a container allows less processor time than the cores could use."""
     limit, allowed = cpu_quota(root), len(affinity.cores())
     if limit is None:
-        return Finding("quota", "unknown", "this process's control group cannot be read")
+        return Diagnosis("quota", "unknown", "this process's control group cannot be read")
     if limit == math.inf:
-        return Finding("quota", "ok", "none in the control groups that this process can see", None, {"cores": None})
+        return Diagnosis("quota", "ok", "none in the control groups that this process can see", None, {"cores": None})
     summary = f"the time of {limit:g} core(s), with {allowed} allowed"
     if limit >= allowed:
-        return Finding("quota", "ok", summary, None, {"cores": limit})
+        return Diagnosis("quota", "ok", summary, None, {"cores": limit})
     remedy = "a process past its quota is paused; give the container whole cores (--cpuset-cpus in place of --cpus)"
-    return Finding("quota", "warning", summary, remedy, {"cores": limit})
+    return Diagnosis("quota", "warning", summary, remedy, {"cores": limit})
 
 
-def governor(root: Path) -> Finding:
+def governor(root: Path) -> Diagnosis:
     """Warn if an allowed core's clock follows the load."""
     found = [_read(root, f"cpu{core}/cpufreq/scaling_governor") for core in affinity.cores()]
     names = sorted(set(filter(None, found)))
     if set(names) - {"performance"}:
         remedy = "the clock follows the load; run `sudo cpupower frequency-set --governor performance`"
-        return Finding("governor", "warning", ", ".join(names), remedy, {"governors": names})
+        return Diagnosis("governor", "warning", ", ".join(names), remedy, {"governors": names})
     if not all(found):
-        return Finding("governor", "unknown", HIDDEN)
-    return Finding("governor", "ok", "performance", None, {"governors": names})
+        return Diagnosis("governor", "unknown", HIDDEN)
+    return Diagnosis("governor", "ok", "performance", None, {"governors": names})
 
 
-def turbo(root: Path) -> Finding:
+def turbo(root: Path) -> Diagnosis:
     """Warn if the clock may rise above its base, where it follows the temperature."""
     for switch, off in TURBO_SWITCHES.items():
         if (value := _read(root, switch)) == off:
-            return Finding("turbo", "ok", "off", None, {"on": False})
+            return Diagnosis("turbo", "ok", "off", None, {"on": False})
         if value in ("0", "1"):
             remedy = f"the clock follows the temperature; run `echo {off} | sudo tee /{CPUS}/{switch}`"
-            return Finding("turbo", "warning", "on", remedy, {"on": True})
-    return Finding("turbo", "unknown", HIDDEN)
+            return Diagnosis("turbo", "warning", "on", remedy, {"on": True})
+    return Diagnosis("turbo", "unknown", HIDDEN)
 
 
 def _read(root: Path, name: str) -> str | None:

@@ -7,7 +7,7 @@ Status = Literal["ok", "warning", "broken", "absent", "unknown"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     """One line of the report. `absent` is for an optional part. A `warning` and whatever is `broken` have a remedy."""
 
     name: str
