@@ -176,12 +176,12 @@ class Scenario:
 
     @classmethod
     def cases(cls, size: Size) -> list[Self]:
-        """The suite's cases. The nightly ones include those for pull requests."""
+        """The cases that a run of this size has: those `chosen` for it, and at night also those for pull requests."""
         return list(dict.fromkeys(cls.chosen(size) + (cls.chosen("pr") if size == "nightly" else [])))
 
     @classmethod
     def chosen(cls, size: Size) -> list[Self]:
-        """The cases that the suite has for one size."""
+        """Override this to list the cases of one size. The case with every default must be a `pr` or a `nightly` one."""
         raise NotImplementedError
 
     @classmethod
