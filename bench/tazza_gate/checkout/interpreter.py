@@ -1,5 +1,6 @@
 """The Python that runs a side's benchmarks. It needs pytest-benchmark, and nothing of tazza."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tazza_gate.system.errors import BadInput
@@ -19,11 +21,13 @@ OLDEST_PYTHON = Version("3.8")  # the probe's syntax
 OLDEST_PYTEST = 7  # the first whose nodes have a `path`
 
 INQUIRY = """
-import json, os, platform, site, sys
+import glob, json, os, platform, site, sys
+library = os.path.dirname(os.__file__)
 facts = {
     "executable": sys.executable,
     "prefix": sys.prefix,
-    "library": os.path.basename(os.path.dirname(os.__file__)),
+    "library": os.path.basename(library),
+    "pip_wheels": glob.glob(os.path.join(glob.escape(library), "ensurepip", "_bundled", "pip-*.whl")),
     "path": sys.path[1:],
     "sites": [each for each in sys.path if each in (*site.getsitepackages(), site.getusersitepackages())],
     "markers": {
@@ -53,6 +57,7 @@ class Facts(msgspec.Struct, frozen=True):
     executable: str  # behind any wrapper script
     prefix: str
     library: str  # the name of the standard library's folder, such as python3.12
+    pip_wheels: tuple[str, ...]  # that came with it, for ensurepip
     path: tuple[str, ...]
     sites: tuple[str, ...]  # the folders of `path` whose .pth files it reads
     markers: dict[str, str]  # the values for a requirement's marker that may differ from tazza's own
@@ -73,9 +78,15 @@ class Interpreter:
 
     @property
     def pip(self) -> list[str]:
-        """The command that installs for it: its own pip, or else tazza's."""
+        """The command that installs for it: its own pip, or else tazza's.
+
+        A new pip refuses an old Python, which then runs the one that came with it.
+        """
         if "pip" in self.facts.packages:
             return [str(self.program), "-m", "pip"]
+        supported = SpecifierSet(importlib.metadata.metadata("pip")["Requires-Python"])
+        if self.facts.pip_wheels and self.facts.markers["python_version"] not in supported:
+            return [str(self.program), os.path.join(self.facts.pip_wheels[0], "pip")]
         return [sys.executable, "-m", "pip", "--python", str(self.program)]
 
 

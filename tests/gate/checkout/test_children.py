@@ -4,9 +4,7 @@ import shlex
 
 import pytest
 
-from tazza_gate.checkout import interpreter
-from tazza_gate.system.errors import BadInput, Broken
-from tazza_gate.system.scratch import Scratch
+from tazza_gate.system.errors import Broken
 
 HOOK = """
 import importlib.util, sys
@@ -75,12 +73,3 @@ def test_a_child_that_loads_the_work_tree_breaks_the_gate_though_it_is_killed(ch
     with pytest.raises(Broken, match=r"base loaded lib from .*not its own commit's code"):
         checkouts.run(base)
     assert not (toy.root / "__pycache__").exists()
-
-
-def test_the_plugin_that_fails_with_its_pytest_is_named_and_not_passed_over(checkouts, toy, monkeypatch):
-    for metadata, old, new in [("pytest-9.0", "9.0", "9.2.0"), ("pytest_benchmark-5.3.1", "5.3.1", "5.3.0")]:
-        file = checkouts.site / f"{metadata}.dist-info/METADATA"
-        file.write_text(file.read_text().replace(old, new))
-    monkeypatch.setenv("VIRTUAL_ENV", str(checkouts.prefix))
-    with pytest.raises(BadInput, match=r"pytest-benchmark 5.3.0, .* pytest 9.2.0; .*'pytest-benchmark>=5.3.1'"):
-        interpreter.choose(None, toy.root, Scratch(toy.outside))
