@@ -68,6 +68,11 @@ PRODUCT = {
         "benchmark(lib.work)",
         {"perf/sizes.py": "N = 1", "lib.py": "from perf.sizes import N"},
     ),
+    "constants that the library has on its path": (
+        "import lib, sizes",
+        "benchmark(lib.work)",
+        {"perf/sizes.py": "N = 1", "lib.py": "def work():\n    import os, sizes"},
+    ),
     "a child's script": (
         "import subprocess",
         "benchmark(subprocess.run, ['python', 'perf/tool.py'])",

@@ -16,6 +16,7 @@ SOURCE_SUFFIXES = {
     *(".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".f", ".f90", ".go", ".h", ".hpp", ".java", ".jl", ".js", ".lua"),
     *(".pxd", ".pxi", ".pyx", ".rs", ".sh", ".so", ".zig"),
 }
+IMPORT = re.compile(rb"\b(?:from|import) [^\n(]*(?:\([^)]*)?")  # the text of a statement, or of prose like one
 LITERALS = (ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp, ast.Subscript)
 
 
@@ -41,14 +42,15 @@ class SuiteSources:
         self.tests = self.holders | self.fixtures | (tests & inside)
         self.beside, self.outside = inside - self.tests, modules - inside - tests - self.holders
         self.graph = ImportGraph(tree, self.beside, self.outside)
-        self.imported = self.graph.imported_by(self.holders | self.fixtures)  # by the benchmarks
 
     def only_makes_workload(self, file: str) -> bool:
         """Whether a file in the suite's folders is a test, sets sizes, makes inputs or is an input."""
         if not file.endswith(".py"):
             return self._is_input(file)
-        is_imported = file in self.imported or file.endswith("/__init__.py")
-        return file in self.tests or (is_imported and file not in self._measured and not self._may_be_timed(file))
+        if file in self.tests:
+            return True
+        is_imported = file in self._imported or file.endswith("/__init__.py")
+        return is_imported and not self._may_be_timed(file) and file not in self._measured
 
     def _is_input(self, file: str) -> bool:
         """Whether a file is data that the benchmarks read, and the measured code does not."""
@@ -86,6 +88,11 @@ class SuiteSources:
         return all(self._timed[each] and all(ELSEWHERE in call for call in self._timed[each]) for each in holders)
 
     @functools.cached_property
+    def _imported(self) -> set[str]:
+        """The modules beside the benchmarks that those import."""
+        return self.graph.imported_by(self.holders | self.fixtures)
+
+    @functools.cached_property
     def _timed(self) -> dict[str, list[set[str]]]:
         """For each file of benchmarks, and each timed call in it, where the code comes from that the call runs."""
         syntax, imports = self.graph.syntax, self.graph.imports
@@ -96,11 +103,16 @@ class SuiteSources:
     def _measured(self) -> set[str]:
         """The modules beside the benchmarks that may be timed or run as a child, and what measured code imports."""
         tests = self._join(self.holders | self.fixtures)
-        named = {file for file in self.beside - self.imported if _is_quoted(tests, PurePosixPath(file).stem)}
-        roots = named | set(filter(self._may_be_timed, self.imported))
-        words = {part for name in self.graph.by_name for part in name.split(".")}
-        importers = {file for file in self.outside if _mentions(self._read(file), *words)}  # the others are not parsed
-        return roots | self.graph.imported_by(roots | importers)
+        named = {file for file in self.beside - self._imported if _is_quoted(tests, PurePosixPath(file).stem)}
+        roots = named | set(filter(self._may_be_timed, self._imported))
+        return roots | self.graph.imported_by(roots | self._importers_outside())
+
+    def _importers_outside(self) -> set[str]:
+        """The modules outside whose imports name something here. To parse all of a large project would take long."""
+        words = {folder.name for folder in self.folders}
+        names = (name.split(".") for name in self.graph.by_name.keys() - self.graph.outside_names)
+        words |= {parts[0] for parts in names if words.isdisjoint(parts)}
+        return {file for file in self.outside if _mentions(b"\n".join(IMPORT.findall(self._read(file))), *words)}
 
     @functools.cached_property
     def _measured_text(self) -> bytes:
@@ -110,7 +122,7 @@ class SuiteSources:
 
     @functools.cached_property
     def _workload_text(self) -> bytes:
-        return self._join(self.holders | self.fixtures | (self.imported - self._measured))
+        return self._join(self.holders | self.fixtures | (self._imported - self._measured))
 
     def _has_fixtures(self, file: str) -> bool:
         source = self._read(file)
