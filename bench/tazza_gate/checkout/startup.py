@@ -129,18 +129,20 @@ class Commands:
             if options.get("executable"):
                 options["executable"] = self._redirected(options["executable"])
             variables = options.get("env")
-            if isinstance(variables, dict) and self.users_bin in str(variables.get("PATH")).split(os.pathsep):
-                options["env"] = {**variables, "PATH": self._search_path(str(variables["PATH"]))}
+            if isinstance(variables, dict) and b"PATH" not in variables:
+                options["env"] = self._with_sides_bin(variables)
             command = type(args)(map(self._redirected, args)) if is_list else self._redirected(args)
             start_process(popen, command, *rest, **options)
 
         subprocess.Popen.__init__ = start_redirected
 
-    def _search_path(self, path: str) -> str:
-        """A child's PATH, with the side's programs just before the user's."""
-        folders = path.split(os.pathsep)
+    def _with_sides_bin(self, variables: dict[str, str]) -> dict[str, str]:
+        """A child's variables, with the side's programs just before the user's if those are on its PATH."""
+        folders = str(variables.get("PATH", os.defpath)).split(os.pathsep)
+        if self.users_bin not in folders:
+            return variables
         folders.insert(folders.index(self.users_bin), self.sides_bin)
-        return os.pathsep.join(folders)
+        return {**variables, "PATH": os.pathsep.join(folders)}
 
     def _redirected(self, word: Any) -> Any:
         """A word of a command, or a shell's whole line, with the side's path for each of the user's programs."""
