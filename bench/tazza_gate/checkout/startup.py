@@ -139,9 +139,10 @@ class Commands:
     def _with_sides_bin(self, variables: dict[str, str]) -> dict[str, str]:
         """A child's variables, with the side's programs just before the user's if those are on its PATH."""
         folders = str(variables.get("PATH", os.defpath)).split(os.pathsep)
-        if self.users_bin not in folders:
+        resolved, users = list(map(os.path.realpath, folders)), os.path.realpath(self.users_bin)  # /bin may be /usr/bin
+        if users not in resolved:
             return variables
-        folders.insert(folders.index(self.users_bin), self.sides_bin)
+        folders.insert(resolved.index(users), self.sides_bin)
         return {**variables, "PATH": os.pathsep.join(folders)}
 
     def _redirected(self, word: Any) -> Any:

@@ -21,6 +21,7 @@ CHILDREN = """
 
     if __name__ == "__main__":
         path, scripts = {"PATH": os.environ["PATH"]}, sysconfig.get_path("scripts")
+        os.symlink(scripts, "link")
         for command, variables in [
             ([sys.executable, "-c", "import lib"], {}),
             ([sys.executable, "-m", "lib"], {"PYTHONPATH": "/nowhere"}),
@@ -28,7 +29,7 @@ CHILDREN = """
             (["python", "-c", "import lib"], path),
             (["sh", "-c", "python3 -E -c 'import lib'"], None),
             (["tool"], path),
-            (["tool"], {"PATH": scripts}),
+            (["tool"], {"PATH": os.path.abspath("link") + ":" + scripts}),
             ([os.path.join(os.path.dirname(sys.executable), "tool")], {}),
             ([os.path.join(scripts, "tool")], {}),
             ([os.path.join(sys.prefix, "bin", "python"), "-c", "import lib"], {}),
