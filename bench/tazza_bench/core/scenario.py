@@ -181,7 +181,7 @@ class Scenario:
 
     @classmethod
     def chosen(cls, size: Size) -> list[Self]:
-        """Override this to list the cases of one size. The case with every default must be a `pr` or a `nightly` one."""
+        """Override this to list the cases of one size. The case with every default must be among the nightly's."""
         raise NotImplementedError
 
     @classmethod

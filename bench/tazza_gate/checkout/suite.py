@@ -20,8 +20,8 @@ PROSE = (".md", ".rst")
 
 
 def differing(base: Side, head: Side) -> list[str]:
-    shared = set(base.files) & set(head.files)
-    changed = {file for file in shared if not _same(base.tree / file, head.tree / file)}
+    on_both = set(base.files) & set(head.files)
+    changed = {file for file in on_both if not _same(base.tree / file, head.tree / file)}
     return sorted(changed | (set(base.files) ^ set(head.files)))
 
 
