@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Callable, Mapping, Sequence
 
-from . import finishing
+from . import finishing, loops
 from .gpus import Gpus
 from .jax_queue import JaxQueue
 from .messages import Counts, Keep, Limits, Timing
@@ -108,7 +108,7 @@ class Caller:
             return self._seconds_since(start)
 
         if self.starts_work:
-            return finishing.run(call_and_finish(), self.loop)
+            return loops.run(call_and_finish(), self.loop)
         return self._time_plain_calls(function, args, kwargs, unkept, keeps)
 
     def _time_plain_calls(self, function: Any, args: Any, kwargs: Any, unkept: range, keeps: bool) -> float:
@@ -127,15 +127,15 @@ class Caller:
         parts = list(finishing.unfinished(value))
         self.has_called, self.starts_work = True, bool(parts)
         self.uses_up_result = any(map(finishing.is_used_up, parts))
-        self.loop = next((finishing.loop_for(part) for part in parts if finishing.needs_loop(part)), None)
+        self.loop = finishing.loop_for_calls(parts)
 
         async def finish() -> tuple[Any, float]:
             start = self.clock()
             return await finishing.finish(value, replay=self._keeps(keep)), self._seconds_since(start)
 
         if parts:
-            with finishing.time_limit(self.patience, parts[0]):
-                value, more = finishing.run(finish(), self.loop)
+            with finishing.explaining_failure(self.patience, parts[0]):
+                value, more = loops.run(finish(), self.loop)
             seconds += more
         if self._keeps(keep):
             self.kept.append(value)

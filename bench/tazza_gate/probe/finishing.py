@@ -1,25 +1,29 @@
 """Finishes the work that a call only starts: it awaits coroutines, runs generators and waits for futures.
 
 Finishing is itself a coroutine, so that a whole round is timed inside the event loop, whose start would outweigh a
-small call. Where there is nothing to await, it runs without a loop.
+small call. Where the calls return no coroutine, they are made outside any loop, since they may run one themselves.
 """
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import copy
+import dataclasses
 import functools
 import itertools
 import signal
 import threading
 from collections import abc
-from typing import Any, AsyncIterator, Awaitable, Callable, Coroutine, Iterator, TypeVar
+from typing import Any, AsyncIterator, Awaitable, Callable, Iterator
 
-Value = TypeVar("Value")
+from . import loops
+
 Finisher = Callable[[Any, bool], Awaitable[Any]]
 
 MOST_ITEMS = 1_000_000  # that are taken from a generator, since it may be endless
-MOST_DEPTH = 4  # of the tuples, lists and dicts that are looked into
+MOST_DEPTH = 4  # of the containers and dataclasses that are looked into
+CONTAINERS = (tuple, list, dict, set, frozenset, collections.deque)
 SHORT = 32  # a longer container is looked into only if it starts or ends with unfinished work
 
 # Work that goes on in the background is known by an attribute of its type, and has a method that waits for it.
@@ -29,7 +33,6 @@ WAITING_METHODS = (
     ("add_done_callback", "wait"),  # PyTorch's futures
     ("is_completed", "wait"),  # PyTorch's collectives
     ("successful", "get"),  # multiprocessing's AsyncResult
-    ("is_alive", "join"),  # threads and processes
     ("communicate", "wait"),  # subprocess.Popen
 )
 
@@ -47,8 +50,12 @@ def unfinished(value: Any, depth: int = MOST_DEPTH) -> Iterator[Any]:
             yield from unfinished(item, depth - 1)
 
 
-def needs_loop(value: Any) -> bool:
-    return _finisher(type(value)) in (_await, _run_async_generator)
+def loop_for_calls(parts: list[Any]) -> Any:
+    """The event loop in which to make the calls whose results have these unfinished parts, or None."""
+    for part in parts:
+        if loops.running() or isinstance(part, (abc.Coroutine, abc.AsyncGenerator)):
+            return loops.loop_for(part)
+    return None
 
 
 def is_used_up(value: Any) -> bool:
@@ -65,50 +72,12 @@ async def finish(value: Any, replay: bool = False, depth: int = MOST_DEPTH) -> A
     items = [await finish(item, replay, depth - 1) for item in _items(value)]
     if not replay or all(new is old for new, old in zip(items, _items(value))):
         return value
-    return dict(zip(value, items)) if isinstance(value, dict) else getattr(value, "_make", type(value))(items)
-
-
-def run(work: Coroutine[Any, Any, Value], loop: Any) -> Value:
-    """Run a coroutine to its end: in `loop`, or by itself if that is None."""
-    if loop is None:
-        try:
-            work.send(None)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        raise NeverFinished("a later call returned something to await, though the first call did not")
-    if not _is_in_loop():
-        return loop.run_until_complete(work)  # type: ignore[no-any-return]
-
-    from concurrent.futures import Future
-
-    outcome: Future[Value] = Future()
-
-    def run_in_thread() -> None:  # the test is a coroutine itself, and a thread can run only one loop
-        try:
-            outcome.set_result(loop.run_until_complete(work))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run_in_thread, daemon=True).start()
-    return outcome.result()
-
-
-def loop_for(awaitable: Any) -> Any:
-    """The event loop that a task belongs to; or else this thread's, to which the test's objects may be tied."""
-    import asyncio
-    import warnings
-
-    with contextlib.suppress(RuntimeError), warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        loop = awaitable.get_loop() if asyncio.isfuture(awaitable) else asyncio.get_event_loop()
-        if not (loop.is_closed() or loop.is_running()):
-            return loop
-    return _spare_loop()
+    return _with_items(value, items)
 
 
 @contextlib.contextmanager
-def time_limit(seconds: float, value: Any) -> Iterator[None]:
-    """Raise if finishing `value` takes too long. The gate would otherwise only say that the benchmark hung."""
+def explaining_failure(seconds: float, value: Any) -> Iterator[None]:
+    """Raise if finishing `value` fails or takes too long, and say so: the suite's own tool does not finish it."""
 
     def give_up(*_: object) -> None:
         raise NeverFinished(
@@ -120,7 +89,15 @@ def time_limit(seconds: float, value: Any) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, give_up))
             stack.callback(signal.setitimer, signal.ITIMER_REAL, *signal.setitimer(signal.ITIMER_REAL, seconds))
-        yield
+        try:
+            yield
+        except NeverFinished:
+            raise
+        except Exception as error:
+            raise NeverFinished(
+                f"the timed call returns a {type(value).__name__} that raised {error!r:.100} when it was finished. "
+                "If that is expected, finish it inside the call; to time only its start, do not return it"
+            ) from error
 
 
 def _choose_finisher(kind: Any) -> Finisher | None:
@@ -131,6 +108,8 @@ def _choose_finisher(kind: Any) -> Finisher | None:
         return _run_async_generator
     if issubclass(kind, (abc.Generator, map, filter, zip, enumerate)) or kind.__module__ == "itertools":
         return _run_generator
+    if hasattr(kind, "is_alive") and hasattr(kind, "join"):  # threads and processes
+        return _join
     for mark, method in WAITING_METHODS:
         if hasattr(kind, mark) and callable(getattr(kind, method, None)):
             return functools.partial(_wait, method)
@@ -144,12 +123,22 @@ async def _await(awaitable: Awaitable[Any], replay: bool) -> Any:
     async def again() -> Any:
         return value
 
-    value = await finish(await awaitable, replay)
+    if not loops.running():
+        return loops.run(_await(awaitable, replay), loops.loop_for(awaitable))
+    if (value := await awaitable) is not awaitable:  # a client that connects when awaited gives itself
+        value = await finish(value, replay)
     return again() if replay and isinstance(awaitable, abc.Coroutine) else awaitable
 
 
 async def _run_generator(generator: Iterator[Any], replay: bool) -> Any:
-    items = collections.deque(itertools.islice(generator, MOST_ITEMS), maxlen=None if replay else 0)
+    items: collections.deque[Any] = collections.deque(maxlen=None if replay else 0)
+    first, rest = list(itertools.islice(generator, 1)), itertools.islice(generator, MOST_ITEMS - 1)
+    if first and any(True for _ in unfinished(first[0])):
+        for item in itertools.chain(first, rest):
+            items.append(await finish(item, replay))
+    else:
+        items.extend(first)
+        items.extend(rest)
     return (item for part in (items, generator) for item in part) if replay else None
 
 
@@ -158,6 +147,8 @@ async def _run_async_generator(generator: AsyncIterator[Any], replay: bool) -> A
         for item in items:
             yield item
 
+    if not loops.running():
+        return loops.run(_run_async_generator(generator, replay), loops.loop_for(generator))
     items: collections.deque[Any] = collections.deque(maxlen=None if replay else 0)
     count = 0
     async for item in generator:
@@ -172,30 +163,35 @@ async def _wait(method: str, work: Any, replay: bool) -> Any:
     return work
 
 
+async def _join(worker: Any, replay: bool) -> Any:
+    if worker.is_alive():  # one that was not started cannot be joined
+        worker.join()
+    return worker
+
+
 def _may_hold_work(value: Any, depth: int) -> bool:
-    if not depth or not issubclass(type(value), (tuple, list, dict)):
+    if not depth or not (issubclass(type(value), CONTAINERS) or dataclasses.is_dataclass(type(value))):
         return False
     items = _items(value)
-    return len(items) <= SHORT or any(
-        True for end in (next(iter(items)), next(reversed(items))) for _ in unfinished(end, depth - 1)
-    )
+    if len(items) <= SHORT:
+        return True
+    ends = next(iter(items)), next(iter(items) if isinstance(items, abc.Set) else reversed(items))
+    return any(True for end in ends for _ in unfinished(end, depth - 1))
 
 
 def _items(container: Any) -> Any:
-    return dict.values(container) if isinstance(container, dict) else container
+    if isinstance(container, CONTAINERS):
+        return dict.values(container) if isinstance(container, dict) else container
+    return [getattr(container, field.name, None) for field in dataclasses.fields(container)]
 
 
-def _is_in_loop() -> bool:
-    import asyncio
-
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
-
-
-@functools.lru_cache(maxsize=None)
-def _spare_loop() -> Any:
-    import asyncio
-
-    return asyncio.new_event_loop()
+def _with_items(container: Any, items: list[Any]) -> Any:
+    """A container like this one, with other items."""
+    if isinstance(container, dict):
+        return dict(zip(container, items))
+    if isinstance(container, CONTAINERS):
+        return getattr(container, "_make", type(container))(items)
+    other = copy.copy(container)
+    for field, item in zip(dataclasses.fields(container), items):
+        object.__setattr__(other, field.name, item)  # it may be frozen
+    return other

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import dataclasses
 import itertools
 import subprocess
 import sys
@@ -73,6 +74,21 @@ class Array:
         self.value = self.value or work()
 
 
+@dataclasses.dataclass(frozen=True)
+class Job:
+    rows: object
+
+
+class Client:
+    """An object that can be awaited, made by a call that runs a loop itself."""
+
+    def __init__(self):
+        self.value = asyncio.run(coroutine())
+
+    def __await__(self):
+        return asyncio.sleep(0, self).__await__()
+
+
 def caller_of(function, patience=60):
     return Caller(Call(function), patience, clock=lambda: len(DONE))
 
@@ -91,10 +107,16 @@ KINDS = {
     "thread": (lambda: started(threading.Thread(target=late_work)), lambda result: 42 * (not result.is_alive())),
     "arrays in a dict": (lambda: {"loss": 1, "state": [Array()]}, lambda result: result["state"][0].value),
     "last of a long list": (lambda: [*range(100), Array()], lambda result: result[-1].value),
+    "set": (lambda: {Array()}, lambda result: result.pop().value),
+    "dataclass": (lambda: Job(generator()), lambda result: list(result.rows)[1]),
+    "generator of coroutines": (lambda: (coroutine() for _ in "a"), lambda result: asyncio.run(next(result))),
+    "awaitable object": (Client, lambda result: result.value),
+    "thread that is not started": (lambda: (work(), threading.Thread()), lambda result: result[0]),
     "named tuple": (lambda: Parts(1, generator()), lambda result: list(result.rows)[1]),
 }
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # the replays of earlier rounds
 @pytest.mark.parametrize("keep", ["nothing", "result", "replay"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_call_is_finished_and_the_test_gets_a_result(kind, keep):
@@ -118,12 +140,30 @@ def test_a_task_is_finished_in_its_own_loop():
     loop.close()
 
 
-def test_a_test_that_is_a_coroutine_itself_may_hand_over_another():
+@pytest.mark.parametrize("start", [lambda work: work, asyncio.create_task, asyncio.shield])
+def test_a_test_that_is_a_coroutine_itself_may_hand_over_work_that_needs_its_loop(start):
     async def test():
-        caller = caller_of(coroutine)
-        return caller.time(2, 2).seconds, await caller.result()
+        questions, answers = asyncio.Queue(), asyncio.Queue()
 
-    assert asyncio.run(test()) == ([2, 2], 42)
+        async def serve():
+            while await questions.get():
+                await answers.put(work())
+
+        async def ask():
+            await questions.put(True)
+            return await answers.get()
+
+        server = asyncio.create_task(serve())
+        await asyncio.sleep(0)
+        caller = caller_of(lambda: start(ask()), patience=5)
+        found = caller.time(2, 2).seconds, await caller.result()
+        server.cancel()
+        return found
+
+    async def beside_another():
+        return (await asyncio.gather(test(), asyncio.sleep(0), asyncio.sleep(0)))[0]
+
+    assert asyncio.run(beside_another()) == ([2, 2], 42)
 
 
 def test_a_process_is_waited_for():
@@ -142,7 +182,7 @@ def test_a_file_is_left_unread():
 
 
 def test_a_failure_in_the_background_is_raised():
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(finishing.NeverFinished, match="a Future that raised ZeroDivisionError"):
         caller_of(lambda: ThreadPoolExecutor(1).submit(lambda: 1 / 0)).time(1, 1)
 
 
