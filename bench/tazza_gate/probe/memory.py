@@ -68,9 +68,4 @@ def _restart_peak() -> int:
     """Make the system forget the peak so far. Returns the resident bytes, or 0 where that cannot be done."""
     with contextlib.suppress(Exception):  # freed heap would hide the next benchmark's growth
         __import__("ctypes").CDLL(None).malloc_trim(0)
-    try:
-        with open("/proc/self/clear_refs", "w") as control:
-            control.write("5")
-    except OSError:
-        return 0
-    return procfs.status_bytes("VmRSS")
+    return procfs.restart_peak()
