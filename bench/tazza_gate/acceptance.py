@@ -20,10 +20,13 @@ HEADROOM = 1.1  # times a rise that has no interval, for the size that is sugges
 
 _NUMBER = r"[0-9]{1,9}(?:[.,][0-9]{1,2}(?![0-9]))?"
 _NAMES = "|".join(METRICS)
+_MARKS = "up to|at most|max|slower by|slowdown of|costs?"
+_ROUGHLY = r"(?:about |around |roughly |~)?\+?"
 # A percentage or a factor is a size if it leads the reason, or is marked as one: "+40%", "up to 40%", "2x slower".
 SIZE = re.compile(
-    rf"(?:\b(?P<before>{_NAMES}) )?(?:(?P<marked>^|\+|\b(?:up to|at most|slower by) \+?)|(?<![\w.,-]))"
-    rf"(?P<number>{_NUMBER}) ?(?P<unit>%|x\b)(?: (?P<word>slower|longer|more memory|faster|less|fewer))?",
+    rf"(?:\b(?P<before>{_NAMES}) )?(?:(?P<marked>(?:^|\b(?:{_MARKS}) ){_ROUGHLY}|\+)|(?<![\w.,-]))"
+    rf"(?P<number>{_NUMBER}) ?(?P<unit>%|x\b)"
+    r"(?: (?P<word>slower|slowdown|longer|overhead|more memory|faster|less|fewer))?",
     re.IGNORECASE,
 )
 
@@ -43,7 +46,8 @@ class Acceptance(NamedTuple):
     def allows(self, cause: Cause, ratio: float) -> bool:
         """Without any size it allows everything. With sizes, it allows no cause that they leave out."""
         sizes = [size for name, size in self.limits.items() if name and quantity_of(name) == quantity_of(cause)]
-        return not self.limits or ratio <= max(sizes or [self.limits.get(None, 0)]) * (1 + SLACK)
+        limit = self.limits.get(cause) or max(sizes or [self.limits.get(None, 0)])
+        return not self.limits or ratio <= limit * (1 + SLACK)
 
 
 def accept(benchmarks: Sequence[Benchmark], trailers: Iterable[str]) -> Iterator[str]:

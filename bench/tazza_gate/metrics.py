@@ -60,7 +60,7 @@ class Metric:
 
     needs_long_run: bool = False  # a rise may show only after many calls
     least_rise: float = 0  # in its unit. A smaller one is never a regression
-    implied_by: Cause | None = None  # a cause that says it all, so this one is not listed beside it
+    implied_by: Cause | None = None  # a cause that is a reading of the same quantity
 
     def limit(self, threshold: float, base: float) -> float:
         """The threshold as a logarithm, widened to `least_rise` where base's amount is small."""

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from tazza_gate.metrics import METRICS, TYPICAL_CALL, Cause, Metric, Reading, SamplePair
+from tazza_gate.metrics import METRICS, TYPICAL_CALL, Cause, Metric, Reading, SamplePair, quantity_of
 
 LOOKS = (6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60)  # after so many pairs. Each look spends some of the false alarms
 FALSE_ALARMS = 0.01  # for a whole suite, shared out among its benchmarks, their metrics and the looks
@@ -50,6 +50,7 @@ class Finding(NamedTuple):
     outcome: Outcome
     readings: Sequence[Reading]  # that it rests on
     limit: float  # the logarithm of the threshold that holds for them
+    implied: float = 0  # the typical call's rise, if that fails. Another time is judged by what it adds to that
     wants_long_run: bool = False
 
     @property
@@ -66,11 +67,15 @@ class Finding(NamedTuple):
     @property
     def looks_worse(self) -> bool:
         """Whether its whole interval would fail, though that is not sure enough for a suite of many benchmarks."""
-        return self.interval[0] > self.metric.fails_above * self.limit
+        return self.interval[0] - self.implied > self.metric.fails_above * self.limit
 
     @property
     def rules_out_twice_the_limit(self) -> bool:
-        return not self.wants_long_run and self.interval[1] < math.log1p(2 * math.expm1(self.limit))
+        return not self.wants_long_run and self.interval[1] - self.implied < math.log1p(2 * math.expm1(self.limit))
+
+    @property
+    def excesses(self) -> list[float]:
+        return [reading.change - self.implied for reading in self.readings]
 
 
 class Decision(NamedTuple):
@@ -83,39 +88,49 @@ class Decision(NamedTuple):
 
     @property
     def causes(self) -> list[Cause]:
-        risen = [finding.metric.name for finding in self.having("more")]
-        return [name for name in risen if METRICS[name].implied_by not in risen]
+        return [finding.metric.name for finding in self.having("more")]
+
+    @property
+    def hidden_causes(self) -> list[Finding]:
+        """What else may have risen in a slower benchmark. A trailer must not accept that unseen."""
+        stated = {quantity_of(cause) for cause in self.causes}
+        undecided = [each for each in self.having("open") if each.metric.name not in stated]
+        return [each for each in undecided if each.looks_worse or not each.rules_out_twice_the_limit]
 
 
 def decide(pairs: Sequence[SamplePair], thresholds: Thresholds, suite_size: int, is_last: bool) -> Decision:
     """Judge one benchmark by all its metrics. `is_last` says that no more pairs will come."""
     level = FALSE_ALARMS / (suite_size * len(LOOKS))
-    findings = {
-        name: finding
-        for name, metric in METRICS.items()
-        if (finding := _find(metric, pairs, thresholds[name], level * metric.alarm_share, is_last))
-    }
+
+    def find(metric: Metric, implied: float = 0) -> Finding | None:
+        return _find(metric, pairs, thresholds[metric.name], level * metric.alarm_share, is_last, implied)
+
+    if not (typical := find(TYPICAL_CALL)):
+        return Decision()
+    implied = typical.estimate.value if typical.outcome == "more" else 0
+    others = (find(each, implied * (each.unit == "s")) for each in METRICS.values() if each is not TYPICAL_CALL)
+    findings = {each.metric.name: each for each in (typical, *others) if each}
     decision = Decision("inconclusive", findings)
-    if not findings:
-        return decision
-    typical = findings[TYPICAL_CALL.name].outcome
-    if risen := decision.having("more"):
+    if decision.causes:
         # A change that costs memory or a first call may also cost every call, so that is given its chance to show.
-        is_settled = typical != "open" or any(each.metric.implied_by == TYPICAL_CALL.name for each in risen)
-        return Decision("slower", findings, is_settled)
+        is_time_known = typical.outcome != "open" or TYPICAL_CALL.name in map(quantity_of, decision.causes)
+        return Decision("slower", findings, is_time_known and not decision.hidden_causes)
     if decision.having("open"):
         return decision
-    return Decision("faster" if typical == "less" else "same", findings, is_settled=True)
+    return Decision("faster" if typical.outcome == "less" else "same", findings, is_settled=True)
 
 
-def _find(metric: Metric, pairs: Sequence[SamplePair], threshold: float, level: float, is_last: bool) -> Finding | None:
+def _find(
+    metric: Metric, pairs: Sequence[SamplePair], threshold: float, level: float, is_last: bool, implied: float
+) -> Finding | None:
     """Judge a metric by all the pairs; or by the long runs alone, if it needs those and they tell another story."""
 
     def by(readings: Sequence[Reading]) -> Finding:
         limit = metric.limit(threshold, statistics.median(reading.base for reading in readings))
-        is_enough = len(readings) >= LOOKS[0]
-        outcome = _judge(metric, [each.change for each in readings], limit, level, is_last) if is_enough else "open"
-        return Finding(metric, outcome, readings, limit)
+        finding = Finding(metric, "open", readings, limit, implied)
+        if len(readings) < LOOKS[0]:
+            return finding
+        return finding._replace(outcome=_judge(metric, finding.excesses, limit, level, is_last))
 
     if not (readings := metric.read(pairs)):
         return None
@@ -125,7 +140,7 @@ def _find(metric: Metric, pairs: Sequence[SamplePair], threshold: float, level: 
     if not (long := metric.read([pair for pair in pairs if pair.head.is_long])):
         return overall if overall.outcome == "more" else overall._replace(outcome="open", wants_long_run=True)
     in_long_runs = by(long)
-    is_suspect = statistics.fmean(each.change for each in long) > SUSPECT * in_long_runs.limit
+    is_suspect = statistics.fmean(in_long_runs.excesses) > SUSPECT * in_long_runs.limit
     if is_suspect == (overall.outcome == "more"):
         return overall
     return in_long_runs._replace(wants_long_run=in_long_runs.outcome == "open")

@@ -44,11 +44,10 @@ class Trial:
 
     @property
     def wants_long_run(self) -> bool:
-        """Whether the next pair is to be long. The first comes just before the first look, unless it is not needed."""
+        """Whether the next pair is to be long. The first comes just before the first look."""
         if len(self.pairs) < rule.LOOKS[0]:
-            return len(self.pairs) == rule.LOOKS[0] - 1 and not self.is_suspect
-        is_undecided = self.decision.verdict == "inconclusive"
-        return is_undecided and any(finding.wants_long_run for finding in self.decision.findings.values())
+            return len(self.pairs) == rule.LOOKS[0] - 1
+        return any(finding.wants_long_run for finding in self.decision.findings.values())
 
     def look(self, suite_size: int, is_last: bool) -> None:
         self.decision = rule.decide(self.pairs, self.thresholds, suite_size, is_last)
@@ -61,6 +60,8 @@ class Trial:
         benchmark.threshold, benchmark.pairs = self.thresholds[shown.name], len(self.pairs)
         if benchmark.verdict == "inconclusive":
             self._explain_doubt(why_stopped)
+        elif self.has_pairs_left and (hidden := self.decision.hidden_causes):
+            benchmark.blocking, benchmark.note = True, f"{why_stopped}, with its {hidden[0].metric.noun} in doubt"
         if not findings:
             return
         times = _difference(findings[shown.name])
@@ -91,7 +92,7 @@ class Trial:
 
 def _is_over_limit(finding: Finding) -> bool:
     """Whether the few long runs that a finding rests on have all failed."""
-    return len(finding.readings) < rule.LOOKS[0] and all(each.change > finding.limit for each in finding.readings)
+    return len(finding.readings) < rule.LOOKS[0] and min(finding.excesses) > finding.limit
 
 
 def _difference(finding: Finding) -> Difference:

@@ -145,8 +145,9 @@ def remarks(benchmark: Benchmark) -> list[str]:
     if benchmark.causes:
         time = shown_time(benchmark.causes)
         found += filter(None, [(time if time.name in benchmark.causes else METRICS[benchmark.causes[0]]).remark])
+    nouns: dict[str, str] = {metric.name: metric.noun for metric in METRICS.values()}
     for rise in benchmark.rises[1:]:  # the first is in the table
-        found.append(f"Also slower in its {rise.name}: {figures.measured(rise.base, rise.head, 's')}")
+        found.append(f"Also slower in its {nouns.get(rise.name)}: {figures.measured(rise.base, rise.head, 's')}")
     if benchmark.unexplained:
         found.append(f"No function is named: {benchmark.unexplained}")
     if benchmark.renamed_from is not None:

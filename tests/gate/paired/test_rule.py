@@ -200,11 +200,24 @@ def test_a_leak_that_takes_many_calls_to_show_is_caught():
     assert judged(draw, knows_length=True)[0].causes == ["memory"]
 
 
-def test_a_plain_slowdown_needs_no_long_run():
-    (found,) = judged(
-        lambda is_long: pytest.fail("a long run") if is_long else reading(0.5, is_long=False), knows_length=True
-    )
-    assert (found.verdict, found.pairs) == ("slower", 6)
+@pytest.mark.parametrize(
+    ("mean", "first", "resident", "causes"),
+    [
+        (0.5, 1.7, 1, ["time"]),
+        (1.5, 1, 1, ["time", "some calls"]),
+        (0.5, 3, 1, ["time", "first call"]),
+        (0.5, 1, 2, ["time", "memory"]),
+    ],
+)
+def test_a_plain_slowdown_hides_no_larger_one_from_a_trailer(mean, first, resident, causes):
+    def draw(is_long):
+        late = (mean, (1e8, resident * 1e8)) if is_long else (0.5, (1e8, 1e8))
+        return reading(0.5, *late, first=(1, first), is_long=is_long)
+
+    (found,) = judged(draw, knows_length=True)
+    assert (found.causes, found.blocking) == (causes, False)
+    assert found.pairs == 6 or causes != ["time"]
+    assert judged(draw, knows_length=True, pairs=6)[0].blocking == (causes != ["time"] and first != 3)
 
 
 @pytest.mark.parametrize(
