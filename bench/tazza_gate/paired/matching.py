@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tazza_gate.paired.pairs import Both
 from tazza_gate.patterns import matches
 from tazza_gate.probe.messages import NOT_COLLECTED, Ending, Listing
-from tazza_gate.result import COMPARED, Benchmark
+from tazza_gate.result import Benchmark
 from tazza_gate.system.errors import BadInput, Broken
 
 HEAD_ONLY = "on head only"
@@ -31,9 +31,12 @@ class Matched:
         return [*self.in_head, *self.in_skipped_files, *self.removed]
 
     def dropped(self) -> list[Benchmark]:
-        """Base's benchmarks that head lacks. One that it has renamed counts only if that could not be compared."""
-        renamed = {each.renamed_from for each in self.in_head if each.verdict in COMPARED}
-        return [*self.in_skipped_files, *(each for each in self.removed if each.name not in renamed)]
+        """Base's benchmarks that head lacks. One that seems renamed counts too, unless that is slower already.
+
+        The same code may call something else under its new name, as another subclass of a test class does.
+        """
+        caught = {each.renamed_from for each in self.in_head if each.verdict == "slower"}
+        return [*self.in_skipped_files, *(each for each in self.removed if each.name not in caught)]
 
 
 def require_collected(head: Listing | Ending) -> Listing:

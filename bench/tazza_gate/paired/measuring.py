@@ -1,6 +1,6 @@
 """Measures the matched benchmarks: with head's benchmark code, and then with base's where that did not work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from tazza_gate.checkout.suite import BenchmarkCode
 from tazza_gate.metrics import METRICS
@@ -37,7 +37,8 @@ def measure(
     old = [each for each in matched.in_head if each.name in not_run and not each.added and not each.renamed_from]
     if code.shared and (old := [*old, *matched.dropped()]):
         with code.version_of(base):
-            _retry_in_bases_version(judge, old)
+            renamed = {each.renamed_from for each in matched.in_head if each.verdict in COMPARED}
+            _retry_in_bases_version(judge, old, renamed)
     is_short = any(each.blocking and OUT_OF_TIME in each.note for each in matched.all)
     return max(budget_needed(judge.trials, judge.budget.spent), 2 * round(settings.budget)) if is_short else None
 
@@ -54,12 +55,14 @@ def _look_for_hidden_slowdowns(judge: "_Judge", passed: Sequence[Benchmark]) -> 
             vars(benchmark).update(vars(retry))
 
 
-def _retry_in_bases_version(judge: "_Judge", benchmarks: Sequence[Benchmark]) -> None:
+def _retry_in_bases_version(judge: "_Judge", benchmarks: Sequence[Benchmark], renamed: Collection[str | None]) -> None:
     """Judge the benchmarks that head removes, skips or has rewritten, so that doing so cannot hide a slowdown."""
     retries = [Benchmark(each.name, "inconclusive") for each in benchmarks]
     withdrawn = judge.run(retries)
     for benchmark, retry in zip(benchmarks, retries, strict=True):
         is_dropped, endings = benchmark.verdict in ("removed", "skipped"), withdrawn.get(retry.name)
+        if retry.name in renamed and retry.verdict in ("same", "faster"):  # its new name has the verdict
+            continue
         if retry.verdict in COMPARED:
             reasons = {"removed": "head removes it", "skipped": "head skips it"}
             reason = reasons.get(benchmark.verdict, "base cannot run head's version of it")

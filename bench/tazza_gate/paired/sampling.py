@@ -14,8 +14,10 @@ from tazza_gate.probe.messages import Counts, Ending
 from tazza_gate.result import Difference
 
 NO_RESIDENT = "this system does not tell peak resident memory, so only Python's and NumPy's allocations were gated"
-UNSEEDED = "the two sides drew the same random name or port and clashed, so each drew its own random inputs"
-CLASH = re.compile("already (in use|exists)|FileExistsError")
+UNSEEDED = (
+    "two tests or the two sides drew the same random name or port and clashed, so each drew its own random inputs"
+)
+CLASH = re.compile(r"already|exists|duplicate|\bunique\b", re.IGNORECASE)
 
 
 class Sampler:
@@ -25,6 +27,7 @@ class Sampler:
         self.factory, self.tell = factory, tell
         self.plans: dict[str, Plan] = {}
         self.endings: dict[str, Both[Ending]] = {}  # of those that never ran on both sides
+        self.have_run: set[str] = set()
         self.have_children: set[str] = set()
         self.have_clashed: set[str] = set()
         self.may_be_exact: set[str] = set()  # those that declare their calls, or whose result the probe uses up
@@ -51,6 +54,7 @@ class Sampler:
             trial.seconds += start - previous
             if found and all(ending.outcome == "passed" for ending in endings):
                 self.plans[name], samples = found
+                self.have_run.add(name)
                 trial.benchmark.counts = _differing_counts(endings)
                 if any(ending.has_children for ending in endings):
                     self.have_children.add(name)
@@ -58,10 +62,10 @@ class Sampler:
                     self.factory.warnings.add(UNSEEDED)
                 yield trial, self._with_memory(samples, endings)
                 continue
-            if not self._arranges_another_try(name, endings):
+            if not self._arranges_another_try(trial, endings):
                 trial.is_withdrawn = True
-                matching.explain_withdrawal(trial.benchmark, endings, has_run=bool(trial.pairs))
-                if not trial.pairs:
+                matching.explain_withdrawal(trial.benchmark, endings, has_run=name in self.have_run)
+                if name not in self.have_run:
                     self.endings[name] = endings
             yield trial, None
 
@@ -73,9 +77,9 @@ class Sampler:
             replace(samples.head, resident_bytes=endings.head.resident_bytes),
         )
 
-    def _arranges_another_try(self, name: str, endings: Both[Ending]) -> bool:
+    def _arranges_another_try(self, trial: Trial, endings: Both[Ending]) -> bool:
         """Give up a liberty that the gate has taken, if that may be why a test failed. Returns whether it did."""
-        failures = [ending for ending in endings if ending.outcome == "failed"]
+        name, failures = trial.name, [ending for ending in endings if ending.outcome == "failed"]
         if not failures or any(ending.is_lost for ending in endings):
             return False
         if name not in self.have_clashed and any(CLASH.search(ending.message) for ending in failures):
@@ -83,8 +87,10 @@ class Sampler:
             self.factory.shares_seed = False
             return True
         # A test may count its calls, or run out of input.
-        if name in self.may_be_exact and name not in self.must_be_exact and name not in self.plans:
+        if name in self.may_be_exact and name not in self.must_be_exact:
             self.must_be_exact.add(name)
+            self.plans.pop(name, None)
+            trial.pairs, trial.decision = [], rule.Decision()  # they measured other calls
             return True
         return False
 

@@ -84,7 +84,8 @@ def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan,
     else:
         (plan, first), early = _fit_plan(pair), []
     # A kept result is freed outside the timing, so keeping one is the exception.
-    keep: Keep = "nothing" if plan.calls > 1 or not plan.is_frugal else "replay" if plan.is_exact else "result"
+    result: Keep = "replay" if effort.is_exact else "result"  # a replay holds all of a generator's values in memory
+    keep: Keep = "nothing" if plan.calls > 1 or not plan.is_frugal else result
     slices = _time(pair, Time(plan.calls, plan.rounds, keep), plan.slices * (1 if plan.is_frugal else effort.factor))
     seconds = Both(*(min(each.timings[side].elapsed / each.calls for each in slices) for side in (BASE, HEAD)))
 
@@ -93,7 +94,7 @@ def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan,
         [*early, *_time(pair, *long_slices(plan, lacking, max(seconds)))] if effort.is_long and lacking > 0 else []
     )
     if keep == "nothing" or further:
-        pair.ask(Time(1, 1, "replay" if plan.is_exact else "result"))  # for the test to check
+        pair.ask(Time(1, 1, result))  # for the test to check
 
     def sample(side: int) -> Sample:
         best = [each.best_seconds(side, plan.hold) for each in slices]

@@ -96,6 +96,13 @@ def test_flush_at_every_20000th(benchmark):
 def test_flush_beyond_the_declared_calls(benchmark):
     benchmark.pedantic(lib.logged, (70, 0.01), rounds=20)
 
+def test_input_for_only_the_declared_calls(benchmark):
+    costs = [0.002] * 60
+    benchmark.pedantic(lambda: lib.spend(costs.pop()), rounds=60)
+
+def test_one_declared_call_keeps_no_values(benchmark):
+    assert next(benchmark.pedantic(lambda: (lib.spend(0.01) or lib.counted("kept") for _ in "a"))) == 2
+
 def test_draws_more_on_head(benchmark):
     benchmark(lib.drawing)
 
@@ -122,6 +129,8 @@ def test_started_work_first_calls_and_rare_costs_are_seen_and_nothing_else_is_bl
         "test_flush_at_every_50th": mean,
         "test_flush_at_every_20000th": mean,
         "test_flush_beyond_the_declared_calls": same,
+        "test_input_for_only_the_declared_calls": same,
+        "test_one_declared_call_keeps_no_values": same,
         "test_draws_more_on_head": same,
         "test_random_input": same,
     }, found
@@ -220,6 +229,14 @@ def test_head_cannot_hide_a_slowdown_by_dropping_its_benchmark(toy, files):
     toy.write({"lib.py": library(0.02), **files})
     found = toy.gate()
     assert (found.code, found.verdicts) == (1, {"test_work": "slower"}), found
+
+
+def test_a_benchmark_that_only_looks_renamed_is_judged_in_bases_version(toy):
+    suite = "from {} as work\ndef test_{}(benchmark): benchmark(work)"
+    toy.begin({"other.py": library(), "test_speed.py": suite.format("lib import work", "old")})
+    toy.write({"lib.py": library(0.02), "test_speed.py": suite.format("other import work", "new")})
+    found = toy.gate()
+    assert (found.code, found.verdicts["test_old"]) == (1, "slower"), found
 
 
 def test_an_id_that_differs_between_processes_is_named(toy):

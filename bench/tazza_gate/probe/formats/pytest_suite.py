@@ -184,5 +184,10 @@ def _fingerprint(item: Any) -> str:
     code = getattr(getattr(item, "function", None), "__code__", None)
     if code is None:
         return str(item.nodeid)
-    constants = [each for each in code.co_consts if not hasattr(each, "co_code") and "<locals>" not in repr(each)]
-    return repr([code.co_names, code.co_varnames, constants, item.name.partition("[")[2]])
+    return repr([_outline(code), item.name.partition("[")[2]])
+
+
+def _outline(code: Any) -> list[Any]:
+    """The names and constants of a function, and of those inside it."""
+    constants = [_outline(x) if hasattr(x, "co_code") else x for x in code.co_consts if ".<locals>." not in repr(x)]
+    return [code.co_names, code.co_varnames, constants]
