@@ -33,6 +33,32 @@ PRODUCT = {
         {"perf/core.py": WORK},
     ),
     "handed on": ("import lib\nfrom core import work as w", "benchmark(lib.work, w)", {"perf/core.py": WORK}),
+    "in a lambda that is handed on": (
+        "import lib, core",
+        "benchmark(lib.work, lambda: core.work())",
+        {"perf/core.py": WORK},
+    ),
+    "in a method": (
+        "import lib, core\ndef go(self): core.work()",
+        "benchmark(lambda: lib.work(self.go()))",
+        {"perf/core.py": WORK},
+    ),
+    "through a helper": (
+        "import lib, core\ndef measure(fixture): fixture(lambda: core.work())",
+        "measure(benchmark)\nbenchmark(lib.work)",
+        {"perf/core.py": WORK},
+    ),
+    "a parameter": (
+        "import lib, core\n@pytest.mark.parametrize('index', [lib.work, pytest.param(core.work)])",
+        "benchmark(index)",
+        {"perf/core.py": WORK},
+    ),
+    "chosen by name": (
+        "import lib, core",
+        "benchmark(getattr(core, index))\nbenchmark(lib.work)",
+        {"perf/core.py": WORK},
+    ),
+    "named like a test": ("import load_test", "benchmark(load_test.work)", {"perf/load_test.py": WORK}),
     "builds what is timed": (
         "import lib, core",
         "table = core.make()\nbenchmark(table.count, lib.KEY)",
@@ -111,6 +137,22 @@ WORKLOAD = {
         "benchmark(index.find, core.make())",
         {"perf/core.py": MAKER, "conftest.py": FIXTURE("lib.Index()")},
     ),
+    "inputs for a parameter": (
+        "import lib, data\n@pytest.mark.parametrize('index', [lib.work])",
+        "benchmark(index, data.make())",
+        {"perf/data.py": MAKER},
+    ),
+    "sorted inputs": (
+        "import lib, data",
+        "benchmark(lib.work, data.make())",
+        {"perf/data.py": "def make():\n    return sorted(range(9), key=lambda n: -n)"},
+    ),
+    "a helper that times": (
+        "import lib, helper",
+        "helper.measure(benchmark, lib.work)",
+        {"perf/helper.py": "def measure(benchmark, work):\n    benchmark(work, 100)"},
+    ),
+    "another test": ("import lib", "benchmark(lib.work)", {"perf/other_test.py": "def test_other(): 1"}),
     "a setup": ("import lib, data", "benchmark.pedantic(lib.work, setup=data.make)", {"perf/data.py": MAKER}),
     "fixtures": ("import lib", "benchmark(lib.work)", {"perf/plugin.py": FIXTURE("[1]")}),
     "data": ("import lib", "benchmark(lib.work)", {"perf/data/big.csv": ""}),
@@ -138,6 +180,11 @@ DOUBTFUL = {
     "drives the library": ("import driver", "benchmark(driver.run)", {"perf/driver.py": DRIVER}),
     "handed on": PRODUCT["handed on"],
     "has methods": PRODUCT["has methods"],
+    "inputs for a baseline too": (
+        "import lib, data",
+        "benchmark(lib.work, data.make())\nbenchmark(sorted, data.make())",
+        {"perf/data.py": MAKER},
+    ),
 }
 
 

@@ -3,7 +3,7 @@
 import ast
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 from tazza_gate.checkout.syntax import FUNCTIONS
@@ -12,6 +12,7 @@ from tazza_gate.checkout.workload.timed_code import Source
 
 TEST_FOLDERS = {"test", "tests", "benchmarks", "benches"}  # unlike `perf` or `bench`, hardly the name of a product
 TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
+TEST = re.compile(rb"\b(def test|class Test)")  # a product may have a `load_test.py` too
 SOURCE_SUFFIXES = {
     *(".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".f", ".f90", ".go", ".h", ".hpp", ".java", ".jl", ".js", ".lua"),
     *(".pxd", ".pxi", ".pyx", ".rs", ".sh", ".so", ".zig"),
@@ -39,7 +40,7 @@ class SuiteSources:
         self.holders = modules.intersection(holders)
         self.fixtures = {file for file in inside - self.holders if self._has_fixtures(file)}
         self.fixtures |= {file for file in tests if PurePosixPath(file).name == "conftest.py"}
-        self.tests = self.holders | self.fixtures | (tests & inside)
+        self.tests = self.holders | self.fixtures | {file for file in tests & inside if TEST.search(self._read(file))}
         self.beside, self.outside = inside - self.tests, modules - inside - tests - self.holders
         self.graph = ImportGraph(tree, self.beside, self.outside)
 
@@ -68,24 +69,23 @@ class SuiteSources:
         if not is_parsed or all(map(_is_constant, module.body)):
             return not is_parsed
         importers = [each for each in self.holders | self.fixtures if file in self.graph.imported_by({each})]
-        if any(Path(file).is_relative_to(each) for each in self.folders if each.name.lower() in TEST_FOLDERS):
-            if self._imports_project(file):  # it drives the measured code
-                return False
-        elif _can_run_later(module) or any(_passes_on(self.graph.syntax(each), module) for each in importers):
-            return True
         users = importers if self.fixtures.isdisjoint(importers) else self.holders
-        return not self._time_only_code_elsewhere(users)
+        if any(Path(file).is_relative_to(each) for each in self.folders if each.name.lower() in TEST_FOLDERS):
+            return not (self._imports_project(file) or self._time_code_elsewhere(users, any))
+        if _can_run_later(module) or any(_passes_on(self.graph.syntax(each), module) for each in importers):
+            return True
+        return not self._time_code_elsewhere(users, all)
 
     def _imports_project(self, file: str) -> bool:
         """Whether a module imports the project's code from outside the suite's folders."""
         elsewhere = {each.module for each in self.graph.imports(file) if each.origin == ELSEWHERE}
         return any(module.partition(".")[0] in self.own_modules for module in elsewhere & self.graph.outside_names)
 
-    def _time_only_code_elsewhere(self, holders: Collection[str]) -> bool:
-        """Whether each timed call in some files runs code from elsewhere, and no benchmark at all times code here."""
+    def _time_code_elsewhere(self, holders: Collection[str], how_many: Callable[[Iterable[bool]], bool]) -> bool:
+        """Whether `all` or `any` of each file's timed calls run code from elsewhere, and none at all code here."""
         if not holders or any(origins & self.beside for calls in self._timed.values() for origins in calls):
             return False
-        return all(self._timed[each] and all(ELSEWHERE in call for call in self._timed[each]) for each in holders)
+        return all(self._timed[each] and how_many(ELSEWHERE in call for call in self._timed[each]) for each in holders)
 
     @functools.cached_property
     def _imported(self) -> set[str]:
@@ -151,7 +151,8 @@ def _is_comments(source: bytes) -> bool:
 def _can_run_later(module: ast.Module) -> bool:
     """Whether a module's code can run after its functions have returned: it has a method, a closure or a generator."""
     deferred = (*FUNCTIONS, ast.Lambda, ast.Yield, ast.YieldFrom)
-    plain = {node for node in module.body if isinstance(node, ast.FunctionDef)}
+    plain: set[ast.AST] = {node for node in module.body if isinstance(node, ast.FunctionDef)}
+    plain |= {node.value for node in ast.walk(module) if isinstance(node, ast.keyword) and node.arg == "key"}
     return any(
         (isinstance(node, deferred) and node not in plain)
         or (isinstance(node, ast.Return) and isinstance(node.value, ast.GeneratorExp))
