@@ -1,10 +1,11 @@
 import subprocess
 import venv
+from unittest import mock
 
 import pytest
 
 from support.wheels import unpack, wheel
-from tazza_gate.checkout import prepare
+from tazza_gate.checkout import interpreter, prepare
 from tazza_gate.result import Origin
 from tazza_gate.settings import GateSettings
 from tazza_gate.system.git import Repository
@@ -37,7 +38,9 @@ class Checkouts:
         (folder := self.toy.outside / "scratch").mkdir()
         arguments = str(self.prefix), self.toy.root, Repository(self.toy.root), Scratch(folder)
         origins = {"base": Origin("main", commit), "head": Origin(prepare.WORK_TREE, commit)}
-        return [prepare.export(name, origin, *arguments) for name, origin in origins.items()]
+        base = prepare.export("base", origins["base"], *arguments)
+        with mock.patch.object(interpreter, "choose", return_value=base.python):  # to ask again takes a process
+            return [base, prepare.export("head", origins["head"], *arguments)]
 
     def run(self, side, script="main.py"):
         """What a side's script prints, or the last line of its error."""

@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from support.toy import BENCHMARK, HURRIED, library
 from support.wheels import environment, unpack, wheel
 from tazza_gate.checkout import build
-from tazza_gate.checkout.dependencies import locks, requirements_file
+from tazza_gate.checkout.dependencies import locks, requirements_file, tables
 from tazza_gate.checkout.dependencies.both_sides import run_with_own_versions
 from tazza_gate.checkout.dependencies.files import File
 from tazza_gate.checkout.dependencies.requirement import Kind
@@ -80,6 +80,10 @@ def listed(checkouts, base, head, main=SHOW):
         ("pyproject.toml", PROJECT + 'dependencies = ["Dep == V"]', {}),
         ("pyproject.toml", PROJECT + 'optional-dependencies = { fast = ["dep~=V"], all = ["app[fast]"] }', {}),
         ("pyproject.toml", '[dependency-groups]\nbench = ["dep==V", { include-group = "a" }]', {}),
+        ("pyproject.toml", '[tool.poetry.dependencies]\npython = "^3.9"\ndep = "^V"\nodd = ">1 <2"', {}),
+        ("pyproject.toml", '[tool.poetry.group.bench.dependencies]\ndep = { version = "V" }', {}),
+        ("pyproject.toml", '[tool.hatch.envs.bench]\ndependencies = ["dep==V"]', {}),
+        ("Pipfile", '[packages]\ndep = "==V"\nother = "*"\napp = { path = ".", editable = true }', {}),
         ("setup.cfg", "[options]\ninstall_requires =\n    dep==V  # why", {}),
         ("benchmarks/requirements-dev.txt", "dep==V", {}),
         ("ci/pins", "dep==V", {"requirements.txt": "-r requirements/a.txt", "requirements/a.txt": "-c ../ci/pins"}),
@@ -91,7 +95,7 @@ def listed(checkouts, base, head, main=SHOW):
         ("pylock.dev.toml", '[[packages]]\nname = "dep"\nversion = "V"\nmarker = "\'a\' in dependency_groups"', {}),
         ("Pipfile.lock", json.dumps({"_meta": {}, "develop": {"dep": {"version": "==V"}}}), {}),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_a_bump_in_any_file_gives_each_side_its_version(checkouts, downloads, name, text, beside):
     base, head = ({name: text.replace("V", version)} for version in ("1.0", "2.0"))
@@ -337,6 +341,15 @@ def test_no_line_hides_the_pin_before_it(tmp_path_factory, pieces):
     with contextlib.suppress(BadInput):
         found = read(tmp_path_factory.getbasetemp(), ("dep==1\n" + "".join(pieces)).encode())
         assert str(found.requirements[0]) == "dep==1"
+
+
+def test_a_table_gives_ranges_and_archives_as_pip_reads_them(tmp_path):
+    written = {"a": "^1.2.3", "b": "^0.2.3", "c": "^0.0.3", "d": "~1.2.3", "e": "~1", "f": "~=1.2", "g": "1.*"}
+    written |= {"h": "^1 || ^2", "i": {"version": "1.0", "python": "<3"}, "j": {"path": "../j"}}
+    tools = {"poetry": {"dependencies": written}, "uv": {"sources": {"k": {"path": "k-1.whl"}}}}
+    found = tables.of_pyproject(File(tmp_path / "pyproject.toml", tmp_path, tmp_path, {}), {"tool": tools})
+    ranges = "a==1.*,>=1.2.3 b==0.2.*,>=0.2.3 c==0.0.3.*,>=0.0.3 d==1.2.*,>=1.2.3 e==1.*,>=1 f~=1.2 g==1.*"
+    assert [*map(str, found)] == [*ranges.split(), "h", "i", "k from k-1.whl"]
 
 
 def test_a_lock_gives_the_version_for_this_python_and_the_commit_of_a_repository(tmp_path):

@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 from packaging.utils import canonicalize_name
 
-from tazza_gate.checkout.dependencies import distribution, indexes, locks, requirements_file
+from tazza_gate.checkout.dependencies import distribution, indexes, locks, requirements_file, tables
 from tazza_gate.checkout.dependencies.files import File
 from tazza_gate.checkout.dependencies.requirement import Kind, Requirement
 from tazza_gate.checkout.side import Side
@@ -21,7 +21,7 @@ from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 
 REQUIREMENTS_FILE = re.compile(
-    r"(?i)(^|/)([^/]*(requirement|reqs|constraint)[^/]*|(requirements|constraints)/.*)\.(txt|in|lock|pip)$"
+    r"(?i)(^|/)([^/]*(requirement|reqs|constraint)[^/]*|(requirements|constraints)/.*|pins|deps)\.(txt|in|lock|pip)$"
 )
 MAX_DEPTH = 2  # folders from the project to a requirements file, as in ci/requirements/; deeper ones are tests' data
 OTHER_PURPOSES = {"doc", "docs", "example", "examples"}  # folders whose requirements are for another environment
@@ -82,7 +82,7 @@ def _candidates(side: Side) -> list[Path]:
 
     def is_candidate(file: str) -> bool:
         name = file.rpartition("/")[2]
-        if name in ("pyproject.toml", "setup.cfg", "uv.toml") or locks.is_lock(name):
+        if name in ("pyproject.toml", "setup.cfg", "uv.toml", "Pipfile") or locks.is_lock(name):
             return (side.tree / file).parent in homes
         return bool(REQUIREMENTS_FILE.search(file)) and file != OWN_SOURCE and is_near(side.tree / file)
 
@@ -94,11 +94,13 @@ def _read_file(file: File, project: Path, declared: Declared) -> None:
     name = file.path.name
     if name == "pyproject.toml":
         document = toml.load(file.path)
-        declared.requirements += _of_pyproject(file, document)
+        declared.requirements += [*_of_pyproject(file, document), *tables.of_pyproject(file, document)]
         declared.pip_options += indexes.of_pyproject(file, document)
         declared.project_names.add(canonicalize_name(str(toml.table(document, "project").get("name", ""))))
     elif name == "uv.toml":
         declared.pip_options += indexes.of_uv(file, toml.load(file.path))
+    elif name == "Pipfile":
+        declared.requirements += tables.of_pipfile(file)
     elif name == "setup.cfg":
         declared.requirements += _of_setup_cfg(file)
     elif locks.is_lock(name):
@@ -119,6 +121,7 @@ def _of_pyproject(file: File, document: toml.Table) -> Iterator[Requirement]:
             *toml.table(document, "dependency-groups").values(),
             *toml.table(document, "tool", "pdm", "dev-dependencies").values(),
             uv.get("dev-dependencies"),
+            *(toml.table(each).get("dependencies") for each in toml.table(document, "tool", "hatch", "envs").values()),
         ],
     }
     for kind, values in lists.items():
