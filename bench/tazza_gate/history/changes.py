@@ -104,8 +104,9 @@ def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
     series.trend = [(at[position], math.exp(level)) for position, level in fit.corners]
     last_harm = units.direction(series.unit) * math.log(series.values[-1] / series.trend[-1][1])
     # A stopped series keeps the verdict inconclusive for good, and among many retired ones a few end on a small spike.
-    least = math.log1p(2 * threshold if series.stopped else threshold)
+    least = math.log1p(2 * threshold if series.is_overdue or series.stopped else threshold)
     series.ends_worse |= series.spikes[-1:] == at[-1:] and last_harm > least
+    series.stopped |= series.is_overdue and series.ends_worse
     return [shift.at(at) for shift in fit.shifts]
 
 

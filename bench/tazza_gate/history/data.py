@@ -34,6 +34,7 @@ class Series:
     noise: float | None = None  # the standard deviation of log(value / trend); None if there are too few values
     trend: list[tuple[int, float]] = field(default_factory=list)  # the corners of a line, each a run and a value
     spikes: list[int] = field(default_factory=list)  # the runs that were left out of the trend
+    is_overdue: bool = False  # its benchmark has missed its latest turn
     stopped: bool = False  # its benchmark no longer reports, and no other series took its place
     ends_worse: bool = False  # its last result is clearly worse than the trend, or it stopped and still fails
 

@@ -72,6 +72,7 @@ def _series(runs: list[RunEntries]) -> list[Series]:
         is_latest, since = latest[_across_restarts(each)] is each, len(runs) - 1 - each.runs[-1]
         usual_gap = statistics.median([b - a for a, b in itertools.pairwise(each.runs)] or [1])
         each.current = is_latest and since < GIVEN_UP
+        each.is_overdue = is_latest and since >= usual_gap
         each.stopped = is_latest and since >= min(MISSED * usual_gap, GIVEN_UP)
         each.ends_worse = each.stopped and _has_failed(runs[-1].entries.get(each.benchmark))
     return series

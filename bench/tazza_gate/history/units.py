@@ -36,6 +36,8 @@ RATE_WORDS = {"throughput", "bandwidth", "speedup", "framerate", "fps", "qps", "
 RATE_OF_WORK = re.compile(r"\b(frame|request|message|token|transfer)s? rate$")
 # What rates commonly count, as in `tokens_sec`. A singular is left out, since `frame_s` is the time of one.
 WORK = re.compile(r"(tok|img|req|msg)s?|(token|sample|image|frame|iter|iteration|item|request|row|message|op)s|queries")
+# These are rates only with nothing before them, as in `lines_sec`: `read_lines_s` is a time.
+THINGS = re.compile(r"(event|line|record|file|page|doc|word|packet|transaction|call|step|batche|job|task)s")
 UNWANTED = re.compile(r"errors?|faults?|failures?|misses|drops?|retries|timeouts|allocs|allocations")
 AMOUNT_WORDS = {"memory", "mem", "rss", "maxrss", "vram", "size", "instructions", "allocs", "allocations"}
 SIZE_WORDS = {*AMOUNT_WORDS, "peak"}
@@ -84,6 +86,7 @@ def in_name(name: str) -> Unit | None:
     if (bracketed := BRACKETED.search(name)) and (unit := parse(bracketed[1])):
         return unit
     name = re.sub(r"\[.*\]$", "", name.rpartition("::")[2]).replace("/", " per ")
+    name = re.sub(r"(?<![a-z])per(?=sec|min)", "per ", name)
     words = re.findall(r"[^\W\d_]+|\d+|%", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower())
     while len(words) > 1 and STATISTIC.fullmatch(words[-1]) and words[-2] not in ("per", "f"):
         words.pop()
@@ -94,14 +97,19 @@ def _at_the_end(words: list[str]) -> Unit | None:
     """Read the unit that a name's last words spell."""
     if "per" in words[:-1]:
         at = words.index("per")
-        what, per = "".join(words[max(at - 1, 0) : at]), words[at + 1]
+        what, divisors = "".join(words[max(at - 1, 0) : at]), [b for a, b in itertools.pairwise(words) if a == "per"]
+        per = next((each for each in divisors if each in PERIODS), divisors[0])  # as in images_per_gpu_per_second
         if unit := parse(f"{what}/{'s' if SECONDS_IN.get(per) == 1 else per}"):
             return unit
     if len(words) > 1 and words[-1] in ("s", "sec") and not any(map(str.isdigit, words[-3:-2])):
         if words[-2] in BYTES_IN and len(words[-2]) <= 3:  # copy_mb_s, unlike to_bytes_s
             return Unit(f"{words[-2]}/s")
+        if words[-2] in ("tok", "req") or (len(words) == 2 and THINGS.fullmatch(words[0])):
+            return Unit(f"{words[-2]}/s")
         if WORK.fullmatch(words[-2]):
             return Unit(f"{words[-2]}/s" if len(words) == 2 else None)  # load_images_s may be either
+    if len(words) > 1 and words[-2] in ("throughput", "bandwidth") and words[-1] in BYTES_IN:
+        return Unit(RATE)
     if words[-1] == "ops" and len(words) > 1:  # string_ops is a time
         return None
     unit = parse(words[-1])

@@ -201,9 +201,13 @@ def test_a_change_in_the_mix_of_runners_claims_no_confidence(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("slow_runs", "code", "verdict"), [(8, 1, "regression"), (2, 0, "inconclusive"), (0, 0, "pass")]
+    ("slow_runs", "silent_runs", "code", "verdict"),
+    [
+        *((8, silent, 1, "regression") for silent in (4, 30)),
+        *((2, silent, 0, "inconclusive") for silent in (1, 4, 30)),
+        *((0, silent, 0, "pass") for silent in (1, 4, 30)),
+    ],
 )
-@pytest.mark.parametrize("silent_runs", [4, 30])
 def test_a_benchmark_that_got_slower_and_stopped_is_no_pass(run, tmp_path, slow_runs, silent_runs, code, verdict):
     gone = [1] * 12 + [2] * slow_runs + [""] * silent_runs
     found, report, printed = run(sheet(tmp_path, gone=gone, steady=[1] * len(gone)), "--html", tmp_path / "page.html")

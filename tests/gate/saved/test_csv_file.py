@@ -207,6 +207,9 @@ def test_coarse_results_of_repeated_runs_are_no_parameter(read):
     [
         ("host,a", lambda k: [f"vm-{k},1.5"], "column 'host': its hosts have too few runs"),
         ("name,a", lambda k: [f"Author {k % 2},1.5"], "column 'name': it has no times"),
+        ("python,a", lambda k: [f"3.{9 + k // 4},1.5"], "column 'python': it has no times"),
+        ("Unnamed: 0,a", lambda k: [f"{3 * k},1.5"], "column 'Unnamed: 0': it has no times"),
+        ("worker,a", lambda k: [f"vm-{k},1.5"], "column 'worker': its hosts have too few runs"),
         ("a,accuracy", lambda k: ["1.5,0.7"], "column 'accuracy': it has no unit and may not be a time"),
         ("a,peak_memory", lambda k: ["1.5,70"], "column 'peak_memory': it has no unit, and a rise was taken"),
         ("benchmark,value", lambda k: ["a,1.5", "b,2"], "column 'value', for a, b: it has no unit, and was read as"),

@@ -31,9 +31,10 @@ DATE = re.compile(r"((commit|author|run) ?)?(date|datetime|time ?stamp|day|night
 BENCHMARK = re.compile(r"(bench(mark)?|test ?(case)?|case|metric|scenario|workload|command) ?(name|id)?|(full ?)?name")
 PARAMETER = re.compile(r"(n|num )?(threads|workers|processes)|batch( ?size)?|n|param(eter)?s?(:? .*)?")
 REPEAT = re.compile(r"(repeat|repetition|rep|trial|iteration|sample|round|attempt|seed) ?(id|number|no\.?|#)?")
-COUNTER = re.compile(r"(run|build|job|pipeline|pr) ?(id|number|no\.?|#)?|id|index|number|no\.?|#")
+COUNTER = re.compile(r"(run|build|job|pipeline|pr) ?(id|number|no\.?|#)?|id|index|number|no\.?|#|unnamed: 0")
+SETTING = re.compile(r"(.* )?version|python|seed")  # 3.11 is no time, though a benchmark may have such a name
 HARDWARE = {
-    "machine": re.compile(r"(machine|host|runner|node|agent|server|box|computer) ?(name|id|label|type)?"),
+    "machine": re.compile(r"(machine|host|runner|node|agent|worker|server|box|computer) ?(name|id|label|type)?"),
     "cpu": re.compile(r"(cpu|processor) ?(model|name|type|brand)?"),
     "cpu_id": re.compile(r"cpu ?(id|family)"),
     "gpu": re.compile(r"gpu ?(model|name|type)?"),
@@ -43,7 +44,8 @@ HARDWARE = {
 }
 FAILURE = re.compile(r"fail(ed|ure)?|error|timed? ?out|oom|crash(ed)?|killed|skip(ped)?|inf|#[a-z/0]+[!?]", re.I)
 HARDWARE_COUNTS = ("cores", "num_cpu", "ram")  # are hardware whatever they hold
-MOST_NUMBERED = 3  # models or hosts that a bare `cpu` or `host` may number; more whole numbers are measurements
+SOFTWARE_TOO = ("node", "agent", "worker", "server")  # may be benchmarks, if they hold numbers
+MOST_NUMBERED = 3  # values of a bare `cpu`, `host` or `version`; more numbers are measurements
 SPREADSHEET_DAYS = 30_000  # the year 1982; under a date's heading, a larger number is no time
 KNOWN_HOSTS = 0.8  # of the rows are from hosts with enough runs to judge, or else the hosts are throwaway ones
 
@@ -95,7 +97,7 @@ class Column:
         if self.heading.lower() in HARDWARE_COUNTS:
             return self.heading.lower()
         is_numbered = self.is_whole and (" " in self.words or len(set(self.values)) <= MOST_NUMBERED)
-        could_be_names = not self.is_numeric or (is_numbered and self.words not in ("node", "agent", "server"))
+        could_be_names = not self.is_numeric or (is_numbered and self.words not in SOFTWARE_TOO)
         return next((key for key, names in HARDWARE.items() if could_be_names and names.fullmatch(self.words)), None)
 
     @property
@@ -138,6 +140,8 @@ def role(column: Column, has_repeated_commits: bool) -> Role:
             return "repeat"
     if column.is_whole and not column.declared_unit and _is_counter(column, has_repeated_commits):
         return "counter"
+    if SETTING.fullmatch(column.words) and len(set(column.filled)) <= min(MOST_NUMBERED, len(column.filled) / 2):
+        return "text"
     return "numbers" if column.is_numeric else "text"
 
 
