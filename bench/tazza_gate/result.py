@@ -54,8 +54,10 @@ class Benchmark:
 
     def size_of(self, cause: Cause) -> float:
         """Head's amount over base's, for one of its causes."""
-        found = self.memory if cause == MEMORY.name else [each for each in self.rises if each.name == cause]
-        return found[0].ratio if found else self.ratio or 1
+        if cause == MEMORY.name and self.memory:
+            peak = self.memory[0]  # base's may be next to nothing, and then no two runs would agree on a ratio
+            return 1 + (peak.head - peak.base) / max(peak.base, MEMORY.least_rise)
+        return next((each.ratio for each in self.rises if each.name == cause), self.ratio or 1)
 
 
 @dataclass(frozen=True)

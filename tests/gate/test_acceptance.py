@@ -92,3 +92,13 @@ def test_a_reason_may_hold_colons_and_so_may_parameters():
         "safety: checks [all]",
         {},
     )
+
+
+@pytest.mark.parametrize("base", [0, 48])
+def test_the_suggested_trailer_covers_a_peak_that_base_hardly_has(base):
+    def grown(base, head):
+        return [Benchmark("a", "slower", 1, causes=["memory"], memory=[Difference("in child processes", base, head)])]
+
+    trailers = suggest(grown(base, 5e7))
+    assert verdicts(grown(base / 2, 5e7), trailers) == {"accepted"}
+    assert verdicts(grown(base, 1e8), trailers) == {"slower"}
