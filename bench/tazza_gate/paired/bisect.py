@@ -241,9 +241,11 @@ class _Search:
         is_open = judged.verdict == "inconclusive"
         if self.quantity != "memory":
             is_slower = judged.verdict in SLOWER and self.quantity in _quantities(judged)
-            if quantity_of(shown_time(judged.causes).name) == self.quantity:
+            causes = [each for each in judged.causes if quantity_of(each) == self.quantity]
+            largest = max(causes, key=judged.size_of, default=self.quantity)
+            if largest == shown_time(judged.causes).name:
                 return _Reading(is_slower, is_open, math.log(judged.ratio), judged.low, judged.high)
-            return _Reading(is_slower, is_open, math.log(judged.size_of(self.quantity)) if is_slower else 0, None, None)
+            return _Reading(is_slower, is_open, math.log(judged.size_of(largest)) if is_slower else 0, None, None)
         grew = "memory" in judged.causes
         peaks = [each for each in judged.memory if grew or each.name == self.benchmark.memory[0].name]
         size = math.log(max(peaks[0].head, 1) / max(peaks[0].base, 1)) if peaks else 0.0

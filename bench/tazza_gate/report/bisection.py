@@ -22,7 +22,7 @@ HEADLINES = {
 def lines(found: Bisection) -> Iterator[str]:
     yield f"From {str(found.good.commit)[:10]} to {str(found.bad.commit)[:10]}, in {found.gates} gate(s):"
     for each in found.benchmarks:
-        yield f"  {each.name}  {each.verdict}  {figures.change(each.ratio)}".rstrip()
+        yield f"  {each.name}  {wording.label(each)}  {wording.cells(each).change}".rstrip()
     groups: dict[str, list[Slowdown]] = {}
     for slowdown in found.slowdowns:
         groups.setdefault(_culprit(slowdown, found), []).append(slowdown)

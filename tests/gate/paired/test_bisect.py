@@ -237,3 +237,14 @@ def test_the_command_names_the_commit_and_leaves_the_work_tree_alone(toy):
     assert result["slowdowns"][0]["ratio"] == pytest.approx(1.2, rel=1e-3)
     assert f"Commit {slow[:10]}: Slow it down" in child.stdout
     assert (toy.snapshot(), toy.leftovers()) == (before, [])
+
+
+def test_a_rare_cost_is_traced_though_another_commit_slowed_every_call(history):
+    def flush(found, base, head):
+        if base < 20 <= head:
+            found.rises = [Difference("time", 1, found.ratio)] * len(found.causes)
+            found.rises.append(Difference("some calls", 1, 2 * found.ratio))
+            found.verdict, found.causes = "slower", [each.name for each in found.rises]
+            found.ratio = found.rises[0].ratio
+
+    assert history.blamed(history.search({5: 1.1}, edit=flush)) == [("commit", [20]), ("commit", [5])]
