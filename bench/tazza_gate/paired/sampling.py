@@ -82,7 +82,8 @@ class Sampler:
         name, failures = trial.name, [ending for ending in endings if ending.outcome == "failed"]
         if not failures or any(ending.is_lost for ending in endings):
             return False
-        if name not in self.have_clashed and any(CLASH.search(ending.message) for ending in failures):
+        messages = [ending.message for ending in failures if not matching.LACKING.match(ending.message)]
+        if name not in self.have_clashed and any(map(CLASH.search, messages)):
             self.have_clashed.add(name)
             self.factory.shares_seed = False
             return True

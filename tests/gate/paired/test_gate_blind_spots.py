@@ -1,10 +1,16 @@
 """Slowdowns that a loop of a few plain calls would miss. Each gate judges a suite of them, on a scripted clock."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from support.toy import BENCHMARK, HURRIED, library
+from tazza_gate.paired.pairs import Both, Visit
+from tazza_gate.paired.sampling import Sampler
+from tazza_gate.paired.trial import Trial
+from tazza_gate.probe.messages import Ending
+from tazza_gate.result import Benchmark
 
 pytestmark = pytest.mark.slow
 
@@ -162,6 +168,17 @@ def test_a_first_call_and_a_rare_cost_are_explained_by_their_own_calls(toy, prof
     found = toy.gate()
     assert [each["causes"] for each in found.benchmarks.values()] == [["first call"], ["some calls"]], found
     assert all("sleep" in each["moved"][0]["name"] for each in found.benchmarks.values()), found
+
+
+@pytest.mark.parametrize(
+    ("message", "shares_seed"),
+    [("sqlite3.IntegrityError: UNIQUE constraint failed", False), ("AttributeError: no attribute 'unique'", True)],
+)
+def test_only_a_clash_ends_the_sharing_of_seeds(message, shares_seed):
+    endings = Both(Ending("failed", message), Ending("passed"))
+    factory = SimpleNamespace(shares_seed=True, visit=lambda names, _: [Visit(names[0], None, endings)])
+    list(Sampler(factory, print).sample([Trial(Benchmark("a", "inconclusive"), {})]))
+    assert factory.shares_seed == shares_seed
 
 
 def test_a_suite_keeps_its_own_seeds_and_random_names_do_not_clash(toy):
