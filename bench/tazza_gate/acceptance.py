@@ -19,7 +19,7 @@ SLACK = 0.025  # a slowdown may exceed its stated size by this: the same change 
 HEADROOM = 1.1  # times a rise that has no interval, for the size that is suggested
 
 _NUMBER = r"[0-9]{1,9}(?:[.,][0-9]{1,2}(?![0-9]))?"
-_NAMES = "|".join(METRICS)
+_NAMES = "|".join(map(re.escape, METRICS))
 _MARKS = "up to|at most|max|slower by|slowdown of|costs?"
 _ROUGHLY = r"(?:about |around |roughly |~)?\+?"
 # A percentage or a factor is a size if it leads the reason, or is marked as one: "+40%", "up to 40%", "2x slower".

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Cause = Literal["time", "some calls", "first call", "memory"]  # a metric's name in results
+Cause = Literal["time", "some calls", "first call", "memory"]  # a metric's name in results and trailers
 
 # A first call is dear if it takes so many times the typical call, and so many seconds more. The first calls of plain
 # code, which only fill the processor's caches and fault pages in, stay under both.
@@ -58,9 +58,10 @@ class Metric:
     figure_note: str = ""  # follows a percentage that is this metric's
     remark: str = ""  # explains the verdict, if there is no other cause
 
+    profiled: Literal["slices", "long run", "first call"] = "slices"  # the calls that explain a rise
     needs_long_run: bool = False  # a rise may show only after many calls
     least_rise: float = 0  # in its unit. A smaller one is never a regression
-    implied_by: Cause | None = None  # a cause that is a reading of the same quantity
+    same_quantity_as: Cause | None = None  # one size in a trailer and one search of bisect then serve both
 
     def limit(self, threshold: float, base: float) -> float:
         """The threshold as a logarithm, widened to `least_rise` where base's amount is small."""
@@ -120,8 +121,9 @@ MEAN_CALL = Metric(
     noun="mean call",
     figure_note="mean",
     remark="Only some calls got slower, so the change is that of the mean time.",
+    profiled="long run",
     needs_long_run=True,
-    implied_by="time",
+    same_quantity_as="time",
 )
 FIRST_CALL = Metric(
     "first call",
@@ -137,6 +139,7 @@ FIRST_CALL = Metric(
     figure_note="first call",
     remark="The figures are those of the first call, which does work that later calls skip. "
     "If that is not what you want to measure, declare a warm-up.",
+    profiled="first call",
     least_rise=1e-4,  # what page faults alone add to one process's first call and not to another's
 )
 MEMORY = Metric(
@@ -154,6 +157,7 @@ MEMORY = Metric(
     needs_long_run=True,
     least_rise=5_000_000,  # allocators take memory from the system in steps of a few megabytes
 )
+# In the order in which reports give them.
 METRICS: dict[Cause, Metric] = {metric.name: metric for metric in (TYPICAL_CALL, MEAN_CALL, FIRST_CALL, MEMORY)}
 
 
@@ -164,4 +168,4 @@ def shown_time(causes: Sequence[Cause]) -> Metric:
 
 def quantity_of(cause: Cause) -> Cause:
     """What a cause is a reading of. The typical call and the mean call are both a benchmark's time."""
-    return METRICS[cause].implied_by or cause
+    return METRICS[cause].same_quantity_as or cause

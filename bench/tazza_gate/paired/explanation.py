@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from tazza_gate.checkout.side import INSTALLED, Side
-from tazza_gate.metrics import FIRST_CALL, MEAN_CALL, shown_time
+from tazza_gate.metrics import shown_time
 from tazza_gate.paired import rule
 from tazza_gate.paired.pairs import Both, Pair, PairFactory, first_message
 from tazza_gate.paired.schedule import OUT_OF_TIME, Budget
@@ -45,7 +45,8 @@ def explain(factory: PairFactory, trials: Sequence[Trial], plans: Mapping[str, P
 
 
 def _fill_in(benchmark: Benchmark, profiles: Sequence[Both[Seconds]], why_none: str) -> None:
-    parts = moved(profiles, -1 if benchmark.verdict == "faster" else 1, MEAN_CALL.name in benchmark.causes)
+    by_mean = shown_time(benchmark.causes).profiled == "long run"
+    parts = moved(profiles, -1 if benchmark.verdict == "faster" else 1, by_mean)
     measured = abs((benchmark.head_seconds or 0) - (benchmark.base_seconds or 0))
     if parts and sum(abs(part.head - part.base) for part in parts) >= LEAST_SHARE * measured:
         benchmark.moved, benchmark.unexplained = parts, ""
@@ -59,17 +60,17 @@ def _profile(pair: Pair, plan: Plan, benchmark: Benchmark) -> list[Both[Seconds]
     def named(profiles: Sequence[Both[Parts]]) -> Both[Seconds]:
         return Both(*map(_by_name, zip(*profiles, strict=True), pair.factory.sides))
 
-    metric = shown_time(benchmark.causes)
-    if metric is FIRST_CALL:
+    calls_of = shown_time(benchmark.causes).profiled
+    if calls_of == "first call":
         return [named([pair.ask(Profile(1, 1))])]
     warm_up(pair, plan)
-    if metric is MEAN_CALL and not plan.is_exact:  # a rare cost is in few slices, so they make one profile
+    if calls_of == "long run" and not plan.is_exact:  # a rare cost is in few slices, so they make one profile
         seconds = benchmark.base_seconds or 1
         calls = max(long_run_calls(pair.ready.asked, Both(seconds, seconds)), plan.calls * plan.rounds * plan.slices)
         order, count = long_slices(plan, calls, seconds)
         return [named(pair.alternate(Profile(order.calls, order.rounds), count))]
     slices = pair.alternate(Profile(plan.calls, plan.rounds), min(plan.slices, MOST_PROFILED_SLICES))
-    return [named(slices)] if metric is MEAN_CALL else [named([each]) for each in slices]
+    return [named(slices)] if calls_of == "long run" else [named([each]) for each in slices]
 
 
 def moved(profiles: Sequence[Both[Seconds]], sign: int, by_mean: bool) -> list[Difference]:

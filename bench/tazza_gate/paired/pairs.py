@@ -7,7 +7,7 @@ from random import Random
 from typing import Generic, NamedTuple, TypeVar, cast
 
 from tazza_gate.checkout.side import Side
-from tazza_gate.paired.process import Job, ProbeProcess
+from tazza_gate.paired.process import ProbeJob, ProbeProcess
 from tazza_gate.probe.messages import Ending, Finish, Listing, Message, Order, Place, Ready, Reply, Start, Timing
 from tazza_gate.system import affinity
 
@@ -79,7 +79,7 @@ class PairFactory:
     @contextlib.contextmanager
     def _start(self, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:
         seed = self.random.randrange(1, 2**32)
-        job = Job(self.format, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models)
+        job = ProbeJob(self.format, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models)
         with contextlib.ExitStack() as stack:
             started = {}
             for which in self.random.sample([BASE, HEAD], 2):

@@ -25,7 +25,7 @@ EXIT_SECONDS = 10.0  # for the suite's own cleaning up
 LAUNCH = "import sys; sys.path[0] = sys.argv[1]; from tazza_probe.main import main; main(int(sys.argv[2]))"
 
 
-class Job(NamedTuple):
+class ProbeJob(NamedTuple):
     """What both processes of a pair are started with."""
 
     format: str
@@ -40,7 +40,7 @@ class Job(NamedTuple):
 class ProbeProcess:
     """A side's suite under the probe. If it hangs or dies, it answers with an `Ending`, as a failed test does."""
 
-    def __init__(self, side: Side, job: Job) -> None:
+    def __init__(self, side: Side, job: ProbeJob) -> None:
         self.side, self.timeout, self.log = side, job.timeout, side.folder / "log"
         self.loss: Ending | None = None
         self.is_suspended, self.is_setting_up, self.unread = False, False, b""

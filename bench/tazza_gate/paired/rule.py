@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
         return -float(stdtrit(self.freedom, level)) * self.error
 
 
-class Finding(NamedTuple):
+class Assessment(NamedTuple):
     """What the pairs say of one metric."""
 
     metric: Metric
@@ -80,18 +80,18 @@ class Finding(NamedTuple):
 
 class Decision(NamedTuple):
     verdict: Literal["slower", "same", "faster", "inconclusive"] = "inconclusive"
-    findings: Mapping[Cause, Finding] = {}
+    assessments: Mapping[Cause, Assessment] = {}
     is_settled: bool = False  # more pairs are not needed
 
-    def having(self, outcome: Outcome) -> list[Finding]:
-        return [finding for finding in self.findings.values() if finding.outcome == outcome]
+    def having(self, outcome: Outcome) -> list[Assessment]:
+        return [assessment for assessment in self.assessments.values() if assessment.outcome == outcome]
 
     @property
     def causes(self) -> list[Cause]:
-        return [finding.metric.name for finding in self.having("more")]
+        return [assessment.metric.name for assessment in self.having("more")]
 
     @property
-    def hidden_causes(self) -> list[Finding]:
+    def hidden_causes(self) -> list[Assessment]:
         """What else may have risen in a slower benchmark. A trailer must not accept that unseen."""
         stated = {quantity_of(cause) for cause in self.causes}
         undecided = [each for each in self.having("open") if each.metric.name not in stated]
@@ -102,35 +102,35 @@ def decide(pairs: Sequence[SamplePair], thresholds: Thresholds, suite_size: int,
     """Judge one benchmark by all its metrics. `is_last` says that no more pairs will come."""
     level = FALSE_ALARMS / (suite_size * len(LOOKS))
 
-    def find(metric: Metric, implied: float = 0) -> Finding | None:
-        return _find(metric, pairs, thresholds[metric.name], level * metric.alarm_share, is_last, implied)
+    def assess(metric: Metric, implied: float = 0) -> Assessment | None:
+        return _assess(metric, pairs, thresholds[metric.name], level * metric.alarm_share, is_last, implied)
 
-    if not (typical := find(TYPICAL_CALL)):
+    if not (typical := assess(TYPICAL_CALL)):
         return Decision()
     implied = typical.estimate.value if typical.outcome == "more" else 0
-    others = (find(each, implied * (each.unit == "s")) for each in METRICS.values() if each is not TYPICAL_CALL)
-    findings = {each.metric.name: each for each in (typical, *others) if each}
-    decision = Decision("inconclusive", findings)
+    others = (assess(each, implied * (each.unit == "s")) for each in METRICS.values() if each is not TYPICAL_CALL)
+    assessments = {each.metric.name: each for each in (typical, *others) if each}
+    decision = Decision("inconclusive", assessments)
     if decision.causes:
         # A change that costs memory or a first call may also cost every call, so that is given its chance to show.
         is_time_known = typical.outcome != "open" or TYPICAL_CALL.name in map(quantity_of, decision.causes)
-        return Decision("slower", findings, is_time_known and not decision.hidden_causes)
+        return Decision("slower", assessments, is_time_known and not decision.hidden_causes)
     if decision.having("open"):
         return decision
-    return Decision("faster" if typical.outcome == "less" else "same", findings, is_settled=True)
+    return Decision("faster" if typical.outcome == "less" else "same", assessments, is_settled=True)
 
 
-def _find(
+def _assess(
     metric: Metric, pairs: Sequence[SamplePair], threshold: float, level: float, is_last: bool, implied: float
-) -> Finding | None:
+) -> Assessment | None:
     """Judge a metric by all the pairs; or by the long runs alone, if it needs those and they tell another story."""
 
-    def by(readings: Sequence[Reading]) -> Finding:
+    def by(readings: Sequence[Reading]) -> Assessment:
         limit = metric.limit(threshold, statistics.median(reading.base for reading in readings))
-        finding = Finding(metric, "open", readings, limit, implied)
+        assessment = Assessment(metric, "open", readings, limit, implied)
         if len(readings) < LOOKS[0]:
-            return finding
-        return finding._replace(outcome=_judge(metric, finding.excesses, limit, level, is_last))
+            return assessment
+        return assessment._replace(outcome=_judge(metric, assessment.excesses, limit, level, is_last))
 
     if not (readings := metric.read(pairs)):
         return None
@@ -141,7 +141,8 @@ def _find(
         return overall if overall.outcome == "more" else overall._replace(outcome="open", wants_long_run=True)
     in_long_runs = by(long)
     is_suspect = statistics.fmean(in_long_runs.excesses) > SUSPECT * in_long_runs.limit
-    if is_suspect == (overall.outcome == "more"):
+    do_both_agree = is_suspect if overall.outcome == "more" else not is_suspect
+    if do_both_agree:
         return overall
     return in_long_runs._replace(wants_long_run=in_long_runs.outcome == "open")
 

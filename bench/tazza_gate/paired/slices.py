@@ -17,7 +17,7 @@ SIDE_SECONDS = 0.035  # what a side's slices add up to. More pairs tell more tha
 USUAL_SLICES = 10  # at least, so that a slowdown of every few calls is seen
 SLOW_SIDE_SECONDS = 2.0  # but slow calls get as few as two, to stay near this
 LONG_SLICE_SECONDS = 0.01  # in a long run only the mean counts, and changing sides less often saves time
-MOST_LONG_SECONDS = 5.0  # for a side's long run, unless the suite's own limit is higher: it may be repeated six times
+MOST_LONG_SECONDS = 10.0  # for a side's long run, unless the suite's own limit is higher: it may be repeated six times
 LEAST_KEPT = 0.1  # of a slice's time, when what it lost is taken off: the clocks that tell the loss are coarse
 TICK = 1e-9  # stands for a time of zero, which has no ratio
 
@@ -129,9 +129,13 @@ def warm_up(pair: Pair, plan: Plan) -> tuple[Slice | None, list[Slice]]:
 def long_run_calls(asked: Counts | Limits, seconds: Both[float]) -> int:
     """How many calls the suite's own tool would time on head, if a call takes `seconds` on each side."""
     if isinstance(asked, Counts):
-        return min(asked.rounds * asked.calls, int(MOST_LONG_SECONDS / max(seconds)))
-    usual = max(asked.seconds / seconds.head, asked.least_rounds)
-    return int(min(usual, max(asked.seconds, MOST_LONG_SECONDS) / max(seconds)))
+        usual, most_seconds = float(asked.rounds * asked.calls), MOST_LONG_SECONDS
+    else:
+        usual, most_seconds = (
+            max(asked.seconds / seconds.head, asked.least_rounds),
+            max(asked.seconds, MOST_LONG_SECONDS),
+        )
+    return int(min(usual, max(most_seconds / max(seconds), Limits.least_rounds)))
 
 
 def long_slices(plan: Plan, calls: int, seconds: float) -> tuple[Time, int]:

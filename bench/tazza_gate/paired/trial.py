@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL, SamplePair, shown_time
 from tazza_gate.paired import rule
-from tazza_gate.paired.rule import Decision, Finding, Thresholds
+from tazza_gate.paired.rule import Assessment, Decision, Thresholds
 from tazza_gate.result import Benchmark, Difference
 from tazza_gate.system import figures
 
@@ -38,7 +38,9 @@ class Trial:
     def is_suspect(self) -> bool:
         """Whether it looks slower without being proven so. Before the first look, every pair must have been."""
         if len(self.pairs) >= rule.LOOKS[0]:
-            return any(finding.looks_worse or _is_over_limit(finding) for finding in self.decision.having("open"))
+            return any(
+                assessment.looks_worse or _is_over_limit(assessment) for assessment in self.decision.having("open")
+            )
         limit, readings = math.log1p(self.thresholds[TYPICAL_CALL.name]), TYPICAL_CALL.read(self.pairs)
         return bool(readings) and all(reading.change > limit for reading in readings)
 
@@ -47,14 +49,14 @@ class Trial:
         """Whether the next pair is to be long. The first comes just before the first look."""
         if len(self.pairs) < rule.LOOKS[0]:
             return len(self.pairs) == rule.LOOKS[0] - 1
-        return any(finding.wants_long_run for finding in self.decision.findings.values())
+        return any(assessment.wants_long_run for assessment in self.decision.assessments.values())
 
     def look(self, suite_size: int, is_last: bool) -> None:
         self.decision = rule.decide(self.pairs, self.thresholds, suite_size, is_last)
 
     def write_up(self, why_stopped: str) -> None:
         """Fill in the benchmark's verdict and figures. `why_stopped` is for one that has not had all its pairs."""
-        benchmark, findings = self.benchmark, self.decision.findings
+        benchmark, assessments = self.benchmark, self.decision.assessments
         benchmark.verdict, benchmark.causes = self.decision.verdict, self.decision.causes
         shown = shown_time(benchmark.causes)
         benchmark.threshold, benchmark.pairs = self.thresholds[shown.name], len(self.pairs)
@@ -62,26 +64,27 @@ class Trial:
             self._explain_doubt(why_stopped)
         elif self.has_pairs_left and (hidden := self.decision.hidden_causes):
             benchmark.blocking, benchmark.note = True, f"{why_stopped}, with its {hidden[0].metric.noun} in doubt"
-        if not findings:
+        if not assessments:
             return
-        times = _difference(findings[shown.name])
+        times = _difference(assessments[shown.name])
         benchmark.ratio, benchmark.base_seconds, benchmark.head_seconds = times.ratio, times.base, times.head
-        if math.isfinite((interval := findings[shown.name].interval)[0]):
+        if math.isfinite((interval := assessments[shown.name].interval)[0]):
             benchmark.low, benchmark.high = map(math.exp, interval)
-        benchmark.rises = [_difference(findings[name]) for name in benchmark.causes if name != MEMORY.name]
+        benchmark.rises = [_difference(assessments[name]) for name in benchmark.causes if name != MEMORY.name]
         benchmark.unexplained = "the gate stopped before it was profiled" if benchmark.rises else ""
-        if MEMORY.name in findings:
-            _, base, head = map(statistics.median_low, zip(*findings[MEMORY.name].readings, strict=True))
+        if MEMORY.name in assessments:
+            _, base, head = map(statistics.median_low, zip(*assessments[MEMORY.name].readings, strict=True))
             benchmark.memory = [Difference(RESIDENT, base, head)]
 
     def _explain_doubt(self, why_stopped: str) -> None:
         """Say why there is no verdict, and whether that keeps the gate from passing."""
         benchmark, count, undecided = self.benchmark, len(self.pairs), self.decision.having("open")
-        worse = [finding for finding in undecided if finding.looks_worse]
+        worse = [assessment for assessment in undecided if assessment.looks_worse]
         is_unmeasured = count < rule.LOOKS[0] or not all(each.rules_out_twice_the_limit for each in undecided)
         benchmark.looks_worse = bool(worse)
         benchmark.blocking = bool(worse) or (self.has_pairs_left and is_unmeasured)
-        stop = f"{why_stopped} after {count} pair(s)" if self.has_pairs_left else f"still undecided after {count} pairs"
+        pairs = f"{count} pair{'s' * (count != 1)}"
+        stop = f"{why_stopped if self.has_pairs_left else 'still undecided'} after {pairs}"
         if worse:
             benchmark.note = f"its {_described(worse[0])} looks worse, which is not yet proven: {stop}"
         elif count >= rule.LOOKS[0] and undecided[0].metric is not TYPICAL_CALL:
@@ -90,18 +93,18 @@ class Trial:
             benchmark.note = stop if self.has_pairs_left else f"{stop}: it is too noisy, or near half its threshold"
 
 
-def _is_over_limit(finding: Finding) -> bool:
-    """Whether the few long runs that a finding rests on have all failed."""
-    return len(finding.readings) < rule.LOOKS[0] and min(finding.excesses) > finding.limit
+def _is_over_limit(assessment: Assessment) -> bool:
+    """Whether the few long runs that an assessment rests on have all failed."""
+    return len(assessment.readings) < rule.LOOKS[0] and min(assessment.excesses) > assessment.limit
 
 
-def _difference(finding: Finding) -> Difference:
+def _difference(assessment: Assessment) -> Difference:
     """Head's amount follows from the change, since a median of its own would not be paired."""
-    base = statistics.median(reading.base for reading in finding.readings)
-    return Difference(finding.metric.name, base, base * math.exp(finding.estimate.value))
+    base = statistics.median(reading.base for reading in assessment.readings)
+    return Difference(assessment.metric.name, base, base * math.exp(assessment.estimate.value))
 
 
-def _described(finding: Finding) -> str:
-    interval = figures.interval(*map(math.exp, finding.interval))
-    change = ", ".join(filter(None, [figures.change(math.exp(finding.estimate.value)), interval]))
-    return f"{finding.metric.noun} ({change})"
+def _described(assessment: Assessment) -> str:
+    interval = figures.interval(*map(math.exp, assessment.interval))
+    change = ", ".join(filter(None, [figures.change(math.exp(assessment.estimate.value)), interval]))
+    return f"{assessment.metric.noun} ({change})"

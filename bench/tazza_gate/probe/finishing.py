@@ -108,6 +108,8 @@ def _choose_finisher(kind: Any) -> Finisher | None:
         return _run_async_generator
     if issubclass(kind, (abc.Generator, map, filter, zip, enumerate)) or kind.__module__ == "itertools":
         return _run_generator
+    if issubclass(kind, abc.Iterator) and kind.__module__ == "multiprocessing.pool":  # what `imap` returns
+        return _run_generator
     if hasattr(kind, "is_alive") and hasattr(kind, "join"):  # threads and processes
         return _join
     for mark, method in WAITING_METHODS:

@@ -8,6 +8,8 @@ import sys
 import threading
 from typing import Any, Coroutine, TypeVar
 
+from . import asyncio_internals
+
 Value = TypeVar("Value")
 
 
@@ -26,7 +28,7 @@ def loop_for(awaitable: Any) -> Any:
     with contextlib.suppress(RuntimeError), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         loop = awaitable.get_loop() if asyncio.isfuture(awaitable) else asyncio.get_event_loop()
-        if not loop.is_closed() and (not loop.is_running() or (loop is running() and hasattr(loop, "_run_once"))):
+        if not loop.is_closed() and (not loop.is_running() or (loop is running() and asyncio_internals.can_nest(loop))):
             return loop
     return _spare_loop()
 
@@ -41,25 +43,7 @@ def run(work: Coroutine[Any, Any, Value], loop: Any) -> Value:
         raise RuntimeError("the timed call's result waits for an event loop that the gate cannot run")
     if running() is None:
         return loop.run_until_complete(work)  # type: ignore[no-any-return]
-    return _run_nested(work, loop) if loop is running() else _run_in_thread(work, loop)
-
-
-def _run_nested(work: Coroutine[Any, Any, Value], loop: Any) -> Value:
-    """Turn the loop from inside a test that is a coroutine itself. asyncio has no public way to do so."""
-    import asyncio
-
-    test, waiting, task = asyncio.current_task(), len(loop._ready), loop.create_task(work)
-    if test:
-        asyncio.tasks._leave_task(loop, test)
-    try:
-        while not task.done():
-            loop._run_once()
-    finally:
-        if test:
-            asyncio.tasks._enter_task(loop, test)
-        for _ in range(waiting - len(loop._ready)):  # the turn that runs the test has counted its callbacks
-            loop.call_soon(int)
-    return task.result()  # type: ignore[no-any-return]
+    return asyncio_internals.run_nested(work, loop) if loop is running() else _run_in_thread(work, loop)
 
 
 def _run_in_thread(work: Coroutine[Any, Any, Value], loop: Any) -> Value:

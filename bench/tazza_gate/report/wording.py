@@ -96,13 +96,10 @@ def headline(result: Result) -> str:
 
 
 def tally(result: Result) -> str:
+    """How many have each label. One that is no verdict's word, such as "more memory", follows "with"."""
     counts = Counter(label(benchmark) for benchmark in ordered(result, *ORDER))
-    return (
-        ", ".join(
-            f"{count:,} {'with ' * name.startswith(('more', 'some', 'first'))}{name}" for name, count in counts.items()
-        )
-        or "no benchmarks"
-    )
+    parts = (f"{count:,} {'' if name.split()[0] in ORDER else 'with '}{name}" for name, count in counts.items())
+    return ", ".join(parts) or "no benchmarks"
 
 
 def origin(side: Origin) -> str:

@@ -12,10 +12,12 @@ from scipy import stats
 
 from tazza_gate.metrics import METRICS, Sample, SamplePair
 from tazza_gate.paired.explanation import moved
+from tazza_gate.paired.pairs import Both
 from tazza_gate.paired.rule import Estimate
 from tazza_gate.paired.schedule import budget_needed, run_trials
-from tazza_gate.paired.slices import Plan
+from tazza_gate.paired.slices import Plan, long_run_calls
 from tazza_gate.paired.trial import Trial
+from tazza_gate.probe.messages import Counts, Limits
 from tazza_gate.result import Benchmark
 
 FIVE_PERCENT = math.log(1.05)
@@ -257,3 +259,11 @@ def test_the_suggested_budget_covers_the_pairs_that_are_missing():
 def test_a_function_that_head_deleted_has_no_time_there():
     profiles = [({"old": seconds}, {}) for seconds in (1, 1, 1, 1, 1, 0.9, 0.5, 0.6, 0.7)]
     assert [(each.name, each.head) for each in moved(profiles, -1, by_mean=False)] == [("old", 0)]
+
+
+@pytest.mark.parametrize(
+    ("asked", "seconds", "calls"),
+    [(Limits(), 0.001, 1000), (Limits(), 4, 5), (Limits(seconds=60), 0.5, 120), (Counts(30, 2, 0), 0.125, 60)],
+)
+def test_a_long_run_has_the_calls_that_pytest_benchmark_would_make(asked, seconds, calls):
+    assert long_run_calls(asked, Both(seconds, seconds)) == calls

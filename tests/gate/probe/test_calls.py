@@ -58,9 +58,9 @@ def started(worker):
     return worker
 
 
-def pooled():
+def pooled(start=lambda pool: pool.apply_async(late_work)):
     pool = ThreadPool(1)
-    result = pool.apply_async(late_work)
+    result = start(pool)
     pool.close()
     return result
 
@@ -104,6 +104,7 @@ KINDS = {
     "coroutine of a generator": (coroutine_of_generator, lambda result: list(asyncio.run(result))[1]),
     "future": (lambda: ThreadPoolExecutor(1).submit(late_work), lambda result: result.result()),
     "pool": (pooled, lambda result: result.get()),
+    "imap": (lambda: pooled(lambda pool: pool.imap(lambda _: late_work(), "a")), next),
     "thread": (lambda: started(threading.Thread(target=late_work)), lambda result: 42 * (not result.is_alive())),
     "arrays in a dict": (lambda: {"loss": 1, "state": [Array()]}, lambda result: result["state"][0].value),
     "last of a long list": (lambda: [*range(100), Array()], lambda result: result[-1].value),

@@ -78,8 +78,8 @@ class Plugin:
     def pytest_make_collect_report(self, collector: Any) -> Iterator[None]:
         path = self.relative(collector.path)
         self.sees_models |= collector.path.name == MODELS_FILE
-        is_test_file = isinstance(collector, pytest.Module) and os.path.isfile(collector.path)
-        if is_test_file and self.wanted_files and path not in self.wanted_files:
+        is_module = isinstance(collector, pytest.Module) and not isinstance(collector, pytest.Package)  # as in pytest 7
+        if is_module and os.path.isfile(collector.path) and self.wanted_files and path not in self.wanted_files:
             vars(collector)["collect"] = list  # importing a large suite's other tests would slow every start
         report = (yield).get_result()  # type: ignore[attr-defined]
         if not report.passed:
