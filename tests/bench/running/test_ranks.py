@@ -149,7 +149,10 @@ def test_ranks_know_whether_they_share_physical_cores(others, threads, has_cores
 @contextlib.contextmanager
 def started(command, **variables):
     pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen(command, env=os.environ | variables, text=True, **pipes) as process:
+    hear_interrupts = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores them
+    with subprocess.Popen(
+        command, env=os.environ | variables, text=True, preexec_fn=hear_interrupts, **pipes
+    ) as process:
         try:
             yield process
         finally:
