@@ -2,15 +2,15 @@ PYTHON ?= python3
 BIN = .venv/bin
 PYTEST = $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --benchmark-disable -ra
 
-.PHONY: bench test quick lint
+.PHONY: bench test quick lint compiled
 
 bench: .venv/installed-base
 	$(BIN)/pytest --benchmark-only $(ARGS)
 
-test: .venv/installed-dev
+test: compiled
 	$(PYTEST) $(ARGS)
 
-quick: .venv/installed-dev
+quick: compiled
 	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev
@@ -18,6 +18,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The tests start hundreds of processes. Where Python is told to write no bytecode, each would compile tazza again.
+compiled: .venv/installed-dev
+	$(BIN)/python -m compileall -q engine bench tests/support
 
 .venv/installed-base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

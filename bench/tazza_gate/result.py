@@ -8,6 +8,7 @@ from typing import Any, Literal
 from tazza_gate.metrics import MEMORY, Cause
 
 FORMAT = 1
+UNFINISHED = "the last run has not finished, or it ended without a verdict; its output says why"
 
 Verdict = Literal["same", "slower", "faster", "inconclusive", "accepted", "new", "removed", "skipped", "failed"]
 Overall = Literal["pass", "regression", "inconclusive", "broken"]

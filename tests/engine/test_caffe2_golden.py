@@ -21,6 +21,7 @@ LSTM_OPTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", TARGETS)
 @pytest.mark.parametrize("name", NAMES)
 def test_golden(name, backend):

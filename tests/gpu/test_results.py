@@ -79,6 +79,7 @@ def passes_its_check(case, target):
     workload.verify()
 
 
+@pytest.mark.slow
 @on_gpu_and_cpu("case", SMOKE | suite("pr"), SMOKE)
 def test_a_scenario_passes_its_check(device, case):
     passes_its_check(case, Target("pytorch", device))

@@ -133,6 +133,7 @@ class Toy:
             "PYTHONPATH": str(folder / "clock"),
             "TMPDIR": str(folder / "temporary"),
             "VIRTUAL_ENV": "",
+            "PYTEST_ADDOPTS": "",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # for a quick start
             "PYTEST_PLUGINS": "pytest_benchmark.plugin",
         }

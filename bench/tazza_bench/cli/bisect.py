@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tazza_bench.cli import gate
 from tazza_bench.cli.parsing import INCONCLUSIVE, Commands, exit_code
-from tazza_gate.system.files import clear, write_json
+from tazza_gate.result import UNFINISHED, Origin
+from tazza_gate.system.files import json_text, supersede, write_json
 
 
 def register(commands: Commands) -> None:
@@ -27,13 +28,14 @@ def register(commands: Commands) -> None:
 
 
 def command(options: argparse.Namespace) -> int:
-    from tazza_gate.paired.bisect import bisect
+    from tazza_gate.paired.bisect import Bisection, bisect
     from tazza_gate.paired.gate import Request
     from tazza_gate.report import bisection
     from tazza_gate.system.console import show_plain
 
     if options.json:
-        clear(options.json)
+        unfinished = Bisection(Origin(options.good), Origin(options.bad), "broken", errors=[UNFINISHED])
+        supersede(options.json, lambda: json_text(unfinished.to_json()))
     settings = gate.chosen_settings(options)
     pythons = options.python, options.python
     request = Request(Path.cwd(), options.good, options.bad, *pythons, options.passed_on, settings, options.device)

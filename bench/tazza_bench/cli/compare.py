@@ -32,7 +32,7 @@ def compare(options: argparse.Namespace) -> int:
     from tazza_gate.saved.run_file import read_run
 
     _protect_inputs(options)
-    reporting.clear_files(options)
+    reporting.prepare_files(options, "unpaired")
     result = compare.compare(read_run(options.old), read_run(options.new), options.threshold, options.any_cpu)
     result.reproduce = ["tazza", "compare", str(options.old), str(options.new)]
     if options.threshold != THRESHOLD:

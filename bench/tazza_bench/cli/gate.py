@@ -77,7 +77,7 @@ def chosen_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def command(options: argparse.Namespace) -> int:
-    reporting.clear_files(options)
+    reporting.prepare_files(options, "paired")
     if options.calibrate:
         return _self_test(options)
     if given := [name for name in SELF_TEST_FLAGS if getattr(options, name) is not None]:

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,19 @@ def require_writable(path: Path) -> None:
         raise BadInput(f"cannot write {path}: its folder is missing or read-only")
 
 
-def clear(path: Path) -> None:
-    """Refuse a report's path if it cannot be written, and remove an old report, which a failed run would leave."""
+def supersede(path: Path, text: Callable[[], str]) -> None:
+    """Replace the file of an earlier run, if there is one. If this run failed, that file would look like its result."""
     require_writable(path)
-    if not _is_stream(path):
-        path.resolve().unlink(missing_ok=True)
+    if os.path.exists(path) and not _is_stream(path):
+        write_text(path, text())
 
 
 def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+    write_text(path, json_text(content))
+
+
+def json_text(content: Any) -> str:
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
 
 
 def write_text(path: Path, text: str) -> None:

@@ -203,6 +203,7 @@ WORDS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=200, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(name=st.sampled_from(["lstm", "embedding", "fc", "dispatch"]), data=st.data())
 def test_any_flags_give_a_result_or_a_short_refusal(name, data, tazza):
@@ -243,6 +244,7 @@ def test_listing_imports_nothing_heavy():
     assert python("-c", code).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "code"), [("interrupt", 130), ("close", 141)])
 def test_an_interrupt_or_a_closed_pipe_ends_a_threaded_run_cleanly(ending, code):
     flags = ["run", "lstm", "--hidden_dim", "32", "--rnn_executor", "--data_size", "999999999999"]

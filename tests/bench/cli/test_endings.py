@@ -85,6 +85,7 @@ def test_an_error_keeps_its_code_when_nobody_reads_it():
         assert main(["compare", "no", "such"]) == 2
 
 
+@pytest.mark.slow
 def test_the_suite_ends_quietly_when_its_reader_leaves():
     command = [sys.executable, "-m", "tazza_bench", "suite", "--size=smoke", "--backend=reference", "-v"]
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "PYTHONUNB"))}
@@ -112,6 +113,7 @@ def test_a_file_that_does_not_fit_leaves_the_old_one_whole(name, flag, capsys, t
     assert capsys.readouterr().err.startswith("tazza: error: cannot write report: ")
 
 
+@pytest.mark.slow
 def test_pytests_files_that_do_not_fit_leave_no_halves(tmp_path):
     (old := tmp_path / "here/report").write_text("old")
     (tmp_path / "test_a.py").write_text("def test(benchmark): benchmark.pedantic(int)")

@@ -180,6 +180,7 @@ def test_a_fused_operator_has_its_layers_flops_and_bytes(profile):
     assert (fused["type"], fused["flops"], fused["bytes"]) == ("Dense", 2 * 2 * 8 * 8, 4 * (16 + 64 + 8 + 16))
 
 
+@pytest.mark.slow
 def test_net_construct_is_profiled_by_python_function(profile):
     code, out, _, saved, trace = profile("net_construct --iterations 1 --num_gpus 2")
     result = json.loads(saved)

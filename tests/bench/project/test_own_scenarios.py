@@ -197,6 +197,7 @@ def test_help_and_tazzas_own_scenarios_import_nothing_of_the_project(project):
     assert (project / "imported").exists()
 
 
+@pytest.mark.slow
 def test_pytest_needs_no_settings_and_keeps_the_projects_own_options_fixtures_and_marks(project, tmp_path):
     (project / "conftest.py").write_text(
         "import pytest\ndef pytest_addoption(parser): parser.addoption('--device')\n"
@@ -237,12 +238,14 @@ def test_a_pytest_run_without_a_scenario_never_meets_tazza(project):
     assert "1 passed" in python("-m", "pytest", "test_unit.py", cwd=project).stdout
 
 
+@pytest.mark.slow
 def test_the_suite_runs_the_scenarios_and_not_their_neighbours(project):
     write(project, "@scenario\ndef ranking_twice(): return dict\ndef test_ranking_plain(benchmark, own_fixture): ...")
     child = python(*manual("tazza suite"), QUICK, cwd=project / "benchmarks")
     assert (child.returncode, "3 passed" in child.stdout) == (0, True), child.stdout
 
 
+@pytest.mark.slow
 def test_with_the_plugin_named_scenarios_are_found_beyond_testpaths(project):
     (project / "tests").mkdir()
     (project / "pyproject.toml").write_text('[tool.pytest.ini_options]\ntestpaths = ["tests"]')
@@ -291,6 +294,7 @@ def test_asv_times_the_commits_code_and_refuses_the_work_trees(project, checkout
         track()
 
 
+@pytest.mark.slow
 def test_after_init_asv_times_a_scenario_and_the_gates_step_runs_each_sides_own_code(project, tmp_path):
     (project / "benchmarks/test_layers.py").unlink()
     (project / "benchmarks/test_ranking.py").write_text(

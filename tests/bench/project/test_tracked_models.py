@@ -75,6 +75,7 @@ def test_a_slip_is_named(text, message, tmp_path):
         names(text, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "folder"), [("pytest --benchmark-only", "."), ("tazza_bench suite -k ranker", "tests")]
 )
@@ -90,6 +91,7 @@ def test_the_suite_times_them_and_names_a_missing_file(command, folder, project,
     assert "1 failed, 2 passed" in child.stdout
 
 
+@pytest.mark.slow
 def test_after_init_pytest_needs_no_settings_and_unit_tests_never_meet_tazza(project, monkeypatch):
     (project / "pyproject.toml").write_text(RANKER.replace("[1, 4]", "4"))
     (project / "conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--device')")

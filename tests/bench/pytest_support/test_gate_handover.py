@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.processes import python
 
 SPY = """
@@ -28,6 +30,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 def test_each_case_hands_over_its_counts_and_its_time_by_kind_of_operator(tmp_path):
     (tmp_path / "spy.py").write_text(SPY)
     chosen = [f"bench/tazza_bench/test_scenarios.py::{name}" for name in CASES.values()]

@@ -17,6 +17,7 @@ def suite(*arguments, **options):
     return python("-m", "pytest", "--benchmark-only", "--size=smoke", "-p", "no:cacheprovider", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_a_base_install_saves_and_shows_every_case(tmp_path):
     for extra in ("asv", "hypothesis", "mpmath", "onnx", "onnxruntime", "playwright", "torch", "yaml"):
         (tmp_path / f"{extra}.py").write_text("raise ModuleNotFoundError(__name__, name=__name__)")
@@ -36,6 +37,7 @@ def test_a_base_install_saves_and_shows_every_case(tmp_path):
     assert re.findall(r"^(\w+) +median +IQR +throughput", child.stdout, re.MULTILINE) == list(SCENARIOS)
 
 
+@pytest.mark.slow
 def test_the_timing_of_a_wrong_result_is_neither_saved_nor_shown(tmp_path):
     (tmp_path / "fault.py").write_text("import tazza\ntazza.ops.embedding.Sinusoid.reference = lambda *_: 0\n")
     arguments = "-p", "fault", "-k", "embedding", "--backend=reference", f"--benchmark-json={tmp_path / 'saved.json'}"
@@ -46,10 +48,12 @@ def test_the_timing_of_a_wrong_result_is_neither_saved_nor_shown(tmp_path):
     assert "\n  sinusoid" not in child.stdout
 
 
+@pytest.mark.slow
 def test_the_first_run_shows_what_it_compiles(tmp_path):
     assert "tazza: compiling kernel gather" in suite("-k", "table", TAZZA_CACHE_DIR=tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_a_run_saved_by_either_command_gates_the_other(tmp_path):
     storage = "-k", "dispatch", f"--benchmark-storage={tmp_path}"
     gate = *storage, "--benchmark-compare", "--benchmark-compare-fail=median:50%"
@@ -74,6 +78,7 @@ def test_a_run_saved_by_either_command_gates_the_other(tmp_path):
     assert "2 of 2 cases are not in the saved run" in child.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "message"),
     [("--benchmark-json=no/folder.json", "folder is missing"), ("--benchmark-max-time=nan", "must be finite")],
@@ -84,6 +89,7 @@ def test_an_option_that_would_fail_after_the_run_is_refused_before_it(option, me
     assert message in child.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "code"), [(["-k", "dispatch"], 0), (["-k", "nothing"], 3), (["--backend=gpu"], 2)]
 )
@@ -97,6 +103,7 @@ def test_tazza_suite_works_in_another_projects_folder(arguments, code, tmp_path)
     assert len(list(tmp_path.iterdir())) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.network
 def test_asv_runs_each_commits_own_engine_with_the_shipped_configuration(tmp_path):
     """The second commit breaks the engine and the work tree mends it, so only a true checkout of it can fail."""

@@ -84,6 +84,7 @@ def runners(folder, *names):
         yield arguments
 
 
+@pytest.mark.slow
 @two_cores
 def test_workers_keep_to_their_own_cores_and_some_cases_run_alone(tmp_path):
     child, saved = run(tmp_path, "-n", "2", files={"test_witness.py": WITNESS})
@@ -103,6 +104,7 @@ def test_workers_keep_to_their_own_cores_and_some_cases_run_alone(tmp_path):
     assert not list(tmp_path.glob("tazza-workers-*"))
 
 
+@pytest.mark.slow
 @two_cores
 def test_tazza_suite_merges_one_table_and_compares_it_with_a_saved_run(tmp_path):
     (storage := tmp_path / ".benchmarks").mkdir()
@@ -121,6 +123,7 @@ def test_tazza_suite_merges_one_table_and_compares_it_with_a_saved_run(tmp_path)
     assert [(each["name"], each["extra_info"]["backend"]) for each in saved] == [(f"test_{n}", "cpu") for n in names]
 
 
+@pytest.mark.slow
 def test_each_runners_results_keep_its_machine_and_a_used_runner_is_refused(tmp_path):
     with runners(tmp_path, "one", "two") as workers:
         files = {"test_witness.py": WITNESS, "test_x.py": "!"}
@@ -137,6 +140,7 @@ def test_each_runners_results_keep_its_machine_and_a_used_runner_is_refused(tmp_
     assert "restart it" in again.stderr
 
 
+@pytest.mark.slow
 def test_a_runner_at_another_commit_is_refused(tmp_path):
     toy = Toy(tmp_path)
     old, new = toy.commit({"test_witness.py": WITNESS}), toy.commit({"notes": ""})
@@ -146,6 +150,7 @@ def test_a_runner_at_another_commit_is_refused(tmp_path):
     assert f"gw0 is at commit {old[:10]}; check out {new[:10]} there" in child.stderr
 
 
+@pytest.mark.slow
 def test_a_lost_runner_fails_the_run_which_keeps_what_was_measured(tmp_path):
     with runners(tmp_path, "one") as workers:
         child, saved = run(tmp_path, *workers, files={"test_fatal.py": FATAL})
@@ -154,6 +159,7 @@ def test_a_lost_runner_fails_the_run_which_keeps_what_was_measured(tmp_path):
     assert "no result came back for 3 case(s)" in child.stdout
 
 
+@pytest.mark.slow
 def test_a_lost_local_worker_is_replaced_and_still_fails_the_run(tmp_path):
     child, saved = run(tmp_path, "-n", "1", files={"test_fatal.py": FATAL})
     assert (child.returncode, [each["params"]["number"] for each in saved["benchmarks"]]) == (1, [0, 2, 3])
@@ -161,12 +167,14 @@ def test_a_lost_local_worker_is_replaced_and_still_fails_the_run(tmp_path):
     assert "no result came back for 1 case(s)" in child.stdout
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_before_any_test_is_no_empty_pass(tmp_path):
     child, saved = run(tmp_path, "--tx", "popen", files={"test_fatal.py": "import os\nos._exit(0)"})
     assert (child.returncode, saved) == (1, {})
     assert "lost the worker gw0" in child.stdout
 
 
+@pytest.mark.slow
 def test_a_runner_that_does_not_answer_is_named(tmp_path):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

@@ -44,6 +44,7 @@ def job_of(work, target, **settings):
     return Job(work, RankSettings(target, **settings), failures.report)
 
 
+@pytest.mark.slow
 def test_two_real_ranks_train_as_caffe2_did_until_one_is_killed(tmp_path):
     """`rank_work` says what they do."""
     with pytest.raises(Broken) as ending:
@@ -78,6 +79,7 @@ def test_two_real_ranks_train_as_caffe2_did_until_one_is_killed(tmp_path):
     assert not any(psutil.pid_exists(each["pid"]) for each in (first, second))
 
 
+@pytest.mark.slow
 def test_the_command_reports_throughput_and_efficiency(tmp_path, capfd):
     assert main([*f"{FC} --replicas 2 --train_steps 25 --bucket_mb 0.001".split(), f"--json={tmp_path / 'r'}"]) == 0
     result, (out, err) = json.loads((tmp_path / "r").read_text()), capfd.readouterr()
@@ -159,6 +161,7 @@ def started(command, **variables):
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_frozen_rank_is_named_by_the_rank_on_another_node():
     """The variables and the store are those of torchrun, whose own store would listen beyond loopback."""
     import torch.distributed as dist
@@ -193,6 +196,7 @@ def test_a_roll_call_names_the_ranks_at_fault(begun, blamed):
     assert "behind" not in describe_failure("told to stop", begun, is_late=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "code", "message"),
     [

@@ -25,6 +25,7 @@ def assert_step_is_capturable(case, precision="float32"):
         assert_capturable(program.run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "precision"), [*[(name, "float32") for name in CHOSEN], *[(name, "bfloat16") for name in OTHERS]]
 )

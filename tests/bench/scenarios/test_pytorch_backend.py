@@ -70,6 +70,7 @@ def asked(monkeypatch):
     return asked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "changes", "streams"),
     [
@@ -101,6 +102,7 @@ def spoil(monkeypatch, labels, fault):
     monkeypatch.setattr(calls.Call, "__call__", faulty)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "labels", "fault", "message"),
     [
@@ -175,12 +177,14 @@ def test_a_case_that_runs_out_of_memory_fails_in_one_line(request, monkeypatch):
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from tazza_bench.cli import main; sys.exit(main())"
 
 
+@pytest.mark.slow
 def test_without_a_gpu_the_cases_are_visible_skips_and_nothing_is_measured():
     child = python("-c", WITHOUT_TORCH, "suite", "--gpu", "--size=smoke", "-k", "embedding", TAZZA_REQUIRE_GPU=0)
     assert "warning: skipped 4 GPU case(s): the pytorch backend needs torch" in child.stdout
     assert (child.returncode, child.stderr) == (3, "tazza: broken: every case was skipped, so nothing was measured\n")
 
 
+@pytest.mark.slow
 def test_a_runner_that_requires_a_gpu_refuses_to_start_without_one():
     child = python("-c", WITHOUT_TORCH, "suite", "-m", "gpu", "--require-gpu")
     (line,) = child.stderr.strip().splitlines()
@@ -188,6 +192,7 @@ def test_a_runner_that_requires_a_gpu_refuses_to_start_without_one():
     assert "pip install 'torch>=2.11'" in line
 
 
+@pytest.mark.slow
 def test_the_cpu_backend_never_imports_torch():
     lines = ["profile dispatch --operators 3 --steps 2", "suite --size smoke -k serial-ops20"]
     code = f"import sys, tazza_bench.cli as c; print([c.main(x.split()) for x in {lines}], 'torch' in sys.modules)"

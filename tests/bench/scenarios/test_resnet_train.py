@@ -30,6 +30,7 @@ def test_the_graph_is_the_one_that_net_construct_describes(monkeypatch):
     assert [(node.op, node.types) for node in trained.nodes] == [(node.op, node.types) for node in described.nodes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--num_gpus 2 --net_type pool --num_workers 2"])
 def test_the_loss_falls(flags, tmp_path, capsys):
     path = tmp_path / "result.json"
@@ -66,6 +67,7 @@ def without_scale_gradient(reference):
     return faulty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "fault", "tensor"),
     [
@@ -81,6 +83,7 @@ def test_the_check_names_the_first_wrong_gradient(kind, fault, tensor, trained, 
         trained.verify()
 
 
+@pytest.mark.slow
 def test_the_check_notices_replicas_that_do_not_share_their_gradients(monkeypatch):
     monkeypatch.setattr(parallel, "_all_reduce", lambda p, g, copies: [copy(g) for copy in copies])
     workload = ResNetTrain(2, 33, 2).workload(Target("reference"))
@@ -89,6 +92,7 @@ def test_the_check_notices_replicas_that_do_not_share_their_gradients(monkeypatc
         workload.verify()
 
 
+@pytest.mark.slow
 def test_a_diverged_run_is_broken(capsys):
     assert main(f"{TINY} --iterations 1 --learning_rate 100".split()) == 3
     assert "lower --learning_rate" in capsys.readouterr().err

@@ -139,6 +139,7 @@ def test_a_check_notices_a_broken_engine(case, broken, fault, message, monkeypat
         workload.verify()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [

@@ -98,6 +98,7 @@ def test_onnx_runtime_is_not_charged_for_a_copy_of_its_model():
     assert held_bytes < task.exported.nbytes / 2
 
 
+@pytest.mark.slow
 def test_resnet_training_agrees_with_the_engine():
     task = Task.of(scenario := ResNetTrain.cases("smoke")[0], scenario.workload(Target()), export=False)
     assert len(task.expected) == 2 + 2 + 53 * 6
@@ -106,6 +107,7 @@ def test_resnet_training_agrees_with_the_engine():
             task.require_agreement(name, prepared)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", [FIXED, CASES[3], CASES[6], CASES[8], CASES[9]], ids=lambda case: case.name)
 def test_torch_compile_captures_each_step_whole_and_only_once(scenario, monkeypatch):
     graphs, (task, _) = [], task_of(scenario)
@@ -182,6 +184,7 @@ def test_subnormals_count_as_zero_only_while_a_peer_runs():
     assert (tiny / 100).all()
 
 
+@pytest.mark.slow
 def test_pytest_times_a_peer_under_its_own_name_and_shows_its_skips(tmp_path):
     cases = "test_dispatch or (test_lstm and fused and not l2)"
     arguments = "--size=smoke", "--backend=reference", "--peer=numpy", f"--benchmark-json={tmp_path / 'saved.json'}"

@@ -50,6 +50,7 @@ def versus(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_run_reports_every_peer_whether_measured_crashed_or_missing(versus, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     crash = "import os, sys, numpy\nif '.numpy.' in sys.orig_argv[-1]: numpy.sin = lambda *_, **__: os._exit(1)"
@@ -72,6 +73,7 @@ def test_a_run_reports_every_peer_whether_measured_crashed_or_missing(versus, tm
     assert "have no products" in (tmp_path / "roof.svg").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [
@@ -88,6 +90,7 @@ def test_nothing_is_timed_if_a_side_is_wrong(fault, versus, tmp_path):
     assert not (tmp_path / "a.json").exists()
 
 
+@pytest.mark.slow
 def test_a_run_without_any_peer_is_broken(versus):
     code, out, err = versus("fc", "--layer", "1", "--node", "4", "--backend", "reference", "--peer", "onnxruntime")
     assert code == 3

@@ -306,6 +306,7 @@ def mutated(content, rng):
     return rng.choice([changed] * 6 + [before, before + rest[span:], before + rest[:span] + rest])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "file",
     [
@@ -357,6 +358,7 @@ def test_a_net_cut_anywhere_among_its_weighted_layers_is_refused(mlp):
             tazza.load_model(mlp)
 
 
+@pytest.mark.slow
 def test_100_megabytes_of_weights_load_in_under_three_seconds(tmp_path):
     w = np.arange(25_000_000, dtype="float32").reshape(5000, 5000)
     save(tmp_path, [op("FC", "x w b", "y")], [fill("w", w), fill("b", w[0])], x=[1, 5000])

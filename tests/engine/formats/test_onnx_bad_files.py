@@ -276,6 +276,7 @@ def mutate_graph(data, rng):
     return model.SerializeToString()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mutate", [mutate_bytes, mutate_graph])
 @pytest.mark.parametrize("name", ["resnet_dynamo", "mobilenet_script17_fixed", "lstm_script14", "bert_script17_fixed"])
 def test_a_mutated_model_runs_or_is_refused(name, mutate, tmp_path):

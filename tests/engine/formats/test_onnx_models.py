@@ -80,6 +80,7 @@ def assert_telling(logits):
     assert 0.01 < logits.std() < 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ZOO)
 def test_the_onnx_packages_zoo_matches_onnx_runtime(name, tmp_path):
     path, outputs = randomised(name, tmp_path)
@@ -93,6 +94,7 @@ def test_the_onnx_packages_zoo_matches_onnx_runtime(name, tmp_path):
     assert [y.shape[0] for y in tazza.load_model(LIGHT / f"light_{name}.onnx", 3).outputs.values()] == [3]
 
 
+@pytest.mark.slow
 def test_a_zoo_graph_with_a_fixed_batch_runs_a_larger_one(tmp_path):
     path, outputs = randomised("shufflenet", tmp_path)
     net = tazza.load_model(path, batch_size=2, outputs=outputs)
@@ -101,6 +103,7 @@ def test_a_zoo_graph_with_a_fixed_batch_runs_a_larger_one(tmp_path):
     assert_same(ours(net, {name: images})[0], {y: np.vstack([each[y] for each in singles]) for y in outputs}, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "order"), [*[(name, "NCHW") for name in ZOO], ("shufflenet", "NHWC")])
 def test_our_zoo_exported_matches_onnx_runtime(name, order):
     net, workspace = tazza.models.zoo(name, order=order), tazza.Workspace()

@@ -70,6 +70,7 @@ def check(case, net, backend):
     assert not program.fallbacks or any(y.dtype == "float64" for node in net.nodes for y in node.outputs)
 
 
+@pytest.mark.slow
 def test_each_case_passes_on_both_backends_or_is_refused_and_the_docs_count_them(cases):
     failures, refusals = {}, {case.name: net for case, net in cases if isinstance(net, str)}
     for case, net in cases:

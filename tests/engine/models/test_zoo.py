@@ -101,6 +101,7 @@ def infer(net, workspace, images):
     return {name: program.fetch(name) for name in net.outputs}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ZOO)
 def test_seeded_weights_keep_activations_of_order_one_and_the_softmax_unsaturated(name):
     net = tazza.models.zoo(name)

@@ -121,6 +121,7 @@ def test_a_prefix_gives_an_optimizer_its_own_counter():
     assert [workspace.read(f"{name}/iteration").item() for name in "ab"] == [3, 1]
 
 
+@pytest.mark.slow
 def test_resnet50_has_caffe2s_parameters_and_learns():
     model, rng = nn.Model(), np.random.default_rng(0)
     logits = tazza.models.resnet50(model, tazza.input("data", (4, 3, 33, 33)))

@@ -96,6 +96,7 @@ def test_operator(row, sizes, guarded):
         assert not (row.native and program.fallbacks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "sizes"), [case for case in CASES if "tile" not in case.id and case.values[0].portable]
 )
@@ -114,6 +115,7 @@ def test_operator_on_pytorch(row, sizes, guarded):
             assert_close(found, wanted, 0 if found.dtype.kind == "i" else 2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, row in TABLE.items() if row.portable])
 def test_operator_could_be_captured_on_a_gpu(name):
     _, arrays, ys, gradients = graph(TABLE[name], (3, 4, 2), "float32")

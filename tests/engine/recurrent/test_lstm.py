@@ -32,6 +32,7 @@ def results(net, backend, executor="serial", threads=1):
     return list(map(program.fetch, net.outputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drop_states", [False, True])
 @pytest.mark.parametrize(("widths", "steps", "batch"), [([150, 33, 70], 7, 29), ([5], 1, 2)])
 def test_all_forms_backends_and_executors_agree(widths, steps, batch, drop_states):
@@ -71,6 +72,7 @@ def test_no_product_is_done_for_a_first_state_whose_gradient_is_not_wanted():
     assert_close(results(short, "cpu")[0], results(whole, "reference")[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executor", EXECUTORS)
 @pytest.mark.parametrize("form", FORMS)
 def test_recomputing_does_the_forward_products_again_and_lowers_the_peak(form, executor):

@@ -59,6 +59,7 @@ MOVES = [
 PICK = st.integers(0, 99)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executor", EXECUTORS)
 @pytest.mark.parametrize("backend", BACKENDS)
 @settings(max_examples=120, derandomize=True, deadline=None, database=None)

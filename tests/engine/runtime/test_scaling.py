@@ -17,6 +17,7 @@ SIZED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", SIZED)
 def test_work_and_memory_grow_linearly(size):
     def cost(n):

@@ -74,6 +74,7 @@ def listed(checkouts, base, head, main=SHOW):
     return outputs(checkouts, {"requirements.txt": base}, {"requirements.txt": head}, main)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "beside"),
     [
@@ -202,6 +203,7 @@ def test_a_fork_stands_in_for_the_distribution_that_it_replaces(checkouts, downl
     assert listed(checkouts, "dep", "dep-fork") == ["1.0", "7.0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("main", "expected"),
     [
@@ -243,6 +245,7 @@ def test_a_version_that_cannot_be_had_breaks_the_gate(checkouts, downloads, head
         outputs(checkouts, {"requirements.txt": "dep==1.0"}, head)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "option"),
     [

@@ -107,6 +107,7 @@ def fake_gate(project, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_real_gate_fails_a_pull_request_that_does_twenty_times_the_work(project):
     step = run_gate(project, Path(sys.executable).parent, python=sys.executable, threshold="50%", pytest_args="-k work")
     assert (step.code, step.verdict) == (1, "regression"), step.log
@@ -118,6 +119,7 @@ def test_the_real_gate_fails_a_pull_request_that_does_twenty_times_the_work(proj
     assert git(project, "status", "--porcelain") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("verdict", "code"), [("pass", 0), ("regression", 1), ("broken", 3), ("inconclusive", 0), ("inconclusive", 4)]
 )
@@ -129,6 +131,7 @@ def test_the_step_ends_as_the_gate_does(fake_gate, verdict, code):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "expected"), [(0, 3), (1, 3), (2, 2)])
 def test_a_gate_without_a_report_is_neither_a_pass_nor_a_regression(fake_gate, code, expected):
     step = fake_gate("", code)
@@ -136,6 +139,7 @@ def test_a_gate_without_a_report_is_neither_a_pass_nor_a_regression(fake_gate, c
     assert f"exit code {code} and no report" in step.summary
 
 
+@pytest.mark.slow
 def test_inputs_reach_the_gate_unexpanded(fake_gate):
     step = fake_gate(base="v1", threshold="3%", strict="true", head_python="sh", pytest_args="-k 'a or b'\n$(id) *")
     assert step.argv[:2] == ["gate", "v1"]
@@ -144,6 +148,7 @@ def test_inputs_reach_the_gate_unexpanded(fake_gate):
     assert "--device=cuda:1" in fake_gate(base="v1", device="cuda:1").argv
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("checkout", "base"), [("HEAD", "main"), ("topic", "main~1")])
 def test_the_base_is_what_the_checkout_was_built_on(fake_gate, project, checkout, base):
     git(project, "switch", "--detach", checkout)
@@ -270,6 +275,7 @@ def test_one_comment_is_kept_up_to_date_among_many(github):
     assert ["Pass" in comment["body"] for comment in github.comments] == [False] * 150 + [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [None, [], result("same").to_json() | {"format": 99}, result("same").to_json() | {"seconds": "@everyone"}],

@@ -97,6 +97,7 @@ def test_only_a_calibration_that_moved_along_blames_the_machine(run, tmp_path, c
     assert (code, changes(report)) == (int(kind == "step"), [("a", kind, "c12", 1.25)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [np.repeat([1, 1.25], 30), 1.015 ** np.r_[np.zeros(20), 1:16, np.full(25, 15)]])
 def test_the_machine_is_blamed_through_noise(tmp_path, levels):
     blamed = 0

@@ -34,6 +34,7 @@ def test_the_range_of_a_step_holds_its_commit():
     assert np.mean([each.good < 30 <= each.bad for each in itertools.chain(*found)]) > 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("noise", "before", "after", "least"),
     [(0.01, 20, 25, 98), (0.03, 20, 25, 96), (0.01, 45, 0, 96), (0.01, 1, 0, 98), (0.03, 1, 0, 90)],
@@ -80,6 +81,7 @@ def test_a_change_in_the_mix_of_speeds_is_seldom_taken_for_a_step():
     assert sum(any(shift.mix == "same speeds" for shift in each) for each in found) >= 24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1.15, 1.27, 0.8])  # 1.27 takes one speed to the next
 @pytest.mark.parametrize("shares_after", [histories.MOSTLY_FAST, histories.MOSTLY_SLOW], ids=["same mix", "other mix"])
 def test_a_step_among_several_speeds_is_found_with_its_own_size(size, shares_after):

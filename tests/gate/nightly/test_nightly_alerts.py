@@ -108,6 +108,7 @@ def test_a_step_that_noise_hides_from_the_history_is_reported_on_its_own_night(l
     assert nights.night(11) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_the_history_does_not_repeat_what_the_paired_test_reported(line, tmp_path, seed):
     nights = Nights(line, tmp_path, {10: 1.25}, noise=0.06, seed=seed)

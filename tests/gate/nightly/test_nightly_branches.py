@@ -11,6 +11,7 @@ from tazza_bench.cli import main
 ACCEPT = "Explain\n\nAccept-Slowdown: test_a: it checks more"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("costs", [{"a": None}, {"a": None, "b": None}], ids=["one", "all"])
 def test_a_slowdown_just_before_a_failure_is_found_once_that_is_mended(branch, costs):
     slow = branch.change(a=1.2)
@@ -38,6 +39,7 @@ def test_a_benchmark_that_sat_out_some_nights_is_paired_from_its_last_one(branch
     assert (branch.night(), branch.report.measured) == (["regression", ("b", slow)], [tip])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["the disk is full", KeyboardInterrupt(), None], ids=repr)
 def test_a_paired_test_that_did_not_take_place_is_made_up_for(branch, fault):
     slow, branch.fault = branch.change(a=1.2), fault
@@ -57,6 +59,7 @@ def test_a_base_that_the_gate_cannot_run_is_given_up(branch):
     assert branch.night() == ["regression", ("a", slow)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_fresh_clone", [False, True])
 def test_a_rebased_slowdown_is_not_news_and_a_dropped_one_is_not_open(branch, is_fresh_clone):
     kept, dropped = branch.change(a=1.2), branch.change(b=1.2)

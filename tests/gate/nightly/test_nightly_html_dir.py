@@ -40,6 +40,7 @@ PLACES = ["CNAME", ".nojekyll", ".git/HEAD", "blog/.git/HEAD", "index.html", "ta
 PLACES += ["asv/asv.css", "asv/notes.md", "asv/graphs/a/notes.md", "tazza-asv/mine", ".tazza-draft-00/mine"]
 
 
+@pytest.mark.slow
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.lists(st.sets(st.sampled_from(PLACES), max_size=4), min_size=1, max_size=3))
 def test_whatever_the_user_writes_between_nights_stays(tmp_path_factory, writes):

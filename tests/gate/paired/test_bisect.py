@@ -218,6 +218,7 @@ def test_an_unknown_commit_is_a_usage_error(history, monkeypatch, capsys):
     assert "no commit is called 'nonesuch'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_names_the_commit_and_leaves_the_work_tree_alone(toy):
     good = toy.commit({"lib.py": library(), "test_speed.py": BENCHMARK})
     slow = toy.commit({"lib.py": library(0.012)}, "Slow it down")

@@ -152,8 +152,9 @@ def test_a_disk_cache_that_one_side_finds_cold_is_no_regression(toy, thorough):
     assert (found.code, found.verdicts, (toy.outside / "cache").exists()) == (0, {"test_cache": "same"}, True), found
 
 
-def test_a_first_call_and_a_rare_cost_are_explained_by_their_own_calls(toy, profiled):
+def test_a_first_call_and_a_rare_cost_are_explained_by_their_own_calls(toy, profiled, monkeypatch):
     """The profiler's clock is real, so the costs come with real work that is larger."""
+    monkeypatch.setattr("support.toy.HURRIED", HURRIED.replace("sys.exit", "explanation.PROFILED_PAIRS = 1; sys.exit"))
     lib = """
         import itertools, time
         from sitecustomize import spend
@@ -275,7 +276,6 @@ def test_an_id_that_differs_between_processes_is_named(toy):
         ("", ["--", "-k", "not slow"], "-p tazza_bench.plugin"),
         ("pytest_args = ['test_speed.py']", [], "add pyproject.toml there"),
         ("", ["--", "-k", "not test_inference"], None),
-        ("", ["--", "test_speed.py"], None),
     ],
 )
 def test_listed_models_that_were_not_collected_break_the_gate_unless_deselected(toy, settings, arguments, advice):

@@ -76,7 +76,8 @@ def test_stopping_the_gate_leaves_no_running_or_suspended_process(toy, number, c
     _, err = gate.communicate(timeout=120)
     assert gate.returncode == code
     assert err.endswith("tazza: interrupted\n") or number == signal.SIGKILL
-    assert not report.exists() if number == signal.SIGKILL else json.loads(report.read_text())["interrupted"]
+    written = json.loads(report.read_text())
+    assert (written["verdict"] != "pass", written["interrupted"]) == (True, number != signal.SIGKILL)
     wait_for(lambda: not toy.leftovers())
     assert toy.snapshot() == before
 
@@ -101,7 +102,8 @@ def test_an_interrupted_gate_writes_the_verdicts_so_far(toy, traced):
 def test_a_gate_that_cannot_start_leaves_no_old_report(toy):
     toy.begin()
     (report := toy.outside / "report.md").write_text("Pass")
-    assert (toy.gate("nothing", "--markdown", report).code, report.exists()) == (2, False)
+    assert toy.gate("nothing", "--markdown", report).code == 2
+    assert report.read_text().startswith("## 💥 Broken")
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,7 @@ def test_a_slowdown_of_the_threshold_is_caught_and_its_interval_holds_it():
     assert sum(each.low < 1.05 < each.high for each in found) >= 88
 
 
+@pytest.mark.slow
 def test_two_speeds_drawn_for_each_process_do_not_fail_and_do_not_hide_a_slowdown():
     rng = random.Random(2)
     verdicts = Counter(each.verdict for _ in range(60) for each in judged(*[two_speeds(rng)] * 8))

@@ -211,6 +211,7 @@ def test_a_terminal_has_colour_unless_it_is_refused(monkeypatch):
     assert "31m" not in screen(result_of(timed()))
 
 
+@pytest.mark.slow
 @seeded
 @given(results)
 def test_users_text_never_becomes_markdown(result):
@@ -273,6 +274,7 @@ def test_a_word_that_github_would_link_becomes_code(word):
     assert f"see `{word}` now" in markdown.render(result)
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=30)
 @given(results)
 def test_the_page_stands_alone_and_shows_every_name_as_text(result):

@@ -52,6 +52,7 @@ def random_window(rng, pads_within_kernel):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_any_convolution_and_its_gradients(seed):
     rng = np.random.default_rng(seed)

@@ -55,6 +55,7 @@ def assert_same_state(net, workspace, reference):
         assert_close(workspace.read(name), reference.read(name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("executor", "cuda_graph"), [("serial", True), ("pool", True), ("pool", False)])
 def test_training_follows_the_reference_and_each_step_is_finished(gpu, executor, cuda_graph):
     net = training(drop_states=executor == "serial")
