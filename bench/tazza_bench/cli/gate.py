@@ -109,15 +109,20 @@ def _self_test(options: argparse.Namespace) -> int:
     ):
         raise BadInput("--calibrate gates a suite of its own; it takes only --threshold, --json and its own options")
 
-    from tazza_gate.paired.selftest import SelfTest, summary
+    from tazza_gate.paired.selftest import KnownGate, SelfTest, summary
 
     given = {name: value for name in SELF_TEST_FLAGS if (value := getattr(options, name)) is not None}
     self_test = SelfTest(options.threshold or TYPICAL_CALL.default_threshold, **given)
-    with running() as tell:
-        found = summary.summarize(list(self_test.run(tell)), self_test.threshold, self_test.load)
-    if options.json:
-        write_json(options.json, found)
-    print(*summary.lines(found), sep="\n")
+    gates: list[KnownGate] = []
+    try:
+        with running() as tell:
+            gates += self_test.run(tell)
+    finally:  # it runs for long, so an interrupt does not lose the gates so far
+        if gates:
+            found = summary.summarize(gates, self_test.threshold, self_test.load)
+            if options.json:
+                write_json(options.json, found)
+            print(*summary.lines(found), sep="\n")
     return 0
 
 

@@ -102,13 +102,13 @@ def decide(pairs: Sequence[SamplePair], thresholds: Thresholds, suite_size: int,
     """Judge one benchmark by all its metrics. `is_last` says that no more pairs will come."""
     level = FALSE_ALARMS / (suite_size * len(LOOKS))
 
-    def assess(metric: Metric, implied: float = 0) -> Assessment | None:
-        return _assess(metric, pairs, thresholds[metric.name], level * metric.alarm_share, is_last, implied)
+    def assess(metric: Metric, typical: Assessment | None = None) -> Assessment | None:
+        share = level * metric.alarm_share
+        return _assess(metric, pairs, thresholds[metric.name], share, is_last, typical if metric.unit == "s" else None)
 
     if not (typical := assess(TYPICAL_CALL)):
         return Decision()
-    implied = typical.estimate.value if typical.outcome == "more" else 0
-    others = (assess(each, implied * (each.unit == "s")) for each in METRICS.values() if each is not TYPICAL_CALL)
+    others = (assess(each, typical) for each in METRICS.values() if each is not TYPICAL_CALL)
     assessments = {each.metric.name: each for each in (typical, *others) if each}
     decision = Decision("inconclusive", assessments)
     if decision.causes:
@@ -121,9 +121,19 @@ def decide(pairs: Sequence[SamplePair], thresholds: Thresholds, suite_size: int,
 
 
 def _assess(
-    metric: Metric, pairs: Sequence[SamplePair], threshold: float, level: float, is_last: bool, implied: float
+    metric: Metric,
+    pairs: Sequence[SamplePair],
+    threshold: float,
+    level: float,
+    is_last: bool,
+    typical: Assessment | None,
 ) -> Assessment | None:
-    """Judge a metric by all the pairs; or by the long runs alone, if it needs those and they tell another story."""
+    """Judge a metric by all the pairs; or by the long runs alone, if it needs those and they tell another story.
+
+    `typical` is the typical call's assessment, if this metric is another time.
+    """
+    typical_rise = max(typical.estimate.value, 0) if typical else 0
+    implied = typical_rise if typical and typical.outcome == "more" else 0
 
     def by(readings: Sequence[Reading]) -> Assessment:
         limit = metric.limit(threshold, statistics.median(reading.base for reading in readings))
@@ -140,9 +150,10 @@ def _assess(
     if not (long := metric.read([pair for pair in pairs if pair.head.is_long])):
         return overall if overall.outcome == "more" else overall._replace(outcome="open", wants_long_run=True)
     in_long_runs = by(long)
-    is_suspect = statistics.fmean(in_long_runs.excesses) > SUSPECT * in_long_runs.limit
-    do_both_agree = is_suspect if overall.outcome == "more" else not is_suspect
-    if do_both_agree:
+    rise, doubt = statistics.fmean(each.change for each in long), SUSPECT * in_long_runs.limit
+    is_confirmed = overall.outcome == "more" and rise - implied > doubt
+    adds_nothing = overall.outcome != "more" and rise - typical_rise <= doubt
+    if is_confirmed or adds_nothing:
         return overall
     return in_long_runs._replace(wants_long_run=in_long_runs.outcome == "open")
 

@@ -268,3 +268,14 @@ def test_a_function_that_head_deleted_has_no_time_there():
 )
 def test_a_long_run_has_the_calls_that_pytest_benchmark_would_make(asked, seconds, calls):
     assert long_run_calls(asked, Both(seconds, seconds)) == calls
+
+
+def test_long_runs_are_not_repeated_for_a_rise_that_every_call_has():
+    lengths, changes = [], itertools.cycle([0.03, 0.07])
+
+    def draw(is_long):
+        lengths.append(is_long)
+        return reading(next(changes), 0.045, is_long=is_long)
+
+    (found,) = judged(draw, knows_length=True)
+    assert (found.causes, found.pairs > 6, sum(lengths)) == (["time"], True, 1)
