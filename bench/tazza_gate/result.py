@@ -52,6 +52,8 @@ class Benchmark:
     unexplained: str = ""  # why `moved` is empty, though it takes longer
     blocking: bool = False  # something about it is undecided, and that keeps the gate from passing
     looks_worse: bool = False  # it is inconclusive, though its whole interval would fail
+    reached: bool = True  # false if nothing that runs has changed. It is then `same`, and was not timed
+    screened: bool = False  # it is `same` by a few pairs that agreed, without a full trial
 
     def size_of(self, cause: Cause) -> float:
         """Head's amount over base's, for one of its causes."""
