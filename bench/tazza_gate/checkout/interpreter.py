@@ -94,20 +94,20 @@ class BrokenPlugin(BadInput):
     """An environment is meant to run benchmarks, but cannot. To measure another in its place would mislead."""
 
 
-def choose(given: str | None, project: Path, scratch: Scratch) -> Interpreter:
+def choose(given: str | None, project: Path, scratch: Scratch, needs_pytest: bool = True) -> Interpreter:
     """The given Python, or the first that can run benchmarks: the active one, the project's .venv, or tazza's own."""
     if given is not None:
-        return _inquire(given, scratch)
+        return _inquire(given, scratch, needs_pytest)
     unfit = None
     for environment in (os.environ.get("VIRTUAL_ENV"), project / ".venv"):
         if environment and os.path.isdir(environment):
             try:
-                return replace(_inquire(str(environment), scratch), instead_of=unfit)
+                return replace(_inquire(str(environment), scratch, needs_pytest), instead_of=unfit)
             except BrokenPlugin:
                 raise
             except BadInput:
                 unfit = unfit or str(environment)
-    return replace(_inquire(sys.executable, scratch), instead_of=unfit)
+    return replace(_inquire(sys.executable, scratch, needs_pytest), instead_of=unfit)
 
 
 def user_paths() -> list[Path]:
@@ -115,9 +115,9 @@ def user_paths() -> list[Path]:
     return [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
 
 
-def _inquire(given: str, scratch: Scratch) -> Interpreter:
+def _inquire(given: str, scratch: Scratch, needs_pytest: bool) -> Interpreter:
     python = describe(given, scratch)
-    _require_fit(given, python)
+    _require_fit(given, python, needs_pytest)
     return python
 
 
@@ -137,10 +137,12 @@ def describe(given: str, scratch: Scratch) -> Interpreter:
     return Interpreter(program, facts, Path(facts.prefix).resolve(), tuple(Path(each).resolve() for each in facts.path))
 
 
-def _require_fit(given: str, python: Interpreter) -> None:
+def _require_fit(given: str, python: Interpreter, needs_pytest: bool) -> None:
     """Refuse a Python that cannot run the probe."""
     if Version(python.facts.markers["python_version"]) < OLDEST_PYTHON:
         raise BadInput(f"{given} is Python {python.version}, and the gate measures only {OLDEST_PYTHON} or newer")
+    if not needs_pytest:
+        return
     pytest, plugin = (python.facts.packages.get(name) for name in ("pytest", "pytest-benchmark"))
     if not plugin or not pytest or Version(pytest).major < OLDEST_PYTEST:
         fix = f"run: {python.program} -m pip install 'pytest>={OLDEST_PYTEST}' pytest-benchmark"

@@ -16,13 +16,20 @@ WORK_TREE = "work tree"
 
 
 def export(
-    name: str, origin: Origin, python: str | None, folder: Path, repository: Repository, scratch: Scratch
+    name: str,
+    origin: Origin,
+    python: str | None,
+    folder: Path,
+    repository: Repository,
+    scratch: Scratch,
+    needs_pytest: bool = True,
 ) -> Side:
     """Copy one side's files to the scratch folder, and choose its interpreter. The gate was run in `folder`."""
     assert origin.commit
     start = folder.resolve().relative_to(repository.root)
     project = next((each for each in (start, *start.parents) if (repository.root / each / ".venv").is_dir()), start)
-    side = Side(name, interpreter.choose(python, repository.root / project, scratch), repository.root, scratch, start)
+    chosen = interpreter.choose(python, repository.root / project, scratch, needs_pytest)
+    side = Side(name, chosen, repository.root, scratch, start)
     side.missing_submodules = repository.export(None if origin.label == WORK_TREE else origin.commit, side.tree)
     side.list_files()
     repository.link_history(origin.commit, side.tree)
