@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from tazza_gate.checkout.side import Side
 from tazza_gate.paired.process import ProbeJob, ProbeProcess
-from tazza_gate.probe.messages import Ending, Finish, Listing, Message, Order, Place, Ready, Reply, Start, Timing
+from tazza_gate.probe.messages import Ending, Finish, Listing, Message, Order, Place, Ready, Reply, Start, Timing, Watch
 from tazza_gate.system import affinity
 
 Value = TypeVar("Value")
@@ -50,6 +50,8 @@ class PairFactory:
     uses_gpu: bool = False  # as far as the processes have told
     shares_seed: bool = True  # so that both sides draw the same random inputs
     models: Sequence[str] = ()  # the paths of those that the project lists
+    checked: set[str] = field(default_factory=set)  # the benchmarks whose tests need not check their results again
+    watch: Watch | None = None  # for a survey
 
     def list_benchmarks(self) -> Both[Listing | Ending]:
         """Each side's own benchmarks, or how its process ended before it could list them."""
@@ -68,7 +70,8 @@ class PairFactory:
                 could_start = all(isinstance(listing, Listing) for listing in listings)  # if not, nor could a new pair
                 core = self.random.choice(affinity.cores())
                 while waiting and not (could_start and any(process.loss for process in processes)):
-                    name, pair, found = waiting.pop(0), Pair(self, processes, core), None
+                    name, found = waiting.pop(0), None
+                    pair = Pair(self, processes, core, name in self.checked)
                     if not pair.endings:
                         with contextlib.suppress(_EndedEarly):
                             found = work(name, pair)
@@ -79,7 +82,9 @@ class PairFactory:
     @contextlib.contextmanager
     def _start(self, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:
         seed = self.random.randrange(1, 2**32)
-        job = ProbeJob(self.format, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models)
+        job = ProbeJob(
+            self.format, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models, self.watch
+        )
         with contextlib.ExitStack() as stack:
             started = {}
             for which in self.random.sample([BASE, HEAD], 2):
@@ -91,11 +96,13 @@ class PairFactory:
 class Pair:
     """Two processes that have set up the same benchmark, and wait for orders."""
 
-    def __init__(self, factory: PairFactory, processes: Both[ProbeProcess], core: int) -> None:
+    def __init__(
+        self, factory: PairFactory, processes: Both[ProbeProcess], core: int, is_checked: bool = False
+    ) -> None:
         self.factory, self.processes, self.core = factory, processes, core
         self.endings: dict[int, Ending] = {}  # of the sides whose test is over
         self.uses_up_result = False
-        self.ready = cast(Ready, self._ask_together(Start())[HEAD])  # both sides run the same test
+        self.ready = cast(Ready, self._ask_together(Start(is_checked))[HEAD])  # both sides run the same test
 
     def alternate(self, order: Order[Reply], times: int) -> list[Both[Reply]]:
         """Give an order to each side in turn, several times, in blocks that are ABBA or BAAB at random."""
@@ -109,6 +116,16 @@ class Pair:
     def ask(self, order: Order[Reply]) -> Both[Reply]:
         """Give an order to each side in turn."""
         return self.alternate(order, 1)[0]
+
+    def side_by_side(self, order: Order[Reply], times: int) -> list[Both[Reply]]:
+        """Give an order to both sides at once, several times. Each is held to a core, and they swap every time."""
+        cores = [self.core, self.factory.random.choice([each for each in affinity.cores() if each != self.core])]
+        replies = []
+        for _ in range(times):
+            cores.reverse()
+            self._ask_at_once([Place(core, hold=True) for core in cores])
+            replies.append(self._ask_at_once([order, order]))
+        return replies
 
     def place(self, on_core: bool, hold: bool) -> None:
         """Put both sides' calling threads on this pair's core, or free them. Each core has its own slow spells."""
@@ -128,6 +145,14 @@ class Pair:
         if self.endings:
             raise _EndedEarly
         return cast(Reply, reply)
+
+    def _ask_at_once(self, orders: Sequence[Order[Reply]]) -> Both[Reply]:
+        for which in self.factory.random.sample([BASE, HEAD], 2):
+            self.processes[which].send(orders[which])
+        replies = Both(self._receive(BASE), self._receive(HEAD))
+        if self.endings:
+            raise _EndedEarly
+        return cast(Both[Reply], replies)
 
     def _ask_together(self, order: Start | Finish) -> dict[int, Message]:
         """Let both sides do untimed work at once; but not on a GPU, where libraries choose kernels by trial."""

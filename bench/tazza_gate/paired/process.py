@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tazza_gate import probe
 from tazza_gate.checkout.side import Side
 from tazza_gate.paired.children import ChildWatcher
-from tazza_gate.probe.messages import Ending, Listing, Message, Setup, Start, decode, encode
+from tazza_gate.probe.messages import Ending, Listing, Message, Setup, Start, Watch, decode, encode
 from tazza_gate.system import scratch
 
 POLL_SECONDS = 0.25  # how often to look for its death: a child of its own may hold the socket open
@@ -35,6 +35,7 @@ class ProbeJob(NamedTuple):
     seed: int  # of Python's hashes
     seeds_inputs: bool  # and of the suite's random inputs
     models: Sequence[str]
+    watch: Watch | None = None
 
 
 class ProbeProcess:
@@ -68,6 +69,7 @@ class ProbeProcess:
             timeout=job.timeout,
             seed=job.seed if job.seeds_inputs else None,
             models=list(job.models),
+            watch=job.watch,
         )
         self.send(setup)
 

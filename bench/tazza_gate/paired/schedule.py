@@ -66,5 +66,10 @@ def budget_needed(trials: Sequence[Trial], spent: float) -> int:
     return int(step * math.ceil(SPARE * seconds / step))
 
 
+def usual_seconds(count: int) -> tuple[float, float]:
+    """What timing so many quick benchmarks takes if a change reaches few of them, and if it may reach all."""
+    return 3 + 0.1 * count, 6 + 1.4 * count
+
+
 def _chosen(trials: Sequence[Trial], in_overtime: bool) -> list[Trial]:
     return [each for each in trials if each.is_open and each.has_pairs_left and (each.is_suspect or not in_overtime)]

@@ -16,6 +16,7 @@ NOT_COLLECTED = "the suite does not have it"
 # What to keep of a last call, for the test to check. A generator that has been run leaves no result, so the test then
 # gets that of a further call; or a replay of its values, where there must be no further call.
 Keep = Literal["nothing", "result", "replay"]
+Sighting = Literal["nothing", "dependent", "changed"]
 
 
 class Message:
@@ -44,6 +45,7 @@ class Ending(Message):
     has_children: bool = False  # child processes ran during the test
     counts: dict[str, int] = field(default_factory=dict)  # exact quantities that the benchmark handed over
     modules: dict[str, str] = field(default_factory=dict)  # the files of those loaded since the last message
+    sighting: Sighting = "nothing"  # of what is watched, the most that the test or the suite's imports have touched
 
 
 @dataclass
@@ -63,6 +65,15 @@ class Listing(Message):
 
 
 @dataclass
+class Watch(Message):
+    """What a survey looks out for. Functions are given as their names, by the last part of their file's path."""
+
+    changed: dict[str, list[str]]
+    dependent: dict[str, list[str]]  # these use something that has changed
+    files: list[str]  # changed ones, from the repository's root, that a test may open
+
+
+@dataclass
 class Setup(Order[Listing]):
     format: str  # a key of `formats.ADAPTERS`
     arguments: list[str]  # for the suite's tool
@@ -75,6 +86,7 @@ class Setup(Order[Listing]):
     timeout: float  # after so many seconds without a reply, the gate takes this process to have hung
     seed: int | None  # for the suite's random inputs
     models: list[str]  # the paths of those that the project lists
+    watch: Watch | None = None  # watching slows the code, so such a process is not timed
 
 
 @dataclass
@@ -106,6 +118,8 @@ class Ready(Message):
 @dataclass
 class Start(Order[Ready]):
     """Run the next test up to where it hands over its call."""
+
+    is_checked: bool = False  # the test has passed in an earlier pair, so it may leave out a dear check
 
 
 @dataclass

@@ -21,6 +21,7 @@ from .messages import (
     Profile,
     Ready,
     Setup,
+    Start,
     Time,
     Trace,
     WatchThreads,
@@ -28,6 +29,7 @@ from .messages import (
     encode,
 )
 from .seeds import Seeds
+from .watching import Watcher
 
 
 class Channel:
@@ -52,6 +54,8 @@ class Session:
         self.seeds = None if setup.seed is None else Seeds(setup.seed)
         self.children = memory.Children()
         self.measured: Ending | None = None  # how the current test's call went, once it has been handed over
+        self.is_checked = False  # the current test has passed in an earlier pair
+        self.watcher = Watcher(setup.watch, setup.root) if setup.watch else None
 
     def serve(self, listing: Listing, run_test: Callable[[str], Ending | None]) -> None:
         """Send the list of benchmarks, then run the wanted ones in turn.
@@ -68,13 +72,17 @@ class Session:
         if self.seeds:
             self.seeds.note_collected()
         for name in self.setup.wanted or ():
-            self.channel.receive()  # Start
+            start = self.channel.receive()
+            self.is_checked = isinstance(start, Start) and start.is_checked
             self.measured, self.children = None, memory.Children()
             if self.seeds:
                 self.seeds.start_test()
             self.resident.restart()
+            if self.watcher:
+                self.watcher.start_test()
             ending = run_test(name) or self.measured or Ending("skipped", "it never calls `benchmark`")
-            self.channel.send(replace(ending, modules=self.modules.new()))
+            sighting = self.watcher.end_test() if self.watcher else "nothing"
+            self.channel.send(replace(ending, modules=self.modules.new(), sighting=sighting))
 
     def measure(self, call: Call) -> Any:
         """Obey the gate's orders about one call, and return a result of it for the test to check."""
