@@ -21,8 +21,8 @@ class Difference:
     """One quantity on both sides."""
 
     name: str
-    base: float
-    head: float
+    base: int | float  # an exact count stays whole when it is read back
+    head: int | float
 
     @property
     def ratio(self) -> float:
@@ -85,6 +85,19 @@ class Dependency:
 
 
 @dataclass
+class Shard:
+    """One part of a gate. The parts of one gate agree in all but their number."""
+
+    number: int  # from 1
+    count: int
+    edits_digest: str = ""  # of the work tree's edits, if a side has them
+    settings: dict[str, str] = field(default_factory=dict)  # each as JSON
+    selection: list[str] = field(default_factory=list)  # the arguments that chose the benchmarks
+    suite_size: int = 0  # the benchmarks of all the shards
+    suite_digest: str = ""  # of their names. It is empty if the shard ended before it had listed them
+
+
+@dataclass
 class Result:
     method: Literal["paired", "unpaired"]
     base: Origin
@@ -97,11 +110,14 @@ class Result:
     dependencies: list[Dependency] = field(default_factory=list)  # those that differ between the sides
     suggested_budget: int | None = None  # in seconds, if the budget was too small
     interrupted: bool = False
+    shard: Shard | None = None  # if this is only a part of the gate's result
+    merged_shards: int = 0  # the shards that it joins. `seconds` and `suggested_budget` are then their largest
 
     @property
     def verdict(self) -> Overall:
         verdicts = {benchmark.verdict for benchmark in self.benchmarks}
-        if self.errors or "failed" in verdicts or verdicts.isdisjoint(COMPARED):
+        is_empty = verdicts.isdisjoint(COMPARED) and not self.shard  # other shards may have compared something
+        if self.errors or "failed" in verdicts or is_empty:
             return "broken"
         if "slower" in verdicts:
             return "regression"

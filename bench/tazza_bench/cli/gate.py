@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import dataclasses
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -20,6 +22,7 @@ from tazza_gate.system.progress import Progress
 SETTINGS = ("threshold", "memory_threshold", "budget", "timeout", "build")
 SELF_TEST_FLAGS = ("runs", "slowed_runs", "slowdowns", "load")
 MOST_RUNS = 10_000
+MOST_SHARDS = 1000  # GitHub allows a matrix 256 jobs
 
 
 def register(commands: Commands) -> None:
@@ -42,6 +45,7 @@ def register(commands: Commands) -> None:
             metavar="PATH",
             help=f"{side}'s interpreter; without BASE, both sides get the work tree",
         )
+    add("--shard", type=_shard, metavar="I/N", help="judge the Ith of N parts of the suite; `tazza merge` joins them")
     reporting.add_flags(parser)
     add = parser.add_argument_group("self-test").add_argument
     add("--calibrate", action="store_true", help="measure the gate's false alarms and catches on this machine")
@@ -88,6 +92,7 @@ def command(options: argparse.Namespace) -> int:
     chosen = chosen_settings(options)
     pythons = options.base_python or options.python, options.head_python or options.python
     request = Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, chosen, options.device)
+    request = dataclasses.replace(request, shard=options.shard)
     try:
         with running() as tell:
             result = gate(request, tell)
@@ -103,7 +108,7 @@ def _deliver(result: Result, options: argparse.Namespace) -> int:
 
 
 def _self_test(options: argparse.Namespace) -> int:
-    unused = ("base", "python", "base_python", "head_python", "device", "passed_on")
+    unused = ("base", "python", "base_python", "head_python", "device", "passed_on", "shard")
     if any(getattr(options, name) for name in (*unused, "markdown", "junit", "html", "strict")) or any(
         getattr(options, name) is not None for name in SETTINGS[1:]
     ):
@@ -166,6 +171,14 @@ def _count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 9 and int(text) <= MOST_RUNS):
         raise BadInput(f"expected a whole number from 0 to {MOST_RUNS:,}, not {text!r:.40}")
     return int(text)
+
+
+@checked
+def _shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"([0-9]{1,9}) */ *([0-9]{1,9})", text.strip())
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]) <= MOST_SHARDS:
+        raise BadInput(f"expected I/N such as 1/4, with I from 1 to N and N up to {MOST_SHARDS:,}, not {text!r:.40}")
+    return int(parts[1]), int(parts[2])
 
 
 @checked

@@ -13,11 +13,11 @@ from tazza_gate.checkout.dependencies.both_sides import run_with_own_versions
 from tazza_gate.checkout.prepare import WORK_TREE
 from tazza_gate.checkout.side import Side
 from tazza_gate.checkout.suite import BenchmarkCode
-from tazza_gate.paired import matching
+from tazza_gate.paired import matching, shards
 from tazza_gate.paired.measuring import measure
 from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.probe.messages import Listing
-from tazza_gate.result import Origin, Result
+from tazza_gate.result import Benchmark, Origin, Result, Shard
 from tazza_gate.settings import FILE, GateSettings, read_models
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
@@ -44,6 +44,7 @@ class Request:
     device: str | None = None  # for the suite's own --device, so that a suite without one refuses it
     only: Collection[str] = ()  # patterns; the other benchmarks that pytest selects are left out
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, on both sides
+    shard: tuple[int, int] | None = None  # its number, from 1, and how many there are
 
 
 class Interrupted(KeyboardInterrupt):
@@ -57,6 +58,8 @@ def gate(request: Request, tell: Tell = lambda _: None) -> Result:
     """Compare two versions of a repository. `tell` is given what the gate is doing."""
     started, repository = time.monotonic(), Repository.around(request.folder)
     result = Result("paired", *_origins(repository, request))
+    if request.shard:
+        result.shard = Shard(*request.shard, shards.digest_of_edits(repository) if result.head.has_edits else "")
     with scratch(request.variables) as temporary:
         try:
             _run(request, repository, temporary, result, tell)
@@ -116,14 +119,19 @@ def _compare(
     device = [f"--device={request.device}"] if request.device else []
     arguments = [*(request.pytest_args or chosen.pytest_args), *device]
     factory = PairFactory(sides, arguments, chosen.timeout, models=[] if request.only else _listed_models(head))
-    matched = _list_benchmarks(factory, request, result)
+    whole = _list_benchmarks(factory, request, result)
+    matched = shards.part_of(whole, result.shard) if result.shard else whole
+    result.benchmarks = matched.all
+    if result.shard:
+        selection = [each.replace(str(repository.root), ".") for each in arguments]  # wherever the checkout lies
+        shards.describe(result.shard, whole, chosen, selection)
     code = BenchmarkCode(base, head, matched.files, chosen.benchmark_paths)
     trailers = repository.trailers(acceptance.TRAILER, str(result.base.commit), str(result.head.commit))
     try:
-        result.suggested_budget = measure(factory, matched, code, chosen, tell)
+        result.suggested_budget = measure(factory, matched, len(whole.all), code, chosen, tell)
     finally:  # the verdicts so far are reported after an interrupt
-        result.warnings += acceptance.accept(result.benchmarks, trailers)
-    if not matched.in_head and result.verdict != "regression":
+        result.warnings += acceptance.accept(whole.all, trailers)
+    if not whole.in_head and result.verdict != "regression":
         result.errors.append(NOTHING_SELECTED)
     elif result.verdict == "inconclusive" and not any(each.pairs for each in result.benchmarks):
         result.errors.append("the time budget ran out before anything was measured; raise --budget")
@@ -141,9 +149,7 @@ def _list_benchmarks(factory: PairFactory, request: Request, result: Result) -> 
     if head.unseen_models == "inside the paths" or (head.unseen_models and not request.pytest_args):
         problem = f"the models that {FILE} lists were not collected: {UNSEEN_MODELS[head.unseen_models]}"
         result.errors.append(f"{problem}. To gate without them, give pytest `-k 'not test_inference'`")
-    matched = matching.match_benchmarks(base, head, request.only)
-    result.benchmarks = matched.all
-    return matched
+    return matching.match_benchmarks(base, head, request.only)
 
 
 def _listed_models(side: Side) -> list[str]:
@@ -154,14 +160,18 @@ def _listed_models(side: Side) -> list[str]:
         raise Broken(f"{side.name}'s {FILE}: {error}") from None
 
 
+def skip_warnings(benchmarks: Sequence[Benchmark]) -> Iterator[str]:
+    if silenced := sum(each.note.startswith(matching.HEAD_ONLY) for each in benchmarks):
+        yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
+
+
 def _warnings(repository: Repository, factory: PairFactory, result: Result, code: BenchmarkCode) -> Iterator[str]:
     base, head = factory.sides
     if not head.differing and base.python == head.python:
         yield "base and head are the same files on the same Python, so nothing could have changed"
     for unfit in {side.python.instead_of for side in factory.sides} - {None}:
         yield f"{unfit} cannot run pytest-benchmark, so {head.python.program} and its packages were measured"
-    if silenced := sum(each.note.startswith(matching.HEAD_ONLY) for each in result.benchmarks):
-        yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
+    yield from skip_warnings(result.benchmarks)
     yield from code.warnings(has_slower=result.verdict == "regression")
     if repository.try_git("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:
         yield "base is not a known ancestor of head, so a difference may come from base's own commits"

@@ -73,11 +73,11 @@ def match_benchmarks(base: Listing, head: Listing, only: Collection[str] = ()) -
 
 
 def _mark_renamed(removed: list[Benchmark], in_head: list[Benchmark], listings: Both[Listing]) -> None:
-    """Link each added benchmark to the first removed one that has the same code."""
+    """Link each added benchmark to a removed one that has the same code, whatever the order of collection."""
     by_fingerprint: dict[str, list[Benchmark]] = {}
-    for old in removed:
+    for old in sorted(removed, key=lambda each: each.name):
         by_fingerprint.setdefault(listings.base.benchmarks[old.name].fingerprint, []).append(old)
-    for new in in_head:
+    for new in sorted(in_head, key=lambda each: each.name):
         if new.added and (candidates := by_fingerprint.get(listings.head.benchmarks[new.name].fingerprint)):
             old = candidates.pop(0)
             new.added, new.renamed_from, old.note = False, old.name, f"renamed to {new.name}"

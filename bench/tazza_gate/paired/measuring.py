@@ -20,13 +20,17 @@ Withdrawn = dict[str, Both[Ending]]  # how the tests ended that never ran on bot
 def measure(
     factory: PairFactory,
     matched: matching.Matched,
+    suite_size: int,
     code: BenchmarkCode,
     settings: GateSettings,
     tell: Callable[[str], None],
 ) -> int | None:
-    """Fill in the benchmarks. If the budget was too small for that, it returns one that would do."""
+    """Fill in the benchmarks. If the budget was too small for that, it returns one that would do.
+
+    The false-alarm rate is shared among `suite_size` benchmarks, which counts those of the other shards too.
+    """
     base, head = factory.sides
-    judge = _Judge(factory, settings, len(matched.in_head) + len(matched.dropped()), tell)
+    judge = _Judge(factory, settings, suite_size, tell)
     with code.version_of(head):
         withdrawn = judge.run(matched.in_head)
     if code.may_hide_a_slowdown():

@@ -86,9 +86,12 @@ class Repository:
         return self.try_git("rev-parse", "--abbrev-ref", branch) or branch, base
 
     def has_edits(self) -> bool:
-        """Whether the work tree differs from HEAD in a tracked file, or has Python sources that git does not track."""
-        changes = self.git("status", "--porcelain", "-z", "--untracked-files=all").split("\0")
-        return any(each and (not each.startswith("??") or each.endswith(".py")) for each in changes)
+        return bool(self.edited_files())
+
+    def edited_files(self) -> list[str]:
+        """The tracked files in which the work tree differs from HEAD, and Python sources that git does not track."""
+        changes = self.git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all").split("\0")
+        return [each[3:] for each in changes if each and (not each.startswith("??") or each.endswith(".py"))]
 
     def subject(self, commit: str) -> str:
         return self.git("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
