@@ -43,3 +43,10 @@ def _quick_collections():
     gc.freeze()
     with mock.patch("tazza_bench.core.timing.gc"):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_build_cache(tmp_path_factory):
+    """Keep the tests' builds out of the user's cache, and the user's out of the tests."""
+    with mock.patch.dict(os.environ, TAZZA_BUILD_CACHE_DIR=str(tmp_path_factory.mktemp("builds"))):
+        yield

@@ -1,4 +1,4 @@
-"""Builds an exported project, and finds the folders that its modules are imported from."""
+"""Installs packages into a folder, and finds the folders that a built project's modules are imported from."""
 
 import filecmp
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tazza_gate.checkout.interpreter import Interpreter
 from tazza_gate.system import toml
-from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.errors import BadInput
 from tazza_gate.system.scratch import Scratch
 
 BUILD_SECONDS = 3600  # enough to compile a large extension on a small runner
@@ -21,24 +21,17 @@ def is_package(project: Path) -> bool:
         return True  # the build will say what is wrong
 
 
-def install(name: str, project: Path, site: Path, python: Interpreter, scratch: Scratch) -> None:
-    """Build a side's project into `site`.
-
-    The first attempt uses the build tools that are at hand, which is quick and needs no network.
-    """
-    for attempt in (["--no-build-isolation", "--check-build-dependencies"], []):
-        built, output = pip_install([*attempt, str(project)], site, python, scratch)
-        if built:
-            return
-    fix = "If the benchmarks run from the sources alone, set `build = false` in [tool.tazza.gate], or give --no-build."
-    raise Broken(f"{name} did not build. {fix}\n{output}")
-
-
 def pip_install(
-    arguments: Sequence[str], target: Path, python: Interpreter, scratch: Scratch, variables: Mapping[str, str] = {}
+    arguments: Sequence[str],
+    target: Path,
+    python: Interpreter,
+    scratch: Scratch,
+    variables: Mapping[str, str] = {},
+    with_dependencies: bool = False,
 ) -> tuple[bool, str]:
-    """Install into a folder, without dependencies or bytecode. Returns whether it worked, and pip's last words."""
-    options = ["--no-deps", "--no-compile", "--no-user", "--no-input", "--disable-pip-version-check", "--quiet"]
+    """Install into a folder, without bytecode. Returns whether it worked, and pip's last words."""
+    options = ["--no-compile", "--no-user", "--no-input", "--disable-pip-version-check", "--quiet"]
+    options += [] if with_dependencies else ["--no-deps"]
     command = [*python.pip, "install", *options, f"--target={target}", *arguments]
     return scratch.run(
         command, BUILD_SECONDS, cwd=scratch.folder, variables={"TMPDIR": str(scratch.folder), **variables}

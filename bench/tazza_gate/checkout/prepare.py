@@ -1,10 +1,11 @@
 """Gets the two sides ready to run: exports them, reads their settings and builds them."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tazza_gate import settings
 from tazza_gate.checkout import interpreter, suite
+from tazza_gate.checkout.build import is_package
+from tazza_gate.checkout.builder import both_sides as builder
 from tazza_gate.checkout.side import Side
 from tazza_gate.result import Origin
 from tazza_gate.settings import GateSettings
@@ -52,8 +53,7 @@ def gate_settings(base: Side, head: Side, warnings: list[str]) -> GateSettings:
 def build(base: Side, head: Side, chosen: GateSettings) -> None:
     """Note the files that the sides differ in, and build both at once."""
     base.differing = head.differing = suite.differing(base, head)
-    builders = ThreadPoolExecutor()
-    try:
-        list(builders.map(lambda side: side.build(chosen.build, chosen.source_paths), (head, base)))
-    finally:
-        builders.shutdown(wait=False)  # an interrupt must not wait for a compiler
+    if packages := [side for side in (head, base) if chosen.build and is_package(side.project)]:
+        builder.build(packages)
+    for side in (head, base):
+        side.find_paths(chosen.source_paths)

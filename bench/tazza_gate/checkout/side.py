@@ -82,11 +82,9 @@ class Side:
         self.cwd.mkdir(parents=True, exist_ok=True)
         (self.folder / "temporary").mkdir()
 
-    def build(self, wanted: bool, source_paths: Sequence[str]) -> None:
-        """Build the project if that is `wanted`, and find the folders to import it from."""
+    def find_paths(self, source_paths: Sequence[str]) -> None:
+        """Find the folders to import the project from, once it is built, and set up the side's processes."""
         site = self.site
-        if wanted and build.is_package(self.project):
-            build.install(self.name, self.project, site, self.python, self.scratch)
         built = list(build.merge(site, self.tree, self.files))
         editable = filter(None, map(self.counterpart, self.python.search_path))
         paths = [*(self.project / each for each in source_paths), *built, site, *editable]
