@@ -1,4 +1,4 @@
-"""The Python that runs a side's benchmarks. It needs pytest-benchmark, and nothing of tazza."""
+"""The Python that runs a side's benchmarks. It needs what the suite itself needs, and nothing of tazza."""
 
 import importlib.metadata
 import json
@@ -13,12 +13,13 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from tazza_gate.probe.formats import OLDEST_PYTEST
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.scratch import Scratch
 
 ANSWER_SECONDS = 60  # ample for a Python to start, even from a cold network disk
 OLDEST_PYTHON = Version("3.8")  # the probe's syntax
-OLDEST_PYTEST = 7  # the first whose nodes have a `path`
+OTHER_FOLDERS = ("venv", "env", ".env")  # an environment there is never chosen, but it is named
 
 INQUIRY = """
 import glob, json, os, platform, site, sys
@@ -70,7 +71,7 @@ class Interpreter:
     facts: Facts
     prefix: Path  # this and the search path have their links resolved
     search_path: tuple[Path, ...]
-    instead_of: str | None = None  # an environment that would have been chosen, could it run benchmarks
+    notice: str | None = None  # names the other environments that the user may have meant
 
     @property
     def version(self) -> str:
@@ -90,35 +91,51 @@ class Interpreter:
         return [sys.executable, "-m", "pip", "--python", str(self.program)]
 
 
-class BrokenPlugin(BadInput):
-    """An environment is meant to run benchmarks, but cannot. To measure another in its place would mislead."""
-
-
 def choose(given: str | None, project: Path, scratch: Scratch, needs_pytest: bool = True) -> Interpreter:
-    """The given Python, or the first that can run benchmarks: the active one, the project's .venv, or tazza's own."""
+    """The given Python; or the first that has pytest among the user's environments; or else tazza's own.
+
+    One that has pytest and still cannot run the suite is refused, since to measure another would mislead.
+    """
+    needs_pytest = needs_pytest and not any((project / each / "_pytest").is_dir() for each in ("src", "."))
     if given is not None:
-        return _inquire(given, scratch, needs_pytest)
-    unfit = None
-    for environment in (os.environ.get("VIRTUAL_ENV"), project / ".venv"):
-        if environment and os.path.isdir(environment):
-            try:
-                return replace(_inquire(str(environment), scratch, needs_pytest), instead_of=unfit)
-            except BrokenPlugin:
-                raise
-            except BadInput:
-                unfit = unfit or str(environment)
-    return replace(_inquire(sys.executable, scratch, needs_pytest), instead_of=unfit)
+        return _require_fit(given, describe(given, scratch), needs_pytest)
+    usual, passed_over = _usual_environments(project), {}
+    for environment in usual:
+        try:
+            python = describe(str(environment), scratch)
+        except BadInput:
+            passed_over[environment] = "has no working Python"
+            continue
+        if not needs_pytest or "pytest" in python.facts.packages:
+            break
+        passed_over[environment] = "lacks pytest"
+    else:
+        python = describe(sys.executable, scratch)
+    _require_fit(str(python.program), python, needs_pytest)
+    others = [each for each in (*usual, *(project / name for name in OTHER_FOLDERS)) if _is_environment(each)]
+    named = [
+        f"{each} (which {passed_over[each]})" if each in passed_over else str(each)
+        for each in dict.fromkeys([*passed_over, *others])
+        if each.resolve() != python.prefix
+    ]
+    notice = f"{python.program} and its packages were measured, not {' or '.join(named)}; --python chooses"
+    return replace(python, notice=notice if named else None)
+
+
+def _usual_environments(project: Path) -> list[Path]:
+    """The active virtual environment, the project's .venv, and conda's active one, unless that is only its base."""
+    conda = os.environ.get("CONDA_PREFIX") if os.environ.get("CONDA_DEFAULT_ENV") != "base" else None
+    named = filter(None, (os.environ.get("VIRTUAL_ENV"), project / ".venv", conda))
+    return [each for each in dict.fromkeys(map(Path, named)) if each.is_dir()]
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
 
 
 def user_paths() -> list[Path]:
     """The folders on the user's PYTHONPATH."""
     return [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
-
-
-def _inquire(given: str, scratch: Scratch, needs_pytest: bool) -> Interpreter:
-    python = describe(given, scratch)
-    _require_fit(given, python, needs_pytest)
-    return python
 
 
 def describe(given: str, scratch: Scratch) -> Interpreter:
@@ -137,16 +154,19 @@ def describe(given: str, scratch: Scratch) -> Interpreter:
     return Interpreter(program, facts, Path(facts.prefix).resolve(), tuple(Path(each).resolve() for each in facts.path))
 
 
-def _require_fit(given: str, python: Interpreter, needs_pytest: bool) -> None:
+def _require_fit(given: str, python: Interpreter, needs_pytest: bool) -> Interpreter:
     """Refuse a Python that cannot run the probe."""
     if Version(python.facts.markers["python_version"]) < OLDEST_PYTHON:
         raise BadInput(f"{given} is Python {python.version}, and the gate measures only {OLDEST_PYTHON} or newer")
     if not needs_pytest:
-        return
+        return python
     pytest, plugin = (python.facts.packages.get(name) for name in ("pytest", "pytest-benchmark"))
-    if not plugin or not pytest or Version(pytest).major < OLDEST_PYTEST:
-        fix = f"run: {python.program} -m pip install 'pytest>={OLDEST_PYTEST}' pytest-benchmark"
-        raise BadInput(f"{given} lacks pytest-benchmark or a recent pytest; {fix}")
-    if Version(plugin) < Version("5.3.1") and Version(pytest).release >= (9, 2):  # it reads a node's private `_nodeid`
-        fix = f"run: {python.program} -m pip install 'pytest-benchmark>=5.3.1'"
-        raise BrokenPlugin(f"{given} has pytest-benchmark {plugin}, whose fixture fails with pytest {pytest}; {fix}")
+    install = f"name another --python, or run: {python.program} -m pip install"
+    if not pytest or Version(pytest).major < OLDEST_PYTEST:
+        problem = f"has pytest {pytest}, which is too old" if pytest else "lacks pytest"
+        raise BadInput(f"{given} {problem}; {install} 'pytest>={OLDEST_PYTEST}'")
+    # Before 5.3.1, pytest-benchmark reads a node's private `_nodeid`.
+    if plugin and Version(plugin) < Version("5.3.1") and Version(pytest).release >= (9, 2):
+        problem = f"has pytest-benchmark {plugin}, whose fixture fails with pytest {pytest}"
+        raise BadInput(f"{given} {problem}; {install} 'pytest-benchmark>=5.3.1'")
+    return python

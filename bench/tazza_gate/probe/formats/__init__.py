@@ -13,4 +13,6 @@ suite stopped, in case the gate is still waiting. It has two duties.
    - For an id that the suite lacks, return `Ending("failed", NOT_COLLECTED, is_absent=True)`.
 """
 
+OLDEST_PYTEST = 7  # the first whose nodes have a `path`
+
 ADAPTERS = {"pytest": ".pytest_suite"}

@@ -16,6 +16,17 @@ class Unsupported(Exception):
         super().__init__(f"pytest-benchmark {__version__} lacks `{name}`; the gate supports versions {SUPPORTED}")
 
 
+def is_loaded(config: Any) -> bool:
+    return hasattr(config.option, "benchmark_calibration_precision")  # a conftest.py may add the better known options
+
+
+def keep_other_tests(config: Any) -> None:
+    """Keep `--benchmark-only`, which a conftest.py may ask for, from skipping the tests without the fixture."""
+    _require(config, ("_benchmarksession",))
+    _require(config._benchmarksession, ("only",))
+    config._benchmarksession.only = False
+
+
 def replace_timing(plain: Callable[..., Any], pedantic: Callable[..., Any]) -> None:
     """Make `benchmark(...)` and `benchmark.pedantic(...)` call these, with the fixture first."""
     from pytest_benchmark.fixture import BenchmarkFixture
