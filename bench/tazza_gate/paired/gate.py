@@ -169,8 +169,7 @@ def _warnings(repository: Repository, factory: PairFactory, result: Result, code
     base, head = factory.sides
     if not head.differing and base.python == head.python:
         yield "base and head are the same files on the same Python, so nothing could have changed"
-    for unfit in {side.python.instead_of for side in factory.sides} - {None}:
-        yield f"{unfit} cannot run pytest-benchmark, so {head.python.program} and its packages were measured"
+    yield from sorted({side.python.notice for side in factory.sides if side.python.notice})
     yield from skip_warnings(result.benchmarks)
     yield from code.warnings(has_slower=result.verdict == "regression")
     if repository.try_git("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:

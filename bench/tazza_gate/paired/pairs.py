@@ -8,7 +8,20 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from tazza_gate.checkout.side import Side
 from tazza_gate.paired.process import ProbeJob, ProbeProcess
-from tazza_gate.probe.messages import Ending, Finish, Listing, Message, Order, Place, Ready, Reply, Start, Timing, Watch
+from tazza_gate.probe.messages import (
+    Ending,
+    Finish,
+    Limits,
+    Listing,
+    Message,
+    Order,
+    Place,
+    Ready,
+    Reply,
+    Start,
+    Timing,
+    Watch,
+)
 from tazza_gate.system import affinity
 
 Value = TypeVar("Value")
@@ -103,6 +116,8 @@ class Pair:
         self.endings: dict[int, Ending] = {}  # of the sides whose test is over
         self.uses_up_result = False
         self.ready = cast(Ready, self._ask_together(Start(is_checked))[HEAD])  # both sides run the same test
+        if isinstance(self.ready, Ready) and isinstance(self.ready.asked, Limits):
+            self.uses_up_result = self.ready.asked.may_run_once  # its first call may use up its input
 
     def alternate(self, order: Order[Reply], times: int) -> list[Both[Reply]]:
         """Give an order to each side in turn, several times, in blocks that are ABBA or BAAB at random."""

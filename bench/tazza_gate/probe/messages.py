@@ -55,6 +55,20 @@ class Listed(Message):
 
 
 @dataclass
+class Searched(Message):
+    """Where pytest looked and what it saw, to explain why a benchmark is not listed."""
+
+    paths: list[str] = field(default_factory=list)  # from the folder that it ran in
+    file_patterns: list[str] = field(default_factory=list)
+    filters: dict[str, str] = field(default_factory=dict)  # the expressions of `-k` and `-m`
+    files: list[str] = field(default_factory=list)  # that it collected
+    tests: int = 0
+    deselected_tests: int = 0
+    deselected_benchmarks: int = 0
+    bystanders: list[str] = field(default_factory=list)  # plain tests under a marker that is meant for others
+
+
+@dataclass
 class Listing(Message):
     """The benchmarks of a suite, by their ids and in its order."""
 
@@ -62,6 +76,7 @@ class Listing(Message):
     uncollected: dict[str, Ending] = field(default_factory=dict)  # by file
     unseen_models: Literal["", "outside the paths", "inside the paths"] = ""  # if no name or mark deselects them
     modules: dict[str, str] = field(default_factory=dict)
+    searched: Searched | None = None
 
 
 @dataclass
@@ -106,6 +121,7 @@ class Limits(Message):
     least_rounds: int = 5
     warm_up_calls: int = 0  # at most: a warm-up, too, ends after `seconds`
     is_warm: bool = False  # the suite has made its warm-up calls itself
+    may_run_once: bool = False  # the suite's tool may make a single call, so a test need not bear more
 
 
 @dataclass
