@@ -229,7 +229,7 @@ def test_the_product_beside_its_benchmarks_is_measured_and_a_smaller_workload_th
 def test_an_environment_that_is_passed_over_is_named(toy):
     toy.begin()
     venv.create(toy.root / ".venv", symlinks=True)
-    assert ".venv cannot run pytest-benchmark" in toy.gate("--budget", "1e-6").remarks
+    assert ".venv (which lacks pytest)" in toy.gate("--budget", "1e-6").remarks
 
 
 MODELS = '[[tool.tazza.models]]\npath = "ranker.onnx"\n'

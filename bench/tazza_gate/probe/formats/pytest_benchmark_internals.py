@@ -32,7 +32,8 @@ def replace_timing(plain: Callable[..., Any], pedantic: Callable[..., Any]) -> N
     from pytest_benchmark.fixture import BenchmarkFixture
 
     _require(BenchmarkFixture, METHODS)
-    BenchmarkFixture._raw, BenchmarkFixture._raw_pedantic = plain, pedantic
+    BenchmarkFixture._raw = lambda *args, **kwargs: plain(*args, **kwargs)  # a function, so that it gets the fixture
+    BenchmarkFixture._raw_pedantic = lambda *args, **kwargs: pedantic(*args, **kwargs)
 
 
 class Fixture:
