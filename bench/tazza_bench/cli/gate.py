@@ -45,6 +45,7 @@ def register(commands: Commands) -> None:
             metavar="PATH",
             help=f"{side}'s interpreter; without BASE, both sides get the work tree",
         )
+    add("--all", action="store_true", help="give every benchmark a full trial, whatever changed")
     add("--shard", type=_shard, metavar="I/N", help="judge the Ith of N parts of the suite; `tazza merge` joins them")
     reporting.add_flags(parser)
     add = parser.add_argument_group("self-test").add_argument
@@ -92,7 +93,7 @@ def command(options: argparse.Namespace) -> int:
     chosen = chosen_settings(options)
     pythons = options.base_python or options.python, options.head_python or options.python
     request = Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, chosen, options.device)
-    request = dataclasses.replace(request, shard=options.shard)
+    request = dataclasses.replace(request, shard=options.shard, is_full=options.all)
     try:
         with running() as tell:
             result = gate(request, tell)
@@ -108,7 +109,7 @@ def _deliver(result: Result, options: argparse.Namespace) -> int:
 
 
 def _self_test(options: argparse.Namespace) -> int:
-    unused = ("base", "python", "base_python", "head_python", "device", "passed_on", "shard")
+    unused = ("base", "python", "base_python", "head_python", "device", "passed_on", "shard", "all")
     if any(getattr(options, name) for name in (*unused, "markdown", "junit", "html", "strict")) or any(
         getattr(options, name) is not None for name in SETTINGS[1:]
     ):
@@ -155,6 +156,7 @@ def _reproduction(options: argparse.Namespace, result: Result) -> list[str]:
         if value is not None:
             text = f"{value * 100:g}%" if "threshold" in name else value if isinstance(value, str) else f"{value:g}"
             words += [f"--{name.replace('_', '-')}", text]
+    words += ["--all"] * options.all
     return words + ["--no-build"] * (options.build is False) + (["--", *options.passed_on] if options.passed_on else [])
 
 

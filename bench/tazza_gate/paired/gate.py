@@ -14,8 +14,9 @@ from tazza_gate.checkout.prepare import WORK_TREE
 from tazza_gate.checkout.side import Side
 from tazza_gate.checkout.suite import BenchmarkCode
 from tazza_gate.paired import matching, shards
-from tazza_gate.paired.measuring import measure
+from tazza_gate.paired.measuring import Task, measure
 from tazza_gate.paired.pairs import Both, PairFactory
+from tazza_gate.paired.reach import Change
 from tazza_gate.probe.messages import Listing
 from tazza_gate.result import Benchmark, Origin, Result, Shard
 from tazza_gate.settings import FILE, GateSettings, read_models
@@ -45,6 +46,7 @@ class Request:
     only: Collection[str] = ()  # patterns; the other benchmarks that pytest selects are left out
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, on both sides
     shard: tuple[int, int] | None = None  # its number, from 1, and how many there are
+    is_full: bool = False  # give each benchmark a full trial, whatever changed
 
 
 class Interrupted(KeyboardInterrupt):
@@ -119,21 +121,24 @@ def _compare(
     device = [f"--device={request.device}"] if request.device else []
     arguments = [*(request.pytest_args or chosen.pytest_args), *device]
     factory = PairFactory(sides, arguments, chosen.timeout, models=[] if request.only else _listed_models(head))
+    factory.uses_gpu = (request.device or "").lower().startswith("cuda")  # so that the first pair, too, takes turns
     whole = _list_benchmarks(factory, request, result)
     matched = shards.part_of(whole, result.shard) if result.shard else whole
     result.benchmarks = matched.all
     if result.shard:
         selection = [each.replace(str(repository.root), ".") for each in arguments]  # wherever the checkout lies
         shards.describe(result.shard, whole, chosen, selection)
+    change = Change(factory, matched.files, tell)
     code = BenchmarkCode(base, head, matched.files, chosen.benchmark_paths)
     trailers = repository.trailers(acceptance.TRAILER, str(result.base.commit), str(result.head.commit))
+    task = Task(chosen, len(whole.all), request.is_full, bool(trailers))
     try:
-        result.suggested_budget = measure(factory, matched, len(whole.all), code, chosen, tell)
+        result.suggested_budget = measure(factory, matched, change, code, task, tell)
     finally:  # the verdicts so far are reported after an interrupt
         result.warnings += acceptance.accept(whole.all, trailers)
     if not whole.in_head and result.verdict != "regression":
         result.errors.append(NOTHING_SELECTED)
-    elif result.verdict == "inconclusive" and not any(each.pairs for each in result.benchmarks):
+    elif result.verdict == "inconclusive" and not any(each.pairs or not each.reached for each in result.benchmarks):
         result.errors.append("the time budget ran out before anything was measured; raise --budget")
         result.suggested_budget = None  # there is nothing to go by
     result.warnings += [*_warnings(repository, factory, result, code), *sorted(factory.warnings)]

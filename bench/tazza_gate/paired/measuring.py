@@ -1,15 +1,17 @@
 """Measures the matched benchmarks: with head's benchmark code, and then with base's where that did not work."""
 
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 from tazza_gate.checkout.suite import BenchmarkCode
 from tazza_gate.metrics import METRICS
 from tazza_gate.paired import allocations, explanation, matching
 from tazza_gate.paired.pairs import Both, PairFactory, first_message
+from tazza_gate.paired.reach import Change
 from tazza_gate.paired.rule import Thresholds
 from tazza_gate.paired.sampling import Sampler
-from tazza_gate.paired.schedule import OUT_OF_TIME, Budget, budget_needed, run_trials
-from tazza_gate.paired.trial import Trial
+from tazza_gate.paired.schedule import OUT_OF_TIME, Budget, Schedule, budget_needed
+from tazza_gate.paired.trial import Reach, Trial
 from tazza_gate.probe.messages import Ending
 from tazza_gate.result import COMPARED, Benchmark
 from tazza_gate.settings import GateSettings
@@ -17,25 +19,36 @@ from tazza_gate.settings import GateSettings
 Withdrawn = dict[str, Both[Ending]]  # how the tests ended that never ran on both sides, by name
 
 
+class Task(NamedTuple):
+    """What a gate asks of its measuring."""
+
+    settings: GateSettings
+    suite_size: int  # the benchmarks that share the false alarms, those of other shards included
+    is_full: bool  # each benchmark gets a full trial, whatever changed
+    has_trailers: bool  # so a regression need not fail the gate
+
+
 def measure(
     factory: PairFactory,
     matched: matching.Matched,
-    suite_size: int,
+    change: Change,
     code: BenchmarkCode,
-    settings: GateSettings,
+    task: Task,
     tell: Callable[[str], None],
 ) -> int | None:
-    """Fill in the benchmarks. If the budget was too small for that, it returns one that would do.
-
-    The false-alarm rate is shared among `suite_size` benchmarks, which counts those of the other shards too.
-    """
-    base, head = factory.sides
-    judge = _Judge(factory, settings, suite_size, tell)
+    """Fill in the benchmarks. If the budget was too small for that, it returns one that would do."""
+    (base, head), settings = factory.sides, task.settings
+    judge = _Judge(factory, task, tell)
+    untouched = set() if task.is_full else change.out_of_reach([each.name for each in matched.in_head])
+    for benchmark in (each for each in matched.in_head if each.name in untouched):
+        benchmark.verdict, benchmark.reached = "same", False
+    reached = [each for each in matched.in_head if each.reached]
     with code.version_of(head):
-        withdrawn = judge.run(matched.in_head)
+        judge.reach = change.reach([each.name for each in reached], code.shared, judge.budget)
+        withdrawn = judge.run(reached)
     if code.may_hide_a_slowdown():
         with code.version_of(head, with_kept=True):
-            _look_for_hidden_slowdowns(judge, [each for each in matched.in_head if each.verdict in ("same", "faster")])
+            _look_for_hidden_slowdowns(judge, [each for each in reached if each.verdict in ("same", "faster")])
 
     not_run = {name for name, endings in withdrawn.items() if endings.head.outcome != "failed"}
     old = [each for each in matched.in_head if each.name in not_run and not each.added and not each.renamed_from]
@@ -43,6 +56,8 @@ def measure(
         with code.version_of(base):
             renamed = {each.renamed_from for each in matched.in_head if each.verdict in COMPARED}
             _retry_in_bases_version(judge, old, renamed)
+    if spared := sum(each.is_spared_long_run and each.benchmark.verdict == "same" for each in judge.trials):
+        factory.warnings.add(f"the gate fails anyway, so {spared:,} benchmark(s) were not checked for rare costs")
     is_short = any(each.blocking and OUT_OF_TIME in each.note for each in matched.all)
     return max(budget_needed(judge.trials, judge.budget.spent), 2 * round(settings.budget)) if is_short else None
 
@@ -83,19 +98,20 @@ def _retry_in_bases_version(judge: "_Judge", benchmarks: Sequence[Benchmark], re
 class _Judge:
     """Runs trials on whichever benchmark code the sides have, all within one budget."""
 
-    def __init__(
-        self, factory: PairFactory, settings: GateSettings, suite_size: int, tell: Callable[[str], None]
-    ) -> None:
-        self.factory, self.settings, self.suite_size, self.tell = factory, settings, suite_size, tell
-        self.budget = Budget(settings.budget)
+    def __init__(self, factory: PairFactory, task: Task, tell: Callable[[str], None]) -> None:
+        self.factory, self.task, self.tell = factory, task, tell
+        self.settings, self.suite_size, self.budget = task.settings, task.suite_size, Budget(task.settings.budget)
+        self.reach: dict[str, Reach] = {}
         self.trials: list[Trial] = []  # all so far
 
     def run(self, benchmarks: Sequence[Benchmark]) -> Withdrawn:
         """Time the benchmarks, trace their allocations and explain their changes."""
         trials = [Trial(each, _thresholds(self.settings, each.renamed_from or each.name)) for each in benchmarks]
+        for trial in trials:
+            trial.reach, trial.is_full = self.reach.get(trial.name, Reach.POSSIBLE), self.task.is_full
         self.trials += trials
-        sampler = Sampler(self.factory, self.tell)
-        run_trials(trials, self.suite_size, sampler.sample, self.budget.is_spent)
+        sampler, may_spare = Sampler(self.factory), not (self.task.is_full or self.task.has_trailers)
+        Schedule(trials, self.suite_size, self.budget, may_spare, self.tell).run(sampler.sample)
 
         self.tell("inspecting allocations and changes")
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]

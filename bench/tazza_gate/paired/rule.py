@@ -13,10 +13,22 @@ MISSES = 0.02  # at each look. Few changes are slowdowns, so this is not shared 
 TRIM = 0.2  # at each end: one pair in six may be far off, as when a process is unlucky in its memory layout
 TWO_SPEEDS = 0.25  # how often, at most, two speeds drawn per process give head the slow one and base the fast one
 SUSPECT = 0.5  # of a threshold. A long run that rose by less is not repeated: halfway keeps both mistakes rare
+LARGE = 2  # in thresholds. A typical call that rose by more in each of its first pairs fails at the first look
+LARGE_ALARMS = 0.0025  # what that adds to the suite's false alarms
+CLOSE = 0.25  # of a threshold. Whatever the noise, under 2% of slowdowns of its size give two pairs so near to zero
 INTERVAL = 0.025  # the chance on each side of a report's 95% interval
 
 Outcome = Literal["more", "same", "less", "open"]
 Thresholds = Mapping[Cause, float]
+
+
+class Terms(NamedTuple):
+    """How one benchmark is judged."""
+
+    suite_size: int  # the benchmarks that share the false alarms
+    unsteady: float = 0  # those whose pairs lie far apart. Only such a one could seem to rise by much and not have
+    least_pairs: int | None = None  # with so many it may pass the screen. None asks for a full trial
+    needs_long_run: bool = True
 
 
 class Estimate(NamedTuple):
@@ -70,6 +82,11 @@ class Assessment(NamedTuple):
         return self.interval[0] - self.implied > self.metric.fails_above * self.limit
 
     @property
+    def is_over_the_line(self) -> bool:
+        """Whether its estimate would fail, were that sure."""
+        return self.estimate.value - self.implied > self.metric.fails_above * self.limit
+
+    @property
     def rules_out_twice_the_limit(self) -> bool:
         return not self.wants_long_run and self.interval[1] - self.implied < math.log1p(2 * math.expm1(self.limit))
 
@@ -98,13 +115,11 @@ class Decision(NamedTuple):
         return [each for each in undecided if each.looks_worse or not each.rules_out_twice_the_limit]
 
 
-def decide(pairs: Sequence[SamplePair], thresholds: Thresholds, suite_size: int, is_last: bool) -> Decision:
+def decide(pairs: Sequence[SamplePair], thresholds: Thresholds, terms: Terms, is_last: bool) -> Decision:
     """Judge one benchmark by all its metrics. `is_last` says that no more pairs will come."""
-    level = FALSE_ALARMS / (suite_size * len(LOOKS))
 
     def assess(metric: Metric, typical: Assessment | None = None) -> Assessment | None:
-        share = level * metric.alarm_share
-        return _assess(metric, pairs, thresholds[metric.name], share, is_last, typical if metric.unit == "s" else None)
+        return _assess(metric, pairs, thresholds[metric.name], terms, is_last, typical if metric.unit == "s" else None)
 
     if not (typical := assess(TYPICAL_CALL)):
         return Decision()
@@ -124,7 +139,7 @@ def _assess(
     metric: Metric,
     pairs: Sequence[SamplePair],
     threshold: float,
-    level: float,
+    terms: Terms,
     is_last: bool,
     typical: Assessment | None,
 ) -> Assessment | None:
@@ -140,15 +155,18 @@ def _assess(
         assessment = Assessment(metric, "open", readings, limit, implied)
         if len(readings) < LOOKS[0]:
             return assessment
-        return assessment._replace(outcome=_judge(metric, assessment.excesses, limit, level, is_last))
+        return assessment._replace(outcome=_judge(metric, assessment.excesses, limit, terms, is_last))
 
     if not (readings := metric.read(pairs)):
         return None
     overall = by(readings)
+    if terms.least_pairs and terms.least_pairs <= len(pairs) < LOOKS[0] and _passes_screen(overall):
+        overall = overall._replace(outcome="same")
     if not metric.needs_long_run or all(pair.head.is_long for pair in pairs):
         return overall
     if not (long := metric.read([pair for pair in pairs if pair.head.is_long])):
-        return overall if overall.outcome == "more" else overall._replace(outcome="open", wants_long_run=True)
+        is_enough = overall.outcome == "more" or not terms.needs_long_run
+        return overall if is_enough else overall._replace(outcome="open", wants_long_run=True)
     in_long_runs = by(long)
     rise, doubt = statistics.fmean(each.change for each in long), SUSPECT * in_long_runs.limit
     is_confirmed = overall.outcome == "more" and rise - implied > doubt
@@ -158,10 +176,24 @@ def _assess(
     return in_long_runs._replace(wants_long_run=in_long_runs.outcome == "open")
 
 
-def _judge(metric: Metric, changes: list[float], limit: float, level: float, is_last: bool) -> Outcome:
+def _passes_screen(assessment: Assessment) -> bool:
+    """Whether fewer pairs than a trial takes show no change. A speedup does not pass, since it is worth proving."""
+    metric, changes, limit = assessment.metric, assessment.excesses, assessment.limit
+    floor, ceiling = metric.fails_above * limit, metric.passes_below * limit
+    if len(changes) <= 2:  # they say next to nothing of the noise
+        return max(map(abs, changes) if metric is TYPICAL_CALL else changes) <= min(CLOSE * ceiling, floor)
+    estimate = Estimate.of(changes)
+    size = abs(estimate.value) if metric is TYPICAL_CALL else estimate.value
+    return size <= floor and estimate.value + estimate.margin(MISSES) < ceiling
+
+
+def _judge(metric: Metric, changes: list[float], limit: float, terms: Terms, is_last: bool) -> Outcome:
     """Is there a rise that fails, or surely none of the size that a pass must rule out?"""
     floor, ceiling = metric.fails_above * limit, metric.passes_below * limit
-    if _has_risen(changes, floor, level, is_last):
+    if _has_risen(changes, floor, metric.alarm_share * FALSE_ALARMS / (terms.suite_size * len(LOOKS)), is_last):
+        return "more"
+    is_large = metric is TYPICAL_CALL and len(changes) == LOOKS[0] and min(changes) > LARGE * limit
+    if is_large and _has_risen(changes, floor, LARGE_ALARMS / (1 + terms.unsteady), is_last=False):
         return "more"
     if _has_risen([-change for change in changes], floor, MISSES / len(LOOKS), is_last):
         return "less"

@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tazza_gate.metrics import SamplePair
 from tazza_gate.paired import matching, rule
 from tazza_gate.paired.pairs import Both, Pair, PairFactory
+from tazza_gate.paired.schedule import FEW
 from tazza_gate.paired.slices import Effort, Plan, time_benchmark
 from tazza_gate.paired.trial import Trial
 from tazza_gate.probe.messages import Counts, Ending
@@ -23,8 +24,9 @@ CLASH = re.compile(r"already|exists|duplicate|\bunique\b", re.IGNORECASE)
 class Sampler:
     """It remembers what earlier pairs found out about each benchmark, by name."""
 
-    def __init__(self, factory: PairFactory, tell: Callable[[str], None]) -> None:
-        self.factory, self.tell = factory, tell
+    def __init__(self, factory: PairFactory) -> None:
+        self.factory = factory
+        factory.checked.clear()  # the benchmark code may be another version
         self.plans: dict[str, Plan] = {}
         self.endings: dict[str, Both[Ending]] = {}  # of those that never ran on both sides
         self.have_run: set[str] = set()
@@ -32,16 +34,22 @@ class Sampler:
         self.have_clashed: set[str] = set()
         self.may_be_exact: set[str] = set()  # those that declare their calls, or whose result the probe uses up
         self.must_be_exact: set[str] = set()
+        self.had_long_run: set[str] = (
+            set()
+        )  # or began one. Only the first is side by side; one that matters is repeated
 
     def sample(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, SamplePair | None]]:
-        by_name = {trial.name: trial for trial in trials}
-        places = {name: place for place, name in enumerate(by_name, 1)}
-        number = max(len(trial.pairs) for trial in trials) + 1
-        factor = 1 if number <= rule.LOOKS[0] else 2  # with fewer benchmarks left, starting is most of a pair's cost
+        by_name, side_by_side = {trial.name: trial for trial in trials}, set()
+        # With few benchmarks left, starting is most of a pair's cost.
+        factor = 3 if len(trials) <= FEW and min(len(trial.pairs) for trial in trials) >= 2 else 1
 
         def work(name: str, pair: Pair) -> tuple[Plan, SamplePair]:
-            effort = Effort(name in self.must_be_exact, by_name[name].wants_long_run, factor)
-            self.tell(f"pair {number}: {places[name]} of {len(places)} undecided")
+            is_long = by_name[name].wants_long_run
+            effort = Effort(name in self.must_be_exact, is_long, factor, is_long and name not in self.had_long_run)
+            if is_long:
+                self.had_long_run.add(name)
+            if effort.is_side_by_side and name in self.plans and self.plans[name].is_solitary:
+                side_by_side.add(name)
             try:
                 return time_benchmark(pair, self.plans.get(name), effort)
             finally:
@@ -55,6 +63,7 @@ class Sampler:
             if found and all(ending.outcome == "passed" for ending in endings):
                 self.plans[name], samples = found
                 self.have_run.add(name)
+                self.factory.checked.add(name)
                 trial.benchmark.counts = _differing_counts(endings)
                 if any(ending.has_children for ending in endings):
                     self.have_children.add(name)
@@ -62,7 +71,7 @@ class Sampler:
                     self.factory.warnings.add(UNSEEDED)
                 yield trial, self._with_memory(samples, endings)
                 continue
-            if not self._arranges_another_try(trial, endings):
+            if name not in side_by_side and not self._arranges_another_try(trial, endings):  # they may share a file
                 trial.is_withdrawn = True
                 matching.explain_withdrawal(trial.benchmark, endings, has_run=name in self.have_run)
                 if name not in self.have_run:

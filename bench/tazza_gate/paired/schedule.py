@@ -3,13 +3,16 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from tazza_gate.metrics import SamplePair
 from tazza_gate.paired import rule
-from tazza_gate.paired.trial import Trial
+from tazza_gate.paired.trial import Reach, Trial
 
 OVERTIME = 0.5  # of the budget, allowed beyond it to judge what looks slower and to explain a late verdict
-LONG_RUN_SECONDS = 2.5  # a second of calls on each side, with the changes between them
+FEW = 12  # benchmarks take about as long to time as a pair takes to start, so they are neither ranked nor put off
+URGENT_PAIRS = 20  # a suspect that so many have not decided lies near the line, and no longer holds the others up
+LONG_RUN_SECONDS = 1.2  # a second of calls on both sides at once
 SPARE = 1.5  # times the estimate of a budget, since the next run may meet a busier machine
 OUT_OF_TIME = "the time budget ran out"
 
@@ -29,47 +32,111 @@ class Budget:
         return self.spent >= self.seconds * (1 + with_overtime * OVERTIME)
 
 
-def run_trials(trials: Sequence[Trial], suite_size: int, sample: SampleOnce, is_spent: Callable[[bool], bool]) -> None:
-    """Measure the trials, and fill in the benchmarks of those that are not withdrawn, even after an interrupt."""
-    why_stopped = "the gate was interrupted"
-    try:
-        for in_overtime in (False, True):
-            while (chosen := _chosen(trials, in_overtime)) and not is_spent(in_overtime):
-                for trial, samples in sample(chosen):
-                    if samples:
-                        trial.pairs.append(samples)
-                        if len(trial.pairs) in rule.LOOKS:
-                            trial.look(suite_size, is_last=False)
-                    if is_spent(in_overtime):
-                        break
-        why_stopped = OUT_OF_TIME
-    finally:
-        for trial in trials:
-            if trial.is_open:
-                trial.look(suite_size, is_last=True)
-            if not trial.is_withdrawn:
-                trial.write_up(why_stopped)
+@dataclass
+class Schedule:
+    trials: Sequence[Trial]
+    suite_size: int  # the benchmarks that share the false alarms, those of other shards included
+    budget: Budget
+    may_spare_long_runs: bool = False  # one regression fails the gate, since no trailer could accept it
+    tell: Callable[[str], None] = lambda _: None
+    told_at: float = -math.inf  # in seconds of the budget
+
+    def run(self, sample: SampleOnce) -> None:
+        """Measure the trials, and fill in the benchmarks of those that are not withdrawn, even after an interrupt."""
+        why_stopped = "the gate was interrupted"
+        try:
+            for in_overtime in (False, True):
+                while (chosen := self._chosen(in_overtime)) and not self.budget.is_spent(in_overtime):
+                    self._run_pair(chosen, sample, in_overtime)
+            why_stopped = OUT_OF_TIME
+        finally:
+            terms = self._terms()
+            for trial in self.trials:
+                if trial.is_open:
+                    trial.look(terms, is_last=True)
+                if not trial.is_withdrawn:
+                    trial.write_up(why_stopped)
+
+    def _chosen(self, in_overtime: bool) -> list[Trial]:
+        """The trials for the next pair: the most urgent ones, or all if they are few."""
+        waiting = [x for x in self.trials if x.is_open and x.has_pairs_left and (x.is_suspect or not in_overtime)]
+        if len(waiting) <= FEW:
+            return waiting
+        first = min(map(_urgency, waiting))
+        return [each for each in waiting if _urgency(each) == first]
+
+    def _run_pair(self, chosen: Sequence[Trial], sample: SampleOnce, in_overtime: bool) -> None:
+        terms = self._terms()
+        self._tell_progress()
+        for trial, samples in sample(chosen):
+            if samples:
+                trial.pairs.append(samples)
+                if _is_time_to_look(trial):
+                    trial.look(terms, is_last=False)
+                if self.may_spare_long_runs and trial.decision.causes and trial.decision.is_settled:
+                    self._spare_long_runs(terms)
+            if self.budget.is_spent(in_overtime):
+                return
+            self._tell_progress()
+
+    def _terms(self) -> rule.Terms:
+        """Other shards are taken to be as unsteady as this one, and the early looks' false alarms are shared too."""
+        shards = self.suite_size / max(len(self.trials), 1)
+        return rule.Terms(self.suite_size, shards * (1 + sum(each.is_unsteady for each in self.trials)) - 1)
+
+    def _spare_long_runs(self, terms: rule.Terms) -> None:
+        """Long runs are most of the cost, and can no longer change the gate's verdict. The nearest few keep theirs."""
+        self.may_spare_long_runs = False
+        for trial in sorted(self.trials, key=lambda each: each.reach)[FEW:]:
+            if trial.is_open and trial.lacks_long_run:
+                trial.is_spared_long_run = True
+                if _is_time_to_look(trial):
+                    trial.look(terms, is_last=False)
+
+    def _tell_progress(self) -> None:
+        """It goes through all the trials, so it does that only once a second."""
+        if (spent := self.budget.spent) >= self.told_at + 1:
+            self.told_at, left = spent, sum(each.is_open for each in self.trials)
+            seconds = min(seconds_left(self.trials), max(self.budget.seconds - spent, 0))
+            duration = f"{seconds / 60:.0f} min" if seconds > 100 else f"{5 * math.ceil(seconds / 5 or 1)} s"
+            estimate = f", about {duration}" if any(each.pairs for each in self.trials) else ""
+            self.tell(f"timing: {left:,} of {len(self.trials):,} left{estimate}")
+
+
+def seconds_left(trials: Sequence[Trial]) -> float:
+    """What the open trials will probably still take, going by what their pairs have cost."""
+    measured = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
+    quick = [trial for trial in measured if not trial.has_had_long_run] or measured
+    usual = sum(trial.seconds for trial in quick) / max(sum(len(trial.pairs) for trial in quick), 1)
+    seconds = 0.0
+    for trial in (each for each in trials if each.is_open):
+        count = len(trial.pairs)
+        first_look = rule.LOOKS[0] if trial.is_full or count > 1 else 2 if trial.reach == Reach.UNLIKELY else 3
+        wanted = first_look if count < first_look else min(2 * count, rule.LOOKS[-1])
+        seconds += (wanted - count) * (trial.seconds / count if count else usual)
+        seconds += LONG_RUN_SECONDS * trial.lacks_long_run
+    return seconds
 
 
 def budget_needed(trials: Sequence[Trial], spent: float) -> int:
-    """A budget that would probably see the trials through, going by what their pairs have cost."""
-    live = [trial for trial in trials if not trial.is_withdrawn]
-    usual = sum(trial.seconds for trial in live) / max(sum(len(trial.pairs) for trial in live), 1)
-    seconds = spent
-    for trial in live:
-        count = len(trial.pairs)
-        wanted = max(rule.LOOKS[1], min(2 * count, rule.LOOKS[-1])) if trial.is_open else count
-        seconds += (wanted - count + 1) * (trial.seconds / count if count else usual)  # one pair traces allocations
-        if trial.is_open and not (count and trial.pairs[-1].head.is_long):
-            seconds += LONG_RUN_SECONDS
-    step = 10 ** max(math.floor(math.log10(SPARE * seconds)) - 1, 1)
-    return int(step * math.ceil(SPARE * seconds / step))
+    """A budget that would probably see the trials through. A third more goes on tracing allocations."""
+    seconds = SPARE * (spent + seconds_left(trials)) * 4 / 3
+    step = 10 ** max(math.floor(math.log10(seconds)) - 1, 1)
+    return int(step * math.ceil(seconds / step))
 
 
 def usual_seconds(count: int) -> tuple[float, float]:
     """What timing so many quick benchmarks takes if a change reaches few of them, and if it may reach all."""
-    return 3 + 0.1 * count, 6 + 1.4 * count
+    return 3 + 0.1 * count, 6 + (0.2 + LONG_RUN_SECONDS) * count
 
 
-def _chosen(trials: Sequence[Trial], in_overtime: bool) -> list[Trial]:
-    return [each for each in trials if each.is_open and each.has_pairs_left and (each.is_suspect or not in_overtime)]
+def _urgency(trial: Trial) -> int:
+    """Suspects come first, then those that have had no pair, the nearest to the change first, and then the rest."""
+    if trial.is_suspect and len(trial.pairs) < URGENT_PAIRS:
+        return -1
+    return len(Reach) if trial.pairs else trial.reach
+
+
+def _is_time_to_look(trial: Trial) -> bool:
+    """The screen looks after every pair. It fails nothing, so it spends none of the false alarms."""
+    return len(trial.pairs) < rule.LOOKS[0] or len(trial.pairs) in rule.LOOKS

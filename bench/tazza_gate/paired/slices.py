@@ -13,10 +13,10 @@ from tazza_gate.system import affinity
 
 ROUND_SECONDS = 2.5e-4  # quicker calls are timed in groups, so that the clock's own cost does not count
 SLICE_SECONDS = 2e-3  # short, since a shared machine changes speed many times a second
-SIDE_SECONDS = 0.035  # what a side's slices add up to. More pairs tell more than longer ones, as each has its own luck
+SIDE_SECONDS = 0.02  # what a side's slices add up to. More pairs tell more than longer ones, as each has its own luck
 USUAL_SLICES = 10  # at least, so that a slowdown of every few calls is seen
 SLOW_SIDE_SECONDS = 2.0  # but slow calls get as few as two, to stay near this
-LONG_SLICE_SECONDS = 0.01  # in a long run only the mean counts, and changing sides less often saves time
+LONG_SLICE_SECONDS = 0.02  # in a long run only the mean counts, and changing sides less often saves time
 MOST_LONG_SECONDS = 10.0  # for a side's long run, unless the suite's own limit is higher: it may be repeated six times
 LEAST_KEPT = 0.1  # of a slice's time, when what it lost is taken off: the clocks that tell the loss are coarse
 TICK = 1e-9  # stands for a time of zero, which has no ratio
@@ -35,6 +35,7 @@ class Plan:
     rounds: int
     slices: int
     hold: bool = False  # keep the calling thread on one core
+    is_solitary: bool = False  # that thread does all the work, so the other side can run on another core meanwhile
     is_exact: bool = False  # these are the very calls that the suite asked for
     warm_up: WarmUp | None = None  # if the suite declared one
 
@@ -75,6 +76,7 @@ class Effort(NamedTuple):
     is_exact: bool = False  # make only the calls that the suite asks for, or else one
     is_long: bool = False  # go on for as many calls as the suite's own tool would make
     factor: int = 1  # multiplies the slices
+    is_side_by_side: bool = False  # in a long run, the sides may run at once
 
 
 def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan, SamplePair]:
@@ -90,9 +92,11 @@ def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan,
     seconds = Both(*(min(each.timings[side].elapsed / each.calls for each in slices) for side in (BASE, HEAD)))
 
     lacking = 0 if plan.is_exact else long_run_calls(pair.ready.asked, seconds) - sum(each.calls for each in slices)
-    further = (
-        [*early, *_time(pair, *long_slices(plan, lacking, max(seconds)))] if effort.is_long and lacking > 0 else []
-    )
+    further = []
+    if effort.is_long and lacking > 0:
+        order, count = long_slices(plan, lacking, max(seconds))
+        at_once = effort.is_side_by_side and plan.is_solitary and not any(x.uses_gpu for x in slices[-1].timings)
+        further = [*early, *(Slice(order, x) for x in (pair.side_by_side if at_once else pair.alternate)(order, count))]
     if keep == "nothing" or further:
         pair.ask(Time(1, 1, result))  # for the test to check
 
@@ -178,7 +182,8 @@ def _fit_plan(pair: Pair) -> tuple[Plan, Slice | None]:
             break
     hold = all(map(_may_be_held, uses))
     pair.place(on_core=hold, hold=hold)
-    return Plan(1, 1, 1, hold, warm_up=declared).resized(elapsed / count, has_setup), first
+    is_solitary = hold and len(affinity.cores()) > 1 and not any(use.helpers for use in uses)
+    return Plan(1, 1, 1, hold, is_solitary, warm_up=declared).resized(elapsed / count, has_setup), first
 
 
 def _warm_up_within(pair: Pair, limits: Limits) -> WarmUp:

@@ -1,16 +1,25 @@
 """One benchmark on trial: what its pairs measured, and the verdict and figures that follow."""
 
+import enum
 import math
 import statistics
 from dataclasses import dataclass, field
 
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL, SamplePair, shown_time
 from tazza_gate.paired import rule
-from tazza_gate.paired.rule import Assessment, Decision, Thresholds
+from tazza_gate.paired.rule import Assessment, Decision, Terms, Thresholds
 from tazza_gate.result import Benchmark, Difference
 from tazza_gate.system import figures
 
 RESIDENT = "resident"
+
+
+class Reach(enum.IntEnum):
+    """How near a change comes to a benchmark, the nearest first. It orders the work, and each one is timed."""
+
+    SEEN = 0  # it runs changed code, or opens a changed file
+    POSSIBLE = 1  # it runs something that uses those, or the change is of a kind that cannot be followed
+    UNLIKELY = 2
 
 
 @dataclass
@@ -21,6 +30,9 @@ class Trial:
     decision: Decision = field(default_factory=Decision)
     is_withdrawn: bool = False  # it did not run on both sides
     seconds: float = 0  # that its pairs have taken
+    reach: Reach = Reach.POSSIBLE
+    is_full: bool = False  # it may not pass by the screen
+    is_spared_long_run: bool = False  # the gate fails whatever that would show
 
     @property
     def name(self) -> str:
@@ -36,23 +48,38 @@ class Trial:
 
     @property
     def is_suspect(self) -> bool:
-        """Whether it looks slower without being proven so. Before the first look, every pair must have been."""
-        if len(self.pairs) >= rule.LOOKS[0]:
-            return any(
-                assessment.looks_worse or _is_over_limit(assessment) for assessment in self.decision.having("open")
-            )
-        limit, readings = math.log1p(self.thresholds[TYPICAL_CALL.name]), TYPICAL_CALL.read(self.pairs)
-        return bool(readings) and all(reading.change > limit for reading in readings)
+        """Whether it looks slower without being proven so."""
+        return any(assessment.is_over_the_line for assessment in self.decision.having("open"))
+
+    @property
+    def is_unsteady(self) -> bool:
+        """Whether two of its pairs lie as far apart as a large slowdown would put them."""
+        changes = typical.excesses if (typical := self.decision.assessments.get(TYPICAL_CALL.name)) else [0]
+        return max(changes) - min(changes) > rule.LARGE * math.log1p(self.thresholds[TYPICAL_CALL.name])
+
+    @property
+    def has_had_long_run(self) -> bool:
+        return any(pair.head.is_long for pair in self.pairs)
+
+    @property
+    def lacks_long_run(self) -> bool:
+        """Whether it cannot be settled without its first long run."""
+        return self.reach != Reach.UNLIKELY and not self.is_spared_long_run and not self.has_had_long_run
 
     @property
     def wants_long_run(self) -> bool:
-        """Whether the next pair is to be long. The first comes just before the first look."""
-        if len(self.pairs) < rule.LOOKS[0]:
-            return len(self.pairs) == rule.LOOKS[0] - 1
-        return any(assessment.wants_long_run for assessment in self.decision.assessments.values())
+        """Whether the next pair is to be long. A suspect's waits, since a few short pairs may make it needless."""
+        if self.has_had_long_run:
+            return any(assessment.wants_long_run for assessment in self.decision.assessments.values())
+        return self.lacks_long_run and len(self.pairs) >= (rule.LOOKS[0] - 1 if self.is_suspect else 1)
 
-    def look(self, suite_size: int, is_last: bool) -> None:
-        self.decision = rule.decide(self.pairs, self.thresholds, suite_size, is_last)
+    def look(self, suite: Terms, is_last: bool) -> None:
+        """Judge the pairs so far. `suite` has the terms that all benchmarks share."""
+        if self.is_suspect and len(self.pairs) >= rule.LOOKS[0] - 1:  # so the change does seem to reach it
+            self.reach = min(self.reach, Reach.POSSIBLE)
+        least = None if self.is_full else 1 if self.reach == Reach.UNLIKELY else 2
+        terms = suite._replace(least_pairs=least, needs_long_run=self.lacks_long_run)
+        self.decision = rule.decide(self.pairs, self.thresholds, terms, is_last)
 
     def write_up(self, why_stopped: str) -> None:
         """Fill in the benchmark's verdict and figures. `why_stopped` is for one that has not had all its pairs."""
@@ -60,6 +87,7 @@ class Trial:
         benchmark.verdict, benchmark.causes = self.decision.verdict, self.decision.causes
         shown = shown_time(benchmark.causes)
         benchmark.threshold, benchmark.pairs = self.thresholds[shown.name], len(self.pairs)
+        benchmark.screened = benchmark.verdict == "same" and len(self.pairs) < rule.LOOKS[0]
         if benchmark.verdict == "inconclusive":
             self._explain_doubt(why_stopped)
         elif self.has_pairs_left and (hidden := self.decision.hidden_causes):
@@ -91,11 +119,6 @@ class Trial:
             benchmark.note = f"{stop}, with its {_described(undecided[0])} in doubt"
         else:
             benchmark.note = stop if self.has_pairs_left else f"{stop}: it is too noisy, or near half its threshold"
-
-
-def _is_over_limit(assessment: Assessment) -> bool:
-    """Whether the few long runs that an assessment rests on have all failed."""
-    return len(assessment.readings) < rule.LOOKS[0] and min(assessment.excesses) > assessment.limit
 
 
 def _difference(assessment: Assessment) -> Difference:

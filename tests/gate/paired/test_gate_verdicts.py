@@ -13,15 +13,15 @@ pytestmark = pytest.mark.slow
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
 
-def test_unchanged_code_passes_after_the_first_look(toy, thorough):
+def test_unchanged_code_passes_after_the_first_look_of_a_full_trial(toy, thorough):
     toy.begin()
     toy.write({"README.md": "words"})
-    found = toy.gate()
+    found = toy.gate("--all")
     assert (found.code, found.result["verdict"], found.verdicts) == (0, "pass", {"test_work": "same"}), found
     work = found.benchmarks["test_work"]
     assert (work["pairs"], work["base_seconds"]) == (6, pytest.approx(0.01, rel=1e-3))
     assert [work["low"], work["ratio"], work["high"]] == pytest.approx([1, 1, 1], rel=1e-4)
-    assert "pair 1" in found.err
+    assert "timing: 1 of 1 left" in found.err
 
 
 def test_a_slowdown_in_the_first_of_two_commits_is_caught_though_main_has_moved_on(toy, thorough):
@@ -231,7 +231,7 @@ def test_a_failed_check_is_broken_even_beside_a_regression(toy, side):
 
 def test_a_budget_that_runs_out_is_no_pass_and_a_better_one_is_suggested(toy, thorough):
     toy.begin({"conftest.py": "import time\ntime.sleep(0.1)"})
-    found = toy.gate("--budget", "0.09")
+    found = toy.gate("--all", "--budget", "0.09")
     assert (found.code, found.result["verdict"]) == (4, "inconclusive"), found
     assert "budget" in found.benchmarks["test_work"]["note"]
     assert f"--budget {found.result['suggested_budget']} would do" in found.out

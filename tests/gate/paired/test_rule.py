@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -14,7 +15,7 @@ from tazza_gate.metrics import METRICS, Sample, SamplePair
 from tazza_gate.paired.explanation import moved
 from tazza_gate.paired.pairs import Both
 from tazza_gate.paired.rule import Estimate
-from tazza_gate.paired.schedule import budget_needed, run_trials
+from tazza_gate.paired.schedule import Schedule, budget_needed
 from tazza_gate.paired.slices import Plan, long_run_calls
 from tazza_gate.paired.trial import Trial
 from tazza_gate.probe.messages import Counts, Limits
@@ -34,7 +35,7 @@ def reading(typical, mean=None, resident=(None, None), first=(None, None), is_lo
 def judged(*draws, pairs=math.inf, overtime=0, knows_length=False):
     """The benchmarks of a suite that has one source of readings for each."""
     thresholds = {name: metric.default_threshold for name, metric in METRICS.items()}
-    trials, drawn = [Trial(Benchmark("", "inconclusive"), thresholds) for _ in draws], []
+    trials, drawn = [Trial(Benchmark("", "inconclusive"), thresholds, is_full=True) for _ in draws], []
     sources = {id(trial): draw for trial, draw in zip(trials, draws, strict=True)}
 
     def sample(undecided):
@@ -42,7 +43,8 @@ def judged(*draws, pairs=math.inf, overtime=0, knows_length=False):
             yield trial, sources[id(trial)](*[trial.wants_long_run] * knows_length)
         drawn.append(1)
 
-    run_trials(trials, len(trials), sample, lambda over: len(drawn) >= pairs + over * overtime)
+    budget = SimpleNamespace(seconds=0, spent=0, is_spent=lambda over: len(drawn) >= pairs + over * overtime)
+    Schedule(trials, len(trials), budget).run(sample)
     return [trial.benchmark for trial in trials]
 
 
@@ -253,7 +255,7 @@ def test_the_suggested_budget_covers_the_pairs_that_are_missing():
         Trial(Benchmark("", "inconclusive"), {}, [reading(0, is_long=False)] * (n < 10), seconds=n < 10)
         for n in range(100)
     ]
-    needed = 100 * (6 + 1 + 2)  # six pairs of a second, one more for allocations, and a long run
+    needed = 100 * (2 + 1 + 1)  # the screen's two pairs of a second, one more for allocations, and a long run
     assert needed < budget_needed(trials, spent=10) < 2.5 * needed
 
 

@@ -69,12 +69,12 @@ class SelfTest:
         turns = {percent: itertools.cycle(workloads.UNITS) for percent in percents}
         with scratch() as temporary, _load(temporary, processes=2 * self.load):
             (folder := temporary.folder / "suite").mkdir()
-            write_suite(folder)
+            write_suite(folder, "base")
             _commit(Repository(folder))
             for number, percent in enumerate(percents, 1):
                 tell(f"gate {number} of {len(percents)}")
                 slowed = next(turns[percent]) if percent else None
-                write_suite(folder, slowed, percent)
+                write_suite(folder, "head", slowed, percent)
                 yield KnownGate(percent, slowed and f"test_workloads.py::test_work[{slowed}]", self._gate(folder))
 
     def _gate(self, folder: Path) -> Result:
@@ -85,13 +85,14 @@ class SelfTest:
         return result
 
 
-def write_suite(folder: Path, slowed: str | None = None, percent: int = 0) -> None:
+def write_suite(folder: Path, side: str, slowed: str | None = None, percent: int = 0) -> None:
+    """The sides always differ in a comment. Between identical ones, the gate would time nothing."""
     from tazza_gate.paired.selftest import workloads
 
     counts = {name: UNITS + percent * (name == slowed) for name in workloads.UNITS}
     shutil.copyfile(workloads.__file__, folder / "workloads.py")
     (folder / "test_workloads.py").write_text(BENCHMARKS)
-    (folder / "units.py").write_text(f"COUNTS = {counts}\n")
+    (folder / "units.py").write_text(f"COUNTS = {counts}  # {side}\n")
 
 
 @contextlib.contextmanager

@@ -1,0 +1,118 @@
+"""Finds the functions that a change of Python files has edited, and those that depend on what it has edited.
+
+Names are matched as plain words, whatever their module or class. That finds too much rather than too little.
+"""
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from tazza_gate.checkout.syntax import FUNCTIONS
+
+Modules = Mapping[str, ast.Module]  # by file
+
+
+@dataclass(eq=False)
+class Definition:
+    """A function, a method, or one statement that runs as its module is imported."""
+
+    file: str
+    owner: str  # the class that it is in
+    nodes: Sequence[ast.AST]
+    binds: set[str]  # it is empty for a statement that is there for its effect, which could be anywhere
+
+    def walk(self) -> Iterator[ast.AST]:
+        return (each for node in self.nodes for each in ast.walk(node))
+
+    @property
+    def text(self) -> str:
+        """The same wherever it stands in its file, and whatever its comments."""
+        return repr([self.owner, *map(ast.dump, self.nodes)])
+
+    @property
+    def functions(self) -> set[str]:
+        """The names that its code has at run time."""
+        names = {node.name for node in self.walk() if isinstance(node, FUNCTIONS)}
+        return names | {"<lambda>" for node in self.walk() if isinstance(node, ast.Lambda)}
+
+    @property
+    def mentions(self) -> Iterator[str]:
+        for node in self.walk():
+            match node:
+                case ast.Name(word, ast.Load()) | ast.Attribute(attr=word) | ast.arg(word):  # an argument is a fixture
+                    yield word
+                case ast.Constant(str(word)) | ast.alias(word):
+                    yield word.rpartition(".")[2]
+
+
+class Affected(NamedTuple):
+    changed: list[Definition]
+    dependent: list[Definition]
+
+    @property
+    def has_unknown_effect(self) -> bool:
+        return not all(each.binds for each in (*self.changed, *self.dependent))
+
+
+def affected(old: Modules, new: Modules, others: Modules) -> Affected:
+    """Compare two versions of the changed files. `others` are the rest of the code that may run."""
+    before, after = (list(_of_modules(modules)) for modules in (old, new))
+    changed = [*_lacking(before, after), *_lacking(after, before)]
+    users = defaultdict(list)
+    for definition in (*after, *_of_modules(others)):
+        for word in set(definition.mentions):
+            users[word].append(definition)
+    found, waiting = dict.fromkeys(changed), list(changed)
+    while waiting:
+        further = [user for word in waiting.pop().binds for user in users.pop(word, ()) if user not in found]
+        found |= dict.fromkeys(further)
+        waiting += further
+    return Affected(changed, list(found)[len(changed) :])
+
+
+def _lacking(definitions: Sequence[Definition], others: Sequence[Definition]) -> list[Definition]:
+    """The definitions that are not among the others, or not as often."""
+    keys = {each: (each.file, each.text) for each in definitions}
+    surplus = Counter(keys.values()) - Counter((each.file, each.text) for each in others)
+    return [each for each, key in keys.items() if key in surplus]
+
+
+def _of_modules(modules: Modules) -> Iterator[Definition]:
+    for file, module in modules.items():
+        yield from _of_statements(file, "", module.body)
+
+
+def _of_statements(file: str, owner: str, statements: Iterable[ast.stmt]) -> Iterator[Definition]:
+    def definition(nodes: Sequence[ast.AST], *names: str) -> Definition:
+        """A special name such as `__add__` is used without being written, by whatever has its class or its module."""
+        whole = owner or PurePosixPath(file.removesuffix("/__init__.py")).stem
+        return Definition(file, owner, nodes, {whole if name.endswith("__") else name for name in names})
+
+    for statement in statements:
+        match statement:
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+                yield definition([statement], name)
+            case ast.ClassDef(name, bases, keywords, body, decorators):
+                yield definition([ast.Name(name, ast.Store()), *bases, *keywords, *decorators], name)
+                yield from _of_statements(file, name, body)
+            case ast.Import(names) | ast.ImportFrom(names=names) if names[0].name != "*":
+                origin = ast.Constant(f"{getattr(statement, 'level', 0)} {getattr(statement, 'module', '')} ")
+                yield from (definition([origin, x], x.asname or x.name.partition(".")[0]) for x in names)
+            case ast.Assign(targets):
+                yield definition([statement], *_words(targets), *filter(None, [owner]))  # it may be a dataclass's field
+            case ast.AnnAssign(target) | ast.AugAssign(target):
+                yield definition([statement], *_words([target]), *filter(None, [owner]))
+            case ast.Expr(ast.Constant()) | ast.Pass():
+                yield definition([statement], "__doc__")
+            case ast.If(ast.Compare(ast.Name("__name__")) | ast.Name("TYPE_CHECKING"), _, otherwise):
+                yield from _of_statements(file, owner, otherwise)
+            case _:
+                yield definition([statement])
+
+
+def _words(targets: Sequence[ast.expr]) -> list[str]:
+    nodes = [node for target in targets for node in ast.walk(target)]
+    return [x.id if isinstance(x, ast.Name) else x.attr for x in nodes if isinstance(x, ast.Name | ast.Attribute)]

@@ -1,0 +1,61 @@
+"""The project's Python files that a benchmark's process may run."""
+
+import ast
+import functools
+from collections.abc import Collection, Iterator
+from pathlib import PurePosixPath
+
+from tazza_gate.checkout.side import Side
+from tazza_gate.checkout.syntax import parse
+
+DYNAMIC_IMPORTS = {"import_module", "__import__", "iter_modules", "walk_packages"}
+MAX_NAME = 200  # characters. A longer string names no module and no file
+
+
+class RunningCode:
+    """Some files of a side, and all that they import anywhere, in a function or by a name in a string too."""
+
+    def __init__(self, side: Side, first: Collection[str]) -> None:
+        self.exported = set(side.files)
+        self.roots = [
+            PurePosixPath(each.relative_to(side.tree)) for each in side.paths if each.is_relative_to(side.tree)
+        ]
+        self.syntax = functools.cache(lambda file: parse(side.tree / file))
+        self.strings: set[str] = set()  # that could be a path or a part of one
+        self.files: set[str] = set()
+        waiting = {file for file in self.exported.intersection(first) if file.endswith(".py")}
+        while waiting:
+            self.files |= waiting
+            waiting = {each for file in waiting for each in self._read(file)} - self.files
+
+    def _read(self, file: str) -> Iterator[str]:
+        """Note a file's strings, and yield the files that it may import."""
+        folder = PurePosixPath(file).parent
+        roots = [*self.roots, *(each for each in (folder, *folder.parents) if not self.is_package(each))]
+        absolute = set()
+        for node in ast.walk(self.syntax(file)):
+            match node:
+                case ast.Import(names):
+                    absolute |= {alias.name for alias in names}
+                case ast.ImportFrom(module, names, 0):
+                    absolute |= {f"{module}.{alias.name}" for alias in names}
+                case ast.ImportFrom(module, names, level):
+                    root = PurePosixPath(*PurePosixPath(file).parts[:-level])
+                    yield from (each for x in names for each in self._find(root, f"{module or ''}.{x.name}"))
+                case ast.Constant(str(text)) if len(text) < MAX_NAME and len(text.split()) == 1:
+                    self.strings.add(text)
+                    if "." in text.strip("."):
+                        absolute.add(text)
+                case ast.Name(name) | ast.Attribute(attr=name) if name in DYNAMIC_IMPORTS and self.is_package(folder):
+                    yield from (x for x in self.exported if x.startswith(f"{folder}/") and x.endswith(".py"))
+        yield from (each for root in set(roots) for module in absolute for each in self._find(root, module))
+
+    def _find(self, root: PurePosixPath, module: str) -> Iterator[str]:
+        """The files that importing a module from a folder runs: its own, and its packages'."""
+        path = "".join(f"{part}/" for part in root.parts)
+        for part in filter(None, module.split(".")):
+            yield from self.exported & {f"{path}{part}.py", f"{path}{part}/__init__.py"}
+            path += f"{part}/"
+
+    def is_package(self, folder: PurePosixPath) -> bool:
+        return str(folder / "__init__.py") in self.exported
