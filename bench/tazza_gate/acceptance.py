@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tazza_gate.metrics import METRICS, TYPICAL_CALL, Cause, quantity_of, shown_time
+from tazza_gate.names import families
 from tazza_gate.patterns import matches
 from tazza_gate.result import Benchmark
 from tazza_gate.system import figures
@@ -73,8 +74,9 @@ def suggest(slower: Sequence[Benchmark]) -> list[str]:
     """Trailers that would accept all of these, each at its present size."""
     patterns: tuple[Callable[[str], str], ...] = (
         lambda name: name,
-        lambda name: name.partition("[")[0],
-        lambda name: name.partition("::")[0],
+        lambda name: families(name).function,
+        lambda name: families(name).parent,
+        lambda name: families(name).top,
         lambda name: "*",
     )
     for pattern_of in patterns:

@@ -1,12 +1,10 @@
 """`tazza compare`: judges two saved runs."""
 
 import argparse
-import os
 from pathlib import Path
 
 from tazza_bench.cli import reporting
 from tazza_bench.cli.parsing import Commands, share
-from tazza_gate.system.errors import BadInput
 
 THRESHOLD = 0.05
 
@@ -31,7 +29,7 @@ def compare(options: argparse.Namespace) -> int:
     from tazza_gate.saved import compare
     from tazza_gate.saved.run_file import read_run
 
-    _protect_inputs(options)
+    reporting.protect_inputs(options, (options.old, options.new), "the saved runs")
     reporting.prepare_files(options, "unpaired")
     result = compare.compare(read_run(options.old), read_run(options.new), options.threshold, options.any_cpu)
     result.reproduce = ["tazza", "compare", str(options.old), str(options.new)]
@@ -40,10 +38,3 @@ def compare(options: argparse.Namespace) -> int:
     if options.any_cpu:
         result.reproduce.append("--any-cpu")
     return reporting.deliver(result, options)
-
-
-def _protect_inputs(options: argparse.Namespace) -> None:
-    inputs = {os.path.realpath(path) for path in (options.old, options.new)}
-    for kind in reporting.FILES:
-        if (path := getattr(options, kind)) and os.path.realpath(path) in inputs:
-            raise BadInput(f"--{kind} would overwrite {path}, one of the saved runs; name another file")

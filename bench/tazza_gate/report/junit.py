@@ -1,7 +1,8 @@
-"""The report as JUnit XML. Only a benchmark that was compared and let through counts as a passed test."""
+"""The report as JUnit XML. Only a benchmark that was timed and let through counts as a passed test."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from tazza_gate.names import ASV_NAME
 from tazza_gate.report import wording
 from tazza_gate.result import Benchmark, Result
 from tazza_gate.system import text
@@ -37,13 +38,15 @@ def _error(number: int, lines: list[str]) -> Element:
 
 
 def _case(benchmark: Benchmark) -> Element:
-    file, _, name = text.line(benchmark.name).partition("::")
-    case = Element("testcase", classname=file if name else "tazza", name=name or text.line(benchmark.name))
+    whole = text.line(benchmark.name)
+    file, _, name = ("", "", "") if ASV_NAME.fullmatch(whole) else whole.partition("::")
+    case = Element("testcase", classname=file if name else "tazza", name=name or whole)
     lines = [wording.summary(benchmark), *wording.remarks(benchmark)]
     message = "; ".join(lines)
     for title, rows in wording.reasons(benchmark):
         lines += [f"{title}:", *(f"  {name}: {figures}" for name, figures in rows)]
-    if tag := "failure" if benchmark.blocking else OUTCOMES.get(benchmark.verdict):
+    outcome = "skipped" if wording.is_untimed(benchmark) else OUTCOMES.get(benchmark.verdict)
+    if tag := "failure" if benchmark.blocking else outcome:
         body = SubElement(case, tag, message=message, type=wording.label(benchmark))
     else:
         body = SubElement(case, "system-out")
@@ -52,7 +55,8 @@ def _case(benchmark: Benchmark) -> Element:
 
 
 def _overview(result: Result) -> list[str]:
-    lines = [wording.headline(result), f"Base: {wording.origin(result.base)}", f"Head: {wording.origin(result.head)}"]
+    lines = [wording.headline(result), wording.totals(result)]
+    lines += [f"Base: {wording.origin(result.base)}", f"Head: {wording.origin(result.head)}"]
     if result.dependencies:
         lines.append(f"Dependencies: {wording.dependencies(result.dependencies)}")
     lines += [f"Warning: {warning}" for warning in wording.warnings(result)]

@@ -1,5 +1,6 @@
 """What every report says, as plain text that has been through `text.line`."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -8,17 +9,22 @@ from typing import NamedTuple
 from tazza_gate import acceptance
 from tazza_gate.metrics import METRICS, shown_time
 from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Result, Verdict
+from tazza_gate.settings import GateSettings
 from tazza_gate.system import figures, text
 
 CHANGED: tuple[Verdict, ...] = ("slower", "inconclusive", "accepted", "faster")
 ORDER: tuple[Verdict, ...] = ("failed", *CHANGED, "new", "removed", "skipped", "same")
 MEMORY_NOISE = 0.05  # a smaller share explains nothing, unless the gate named memory as a cause
+LARGE_BUDGET = 2 * GateSettings.budget  # a pull request should not wait so long, so shards are suggested too
+MOST_SHARDS = 256  # that are suggested: the jobs that GitHub allows a matrix
 
 ACCEPT = (
     "If this is intended, end a commit message with what follows, and give your own reason. A size is a limit, so a "
     "larger slowdown still fails. In a pattern, * and ? are wildcards, and brackets are literal."
 )
 INTERRUPTED = "The gate was interrupted, so these are only the verdicts so far, and memory may not have been checked."
+SCREENED = " A screened benchmark had a few pairs that agreed and no full trial, so it may have no interval."
+NOTHING_TIMED = "Pass: nothing that runs has changed, so nothing was timed; --all times them anyway"
 
 
 class Cells(NamedTuple):
@@ -45,12 +51,19 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def ordered(result: Result, *verdicts: Verdict) -> list[Benchmark]:
-    """The gravest verdict first, and within a change the largest first."""
+def is_untimed(benchmark: Benchmark) -> bool:
+    """Whether a benchmark passes without being timed, since no change can reach it."""
+    return benchmark.verdict == "same" and not benchmark.reached
 
-    def rank(benchmark: Benchmark) -> tuple[int, float]:
-        ratio = benchmark.ratio if figures.is_ratio(benchmark.ratio) and benchmark.verdict in CHANGED else 1.0
-        return ORDER.index(benchmark.verdict), -max(ratio, 1 / ratio)
+
+def ordered(result: Result, *verdicts: Verdict) -> list[Benchmark]:
+    """The gravest verdict first. Within a verdict, what blocks the gate comes first, and then the largest change."""
+
+    def rank(benchmark: Benchmark) -> tuple[int, bool, float]:
+        sizes = [benchmark.ratio, *map(benchmark.size_of, benchmark.causes)] if benchmark.verdict in CHANGED else []
+        size = max(filter(figures.is_ratio, sizes), default=1.0)
+        is_open = benchmark.verdict == "inconclusive" and benchmark.blocking
+        return ORDER.index(benchmark.verdict), not is_open, size if benchmark.verdict == "faster" else -size
 
     return sorted((benchmark for benchmark in result.benchmarks if benchmark.verdict in verdicts), key=rank)
 
@@ -58,13 +71,18 @@ def ordered(result: Result, *verdicts: Verdict) -> list[Benchmark]:
 def label(benchmark: Benchmark) -> str:
     """The verdict, in words that do not blame time for memory."""
     if benchmark.verdict != "slower":
-        return benchmark.verdict
+        return "same (not timed)" if is_untimed(benchmark) else benchmark.verdict
     time, others = (
         shown_time(benchmark.causes),
         [METRICS[each] for each in benchmark.causes if METRICS[each].unit != "s"],
     )
     shown = others if others and time.name not in benchmark.causes else [time, *others]
     return " and ".join(metric.label for metric in shown)
+
+
+def status(benchmark: Benchmark) -> str:
+    """The label for one benchmark's row. It says so if the figures there come from the screen's few pairs."""
+    return label(benchmark) + " (screened)" * benchmark.screened
 
 
 def looks_worse(benchmark: Benchmark) -> bool:
@@ -74,8 +92,14 @@ def looks_worse(benchmark: Benchmark) -> bool:
 
 
 def headline(result: Result) -> str:
-    counts = Counter(benchmark.verdict for benchmark in result.benchmarks)
-    compared = plural(sum(counts[verdict] for verdict in COMPARED), "compared benchmark")
+    shard = f" (shard {result.shard.number} of {result.shard.count} only)" if result.shard else ""
+    return _verdict_in_words(result) + shard
+
+
+def _verdict_in_words(result: Result) -> str:
+    counts = Counter(benchmark.verdict for benchmark in result.benchmarks if not is_untimed(benchmark))
+    timed = sum(counts[verdict] for verdict in COMPARED)
+    compared = plural(timed, "compared benchmark")
     inconclusive = "Inconclusive, and not a pass" if result.is_blocked else "Inconclusive"
     if result.interrupted:
         return f"Interrupted, with {plural(counts['slower'], 'regression')} so far in {compared}"
@@ -90,6 +114,8 @@ def headline(result: Result) -> str:
             return f"{inconclusive}: {worse:,} of {compared} look{'s' * (worse == 1)} worse"
         case "inconclusive":
             return f"{inconclusive}: {counts['inconclusive']:,} of {compared} could not be judged"
+    if not timed:
+        return NOTHING_TIMED if any(map(is_untimed, result.benchmarks)) else "Pass: there was nothing to compare"
     if counts["accepted"]:
         return f"Pass, with {plural(counts['accepted'], 'accepted regression')} in {compared}"
     return f"Pass: no regression in {compared}"
@@ -100,6 +126,26 @@ def tally(result: Result) -> str:
     counts = Counter(label(benchmark) for benchmark in ordered(result, *ORDER))
     parts = (f"{count:,} {'' if name.split()[0] in ORDER else 'with '}{name}" for name, count in counts.items())
     return ", ".join(parts) or "no benchmarks"
+
+
+def effort(result: Result) -> str:
+    """How much timing the benchmarks had, unless each had a full trial or the headline says it."""
+    found = []
+    if screened := sum(benchmark.screened for benchmark in result.benchmarks):
+        tried = sum(bool(each.pairs) and not each.screened and not _is_cut_short(each) for each in result.benchmarks)
+        found.append(f"{screened:,} passed the screen of a few pairs, and {tried:,} had a full trial.")
+    if (untimed := sum(map(is_untimed, result.benchmarks))) and _verdict_in_words(result) != NOTHING_TIMED:
+        found.append(f"No change can reach the {untimed:,} not timed; --all times them anyway.")
+    return " ".join(found)
+
+
+def _is_cut_short(benchmark: Benchmark) -> bool:
+    return benchmark.verdict not in COMPARED or (benchmark.verdict == "inconclusive" and benchmark.blocking)
+
+
+def totals(result: Result) -> str:
+    """The sentences under the headline."""
+    return " ".join(filter(None, [f"{tally(result)}.", effort(result), duration(result)]))
 
 
 def origin(side: Origin) -> str:
@@ -132,7 +178,7 @@ def summary(benchmark: Benchmark) -> str:
         row.head and f"head {row.head}",
         row.threshold and f"threshold {row.threshold}",
     ]
-    return f"{label(benchmark)}: {', '.join(filter(None, parts))}" if any(parts) else label(benchmark)
+    return f"{status(benchmark)}: {', '.join(filter(None, parts))}" if any(parts) else status(benchmark)
 
 
 def remarks(benchmark: Benchmark) -> list[str]:
@@ -183,8 +229,20 @@ def warnings(result: Result) -> list[str]:
         noun = f"{'other ' * bool(worse)}inconclusive benchmark"
         found.append(f"A regression was not ruled out in {plural(count, noun)}.")
     if result.suggested_budget:
-        found.append(f"The time budget was too small. About --budget {result.suggested_budget} would do.")
+        found.append(f"The time budget was too small. {_budget_advice(result, result.suggested_budget)}")
     return found + [text.line(warning) for warning in result.warnings]
+
+
+def _budget_advice(result: Result, seconds: int) -> str:
+    shards = result.shard.count if result.shard else result.merged_shards
+    advice = f"About --budget {seconds} would do{' for each shard' * bool(shards)}."
+    suite_size = result.shard.suite_size if result.shard else len(result.benchmarks)
+    shards = max(shards, 1)
+    more = min(math.ceil(shards * seconds / GateSettings.budget), suite_size, MOST_SHARDS)
+    if seconds < LARGE_BUDGET or more <= shards:
+        return advice
+    each = f"--shard I/{more} --budget {math.ceil(shards * seconds / more)}"
+    return f"{advice} Or run it on {more} machines with {each}, and join their results with tazza merge."
 
 
 def dependencies(differing: Sequence[Dependency]) -> str:
@@ -202,7 +260,7 @@ def errors(result: Result) -> list[list[str]]:
 
 def legend(result: Result) -> str:
     """How to read the figures, or nothing if there are none."""
-    if not ordered(result, *COMPARED):
+    if not any(any(cells(each)[:-1]) for each in result.benchmarks if each.verdict in COMPARED):
         return ""
     if result.method == "unpaired":
         return (
@@ -213,7 +271,7 @@ def legend(result: Result) -> str:
         'Times are per call. "Same" means no slowdown of the threshold\'s size, not identical. '
         "The threshold is the size that is reliably caught; a change of over half of it can fail. "
         "The change is estimated from paired runs, so it may differ from the ratio of the two times."
-    )
+    ) + SCREENED * any(benchmark.screened for benchmark in result.benchmarks)
 
 
 def trailers(result: Result) -> list[str]:
@@ -226,4 +284,7 @@ def command(result: Result) -> str:
 
 
 def duration(result: Result) -> str:
-    return "" if result.seconds is None else f"Took {result.seconds:,.{0 if result.seconds >= 10 else 1}f} s."
+    if result.seconds is None:
+        return ""
+    took = f"The longest of {plural(result.merged_shards, 'shard')} took" if result.merged_shards else "Took"
+    return f"{took} {result.seconds:,.{0 if result.seconds >= 10 else 1}f} s."

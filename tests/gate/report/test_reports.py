@@ -278,9 +278,20 @@ def test_a_word_that_github_would_link_becomes_code(word):
 @settings(seeded, max_examples=30)
 @given(results)
 def test_the_page_stands_alone_and_shows_every_name_as_text(result):
-    page = Page(html.render(result).encode().decode())
-    assert page.tags.isdisjoint({"script", "link", "img", "a"})
-    assert page.attributes <= {"lang", "charset", "name", "content", "http-equiv", "class", "style", "aria-hidden"}
+    page = Page(source := html.render(result).encode().decode())
+    assert page.tags.isdisjoint({"link", "img", "a"})
+    assert source.count("<script") == 1
+    controls = {"role", "hidden", "type", "value", "autocapitalize", "autocomplete", "spellcheck"}
+    assert page.attributes - controls <= {
+        "lang",
+        "charset",
+        "name",
+        "content",
+        "http-equiv",
+        "class",
+        "style",
+        "aria-hidden",
+    }
     assert [benchmark for benchmark in result.benchmarks if text.line(benchmark.name) not in page.text] == []
 
 
