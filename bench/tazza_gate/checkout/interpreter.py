@@ -125,8 +125,8 @@ def choose(given: str | None, project: Path, scratch: Scratch, needs_pytest: boo
 def _usual_environments(project: Path) -> list[Path]:
     """The active virtual environment, the project's .venv, and conda's active one, unless that is only its base."""
     conda = os.environ.get("CONDA_PREFIX") if os.environ.get("CONDA_DEFAULT_ENV") != "base" else None
-    named = filter(None, (os.environ.get("VIRTUAL_ENV"), project / ".venv", conda))
-    return [each for each in dict.fromkeys(map(Path, named)) if each.is_dir()]
+    named = [Path(each) for each in (os.environ.get("VIRTUAL_ENV"), str(project / ".venv"), conda) if each]
+    return [each for each in dict.fromkeys(named) if each.is_dir()]
 
 
 def _is_environment(folder: Path) -> bool:
