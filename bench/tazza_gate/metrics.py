@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Cause = Literal["time", "some calls", "first call", "memory"]  # a metric's name in results and trailers
+Cause = Literal["time", "some calls", "first call", "memory", "value"]  # a metric's name in results and trailers
 
 # A first call is dear if it takes so many times the typical call, and so many seconds more. The first calls of plain
 # code, which only fill the processor's caches and fault pages in, stay under both.
@@ -45,7 +45,7 @@ class Reading(NamedTuple):
 class Metric:
     name: Cause
     read: Callable[[Sequence[SamplePair]], list[Reading]]  # it gives none where the metric does not apply
-    unit: Literal["s", "B"]
+    unit: Literal["s", "B", ""]  # a value has its own
 
     setting: str  # the key of [tool.tazza.gate] that holds its threshold
     default_threshold: float
@@ -157,8 +157,20 @@ MEMORY = Metric(
     needs_long_run=True,
     least_rise=5_000_000,  # allocators take memory from the system in steps of a few megabytes
 )
+VALUE = Metric(
+    "value",
+    lambda _: [],  # it is what a benchmark gives in place of a time. paired/values.py reads it
+    "",
+    setting="threshold",
+    default_threshold=0.05,
+    alarm_share=0,
+    fails_above=1,
+    passes_below=2,
+    label="higher",
+    noun="value",
+)
 # In the order in which reports give them.
-METRICS: dict[Cause, Metric] = {metric.name: metric for metric in (TYPICAL_CALL, MEAN_CALL, FIRST_CALL, MEMORY)}
+METRICS: dict[Cause, Metric] = {each.name: each for each in (TYPICAL_CALL, MEAN_CALL, FIRST_CALL, MEMORY, VALUE)}
 
 
 def shown_time(causes: Sequence[Cause]) -> Metric:

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tazza_gate.metrics import MEMORY, Cause
+from tazza_gate.metrics import MEMORY, VALUE, Cause
 
 FORMAT = 1
 UNFINISHED = "the last run has not finished, or it ended without a verdict; its output says why"
@@ -29,11 +29,25 @@ class Difference:
         return self.head / self.base if self.base else math.inf
 
 
+@dataclass(frozen=True)
+class Value:
+    """What a benchmark gives in place of a time, on both sides. Higher is worse."""
+
+    unit: str
+    base: float
+    head: float
+
+    @property
+    def growth(self) -> float:
+        """Head's over base's. Where base is not positive, it is 1 plus the rise over base's size, or over one unit."""
+        return 1 + (self.head - self.base) / (abs(self.base) or 1)
+
+
 @dataclass
 class Benchmark:
     name: str
     verdict: Verdict
-    ratio: float | None = None  # of time, head / base
+    ratio: float | None = None  # head / base: of time, or of `value` if both sides' are positive
     low: float | None = None  # its 95% interval
     high: float | None = None
     base_seconds: float | None = None  # per call
@@ -54,9 +68,12 @@ class Benchmark:
     looks_worse: bool = False  # it is inconclusive, though its whole interval would fail
     reached: bool = True  # false if nothing that runs has changed. It is then `same`, and was not timed
     screened: bool = False  # it is `same` by a few pairs that agreed, without a full trial
+    value: Value | None = None  # it then has no seconds
 
     def size_of(self, cause: Cause) -> float:
         """Head's amount over base's, for one of its causes."""
+        if cause == VALUE.name and self.value:
+            return self.value.growth
         if cause == MEMORY.name and self.memory:
             peak = self.memory[0]  # base's may be next to nothing, and then no two runs would agree on a ratio
             return 1 + (peak.head - peak.base) / max(peak.base, MEMORY.least_rise)
@@ -111,6 +128,7 @@ class Result:
     suggested_budget: int | None = None  # in seconds, if the budget was too small
     interrupted: bool = False
     shard: Shard | None = None  # if this is only a part of the gate's result
+    asv_suites: dict[str, str] = field(default_factory=dict)  # the configuration that named each one's folder
     merged_shards: int = 0  # the shards that it joins. `seconds` and `suggested_budget` are then their largest
 
     @property

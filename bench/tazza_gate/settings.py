@@ -4,6 +4,7 @@ A table is a dataclass. Each field is one key, annotated with the function that 
 """
 
 import difflib
+import re
 import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ FILE = "pyproject.toml"
 FORMAT = 1
 KEYS = ("format", "gate", "models")  # of [tool.tazza]
 GATE_TABLE, MODELS_TABLE = "[tool.tazza.gate]", "[[tool.tazza.models]]"
+SUITE_FORMATS = ("pytest", "asv")
 MAX_SECONDS = 1_000_000  # over eleven days; much larger timeouts overflow the system's timers
 
 Schema = TypeVar("Schema")
@@ -59,6 +61,24 @@ def _paths(value: Any) -> tuple[str, ...]:
         if path.is_absolute() or ".." in path.parts:
             raise BadInput(f"expected a path inside the project, not {str(path)!r:.40}")
     return _words(value)
+
+
+def regex(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise BadInput(f"{text!r:.40} is no regular expression ({error}); put a backslash before a bracket") from None
+    return text
+
+
+def _regexes(value: Any) -> tuple[str, ...]:
+    return tuple(map(regex, _words([value] if isinstance(value, str) else value)))
+
+
+def _formats(value: Any) -> tuple[str, ...]:
+    if not _is_list_of(value, SUITE_FORMATS.__contains__):
+        raise BadInput(f'expected a list of "pytest", "asv" or both, not {value!r:.40}')
+    return tuple(value)
 
 
 def _like(example: str, is_valid: Callable[[Any], object]) -> Reader:
@@ -119,6 +139,8 @@ class GateSettings:
     budget: Annotated[float, seconds] = 600
     timeout: Annotated[float, seconds] = 120
     build: Annotated[bool, _of_type(bool, "true or false")] = True
+    formats: Annotated[tuple[str, ...], _formats] = SUITE_FORMATS
+    bench: Annotated[tuple[str, ...], _regexes] = ()
     pytest_args: Annotated[tuple[str, ...], _words] = ()
     source_paths: Annotated[tuple[str, ...], _paths] = ()
     benchmark_paths: Annotated[tuple[str, ...] | None, _paths] = None

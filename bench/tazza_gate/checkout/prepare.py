@@ -53,7 +53,7 @@ def gate_settings(base: Side, head: Side, warnings: list[str]) -> GateSettings:
 def build(base: Side, head: Side, chosen: GateSettings) -> None:
     """Note the files that the sides differ in, and build both at once."""
     base.differing = head.differing = suite.differing(base, head)
-    if packages := [side for side in (head, base) if chosen.build and is_package(side.project)]:
+    if packages := [side for side in (head, base) if chosen.build and is_package(side.package)]:
         builder.build(packages)
     for side in (head, base):
         side.find_paths(chosen.source_paths)

@@ -33,6 +33,7 @@ class Side:
     loaded: set[str] = field(default_factory=set)  # the files that its processes have imported
     own_modules: list[str] = field(default_factory=list)  # the top-level ones in `paths`
     is_listed: bool = False  # its suite has been listed, so its processes now import only what benchmarks need
+    asv_package: str | None = None  # the folder that an asv suite measures, from the repository's root
     after_imports: Callable[[], None] = lambda: None  # called when its processes have tried further imports
 
     @functools.cached_property
@@ -70,6 +71,13 @@ class Side:
         around = [self.tree / each for each in (self.start, *self.start.parents)]
         return next(filter(_is_project, around), self.tree)
 
+    @property
+    def package(self) -> Path:
+        """The folder to build: the project's, unless an asv suite names another, or the gate was run beside that."""
+        if self.asv_package is None or (self.asv_package == "." and build.is_package(self.project)):
+            return self.project
+        return self.tree / self.asv_package
+
     def list_files(self) -> None:
         """Note the exported files, and turn links into the work tree into links within the export."""
         for folder, folders, files in os.walk(self.tree):
@@ -88,9 +96,10 @@ class Side:
         built = list(build.merge(site, self.tree, self.files))
         editable = filter(None, map(self.counterpart, self.python.search_path))
         paths = [*(self.project / each for each in source_paths), *built, site, *editable]
-        guesses, src = [self.cwd, self.project, self.tree], self.project / "src"
-        if not (src / "__init__.py").exists() and _modules([src]).isdisjoint(sys.stdlib_module_names):
-            guesses.append(src)
+        guesses = [self.cwd, self.project, self.package, self.tree]
+        for src in (self.project / "src", self.package / "src"):
+            if not (src / "__init__.py").exists() and _modules([src]).isdisjoint(sys.stdlib_module_names):
+                guesses.append(src)
         self.paths = [each for each in dict.fromkeys(paths + guesses) if each.is_dir()]
         self.own_modules = sorted(_modules(self.paths) - sys.stdlib_module_names)
         self.packages.mkdir()

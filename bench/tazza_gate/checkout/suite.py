@@ -8,9 +8,12 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from tazza_gate import settings
+from tazza_gate.checkout.asv_config import AsvSuite
 from tazza_gate.checkout.build import place
 from tazza_gate.checkout.side import Side
+from tazza_gate.checkout.workload import asv_folder
 from tazza_gate.checkout.workload.sources import SuiteSources
+from tazza_gate.probe.messages import SETUP_CACHES
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.text import first_few
 
@@ -32,7 +35,14 @@ class BenchmarkCode:
     measured code, so each side keeps its own.
     """
 
-    def __init__(self, base: Side, head: Side, holders: Collection[str], declared: Sequence[str] | None) -> None:
+    def __init__(
+        self,
+        base: Side,
+        head: Side,
+        holders: Collection[str],
+        declared: Sequence[str] | None,
+        asv_suites: Sequence[AsvSuite] = (),
+    ) -> None:
         """Sort the files, once both suites have been listed.
 
         `holders` are the files that hold benchmarks, and `declared` is the setting `benchmark_paths`.
@@ -40,12 +50,17 @@ class BenchmarkCode:
         self.base, self.head = base, head
         base.end_listing()
         head.end_listing()
+        _forget_setup_caches(base, head)
         project = head.project.relative_to(head.tree)
         above = {folder for holder in holders for folder in Path(holder).parents}
         named = [each for each in above.difference(project.parents) if each.name.lower() in SUITE_FOLDERS]
         folders = named if declared is None else [project / each for each in declared]
         pytest_files = {(folder / name).as_posix() for folder in above for name in PYTEST_FILES}
-        certain = {*holders, *pytest_files}.intersection(head.differing)
+        certain = {*holders, *pytest_files, *(suite.config for suite in asv_suites)}.intersection(head.differing)
+        asv_folders = [Path(each.folder) for each in asv_suites if not project.is_relative_to(each.folder)]
+        if declared is None:
+            certain |= _only_for_asv((base, head), holders, asv_folders)
+            folders = [*folders, *asv_folders]
         beside = {file for file in head.differing if any(map(Path(file).is_relative_to, folders))} - certain
         self.kept = sorted(_may_be_measured(beside, (base, head), holders, folders)) if declared is None else []
         self.shared = sorted(certain | beside.difference(self.kept))
@@ -59,6 +74,7 @@ class BenchmarkCode:
         for file in set(files).intersection(other.files):
             place(other.tree / file, backup / file)
         _replace(files, owner.tree, other.tree)
+        _forget_setup_caches(other)
         try:
             yield
         finally:
@@ -81,6 +97,23 @@ class BenchmarkCode:
         """Those files that a side has imported, and all data, since it cannot be known which of that was read."""
         loaded = self.base.loaded | self.head.loaded
         return [file for file in files if file in loaded or _is_data(file)]
+
+
+def _only_for_asv(sides: Sequence[Side], holders: Collection[str], folders: Sequence[Path]) -> set[str]:
+    """The differing files in asv's folders that are no measured code on either side."""
+    found = set()
+    for folder in folders:
+        inside = {file for file in sides[0].differing if Path(file).is_relative_to(folder)}
+        for side in sides if inside.difference(holders) else ():
+            inside -= asv_folder.may_be_measured(side.tree, side.files, holders, folder, side.own_modules)
+        found |= inside
+    return found
+
+
+def _forget_setup_caches(*sides: Side) -> None:
+    """What asv's `setup_cache` has made is void once the code that made it changes."""
+    for side in sides:
+        shutil.rmtree(side.folder / "temporary" / SETUP_CACHES, ignore_errors=True)
 
 
 def _may_be_measured(

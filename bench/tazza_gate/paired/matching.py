@@ -52,8 +52,10 @@ def require_collected(head: Listing | Ending) -> Listing:
     return head
 
 
-def match_benchmarks(base: Listing, head: Listing, only: Collection[str] = ()) -> Matched:
-    """Sort the two suites' benchmarks. Given patterns in `only`, it leaves out those that match none."""
+def match_benchmarks(
+    base: Listing, head: Listing, only: Collection[str] = (), regexes: Collection[str] = ()
+) -> Matched:
+    """Sort the two suites' benchmarks. Given patterns in `only`, or `regexes`, it leaves out those that match none."""
     in_head = [Benchmark(name, "inconclusive", added=name not in base.benchmarks) for name in head.benchmarks]
     in_skipped_files, removed = [], []
     for name, listed in base.benchmarks.items():
@@ -65,8 +67,12 @@ def match_benchmarks(base: Listing, head: Listing, only: Collection[str] = ()) -
             removed.append(Benchmark(name, "removed"))
     _mark_renamed(removed, in_head, Both(base, head))
 
+    def is_selected(name: str) -> bool:
+        is_named = not only or any(matches(pattern, name) for pattern in only)
+        return is_named and (not regexes or any(re.search(regex, name) for regex in regexes))
+
     def selected(benchmarks: list[Benchmark]) -> list[Benchmark]:
-        return [each for each in benchmarks if not only or any(matches(pattern, each.name) for pattern in only)]
+        return [each for each in benchmarks if is_selected(each.name)]
 
     files = {listed.file for listing in (base, head) for listed in listing.benchmarks.values()}
     return Matched(selected(in_head), selected(in_skipped_files), selected(removed), files)

@@ -8,7 +8,9 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from tazza_gate.checkout.side import Side
 from tazza_gate.paired.process import ProbeJob, ProbeProcess
+from tazza_gate.paired.routes import Routes
 from tazza_gate.probe.messages import (
+    AsvSetup,
     Ending,
     Finish,
     Limits,
@@ -57,7 +59,7 @@ class PairFactory:
     sides: Both[Side]
     arguments: Sequence[str]  # for the suite's tool
     timeout: float
-    format: str = "pytest"  # a key of the probe's ADAPTERS
+    routes: Routes = field(default_factory=Routes)
     random: Random = field(default_factory=Random)
     warnings: set[str] = field(default_factory=set)
     uses_gpu: bool = False  # as far as the processes have told
@@ -68,17 +70,26 @@ class PairFactory:
 
     def list_benchmarks(self) -> Both[Listing | Ending]:
         """Each side's own benchmarks, or how its process ended before it could list them."""
-        with self._start(None) as processes:
-            listings = [cast(Listing | Ending, process.receive()) for process in processes]
-            for process in processes:
-                process.await_exit()
-        return Both(*listings)
+        answers: Both[list[Listing | Ending]] = Both([], [])
+        for batch in self.routes.to_list():
+            with self._start(batch.asv, None) as processes:
+                for listings, process in zip(answers, processes, strict=True):
+                    listings.append(cast(Listing | Ending, process.receive()))
+                for process in processes:
+                    process.await_exit()
+        return Both(*map(self.routes.join, answers, self.sides))
 
     def visit(self, names: Sequence[str], work: "Callable[[str, Pair], Value]") -> Iterator[Visit[Value]]:
-        """Do `work` on each benchmark. When a process is lost, a new pair takes over the remaining ones."""
-        waiting = list(names)
+        """Do `work` on each benchmark, suite by suite."""
+        for batch in self.routes.batches(names, self.sides.head):
+            yield from self._visit(batch.asv, list(batch.names), work)
+
+    def _visit(
+        self, asv: AsvSetup | None, waiting: list[str], work: "Callable[[str, Pair], Value]"
+    ) -> Iterator[Visit[Value]]:
+        """When a process is lost, a new pair takes over the remaining benchmarks."""
         while waiting:
-            with self._start(waiting) as processes:
+            with self._start(asv, waiting) as processes:
                 listings = [process.receive() for process in processes]
                 could_start = all(isinstance(listing, Listing) for listing in listings)  # if not, nor could a new pair
                 core = self.random.choice(affinity.cores())
@@ -93,11 +104,9 @@ class PairFactory:
                     process.await_exit()
 
     @contextlib.contextmanager
-    def _start(self, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:
+    def _start(self, asv: AsvSetup | None, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:
         seed = self.random.randrange(1, 2**32)
-        job = ProbeJob(
-            self.format, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models, self.watch
-        )
+        job = ProbeJob(asv, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models, self.watch)
         with contextlib.ExitStack() as stack:
             started = {}
             for which in self.random.sample([BASE, HEAD], 2):

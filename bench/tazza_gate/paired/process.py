@@ -16,7 +16,20 @@ from typing import NamedTuple
 from tazza_gate import probe
 from tazza_gate.checkout.side import Side
 from tazza_gate.paired.children import ChildWatcher
-from tazza_gate.probe.messages import Ending, Listing, Message, Setup, Start, Watch, decode, encode
+from tazza_gate.probe.messages import (
+    AsvSetup,
+    Ending,
+    Listing,
+    Message,
+    Profile,
+    Running,
+    Setup,
+    Start,
+    Trace,
+    Watch,
+    decode,
+    encode,
+)
 from tazza_gate.system import scratch
 
 POLL_SECONDS = 0.25  # how often to look for its death: a child of its own may hold the socket open
@@ -28,7 +41,7 @@ LAUNCH = "import sys; sys.path[0] = sys.argv[1]; from tazza_probe.main import ma
 class ProbeJob(NamedTuple):
     """What both processes of a pair are started with."""
 
-    format: str
+    asv: AsvSetup | None  # None is pytest's suite
     arguments: Sequence[str]  # for the suite's tool
     wanted: Sequence[str] | None  # the benchmarks to run. None asks for the list of all
     timeout: float
@@ -44,6 +57,8 @@ class ProbeProcess:
     def __init__(self, side: Side, job: ProbeJob) -> None:
         self.side, self.timeout, self.log = side, job.timeout, side.folder / "log"
         self.loss: Ending | None = None
+        self.own_timeout: float | None = None  # the current benchmark's
+        self.is_slowed = False  # by the last order
         self.is_suspended, self.is_setting_up, self.unread = False, False, b""
         self.socket, theirs = socket.socketpair()
         self.socket.settimeout(job.timeout)
@@ -58,7 +73,7 @@ class ProbeProcess:
             )
         self.children = ChildWatcher(self.child.pid)
         setup = Setup(
-            job.format,
+            "asv" if job.asv else "pytest",
             arguments=[side.moved(each) for each in job.arguments],
             wanted=None if job.wanted is None else list(job.wanted),
             skip_missing_paths=job.wanted is not None or side.name == "base",
@@ -70,18 +85,21 @@ class ProbeProcess:
             seed=job.seed if job.seeds_inputs else None,
             models=list(job.models),
             watch=job.watch,
+            asv=job.asv,
         )
         self.send(setup)
 
     def send(self, order: Message) -> None:
         self.resume()
-        self.is_setting_up = isinstance(order, Start)
+        self.is_setting_up, self.is_slowed = isinstance(order, Start), isinstance(order, Trace | Profile)
+        self.own_timeout = None if self.is_setting_up else self.own_timeout
         with contextlib.suppress(OSError):  # `receive` will tell what became of it
             self.socket.sendall(encode(order))
 
     def receive(self) -> Message:
         """The next reply. Each module that it reports is checked to be this side's own."""
-        deadline = time.monotonic() + self.timeout
+        timeout = max(self.own_timeout or self.timeout, self.timeout * self.is_slowed)
+        deadline, source = time.monotonic() + timeout, "its own `timeout`" if self.own_timeout else "see --timeout"
         while not self.loss and b"\n" not in self.unread:
             if select.select([self.socket], [], [], POLL_SECONDS)[0]:
                 self.unread += self._read()
@@ -89,11 +107,16 @@ class ProbeProcess:
                 self._lose()
             elif time.monotonic() > deadline:
                 hint = "; both sides set up at once, so they cannot share a lock or a port" * self.is_setting_up
-                self._lose(Ending("failed", f"it hung: no answer within {self.timeout:g} s (see --timeout){hint}"))
+                self._lose(Ending("failed", f"it hung: no answer within {timeout:g} s ({source}){hint}"))
         if self.loss:
             return self.loss
         line, _, self.unread = self.unread.partition(b"\n")
         reply = decode(line)
+        if isinstance(reply, Running):
+            self.own_timeout = reply.timeout
+            if reply.process != self.children.parent:
+                self.children = ChildWatcher(reply.process)
+            return self.receive()
         if isinstance(reply, Listing | Ending):
             self.side.verify(reply.modules)
         return self._lose(reply) if isinstance(reply, Ending) and reply.is_lost else reply

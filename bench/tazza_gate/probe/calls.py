@@ -26,6 +26,8 @@ class Call:
     teardown: Callable[..., object] | None = None  # runs after it, with the same arguments
     asked: Counts | Limits = field(default_factory=Limits)
     disable_gc: bool = False
+    clock: Callable[[], float] | None = None  # the suite's own, in place of the wall's
+    ignores_result: bool = False  # no test checks it, and a generator or a coroutine is not run
     on_round: Callable[[int, float], None] | None = None  # is told the calls and the seconds of each timed round
     # What a benchmark may know better than the probe:
     parts: Callable[[], Mapping[str, float]] | None = None  # runs one step, and gives the seconds of each part
@@ -41,7 +43,7 @@ class Caller:
         clock: Callable[[], float] = perf_counter,  # bound here, out of reach of a test that fakes the time
     ) -> None:
         """`patience` is the seconds for which the work that the first call starts may go on."""
-        self.call, self.patience, self.clock = call, patience, clock
+        self.call, self.patience, self.clock = call, patience, call.clock or clock
         self.gpus, self.jax = Gpus(), JaxQueue()
         self.kept: list[Any] = []  # the last call's result, if it was asked for
         # What the first call's result has shown:
@@ -59,10 +61,13 @@ class Caller:
         if self.call.on_round:
             for each in seconds:
                 self.call.on_round(calls, each)
+        lost = 0 if self.call.clock else lost  # another clock may not have counted that
         return Timing(seconds, elapsed, lost, bool(self.gpus.used), self.uses_up_result)
 
     def result(self) -> Any:
         """A result for the test to check. A coroutine or a generator is unused, as the suite's own tool gives it."""
+        if self.call.ignores_result and self.has_called:
+            return None
         if not self.kept and not self.uses_up_result:
             self.time(1, 1, keep="replay")
         if self.kept:
@@ -74,6 +79,8 @@ class Caller:
 
     def round(self, calls: int, keep: Keep = "nothing", around: Any = contextlib.nullcontext()) -> float:  # noqa: B008
         """The seconds that some calls take, without their setup and teardown. `around` is entered for that time."""
+        if self.call.setup and calls > 1:
+            return sum(self.round(1, keep, around) for _ in range(calls))
         args, kwargs = self._set_up()
         pauses_gc = self.call.disable_gc and gc.isenabled()
         self.kept.clear()
@@ -124,7 +131,7 @@ class Caller:
         start = self.clock()
         value = self.call.function(*args, **kwargs)
         seconds = self._seconds_since(start)
-        parts = list(finishing.unfinished(value))
+        parts = [] if self.call.ignores_result else list(finishing.unfinished(value))
         self.has_called, self.starts_work = True, bool(parts)
         self.uses_up_result = any(map(finishing.is_used_up, parts))
         self.loop = finishing.loop_for_calls(parts)

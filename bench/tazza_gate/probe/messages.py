@@ -12,10 +12,12 @@ from typing import Any, Generic, Literal, TypeVar
 
 TYPE_KEY = "type of message"  # it has spaces, so it is no field's or module's name
 NOT_COLLECTED = "the suite does not have it"
+SETUP_CACHES = "setup_cache"  # the folder in a side's TMPDIR that keeps what asv's `setup_cache` makes
 
 # What to keep of a last call, for the test to check. A generator that has been run leaves no result, so the test then
 # gets that of a further call; or a replay of its values, where there must be no further call.
 Keep = Literal["nothing", "result", "replay"]
+AsvKind = Literal["time", "timeraw", "peakmem", "mem", "track"]
 Sighting = Literal["nothing", "dependent", "changed"]
 
 
@@ -46,12 +48,48 @@ class Ending(Message):
     counts: dict[str, int] = field(default_factory=dict)  # exact quantities that the benchmark handed over
     modules: dict[str, str] = field(default_factory=dict)  # the files of those loaded since the last message
     sighting: Sighting = "nothing"  # of what is watched, the most that the test or the suite's imports have touched
+    value: float | None = None  # of a benchmark that gives one in place of a time
+    unit: str = ""  # of that
+
+
+@dataclass
+class Running(Message):
+    """Says which process runs the current test, and how long it may be silent. It answers no order."""
+
+    process: int
+    timeout: float | None  # None is the gate's own
+
+
+@dataclass
+class AsvAddress(Message):
+    """Where one of asv's benchmarks is."""
+
+    module: str  # within the suite's folder
+    attribute: str
+    method: str  # if the attribute is a class
+    name: str  # asv's own, with the parameters
+    index: int  # among the combinations of those
+    kind: AsvKind
+
+
+@dataclass
+class AsvSetup(Message):
+    """Its paths are from the repository's root."""
+
+    config: str
+    folder: str
+    left_out: list[str]  # modules that are not to be listed
+    variables: dict[str, str]  # of the environment
+    timeout: float | None  # for the benchmarks that have none of their own
+    forks: bool  # a process for each benchmark
+    addresses: dict[str, AsvAddress]  # of the wanted benchmarks
 
 
 @dataclass
 class Listed(Message):
     file: str
     fingerprint: str  # the same for a benchmark that was only renamed or moved
+    asv: AsvAddress | None = None
 
 
 @dataclass
@@ -102,6 +140,7 @@ class Setup(Order[Listing]):
     seed: int | None  # for the suite's random inputs
     models: list[str]  # the paths of those that the project lists
     watch: Watch | None = None  # watching slows the code, so such a process is not timed
+    asv: AsvSetup | None = None
 
 
 @dataclass

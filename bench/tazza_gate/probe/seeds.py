@@ -58,6 +58,7 @@ class Seeds:
 
     def start_test(self) -> None:
         """Undo the draws of earlier tests, of which one side's code may have made more."""
+        self.process = os.getpid()  # the test may have a process of its own
         self.source.seed(self.seed + 1)
         for each in GENERATORS:
             if each in self.states and (set_state := each.function(each.set_state)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 import socket
@@ -10,6 +11,7 @@ from typing import Any, Callable
 
 from . import memory, profiles, threads
 from .calls import Call, Caller
+from .forking import run_in_fork
 from .imports import LoadedModules
 from .messages import (
     Ending,
@@ -57,11 +59,11 @@ class Session:
         self.is_checked = False  # the current test has passed in an earlier pair
         self.watcher = Watcher(setup.watch, setup.root) if setup.watch else None
 
-    def serve(self, listing: Listing, run_test: Callable[[str], Ending | None]) -> None:
+    def serve(self, listing: Listing, run_test: Callable[[str], Ending | None], forks: bool = False) -> None:
         """Send the list of benchmarks, then run the wanted ones in turn.
 
         `run_test` runs the test of an id, which passes its call to `measure`. It returns None unless the test was
-        skipped or failed.
+        skipped or failed. With `forks`, each test runs in a copy of this process.
         """
         self.channel.send(replace(listing, modules=self.modules.new()))
         for descriptor in (1, 2):
@@ -74,15 +76,21 @@ class Session:
         for name in self.setup.wanted or ():
             start = self.channel.receive()
             self.is_checked = isinstance(start, Start) and start.is_checked
-            self.measured, self.children = None, memory.Children()
-            if self.seeds:
-                self.seeds.start_test()
-            self.resident.restart()
-            if self.watcher:
-                self.watcher.start_test()
-            ending = run_test(name) or self.measured or Ending("skipped", "it never calls `benchmark`")
-            sighting = self.watcher.end_test() if self.watcher else "nothing"
-            self.channel.send(replace(ending, modules=self.modules.new(), sighting=sighting))
+            if not forks:
+                self._run(name, run_test)
+            elif death := run_in_fork(functools.partial(self._run, name, run_test)):
+                self.channel.send(Ending("failed", death, is_lost=True))
+
+    def _run(self, name: str, run_test: Callable[[str], Ending | None]) -> None:
+        self.measured, self.children = None, memory.Children()
+        if self.seeds:
+            self.seeds.start_test()
+        self.resident.restart()
+        if self.watcher:
+            self.watcher.start_test()
+        ending = run_test(name) or self.measured or Ending("skipped", "it never calls `benchmark`")
+        sighting = self.watcher.end_test() if self.watcher else "nothing"
+        self.channel.send(replace(ending, modules=self.modules.new(), sighting=sighting))
 
     def measure(self, call: Call) -> Any:
         """Obey the gate's orders about one call, and return a result of it for the test to check."""

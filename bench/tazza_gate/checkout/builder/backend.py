@@ -40,7 +40,7 @@ class Backend:
     def __init__(self, side: Side) -> None:
         self.side = side
         try:
-            table = toml.load(side.project / "pyproject.toml").get("build-system", {})
+            table = toml.load(side.package / "pyproject.toml").get("build-system", {})
             self.system = msgspec.convert(table, BuildSystem)
         except (BadInput, msgspec.ValidationError) as error:
             raise Failure(f"The [build-system] of its pyproject.toml cannot be read: {error}") from None
@@ -68,8 +68,8 @@ class Backend:
             answer = Path(temporary, "answer.json")
             call = [system.build_backend, system.backend_path, hook, [*arguments, _config_settings()], str(answer)]
             command = [str(side.python.program), "-c", CALL, json.dumps(call)]
-            variables = {**tools.variables(), "TMPDIR": temporary, "PWD": str(side.project)}
-            is_done, output = side.scratch.run(command, BUILD_SECONDS, cwd=side.project, variables=variables)
+            variables = {**tools.variables(), "TMPDIR": temporary, "PWD": str(side.package)}
+            is_done, output = side.scratch.run(command, BUILD_SECONDS, cwd=side.package, variables=variables)
             if not is_done or not answer.exists():
                 raise Failure(output)
             return answer.read_bytes()

@@ -44,7 +44,7 @@ def of_sources(side: Side) -> str:
     files = [(file, _exported(side.tree / file, side.tree)) for file in sorted(side.files)]
     history = [_content(side.tree / ".git" / name) for name in ("HEAD", "packed-refs", "shallow")]
     # A build may hold its folder's path, which can be replaced only by another of the same length.
-    place = side.project.relative_to(side.folder), len(os.fsencode(side.folder))
+    place = side.package.relative_to(side.folder), len(os.fsencode(side.folder))
     return key_of(files, sorted(side.missing_submodules.items()), history, place, list(_compiler_versions(side)))
 
 
@@ -94,7 +94,7 @@ def _compiler_versions(side: Side) -> Iterator[object]:
         words = variables.get(name, "").split() or [default]
         is_used = name != "RUSTC" or any(file.endswith(".rs") for file in side.files)  # rustup may download first
         if is_used and shutil.which(words[0], path=variables.get("PATH")):
-            yield side.scratch.run(["env", *words, "--version"], ANSWER_SECONDS, cwd=side.project)
+            yield side.scratch.run(["env", *words, "--version"], ANSWER_SECONDS, cwd=side.package)
 
 
 def _outside(path: Path) -> object:

@@ -53,6 +53,10 @@ class SuiteSources:
         is_imported = file in self._imported or file.endswith("/__init__.py")
         return is_imported and not self._may_be_timed(file) and file not in self._measured
 
+    def imported_from_outside(self) -> set[str]:
+        """The modules beside the benchmarks that the code outside the suite's folders imports."""
+        return self.graph.imported_by(self._importers_outside())
+
     def _is_input(self, file: str) -> bool:
         """Whether a file is data that the benchmarks read, and the measured code does not."""
         path = PurePosixPath(file)

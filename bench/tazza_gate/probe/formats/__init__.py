@@ -4,7 +4,7 @@ An adapter is a module with a function `run(setup: Setup, session: Session) -> E
 suite stopped, in case the gate is still waiting. It has two duties.
 
 1. List the benchmarks, and pass that `Listing` to `session.serve`.
-   - An id is `file::name`, and the same in every process.
+   - An id is the name that the suite's own tool gives, and the same in every process.
    - `Listed.file` is benchmark code, of which both sides run one version.
    - A benchmark that head adds is taken to be a removed one, renamed, if their fingerprints are equal.
 2. When `serve` asks it to run one, set that up, and hand its `Call` to `session.measure`.
@@ -15,4 +15,4 @@ suite stopped, in case the gate is still waiting. It has two duties.
 
 OLDEST_PYTEST = 7  # the first whose nodes have a `path`
 
-ADAPTERS = {"pytest": ".pytest_suite"}
+ADAPTERS = {"pytest": ".pytest_suite", "asv": ".asv_suite"}

@@ -1,0 +1,83 @@
+"""Tells from the two sides' files which suites a gate runs: pytest's, asv's or both."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from tazza_gate import settings
+from tazza_gate.checkout import asv_config
+from tazza_gate.checkout.asv_config import AsvSuite, Found
+from tazza_gate.checkout.side import Side
+from tazza_gate.settings import GateSettings
+from tazza_gate.system.errors import BadInput, Broken
+
+_FIXTURE = rb"\b(?:codspeed_)?benchmark\b"
+# Signs of a benchmark for pytest, in any file. asv's own marks and the word alone are none.
+PYTEST_BENCHMARK = re.compile(
+    b"|".join(
+        [
+            rb"def (?:test|bench)\w*\([^)]{0,2000}" + _FIXTURE,
+            rb"\bmark\.(?:codspeed_)?benchmark\b",
+            rb"(?:getfixturevalue|usefixtures)\([^)]{0,200}" + _FIXTURE,
+            rb"\bbenchmark\.pedantic\(",
+            rb"\b(?:pytest_benchmark|pytest_codspeed|tazza_bench)\b",
+        ]
+    )
+)
+TAKES_FIXTURE = re.compile(rb"def \w+\([^)]{0,2000}" + _FIXTURE)  # a sign only in a file that mentions pytest
+WAY_OUT = 'To gate without asv, set `formats = ["pytest"]` in [tool.tazza.gate]'
+
+
+@dataclass(frozen=True)
+class Suites:
+    has_pytest: bool = True
+    base_asv: dict[str, AsvSuite] = field(default_factory=dict)  # by folder
+    head_asv: dict[str, AsvSuite] = field(default_factory=dict)
+
+    @property
+    def asv(self) -> list[AsvSuite]:
+        """Those of either side, as head configures them if it has them."""
+        return list((self.base_asv | self.head_asv).values())
+
+
+def find(base: Side, head: Side, chosen: GateSettings, warnings: list[str]) -> Suites:
+    """Without an asv suite it is always pytest's. Beside one, pytest runs only if some file has a benchmark for it."""
+    if "asv" not in chosen.formats:
+        return Suites()
+    old = asv_config.find(base)
+    new = asv_config.find(head, expected=old)
+    warnings += _problems(old, new)
+    suites = Suites(True, old.suites, new.suites)
+    has_pytest = not suites.asv or chosen.pytest_args or any(_has_pytest_benchmarks(x, suites) for x in (head, base))
+    for side, own in ((base, old.suites), (head, new.suites)):
+        side.asv_package = next((suite.package for suite in [*own.values(), *suites.asv]), None)
+    return Suites("pytest" in chosen.formats and bool(has_pytest), old.suites, new.suites)
+
+
+def _problems(old: Found, new: Found) -> Iterator[str]:
+    """Raise for a configuration that head makes unusable. One that base could not use either is only warned of."""
+    for config, why in new.unusable.items():
+        if config not in old.unusable:
+            raise Broken(f"head's asv suite cannot be found from {config}: {why}. {WAY_OUT}")
+        yield f"no asv suite was gated from {config}: {why}"
+    for folder, suite in old.suites.items():
+        if folder not in new.suites:
+            yield f"head has no asv configuration for {folder}/, which base's {suite.config} names"
+
+
+def _has_pytest_benchmarks(side: Side, suites: Suites) -> bool:
+    with contextlib.suppress(BadInput):
+        if settings.read_models(side.project / settings.FILE):
+            return True
+    mirrors = {file for suite in suites.asv for file in suite.mirrors}
+    project = PurePosixPath(side.project.relative_to(side.tree))
+    for file in side.files:
+        is_module = file.endswith(".py") and file not in mirrors and PurePosixPath(file).is_relative_to(project)
+        source = (side.tree / file).read_bytes() if is_module and (side.tree / file).is_file() else b""
+        if b"bench" in source or b"codspeed" in source:
+            is_for_pytest = b"pytest" in source or re.search(rb"\bbenchmark\(", source)
+            if PYTEST_BENCHMARK.search(source) or (is_for_pytest and TAKES_FIXTURE.search(source)):
+                return True
+    return False
