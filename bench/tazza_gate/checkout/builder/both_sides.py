@@ -84,8 +84,8 @@ class Project:
         self.output = self.steps.result(key_of("build", self.inputs, tools.key, editable), make)
 
     def _take_up(self, tools: Tools) -> None:
-        if self.last_tools not in (None, tools):
-            self.export.remove_additions()
+        if tools != self.last_tools:
+            self.export.reset()
         self.last_tools = tools
 
 

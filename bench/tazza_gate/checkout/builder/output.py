@@ -17,17 +17,27 @@ MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # how macOS's binaries star
 
 
 class Export:
-    """A side's export, with a note of what it held before anything was built in it."""
+    """A side's export, in which builds run."""
 
     def __init__(self, side: Side) -> None:
         self.side = side
-        self.before = {path: _state(path) for path in _walk(side.tree)}
+        self.backup = side.folder / "before the build"
+        self.before: dict[Path, tuple[int, ...]] = {}  # empty until a build starts
 
-    def remove_additions(self) -> None:
-        """Remove the files that builds have added, so that the next one does not take them to be up to date."""
-        for path in _walk(self.side.tree):
-            if path not in self.before:
-                shutil.rmtree(path) if _is_folder(path) else path.unlink()
+    def reset(self) -> None:
+        """Get ready for a build. What an earlier one did is undone, or it would be taken to be up to date."""
+        tree = self.side.tree
+        if not self.before:
+            shutil.copytree(tree, self.backup, symlinks=True, copy_function=shutil.copy)
+        else:
+            found = {path: _state(path) for path in _walk(tree)}
+            for path in reversed(found):
+                if path not in self.before:
+                    shutil.rmtree(path) if _is_folder(path) else path.unlink()
+            for file in self.side.files:
+                if found.get(tree / file) != self.before[tree / file]:
+                    place(self.backup / file, tree / file)
+        self.before = {path: _state(path) for path in _walk(tree)}
 
     def save(self, built: Path, output: Path) -> None:
         """Fill `output` with the wheel that was `built`, and with the changes to the export."""
@@ -45,7 +55,8 @@ class Export:
         """Make the side as it would be after the build in `output`, with its own folder in place of that build's."""
         side = self.side
         built_in, removed = json.loads((output / "notes.json").read_text())
-        self.remove_additions()
+        if self.before:
+            self.reset()
         for file in removed:
             (side.tree / file).unlink(missing_ok=True)
         for part, target in ((output / "site", side.site), (output / "tree", side.tree)):
