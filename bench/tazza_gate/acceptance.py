@@ -92,7 +92,7 @@ def _split(trailer: str) -> tuple[str, str]:
     """The pattern and the reason. A colon inside a parameter's brackets belongs to the pattern."""
     depth = 0
     for place, letter in enumerate(trailer):
-        depth += (letter == "[") - (letter == "]")
+        depth += (letter in "[(") - (letter in "])")
         if depth <= 0 and trailer[place : place + 2] == ": ":
             return trailer[:place].strip(), trailer[place + 2 :].strip()
     pattern, _, reason = trailer.partition(": ")
@@ -120,7 +120,7 @@ def _stated_sizes(group: Sequence[Benchmark]) -> str:
     largest: dict[Cause, float] = defaultdict(float)
     for benchmark in group:
         for cause in benchmark.causes or [TYPICAL_CALL.name]:
-            high = benchmark.high if cause == shown_time(benchmark.causes).name else None
+            high = benchmark.high if benchmark.value or cause == shown_time(benchmark.causes).name else None
             rise = high - 1 if figures.is_ratio(high) else HEADROOM * (benchmark.size_of(cause) - 1)
             largest[cause] = max(largest[cause], min(rise, 9_999_999))  # the most that a trailer's digits hold
     sizes = [f"{cause} +{math.ceil(round(100 * largest[cause], 1))}%" for cause in METRICS if cause in largest]

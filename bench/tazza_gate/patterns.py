@@ -1,15 +1,20 @@
 """Patterns of benchmarks' names, as settings and trailers write them."""
 
+import re
 from fnmatch import fnmatchcase
+
+IN_ASV_FORM = re.compile(r"[^:\[(]+(\(.*\))?$", re.DOTALL)
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Whether a pattern names a benchmark: by any run of its `::` parts, with or without its parameters.
+    """Whether a pattern names a benchmark: by any run of its parts, with or without its parameters.
 
+    `::` parts pytest's `file::Class::test[1]`, and a dot parts asv's `module.Class.time_x(1)`.
     `*` and `?` are wildcards. Brackets are not, since parameters are written in them.
     """
-    plain, bracket, parameters = name.partition("[")
-    parts = plain.split("::")
-    spans = ["::".join(parts[start:end]) for end in range(1, len(parts) + 1) for start in range(end)]
-    whole = ["::".join(parts[start:]) + bracket + parameters for start in range(len(parts))]
+    separator, opening = (".", "(") if IN_ASV_FORM.match(name) else ("::", "[")
+    plain, bracket, parameters = name.partition(opening)
+    parts = plain.split(separator)
+    spans = [separator.join(parts[start:end]) for end in range(1, len(parts) + 1) for start in range(end)]
+    whole = [separator.join(parts[start:]) + bracket + parameters for start in range(len(parts))]
     return any(fnmatchcase(each, pattern.replace("[", "[[]")) for each in spans + whole)

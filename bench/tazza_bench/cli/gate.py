@@ -19,7 +19,7 @@ from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json
 from tazza_gate.system.progress import Progress
 
-SETTINGS = ("threshold", "memory_threshold", "budget", "timeout", "build")
+SETTINGS = ("threshold", "memory_threshold", "budget", "timeout", "build", "bench")
 SELF_TEST_FLAGS = ("runs", "slowed_runs", "slowdowns", "load")
 MOST_RUNS = 10_000
 MOST_SHARDS = 1000  # GitHub allows a matrix 256 jobs
@@ -30,7 +30,7 @@ def register(commands: Commands) -> None:
         "gate",
         help="fail if this repository's benchmarks got slower",
         usage="tazza gate [BASE [HEAD]] [OPTIONS] [-- PYTEST ARGS]",
-        description="Times two versions of this git repository's pytest-benchmark suite in turns, and judges each "
+        description="Times two versions of this git repository's pytest and asv benchmarks in turns, and judges each "
         "benchmark. Exit codes: 0 pass, 1 regression, 2 wrong usage, 3 broken, "
         "4 undecided where it matters (with --strict, anywhere).",
     )
@@ -61,6 +61,14 @@ def add_measuring_flags(parser: argparse.ArgumentParser, budget: str) -> None:
     """`budget` says what happens when the budget is spent."""
     add = parser.add_argument
     device = "such as cuda; it is passed to pytest as --device, so the suite must have that option"
+    add(
+        "-b",
+        "--bench",
+        type=checked(settings.regex),
+        action="append",
+        metavar="REGEX",
+        help="only the benchmarks whose names hold a match; it may be repeated",
+    )
     add("--threshold", type=share, metavar="PERCENT", help="the slowdown to catch reliably (5%%)")
     add(
         "--memory-threshold",
@@ -156,6 +164,7 @@ def _reproduction(options: argparse.Namespace, result: Result) -> list[str]:
         if value is not None:
             text = f"{value * 100:g}%" if "threshold" in name else value if isinstance(value, str) else f"{value:g}"
             words += [f"--{name.replace('_', '-')}", text]
+    words += [f"--bench={regex}" for regex in options.bench or ()]
     words += ["--all"] * options.all
     return words + ["--no-build"] * (options.build is False) + (["--", *options.passed_on] if options.passed_on else [])
 

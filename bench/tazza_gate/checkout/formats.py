@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -33,6 +33,7 @@ WAY_OUT = 'To gate without asv, set `formats = ["pytest"]` in [tool.tazza.gate]'
 @dataclass(frozen=True)
 class Suites:
     has_pytest: bool = True
+    pytest_files: Collection[str] = ()  # that seem to hold its benchmarks. They are looked for only beside asv's
     base_asv: dict[str, AsvSuite] = field(default_factory=dict)  # by folder
     head_asv: dict[str, AsvSuite] = field(default_factory=dict)
 
@@ -49,11 +50,12 @@ def find(base: Side, head: Side, chosen: GateSettings, warnings: list[str]) -> S
     old = asv_config.find(base)
     new = asv_config.find(head, expected=old)
     warnings += _problems(old, new)
-    suites = Suites(True, old.suites, new.suites)
-    has_pytest = not suites.asv or chosen.pytest_args or any(_has_pytest_benchmarks(x, suites) for x in (head, base))
-    for side, own in ((base, old.suites), (head, new.suites)):
-        side.asv_package = next((suite.package for suite in [*own.values(), *suites.asv]), None)
-    return Suites("pytest" in chosen.formats and bool(has_pytest), old.suites, new.suites)
+    if not (every := [*new.suites.values(), *old.suites.values()]):
+        return Suites("pytest" in chosen.formats)
+    base.asv_package, head.asv_package = next(iter(old.suites.values()), every[0]).package, every[0].package
+    mirrors = {file for suite in every for file in suite.mirrors}
+    files = {file for side in (base, head) for file in _pytest_files(side)} - mirrors
+    return Suites("pytest" in chosen.formats and bool(files or chosen.pytest_args), files, old.suites, new.suites)
 
 
 def _problems(old: Found, new: Found) -> Iterator[str]:
@@ -67,17 +69,15 @@ def _problems(old: Found, new: Found) -> Iterator[str]:
             yield f"head has no asv configuration for {folder}/, which base's {suite.config} names"
 
 
-def _has_pytest_benchmarks(side: Side, suites: Suites) -> bool:
+def _pytest_files(side: Side) -> Iterator[str]:
+    project = PurePosixPath(side.project.relative_to(side.tree))
     with contextlib.suppress(BadInput):
         if settings.read_models(side.project / settings.FILE):
-            return True
-    mirrors = {file for suite in suites.asv for file in suite.mirrors}
-    project = PurePosixPath(side.project.relative_to(side.tree))
+            yield str(project / settings.FILE)
     for file in side.files:
-        is_module = file.endswith(".py") and file not in mirrors and PurePosixPath(file).is_relative_to(project)
+        is_module = file.endswith(".py") and PurePosixPath(file).is_relative_to(project)
         source = (side.tree / file).read_bytes() if is_module and (side.tree / file).is_file() else b""
         if b"bench" in source or b"codspeed" in source:
             is_for_pytest = b"pytest" in source or re.search(rb"\bbenchmark\(", source)
             if PYTEST_BENCHMARK.search(source) or (is_for_pytest and TAKES_FIXTURE.search(source)):
-                return True
-    return False
+                yield file

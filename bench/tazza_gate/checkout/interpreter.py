@@ -96,7 +96,7 @@ def choose(given: str | None, project: Path, scratch: Scratch, needs_pytest: boo
 
     One that has pytest and still cannot run the suite is refused, since to measure another would mislead.
     """
-    needs_pytest = needs_pytest and not any((project / each / "_pytest").is_dir() for each in ("src", "."))
+    needs_pytest = needs_pytest and not _is_pytest(project)
     if given is not None:
         return _require_fit(given, describe(given, scratch), needs_pytest)
     usual, passed_over = _usual_environments(project), {}
@@ -120,6 +120,17 @@ def choose(given: str | None, project: Path, scratch: Scratch, needs_pytest: boo
     ]
     notice = f"{python.program} and its packages were measured, not {' or '.join(named)}; --python chooses"
     return replace(python, notice=notice if named else None)
+
+
+def with_pytest(chosen: Interpreter, given: str | None, project: Path, scratch: Scratch) -> Interpreter:
+    """What `choose` gives for a suite that needs pytest, if it gave `chosen` for one that does not."""
+    if "pytest" not in chosen.facts.packages:
+        return choose(given, project, scratch)
+    return _require_fit(given or str(chosen.program), chosen, needs_pytest=not _is_pytest(project))
+
+
+def _is_pytest(project: Path) -> bool:
+    return any((project / each / "_pytest").is_dir() for each in ("src", "."))
 
 
 def _usual_environments(project: Path) -> list[Path]:

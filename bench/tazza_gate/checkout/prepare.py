@@ -17,24 +17,27 @@ WORK_TREE = "work tree"
 
 
 def export(
-    name: str,
-    origin: Origin,
-    python: str | None,
-    folder: Path,
-    repository: Repository,
-    scratch: Scratch,
-    needs_pytest: bool = True,
+    name: str, origin: Origin, python: str | None, folder: Path, repository: Repository, scratch: Scratch
 ) -> Side:
     """Copy one side's files to the scratch folder, and choose its interpreter. The gate was run in `folder`."""
     assert origin.commit
     start = folder.resolve().relative_to(repository.root)
-    project = next((each for each in (start, *start.parents) if (repository.root / each / ".venv").is_dir()), start)
-    chosen = interpreter.choose(python, repository.root / project, scratch, needs_pytest)
+    chosen = interpreter.choose(python, _home_of_environment(repository.root, start), scratch, needs_pytest=False)
     side = Side(name, chosen, repository.root, scratch, start)
     side.missing_submodules = repository.export(None if origin.label == WORK_TREE else origin.commit, side.tree)
     side.list_files()
     repository.link_history(origin.commit, side.tree)
     return side
+
+
+def require_pytest(side: Side, python: str | None) -> None:
+    """Give a side an interpreter that can run pytest, once its files have shown that it needs one."""
+    home = _home_of_environment(side.work_tree, side.start)
+    side.python = interpreter.with_pytest(side.python, python, home, side.scratch)
+
+
+def _home_of_environment(root: Path, start: Path) -> Path:
+    return root / next((each for each in (start, *start.parents) if (root / each / ".venv").is_dir()), start)
 
 
 def gate_settings(base: Side, head: Side, warnings: list[str]) -> GateSettings:

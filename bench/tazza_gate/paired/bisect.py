@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from tazza_gate.metrics import Cause, quantity_of, shown_time
 from tazza_gate.paired.gate import Request, Tell, gate
-from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Overall, Result
+from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Overall, Result, Value
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import UNSHALLOW, Repository
 
@@ -35,6 +35,7 @@ class Slowdown:
     low: float | None
     high: float | None
     dependencies: list[Dependency] = field(default_factory=list)  # that differ between its two ends
+    value: Value | None = None  # if that is the quantity. `ratio` is then its growth
 
 
 @dataclass
@@ -133,6 +134,7 @@ class _Reading(NamedTuple):
     size: float
     low: float | None
     high: float | None
+    value: Value | None = None
 
 
 class _Search:
@@ -157,11 +159,12 @@ class _Search:
         known = [each.commits for each in self.found.slowdowns if each.benchmark == name]  # for their time
         self.found.slowdowns += [each for each in slowdowns if each.commits not in known]
         name = name if self.quantity == "time" else f"the {self.quantity} of {name}"
-        rest = whole.size - sum(math.log(each.ratio) for each in slowdowns)
+        rest = whole.size - sum(self.size_of(x.value) if x.value else math.log(x.ratio) for x in slowdowns)
         if not slowdowns:
             yield f"{name} was worse at first, but not when measured again, so no commit is named"
         elif rest > 2 * self.floor:
-            yield f"{name} has a further {math.expm1(rest):.1%} that was not traced to any commit"
+            amount = f"{math.expm1(rest):.1%}" if self.benchmark.ratio else "rise"
+            yield f"{name} has a further {amount} that was not traced to any commit"
         elif rest < -2 * self.floor:
             yield f"other commits won back part of what {name} lost"
 
@@ -218,9 +221,11 @@ class _Search:
                 break
         if not reading or not reading.is_slower:
             return []
-        named, figures = path[-1] if kind == "commit" else None, (math.exp(reading.size), reading.low, reading.high)
+        ratio = reading.value.growth if reading.value else math.exp(reading.size)
+        named, figures = path[-1] if kind == "commit" else None, (ratio, reading.low, reading.high)
         versions = self.gates(path[0], path[-1], attempt).dependencies
-        return [Slowdown(self.benchmark.name, self.quantity, kind, named, path[0], path[1:], *figures, versions)]
+        name, quantity = self.benchmark.name, self.quantity
+        return [Slowdown(name, quantity, kind, named, path[0], path[1:], *figures, versions, reading.value)]
 
     def try_commit(self, base: str, commit: str) -> _Reading | None:
         """Gate a commit, or note why it is skipped. `base` is known to run, so a failure is the commit's."""
@@ -236,9 +241,16 @@ class _Search:
 
     def read(self, base: str, head: str, attempt: int = 0) -> _Reading | None:
         judged = self.benchmark_in(self.gates(base, head, attempt))
-        if not judged or judged.verdict not in COMPARED or not judged.ratio:
+        if not judged or judged.verdict not in COMPARED:
             return None
+        if not judged.reached:
+            return _Reading(False, False, 0, None, None)
         is_open = judged.verdict == "inconclusive"
+        if judged.value and self.benchmark.value:
+            interval = (judged.low, judged.high) if self.benchmark.ratio else (None, None)
+            return _Reading(judged.verdict in SLOWER, is_open, self.size_of(judged.value), *interval, judged.value)
+        if not judged.ratio:
+            return None
         if self.quantity != "memory":
             is_slower = judged.verdict in SLOWER and self.quantity in _quantities(judged)
             causes = [each for each in judged.causes if quantity_of(each) == self.quantity]
@@ -250,6 +262,14 @@ class _Search:
         peaks = [each for each in judged.memory if grew or each.name == self.benchmark.memory[0].name]
         size = math.log(max(peaks[0].head, 1) / max(peaks[0].base, 1)) if peaks else 0.0
         return _Reading(grew, is_open, size, None, None)
+
+    def size_of(self, value: Value) -> float:
+        """A value's change. Without a ratio it is a share of the whole range's, since such shares add up too."""
+        whole, ratio = self.benchmark.value, self.benchmark.ratio
+        assert whole
+        if ratio and min(value.base, value.head) > 0:
+            return math.log(value.head) - math.log(value.base)
+        return (value.head - value.base) / (whole.head - whole.base) * (math.log(ratio) if ratio else 1)
 
     def benchmark_in(self, result: Result) -> Benchmark | None:
         names = self.benchmark.name, self.benchmark.renamed_from

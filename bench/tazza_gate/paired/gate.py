@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tazza_gate import acceptance
-from tazza_gate.checkout import prepare, submodules
+from tazza_gate.checkout import formats, prepare, submodules
 from tazza_gate.checkout.dependencies.both_sides import run_with_own_versions
 from tazza_gate.checkout.prepare import WORK_TREE
 from tazza_gate.checkout.side import Side
@@ -17,6 +17,7 @@ from tazza_gate.paired import matching, shards
 from tazza_gate.paired.measuring import Task, measure
 from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.paired.reach import Change
+from tazza_gate.paired.routes import Routes
 from tazza_gate.probe.messages import Listing
 from tazza_gate.result import Benchmark, Origin, Result, Shard
 from tazza_gate.settings import FILE, GateSettings, read_models
@@ -100,19 +101,36 @@ def _run(request: Request, repository: Repository, temporary: Scratch, result: R
     tell("exporting both sides")
     base = prepare.export("base", result.base, request.base_python, request.folder, repository, temporary)
     head = prepare.export("head", result.head, request.head_python, request.folder, repository, temporary)
+    chosen = dataclasses.replace(prepare.gate_settings(base, head, result.warnings), **request.settings)
+    routes = Routes.of(formats.find(base, head, chosen, result.warnings), request.pytest_args, (base, head))
+    if routes.suites.has_pytest:
+        prepare.require_pytest(base, request.base_python)
+        prepare.require_pytest(head, request.head_python)
+    elif request.device:
+        raise BadInput("--device is an option for pytest, and only asv's benchmarks are selected; leave it out")
+    result.asv_suites = {suite.folder: suite.config for suite in routes.asv_suites}
     result.base = dataclasses.replace(result.base, python=base.python.version, interpreter=str(base.python.program))
     result.head = dataclasses.replace(result.head, python=head.python.version, interpreter=str(head.python.program))
-    chosen = dataclasses.replace(prepare.gate_settings(base, head, result.warnings), **request.settings)
     with submodules.naming_missing(base, head, result):
         tell("building both sides")
         prepare.build(base, head, chosen)
         run_with_own_versions(
-            lambda: _compare(request, repository, Both(base, head), chosen, result, tell), base, head, result, tell
+            lambda: _compare(request, repository, Both(base, head), routes, chosen, result, tell),
+            base,
+            head,
+            result,
+            tell,
         )
 
 
 def _compare(
-    request: Request, repository: Repository, sides: Both[Side], chosen: GateSettings, result: Result, tell: Tell
+    request: Request,
+    repository: Repository,
+    sides: Both[Side],
+    routes: Routes,
+    chosen: GateSettings,
+    result: Result,
+    tell: Tell,
 ) -> None:
     """Match the sides' benchmarks and measure them. It starts again whenever a side needs other dependencies."""
     base, head = sides
@@ -120,16 +138,16 @@ def _compare(
     tell("collecting benchmarks")
     device = [f"--device={request.device}"] if request.device else []
     arguments = [*(request.pytest_args or chosen.pytest_args), *device]
-    factory = PairFactory(sides, arguments, chosen.timeout, models=[] if request.only else _listed_models(head))
+    factory = PairFactory(sides, arguments, chosen.timeout, routes, models=[] if request.only else _listed_models(head))
     factory.uses_gpu = (request.device or "").lower().startswith("cuda")  # so that the first pair, too, takes turns
-    whole = _list_benchmarks(factory, request, result)
+    whole = _list_benchmarks(factory, request, chosen, result)
     matched = shards.part_of(whole, result.shard) if result.shard else whole
     result.benchmarks = matched.all
     if result.shard:
         selection = [each.replace(str(repository.root), ".") for each in arguments]  # wherever the checkout lies
         shards.describe(result.shard, whole, chosen, selection)
     change = Change(factory, matched.files, tell)
-    code = BenchmarkCode(base, head, matched.files, chosen.benchmark_paths)
+    code = BenchmarkCode(base, head, matched.files, chosen.benchmark_paths, routes.asv_suites)
     trailers = repository.trailers(acceptance.TRAILER, str(result.base.commit), str(result.head.commit))
     task = Task(chosen, len(whole.all), request.is_full, bool(trailers))
     try:
@@ -144,7 +162,7 @@ def _compare(
     result.warnings += [*_warnings(repository, factory, result, code), *sorted(factory.warnings)]
 
 
-def _list_benchmarks(factory: PairFactory, request: Request, result: Result) -> matching.Matched:
+def _list_benchmarks(factory: PairFactory, request: Request, chosen: GateSettings, result: Result) -> matching.Matched:
     listings = factory.list_benchmarks()
     base, head = listings.base, matching.require_collected(listings.head)
     if not isinstance(base, Listing):
@@ -154,7 +172,7 @@ def _list_benchmarks(factory: PairFactory, request: Request, result: Result) -> 
     if head.unseen_models == "inside the paths" or (head.unseen_models and not request.pytest_args):
         problem = f"the models that {FILE} lists were not collected: {UNSEEN_MODELS[head.unseen_models]}"
         result.errors.append(f"{problem}. To gate without them, give pytest `-k 'not test_inference'`")
-    return matching.match_benchmarks(base, head, request.only)
+    return matching.match_benchmarks(base, head, request.only, chosen.bench)
 
 
 def _listed_models(side: Side) -> list[str]:

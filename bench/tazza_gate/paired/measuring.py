@@ -12,6 +12,7 @@ from tazza_gate.paired.rule import Thresholds
 from tazza_gate.paired.sampling import Sampler
 from tazza_gate.paired.schedule import OUT_OF_TIME, Budget, Schedule, budget_needed
 from tazza_gate.paired.trial import Reach, Trial
+from tazza_gate.paired.values import Values
 from tazza_gate.probe.messages import Ending
 from tazza_gate.result import COMPARED, Benchmark
 from tazza_gate.settings import GateSettings
@@ -105,6 +106,13 @@ class _Judge:
         self.trials: list[Trial] = []  # all so far
 
     def run(self, benchmarks: Sequence[Benchmark]) -> Withdrawn:
+        values = Values(self.factory, benchmarks, self.settings, self.suite_size, self.tell)
+        values.start(self.budget)
+        withdrawn = self._time([each for each in benchmarks if each.name not in values.trials])
+        values.finish(self.budget)
+        return withdrawn | values.endings
+
+    def _time(self, benchmarks: Sequence[Benchmark]) -> Withdrawn:
         """Time the benchmarks, trace their allocations and explain their changes."""
         trials = [Trial(each, _thresholds(self.settings, each.renamed_from or each.name)) for each in benchmarks]
         for trial in trials:

@@ -33,6 +33,17 @@ class Routes:
     selection: Selection = field(default_factory=Selection)
     places: dict[str, list[_Place]] = field(default_factory=dict)  # of each asv benchmark: head's, then base's
 
+    @classmethod
+    def of(cls, suites: Suites, arguments: Sequence[str], sides: Sequence[Side]) -> "Routes":
+        """`arguments` are pytest's on the command line. If they name only asv's files, pytest is not started."""
+        if not suites.asv:
+            return cls(suites)
+        selection = Selection.parse(arguments, sides)
+        only_asv = all(any(path.is_relative_to(suite.folder) for suite in suites.asv) for path in selection.paths)
+        if selection.paths and only_asv and not any(map(selection.takes_file, suites.pytest_files)):
+            suites = replace(suites, has_pytest=False)
+        return cls(suites, selection)
+
     @property
     def asv_suites(self) -> list[AsvSuite]:
         return [suite for suite in self.suites.asv if self.selection.may_take_from(suite.folder)]
@@ -43,7 +54,8 @@ class Routes:
 
     def join(self, listings: Sequence[Listing | Ending], side: Side) -> Listing | Ending:
         """Make one listing of a side's answers to `to_list`, and note where its benchmarks are. Base comes first."""
-        is_head = side.name == "head"
+        if not (is_head := side.name == "head"):
+            self.places.clear()
         joined, asv_listings = (listings[0], listings[1:]) if self.suites.has_pytest else (Listing(), listings)
         if isinstance(joined, Ending):
             if is_head or not asv_listings:

@@ -155,7 +155,7 @@ def _assess(
         assessment = Assessment(metric, "open", readings, limit, implied)
         if len(readings) < LOOKS[0]:
             return assessment
-        return assessment._replace(outcome=_judge(metric, assessment.excesses, limit, terms, is_last))
+        return assessment._replace(outcome=judge(metric, assessment.excesses, limit, terms, is_last))
 
     if not (readings := metric.read(pairs)):
         return None
@@ -187,7 +187,7 @@ def _passes_screen(assessment: Assessment) -> bool:
     return size <= floor and estimate.value + estimate.margin(MISSES) < ceiling
 
 
-def _judge(metric: Metric, changes: list[float], limit: float, terms: Terms, is_last: bool) -> Outcome:
+def judge(metric: Metric, changes: list[float], limit: float, terms: Terms, is_last: bool) -> Outcome:
     """Is there a rise that fails, or surely none of the size that a pass must rule out?"""
     floor, ceiling = metric.fails_above * limit, metric.passes_below * limit
     if _has_risen(changes, floor, metric.alarm_share * FALSE_ALARMS / (terms.suite_size * len(LOOKS)), is_last):

@@ -30,7 +30,8 @@ def lines(found: Bisection) -> Iterator[str]:
         yield from ("", culprit)
         for one in slowdowns:
             interval = f" ({figures.change(one.low)} to {figures.change(one.high)})" if one.low else ""
-            yield f"  {one.benchmark}  {one.quantity} {figures.change(one.ratio)}{interval} against {one.base[:10]}"
+            change = wording.value_change(one.value) if one.value else figures.change(one.ratio)
+            yield f"  {one.benchmark}  {one.quantity} {change}{interval} against {one.base[:10]}"
         if changes := wording.dependencies(slowdowns[0].dependencies):
             yield f"  Dependencies: {changes}"
     yield ""

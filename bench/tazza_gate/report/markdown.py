@@ -64,6 +64,7 @@ def _fitted(sections: list[Section], room: int) -> list[str]:
 
 def _top(result: Result) -> list[str]:
     facts = {"Base": wording.origin(result.base), "Head": wording.origin(result.head)}
+    facts["asv suite"] = wording.asv_suites(result)
     facts["Dependencies"] = wording.dependencies(result.dependencies)
     return [
         f"## {ICONS[result.verdict]} {wording.headline(result)}",

@@ -94,7 +94,7 @@ def _title(benchmark: Benchmark, is_small: bool) -> str:
         return "not timed"
     if benchmark.verdict == "slower":
         return "regressed"
-    has_row = wording.looks_worse(benchmark) or (is_small and benchmark.ratio is not None)
+    has_row = wording.looks_worse(benchmark) or (is_small and bool(benchmark.ratio or benchmark.value))
     return "not judged" if benchmark.verdict == "inconclusive" and not has_row else benchmark.verdict
 
 

@@ -86,6 +86,7 @@ def _paragraphs(result: Result, whole_list: str | None, width: int) -> Iterator[
     yield [
         *_wrapped(f"Base: {wording.origin(result.base)}", width),
         *_wrapped(f"Head: {wording.origin(result.head)}", width),
+        *(_wrapped(f"asv suite: {wording.asv_suites(result)}", width) if result.asv_suites else ()),
         *(_wrapped(f"Dependencies: {wording.dependencies(result.dependencies)}", width) if result.dependencies else ()),
     ]
     trailers = wording.trailers(result)

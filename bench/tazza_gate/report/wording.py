@@ -4,11 +4,12 @@ import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from tazza_gate import acceptance
-from tazza_gate.metrics import METRICS, shown_time
-from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Result, Verdict
+from tazza_gate.metrics import METRICS, VALUE, shown_time
+from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Result, Value, Verdict
 from tazza_gate.settings import GateSettings
 from tazza_gate.system import figures, text
 
@@ -24,6 +25,7 @@ ACCEPT = (
 )
 INTERRUPTED = "The gate was interrupted, so these are only the verdicts so far, and memory may not have been checked."
 SCREENED = " A screened benchmark had a few pairs that agreed and no full trial, so it may have no interval."
+VALUES = " A value is in its own unit, and fails if it rises by more than the threshold."
 NOTHING_TIMED = "Pass: nothing that runs has changed, so nothing was timed; --all times them anyway"
 
 
@@ -70,6 +72,8 @@ def ordered(result: Result, *verdicts: Verdict) -> list[Benchmark]:
 
 def label(benchmark: Benchmark) -> str:
     """The verdict, in words that do not blame time for memory."""
+    if benchmark.value and benchmark.verdict == "faster":
+        return "lower"
     if benchmark.verdict != "slower":
         return "same (not timed)" if is_untimed(benchmark) else benchmark.verdict
     time, others = (
@@ -124,7 +128,8 @@ def _verdict_in_words(result: Result) -> str:
 def tally(result: Result) -> str:
     """How many have each label. One that is no verdict's word, such as "more memory", follows "with"."""
     counts = Counter(label(benchmark) for benchmark in ordered(result, *ORDER))
-    parts = (f"{count:,} {'' if name.split()[0] in ORDER else 'with '}{name}" for name, count in counts.items())
+    plain = (*ORDER, VALUE.label, "lower")
+    parts = (f"{count:,} {'' if name.split()[0] in plain else 'with '}{name}" for name, count in counts.items())
     return ", ".join(parts) or "no benchmarks"
 
 
@@ -159,6 +164,14 @@ def origin(side: Origin) -> str:
 
 def cells(benchmark: Benchmark) -> Cells:
     change = figures.change(benchmark.ratio)
+    if value := benchmark.value:
+        return Cells(
+            f"{value_change(value)} value",
+            figures.interval(benchmark.low, benchmark.high),
+            text.line(figures.value(value.base, value.unit)),
+            text.line(figures.value(value.head, value.unit)),
+            figures.share(benchmark.threshold),
+        )
     return Cells(
         change and f"{change} {shown_time(benchmark.causes).figure_note}".rstrip(),
         figures.interval(benchmark.low, benchmark.high),
@@ -168,11 +181,18 @@ def cells(benchmark: Benchmark) -> Cells:
     )
 
 
+def value_change(value: Value) -> str:
+    """A percentage, or the difference where there is no ratio."""
+    if min(value.base, value.head) > 0:
+        return figures.change(value.growth)
+    return "+" * (value.head >= value.base) + text.line(figures.value(value.head - value.base, value.unit))
+
+
 def summary(benchmark: Benchmark) -> str:
     """The verdict and the times in one line, for a place without a table."""
     row = cells(benchmark)
     parts = [
-        row.change and f"time {row.change}",
+        row.change if benchmark.value else row.change and f"time {row.change}",
         row.interval and f"95% interval {row.interval}",
         row.base and f"base {row.base}",
         row.head and f"head {row.head}",
@@ -251,6 +271,11 @@ def dependencies(differing: Sequence[Dependency]) -> str:
     return text.line(", ".join(changes))
 
 
+def asv_suites(result: Result) -> str:
+    """Each asv suite's folder, and the configuration that was used for it; or nothing."""
+    return text.line(", ".join(f"{folder}/ ({config})" for folder, config in result.asv_suites.items()))
+
+
 def errors(result: Result) -> list[list[str]]:
     """The lines of each error. A broken result always has an error or a failed benchmark to show."""
     if result.verdict == "broken" and not (result.errors or result.interrupted or ordered(result, "failed")):
@@ -267,11 +292,12 @@ def legend(result: Result) -> str:
             'Times are per call. "Same" means not slower by over the threshold, with an interval that ends below twice '
             'that. A speedup of any size is "same" too, as long as noise between runs could explain it.'
         )
+    further = {SCREENED: attrgetter("screened"), VALUES: attrgetter("value")}
     return (
         'Times are per call. "Same" means no slowdown of the threshold\'s size, not identical. '
         "The threshold is the size that is reliably caught; a change of over half of it can fail. "
         "The change is estimated from paired runs, so it may differ from the ratio of the two times."
-    ) + SCREENED * any(benchmark.screened for benchmark in result.benchmarks)
+    ) + "".join(sentence for sentence, is_needed in further.items() if any(map(is_needed, result.benchmarks)))
 
 
 def trailers(result: Result) -> list[str]:

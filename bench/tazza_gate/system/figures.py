@@ -5,6 +5,8 @@ from typing import TypeGuard
 
 from tazza_gate.system.units import scaled
 
+SYMBOLS = {"bytes": "B", "seconds": "s"}  # of asv's units
+
 
 def is_ratio(value: float | None) -> TypeGuard[float]:
     return value is not None and 0 < value < math.inf
@@ -35,6 +37,14 @@ def amount(value: float | None, unit: str) -> str:
     if value is None or not math.isfinite(value):
         return ""
     return ("-" if value < 0 else "") + scaled(abs(value), unit)
+
+
+def value(number: float, unit: str) -> str:
+    """A benchmark's own value. Only bytes and seconds take a prefix, and asv's default unit is left out."""
+    if unit in SYMBOLS:
+        return amount(number, SYMBOLS[unit])
+    digits = f"{number:,.0f}" if 1e4 <= abs(number) < 1e12 else f"{number + 0.0:.4g}"
+    return digits if unit == "unit" else f"{digits} {unit:.30}".rstrip()
 
 
 def measured(base: float, head: float, unit: str) -> str:
