@@ -1,5 +1,5 @@
 name: tazza gate
-description: Fail a pull request that makes a pytest-benchmark suite slower or makes it use more memory.
+description: Fail a pull request that makes a benchmark suite slower or makes it use more memory.
 
 inputs:
   python:
@@ -22,11 +22,15 @@ inputs:
     default: "false"
   pytest-args:
     description: Arguments for pytest, quoted as in a shell but never expanded.
+  shard:
+    description: The part of the suite that this job of a matrix judges, such as 1/4.
+  merge:
+    description: A folder with the artifacts of all the shards. They are merged into one verdict, and nothing is timed.
   working-directory:
     description: The folder to run the gate in.
     default: .
   artifact:
-    description: The name of the artifact that holds the reports. Each job of a matrix needs its own.
+    description: The name of the artifact that holds the reports. Each job of a matrix needs its own, except that a shard adds its number.
     default: tazza-gate
 
 outputs:
@@ -68,12 +72,14 @@ runs:
         INPUT_DEVICE: ${{ inputs.device }}
         INPUT_STRICT: ${{ inputs.strict }}
         INPUT_PYTEST_ARGS: ${{ inputs.pytest-args }}
+        INPUT_SHARD: ${{ inputs.shard }}
+        INPUT_MERGE: ${{ inputs.merge }}
       run: exec "$TAZZA_BIN/python" -I "$GITHUB_ACTION_PATH/bench/tazza_gate/github/gate.py"
 
     - name: Upload the reports
       if: always() && steps.gate.outputs.reports != ''
       uses: actions/upload-artifact@v7
       with:
-        name: ${{ inputs.artifact }}
+        name: ${{ inputs.artifact }}${{ steps.gate.outputs.suffix }}
         path: ${{ steps.gate.outputs.reports }}
         overwrite: true

@@ -14,6 +14,7 @@ from tazza_bench.cli import (
     history,
     init,
     listing,
+    merge,
     nightly,
     profile,
     project_scenario,
@@ -28,7 +29,7 @@ def command_line() -> Parser:
     parser = Parser(prog="tazza", description="A performance-regression suite for deep-learning workloads.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (init, listing, run, profile, versus, suite, gate, bisect, compare, history, nightly, doctor):
+    for command in (init, listing, run, profile, versus, suite, gate, merge, bisect, compare, history, nightly, doctor):
         command.register(commands)
     return parser
 

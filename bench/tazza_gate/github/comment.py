@@ -63,6 +63,8 @@ def read(path: Path) -> Result:
     data = json.loads(path.read_bytes())
     if data.pop("format") != FORMAT:
         raise ValueError("another format")
+    if data.get("shard"):
+        raise ValueError("only one shard, whose pass says nothing of the others")
     del data["verdict"]
     lists = ("memory", "moved", "counts", "rises")
     benchmarks = [
@@ -77,7 +79,7 @@ def report(path: Path) -> str:
     try:
         return markdown.render(read(path))
     except Exception as error:  # whatever is wrong with the file, an older verdict must not stay up
-        print(f"The result cannot be read ({type(error).__name__}).")
+        print(f"The result cannot be read ({type(error).__name__}), or it is that of a lone shard.")
         return NO_REPORT
 
 

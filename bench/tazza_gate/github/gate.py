@@ -1,7 +1,8 @@
-"""Run `tazza gate` with the inputs in INPUT_*, write the job summary, and exit as the gate did."""
+"""Run `tazza gate` or `tazza merge` with the inputs in INPUT_*, write the job summary, and exit as that did."""
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,6 +17,12 @@ USAGE, BROKEN = 2, 3
 
 class BadInput(Exception):
     """Its message never quotes an input, so it is safe in a workflow command and in Markdown."""
+
+    code = USAGE
+
+
+class NoShards(BadInput):
+    code = BROKEN
 
 
 def git(*arguments: str) -> str:
@@ -37,15 +44,35 @@ def base(env: Mapping[str, str]) -> str:
 
 
 def arguments(env: Mapping[str, str], reports: Path) -> list[str]:
-    words = [base(env), *(f"--{kind}={reports / name}" for kind, name in REPORTS.items())]
-    for flag in ("python", "base-python", "head-python", "threshold", "budget", "device"):
-        if value := env.get(f"INPUT_{flag.upper().replace('-', '_')}"):
-            words.append(f"--{flag}={(shutil.which(value) or value) if flag.endswith('python') else value}")
     strict = env.get("INPUT_STRICT", "").lower()
     if strict not in ("true", "false", ""):
         raise BadInput("The input `strict` must be true or false.")
-    if strict == "true":
-        words.append("--strict")
+    flags = [f"--{kind}={reports / name}" for kind, name in REPORTS.items()] + ["--strict"] * (strict == "true")
+    return ["merge", *shard_results(env), *flags] if env.get("INPUT_MERGE") else ["gate", *gate_arguments(env, flags)]
+
+
+def shard_results(env: Mapping[str, str]) -> list[str]:
+    if env.get("INPUT_SHARD"):
+        raise BadInput("Give the input `shard` to the jobs of the matrix, and `merge` to one job after them.")
+    if not (results := sorted(Path(env["INPUT_MERGE"]).absolute().rglob(REPORTS["json"]))):
+        raise NoShards("No shard left a result in the folder that the input `merge` names. The shards' logs say why.")
+    return list(map(str, results))
+
+
+def artifact_suffix(env: Mapping[str, str]) -> str:
+    """What keeps a shard's artifact apart from the other shards', and from the one that the comment is made of."""
+    if not (shard := env.get("INPUT_SHARD")):
+        return ""
+    if not (parts := re.fullmatch(r"([0-9]+) */ *[0-9]+", shard.strip())):
+        raise BadInput("The input `shard` must be like 1/4: this job's number, from 1, and the number of jobs.")
+    return f"-shard-{parts[1]}"
+
+
+def gate_arguments(env: Mapping[str, str], flags: list[str]) -> list[str]:
+    words = [base(env), *flags]
+    for flag in ("python", "base-python", "head-python", "threshold", "budget", "device", "shard"):
+        if value := env.get(f"INPUT_{flag.upper().replace('-', '_')}"):
+            words.append(f"--{flag}={(shutil.which(value) or value) if flag.endswith('python') else value}")
     try:
         selection = shlex.split(env.get("INPUT_PYTEST_ARGS", ""))
     except ValueError:
@@ -64,11 +91,12 @@ def main(env: Mapping[str, str]) -> int:
     result, summary = reports / REPORTS["json"], reports / REPORTS["markdown"]
     append(env.get("GITHUB_OUTPUT"), f"reports={reports}\n")
     try:
-        code = subprocess.call([Path(env.get("TAZZA_BIN", ""), "tazza"), "gate", *arguments(env, reports)])
+        append(env.get("GITHUB_OUTPUT"), f"suffix={artifact_suffix(env)}\n")
+        code = subprocess.call([Path(env.get("TAZZA_BIN", ""), "tazza"), *arguments(env, reports)])
         code = 128 - code if code < 0 else code
         problem = f"The gate ended with exit code {code} and no report. The job's log says why."
     except BadInput as error:
-        code, problem = USAGE, str(error)
+        code, problem = error.code, str(error)
 
     if result.exists() and summary.exists():
         verdict = json.loads(result.read_bytes())["verdict"]

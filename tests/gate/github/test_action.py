@@ -1,11 +1,13 @@
 """The GitHub Action's scripts, run as the runner would run them."""
 
+import fnmatch
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -16,11 +18,13 @@ import pytest
 import yaml
 
 from support.processes import ROOT
+from tazza_gate.paired.shards import digest_of_names
 from tazza_gate.report import markdown
-from tazza_gate.result import Benchmark, Difference, Origin, Result
+from tazza_gate.result import Benchmark, Difference, Origin, Result, Shard
 
 ACTIONS = [ROOT / "action.yml"]
 WORKFLOWS = [ROOT / ".github/workflows/performance.yml", ROOT / ".github/workflows/performance-comment.yml"]
+SHARDED = ROOT / "docs/examples/sharded-performance.yml"
 NIGHTLY = ROOT / ".github/workflows/nightly-runner.yml"
 ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
 
@@ -145,7 +149,9 @@ def test_inputs_reach_the_gate_unexpanded(fake_gate):
     assert step.argv[:2] == ["gate", "v1"]
     assert {"--threshold=3%", "--strict", f"--head-python={shutil.which('sh')}"} <= set(step.argv)
     assert step.argv[-5:] == ["--", "-k", "a or b", "$(id)", "*"]
-    assert "--device=cuda:1" in fake_gate(base="v1", device="cuda:1").argv
+    assert step.suffix == ""
+    step = fake_gate(base="v1", device="cuda:1", shard="2/4")
+    assert ({"--device=cuda:1", "--shard=2/4"} <= set(step.argv), step.suffix) == (True, "-shard-2")
 
 
 @pytest.mark.slow
@@ -162,6 +168,8 @@ def test_the_base_is_what_the_checkout_was_built_on(fake_gate, project, checkout
         ({"env": {"GITHUB_BASE_REF": ""}}, "set the input `base`"),
         ({"base": "--calibrate"}, "must name a commit"),
         ({"strict": "yes"}, "true or false"),
+        ({"shard": "1\nverdict=pass"}, "must be like 1/4"),
+        ({"shard": "1/2", "merge": "shards"}, "`merge` to one job after them"),
         ({"pytest_args": "-k 'a"}, "unclosed quote"),
     ],
 )
@@ -185,7 +193,7 @@ def test_a_pull_request_is_judged_by_the_bases_gate(project, base_has_gate, judg
     assert subprocess.check_output(command, cwd=project, env=env, text=True).splitlines()[-1] == judge
 
 
-@pytest.mark.parametrize("path", [*ACTIONS, *WORKFLOWS, NIGHTLY], ids=lambda path: str(path.relative_to(ROOT)))
+@pytest.mark.parametrize("path", [*ACTIONS, *WORKFLOWS, SHARDED, NIGHTLY], ids=lambda path: str(path.relative_to(ROOT)))
 def test_no_expression_is_pasted_into_a_script(path):
     assert [step for step in steps(path) if "${{" in step.get("run", "")] == []
 
@@ -199,7 +207,8 @@ def test_the_pull_requests_code_never_meets_a_token_that_can_write():
 
 
 def test_the_manual_names_every_input_and_output():
-    action, manual = load(ACTIONS[0]), (ROOT / "docs/gate.md").read_text()
+    action = load(ACTIONS[0])
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("gate.md", "reference/shards.md"))
     assert [name for name in action["inputs"] | action["outputs"] if f"`{name}`" not in manual] == []
 
 
@@ -265,6 +274,9 @@ def result(verdict):
     return Result("paired", Origin("main"), Origin("work tree"), [benchmark])
 
 
+UNUSABLE = [{"format": 99}, {"seconds": "@everyone"}, {"shard": {"number": 1, "count": 2}}]
+
+
 def test_one_comment_is_kept_up_to_date_among_many(github):
     github.post(result("slower").to_json())
     (ours,) = github.comments
@@ -278,8 +290,8 @@ def test_one_comment_is_kept_up_to_date_among_many(github):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
-    [None, [], result("same").to_json() | {"format": 99}, result("same").to_json() | {"seconds": "@everyone"}],
-    ids=["missing", "no result", "another format", "text for a number"],
+    [None, [], *(result("same").to_json() | change for change in UNUSABLE)],
+    ids=["missing", "no result", "another format", "text for a number", "a lone shard"],
 )
 def test_an_unreadable_result_replaces_an_older_pass(github, content):
     github.post(result("same").to_json())
@@ -304,3 +316,74 @@ def test_a_refused_token_names_the_permission(github):
         1,
         "GitHub answered 403 Forbidden. Give the job `pull-requests: write`.\n",
     )
+
+
+# Its gate gives a shard's prepared result, or dies if there is none. Its merge is the real one.
+PREPARED_TAZZA = """\
+#!/bin/bash
+if [ "$1" = merge ]; then exec "$PYTHON" -m tazza_bench "$@"; fi
+for word; do case $word in --json=*) json=${word#*=};; --shard=*) shard=${word#*=};; esac; done
+cp "$PREPARED/${shard/\\//-of-}.json" "$json" && echo report >"${json%/*}/report.md"
+"""
+
+
+def run_job(job, project, artifacts, prepared, context=()):
+    """Run the gate's step of a job on a fresh runner, with the artifacts that the job downloads and uploads."""
+    temp = Path(tempfile.mkdtemp(dir=project.parent))
+    (temp / "tazza/bin").mkdir(parents=True)
+    for name, script in (("tazza", PREPARED_TAZZA), ("python", '#!/bin/sh\nexec "$PYTHON" "$@"')):
+        (temp / "tazza/bin" / name).write_text(script)
+        (temp / "tazza/bin" / name).chmod(0o755)
+    context = {"runner.temp": temp, **dict(context)}
+
+    def filled(values):
+        return {
+            key: re.sub(r"\${{ (\S+) }}", lambda it: str(context[it[1]]), str(each)) for key, each in values.items()
+        }
+
+    for step in job["steps"]:
+        if "download-artifact" in step.get("uses", ""):
+            for name in fnmatch.filter(artifacts, step["with"]["pattern"]):
+                shutil.copytree(artifacts[name], Path(filled(step["with"])["path"], name))
+        elif step.get("id") == "gate":
+            env = {"RUNNER_TEMP": temp, "GITHUB_OUTPUT": temp / "output", "GITHUB_BASE_REF": "main"}
+            env |= {"PYTHON": sys.executable, "PREPARED": prepared, **ENV, **filled(step["env"])}
+            code = subprocess.run(["bash", "-ec", step["run"]], cwd=project, env=env).returncode
+            outputs = dict(line.split("=", 1) for line in (temp / "output").read_text().splitlines())
+            context["steps.gate.outputs.reports"] = outputs["reports"]
+        elif "upload-artifact" in step.get("uses", ""):
+            artifacts[filled(step["with"])["name"]] = Path(filled(step["with"])["path"])
+    return code, outputs["verdict"]
+
+
+@pytest.mark.slow
+def test_the_manuals_matrix_ends_in_one_verdict_and_one_comment(project, github, tmp_path):
+    workflow, artifacts = load(SHARDED), {}
+    matrix, last = workflow["jobs"]["shard"], workflow["jobs"]["gate"]
+    assert (matrix["strategy"]["fail-fast"], last["needs"], last["if"]) == (False, "shard", "always()")
+    assert (workflow["name"], workflow["permissions"]) == (load(WORKFLOWS[0])["name"], {"contents": "read"})
+    (commented,) = (step["with"]["name"] for step in steps(WORKFLOWS[1]) if "download" in step.get("uses", ""))
+    numbers = matrix["strategy"]["matrix"]["shard"]
+    rows = [Benchmark(f"test_{number}", "slower" if number == 3 else "same") for number in numbers]
+
+    def run_shard(number, survives):
+        shard = Shard(number, len(rows), suite_size=len(rows), suite_digest=digest_of_names(rows))
+        if survives:
+            found = Result("paired", Origin("main"), Origin("work tree"), [rows[number - 1]], shard=shard)
+            (tmp_path / f"{number}-of-{len(rows)}.json").write_text(json.dumps(found.to_json()))
+        run_job(matrix, project, artifacts, tmp_path, {"matrix.shard": number, "strategy.job-total": len(numbers)})
+
+    def merge_and_comment():
+        ending = run_job(last, project, artifacts, tmp_path)
+        github.post(json.loads((artifacts[commented] / "result.json").read_text()))
+        (comment,) = github.comments
+        return ending, comment["body"]
+
+    assert run_job(last, project, artifacts, tmp_path) == (3, "broken")
+    for number in numbers:
+        run_shard(number, survives=number != 3)
+    ending, comment = merge_and_comment()
+    assert (ending, "shard 3 of 4 is missing" in comment) == ((3, "broken"), True)
+    run_shard(3, survives=True)
+    ending, comment = merge_and_comment()
+    assert (ending, "Regression in 1 of 4 compared benchmarks" in comment) == ((1, "regression"), True)

@@ -1,26 +1,22 @@
 """The reports, read back through real parsers."""
 
-import contextlib
-import io
 import math
 import re
 import shlex
-from html.parser import HTMLParser
 from typing import get_args
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 
+from support.reports import GFM, Page, result_of, screen, timed
 from tazza_gate.metrics import Cause
-from tazza_gate.report import html, junit, markdown, terminal, wording
+from tazza_gate.report import html, junit, markdown, wording
 from tazza_gate.report.plot import Axis
 from tazza_gate.result import COMPARED, Benchmark, Dependency, Difference, Origin, Result, Verdict
 from tazza_gate.system import figures, text
 
-GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 
 PIECES = [
@@ -47,60 +43,6 @@ results = st.builds(
     dependencies=st.lists(st.builds(Dependency, texts, st.none() | texts, st.none() | texts), max_size=2),
     **dict.fromkeys(("errors", "warnings", "reproduce"), st.lists(texts, max_size=2)),
 )
-
-
-def result_of(*benchmarks, method="paired", **fields):
-    return Result(method, Origin("main", "a" * 40, "Start"), Origin("work tree"), list(benchmarks), **fields)
-
-
-def timed(name="test_a.py::test_a", verdict="slower", ratio=1.1, **fields):
-    return Benchmark(name, verdict, ratio, ratio / 1.01, ratio * 1.01, 0.001, 0.001 * ratio, 0.05, 6, **fields)
-
-
-def screen(result, encoding="utf-8"):
-    stream = io.TextIOWrapper(io.BytesIO(), encoding)
-    with contextlib.redirect_stdout(stream):
-        terminal.show(result)
-    stream.seek(0)
-    return stream.read()
-
-
-class Page(HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.attributes, self.text = set(), set(), ""
-        self.feed(source)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.attributes |= set(dict(attributes))
-
-    def handle_data(self, data):
-        self.text += data
-
-
-READERS = {
-    "terminal": screen,
-    "markdown": lambda result: Page(GFM.render(markdown.render(result))).text,
-    "junit": lambda result: "".join(ElementTree.fromstring(junit.render(result)).itertext()),
-    "html": lambda result: Page(html.render(result)).text,
-}
-
-
-@pytest.fixture(autouse=True, scope="module")
-def plain_terminal():
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE"):
-            patch.delenv(name, raising=False)
-        patch.setenv("COLUMNS", "80")
-        patch.setenv("TERM", "xterm")
-        yield
-
-
-@pytest.fixture(params=READERS)
-def read(request):
-    """What a person would read in each report."""
-    return lambda result: " ".join(READERS[request.param](result).split())
 
 
 def test_a_regression_comes_with_its_interval_its_reasons_and_a_way_out(read):
@@ -237,6 +179,7 @@ def test_a_name_stays_whole_in_its_cell(name):
     assert cells[-1][0].content == "5%"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verdicts", [["same"], ["slower"], get_args(Verdict)], ids=["same", "slower", "mixed"])
 def test_5000_benchmarks_fit_a_comment_that_counts_what_it_left_out(verdicts):
     rows = [timed(f"test_漢字[{k}]", verdicts[k % len(verdicts)]) for k in range(5000)]
