@@ -2,6 +2,8 @@
 
 import importlib.metadata
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -26,3 +28,66 @@ def test_a_python_that_is_too_old_for_tazzas_pip_runs_the_one_that_came_with_it(
         pytest.skip("this Python came without pip")
     monkeypatch.setattr(importlib.metadata, "metadata", lambda _: {"Requires-Python": ">=4"})
     assert "/ensurepip/" in subprocess.check_output([*python.pip, "--version"], text=True)
+
+
+@pytest.fixture
+def choose(tmp_path, monkeypatch):
+    """Chooses among environments that are described by their pytest's version, or None. The project is `tmp_path`."""
+
+    def choose(environments, variables, **options):
+        def describe(given, _):
+            version = "9.0" if given == sys.executable else environments[Path(given).name]
+            if version == "broken":
+                raise BadInput("there is no Python")
+            markers = {"python_version": "3.12"}
+            facts = interpreter.Facts("", "", "", (), (), (), markers, {"pytest": version} if version else {})
+            return interpreter.Interpreter(Path(given), facts, Path(given), ())
+
+        for name in environments:
+            (tmp_path / name).mkdir()
+            (tmp_path / name / "pyvenv.cfg").touch()
+        for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV"):
+            monkeypatch.setenv(name, variables.get(name, "").replace("~", str(tmp_path)))
+        monkeypatch.setattr(interpreter, "describe", describe)
+        python = interpreter.choose(None, tmp_path, None, **options)
+        others = python.notice and python.notice.partition(", not ")[2].partition(";")[0].replace(f"{tmp_path}/", "")
+        return "own" if str(python.program) == sys.executable else python.program.name, others
+
+    return choose
+
+
+ACTIVE, CONDA = {"VIRTUAL_ENV": "~/active"}, {"CONDA_PREFIX": "~/conda"}
+
+
+@pytest.mark.parametrize(
+    ("environments", "variables", "chosen", "named"),
+    [
+        ({}, {}, "own", None),
+        ({".venv": "7.0"}, {}, ".venv", None),
+        ({".venv": "7.0"}, {"VIRTUAL_ENV": "~/.venv"}, ".venv", None),
+        ({"active": "8.0", ".venv": "8.0"}, ACTIVE, "active", ".venv"),
+        ({"active": None, ".venv": "8.0"}, ACTIVE, ".venv", "active (which lacks pytest)"),
+        ({".venv": "broken"}, {}, "own", ".venv (which has no working Python)"),
+        ({"venv": "8.0"}, {}, "own", "venv"),
+        ({"conda": "8.0"}, CONDA, "conda", None),
+        ({"conda": "8.0"}, {**CONDA, "CONDA_DEFAULT_ENV": "base"}, "own", None),
+    ],
+)
+def test_every_environment_that_the_user_may_have_meant_is_measured_or_named(
+    choose, environments, variables, chosen, named
+):
+    assert choose(environments, variables) == (chosen, named)
+
+
+def test_an_old_pytest_is_refused_and_not_passed_over(choose):
+    with pytest.raises(BadInput, match=r"has pytest 6\.2, which is too old"):
+        choose({".venv": "6.2"}, {})
+
+
+def test_a_suite_that_is_not_pytests_needs_none(choose):
+    assert choose({".venv": None}, {}, needs_pytest=False) == (".venv", None)
+
+
+def test_pytests_own_repository_brings_its_pytest(choose, tmp_path):
+    (tmp_path / "src/_pytest").mkdir(parents=True)
+    assert choose({".venv": None}, {}) == (".venv", None)

@@ -42,7 +42,7 @@ def run(setup: Setup, session: Session) -> Ending:
         refusal = f"pytest refused its arguments: {found[1]}{hint}"
         if code == sys.modules["pytest"].ExitCode.USAGE_ERROR:
             return Ending("failed", refusal, is_lost=True, usage_error=refusal)
-    if errors := re.findall(r"^INTERNALERROR> (\w.*)", output, re.M):
+    if errors := re.findall(r"^INTERNALERROR> ([\w.]+(?:: .*)?)$", output, re.M):
         return _stopped(f"pytest could not run: {errors[-1]}", setup)
     return Ending("failed", f"pytest stopped with exit code {code}", is_lost=True)
 
