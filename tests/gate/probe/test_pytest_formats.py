@@ -208,7 +208,8 @@ def test_the_oldest_pytest_and_plugins(toy):
     needed = ["attrs", "cffi", "filelock", "iniconfig", "packaging", "pluggy==1.0.0", "py", "py-cpuinfo", "tomli"]
     install(*folder.glob("lib/*/site-packages"), *oldest, *needed)
     toy.variables |= {"PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""}
-    runs = check_codspeed_suite(Probe(toy, FILES, str(folder)))
+    newer = "def pytest_addoption(parser): parser.addoption('--codspeed-mode')"  # as pytest-codspeed 3 adds it
+    runs = check_codspeed_suite(Probe(toy, {**FILES, "conftest.py": CONFTEST + newer}, str(folder)))
     assert runs["test_decorator"].ready.asked == Limits()  # pytest-benchmark's
 
 
@@ -219,6 +220,7 @@ def test_the_newest_plugins_and_asynchronous_tests(toy):
     # With these, pytest-codspeed would start an instrument and save its results.
     toy.variables |= {"CODSPEED_ENV": "ci", "CODSPEED_PROFILE_FOLDER": str(toy.outside / "profile")}
     toy.variables["PYTEST_PLUGINS"] += ",pytest_codspeed.plugin,pytest_asyncio.plugin,anyio.pytest_plugin"
+    toy.variables["PYTEST_ADDOPTS"] = "-o asyncio_default_fixture_loop_scope=function"
     probe = Probe(toy, {**FILES, "test_async.py": ASYNC_SUITE}, packages=[packages])
     runs = check_codspeed_suite(probe, "--codspeed", "--codspeed-mode=walltime")
     assert runs["test_decorator"].ready.asked.may_run_once

@@ -106,11 +106,12 @@ def provide_module() -> bool:
     return False
 
 
-def add_missing_options(config: Any, parser: Any) -> None:
+def add_missing_options(parser: Any) -> None:
     """Accept the options that no plugin or conftest.py has added. Old versions of pytest-codspeed have only one."""
+    known = parser.parse_known_args([])
     for flag, how in OPTIONS.items():
-        if not hasattr(config.option, flag[2:].replace("-", "_")):
-            parser.addoption(flag, **{"default": False if flag == "--codspeed" else None, **how})
+        if not hasattr(known, flag[2:].replace("-", "_")):
+            parser.addoption(flag, **how)
 
 
 def replace_plugin(config: Any, hand_over: HandOver, has_pytest_benchmark: bool) -> None:

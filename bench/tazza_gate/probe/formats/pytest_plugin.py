@@ -50,7 +50,7 @@ class Plugin:
         early_config.known_args_namespace.cov_source = []
         self.added_folders = pytest_paths.extend_testpaths(early_config)
         yield
-        codspeed.add_missing_options(early_config, parser)
+        codspeed.add_missing_options(parser)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: Any) -> Iterator[None]:
