@@ -13,7 +13,7 @@ from tazza_gate.checkout.dependencies.both_sides import run_with_own_versions
 from tazza_gate.checkout.prepare import WORK_TREE
 from tazza_gate.checkout.side import Side
 from tazza_gate.checkout.suite import BenchmarkCode
-from tazza_gate.paired import matching, shards
+from tazza_gate.paired import matching, nothing_selected, shards
 from tazza_gate.paired.measuring import Task, measure
 from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.paired.reach import Change
@@ -25,7 +25,6 @@ from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch, scratch
 
-NOTHING_SELECTED = "no benchmark was selected: pytest found no test on head that uses the `benchmark` fixture"
 UNSEEN_MODELS = {
     "inside the paths": "pytest does not load tazza's plugin in time; add `-p tazza_bench.plugin` to its `addopts`",
     "outside the paths": "the paths in `pytest_args` leave them out; add pyproject.toml there",
@@ -108,6 +107,7 @@ def _run(request: Request, repository: Repository, temporary: Scratch, result: R
         prepare.require_pytest(head, request.head_python)
     elif request.device:
         raise BadInput("--device is an option for pytest, and only asv's benchmarks are selected; leave it out")
+    result.warnings += sorted({side.python.notice for side in (base, head) if side.python.notice})
     result.asv_suites = {suite.folder: suite.config for suite in routes.asv_suites}
     result.base = dataclasses.replace(result.base, python=base.python.version, interpreter=str(base.python.program))
     result.head = dataclasses.replace(result.head, python=head.python.version, interpreter=str(head.python.program))
@@ -140,7 +140,7 @@ def _compare(
     arguments = [*(request.pytest_args or chosen.pytest_args), *device]
     factory = PairFactory(sides, arguments, chosen.timeout, routes, models=[] if request.only else _listed_models(head))
     factory.uses_gpu = (request.device or "").lower().startswith("cuda")  # so that the first pair, too, takes turns
-    whole = _list_benchmarks(factory, request, chosen, result)
+    whole, listing = _list_benchmarks(factory, request, chosen, result)
     matched = shards.part_of(whole, result.shard) if result.shard else whole
     result.benchmarks = matched.all
     if result.shard:
@@ -155,24 +155,39 @@ def _compare(
     finally:  # the verdicts so far are reported after an interrupt
         result.warnings += acceptance.accept(whole.all, trailers)
     if not whole.in_head and result.verdict != "regression":
-        result.errors.append(NOTHING_SELECTED)
+        asv_folders = [suite.folder for suite in routes.suites.asv]
+        result.errors.append(nothing_selected.explain(head, listing, _command(request), arguments, asv_folders))
     elif result.verdict == "inconclusive" and not any(each.pairs or not each.reached for each in result.benchmarks):
         result.errors.append("the time budget ran out before anything was measured; raise --budget")
         result.suggested_budget = None  # there is nothing to go by
     result.warnings += [*_warnings(repository, factory, result, code), *sorted(factory.warnings)]
 
 
-def _list_benchmarks(factory: PairFactory, request: Request, chosen: GateSettings, result: Result) -> matching.Matched:
+def _list_benchmarks(
+    factory: PairFactory, request: Request, chosen: GateSettings, result: Result
+) -> tuple[matching.Matched, Listing]:
+    """Both sides' benchmarks, and head's own listing."""
     listings = factory.list_benchmarks()
     base, head = listings.base, matching.require_collected(listings.head)
     if not isinstance(base, Listing):
+        problem = "base's own suite could not be collected, so removed benchmarks are not listed"
+        result.warnings.append(f"{problem}: {base.message}")
         base = Listing()
-        result.warnings.append("base's own suite could not be collected, so removed benchmarks are not listed")
+    result.warnings += nothing_selected.bystander_warnings(head)
     # Paths on the command line are a choice for this one run. Those in the settings would leave models out for good.
     if head.unseen_models == "inside the paths" or (head.unseen_models and not request.pytest_args):
         problem = f"the models that {FILE} lists were not collected: {UNSEEN_MODELS[head.unseen_models]}"
         result.errors.append(f"{problem}. To gate without them, give pytest `-k 'not test_inference'`")
-    return matching.match_benchmarks(base, head, request.only, chosen.bench)
+    return matching.match_benchmarks(base, head, request.only, chosen.bench), head
+
+
+def _command(request: Request) -> list[str]:
+    """The words that start a gate on the same sides."""
+    pythons = {"--base-python": request.base_python, "--head-python": request.head_python}
+    if request.base_python == request.head_python:
+        pythons = {"--python": request.head_python}
+    flags = [word for flag, python in pythons.items() if python for word in (flag, python)]
+    return ["tazza", "gate", *filter(None, (request.base, request.head)), *flags]
 
 
 def _listed_models(side: Side) -> list[str]:
@@ -192,7 +207,6 @@ def _warnings(repository: Repository, factory: PairFactory, result: Result, code
     base, head = factory.sides
     if not head.differing and base.python == head.python:
         yield "base and head are the same files on the same Python, so nothing could have changed"
-    yield from sorted({side.python.notice for side in factory.sides if side.python.notice})
     yield from skip_warnings(result.benchmarks)
     yield from code.warnings(has_slower=result.verdict == "regression")
     if repository.try_git("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:

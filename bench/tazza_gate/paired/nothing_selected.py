@@ -19,7 +19,9 @@ MOST_SKIPS = 3  # whose reasons are shown
 BENCHMARK_FUNCTION = re.compile(rb"^ *(?:async )?def (\w+)\([^)]*\b(?:codspeed_)?benchmark\b", re.M)
 
 
-def explain(head: Side, listing: Listing, command: Sequence[str], arguments: Sequence[str]) -> str:
+def explain(
+    head: Side, listing: Listing, command: Sequence[str], arguments: Sequence[str], asv_folders: Sequence[str] = ()
+) -> str:
     """The error's text. `command` starts this gate again, and `arguments` are those that pytest had."""
     lines = ["no benchmark was selected on head", LOOKED_FOR, f"Python: {head.python.program} ({head.python.version})"]
     if listing.benchmarks:
@@ -27,9 +29,12 @@ def explain(head: Side, listing: Listing, command: Sequence[str], arguments: Seq
         lines.append(f"Seen: {_count(len(listing.benchmarks), 'benchmark')}, none with a selected name: {names}")
         return "\n".join([*lines, f"Try: {shlex.join([*command, '--list'])}"])
     searched = listing.searched or Searched()
-    missed = _missed_files(head, searched, listing)
+    missed = _missed_files(head, searched, listing) if listing.searched else []
     lines += _seen(head, listing, searched, missed)
-    return "\n".join([*lines, f"Try: {_advice(head, listing, searched, missed, command, arguments)}"])
+    if asv_folders:
+        lines.append(f"Seen: asv's suite in {first_few(asv_folders)}, with no benchmark that is selected and can run")
+    otherwise = shlex.join([*command, "--list"]) if asv_folders else "tazza init, which writes a first benchmark"
+    return "\n".join([*lines, f"Try: {_advice(head, listing, searched, missed, command, arguments) or otherwise}"])
 
 
 def bystander_warnings(listing: Listing) -> Iterator[str]:
@@ -70,7 +75,8 @@ def _advice(
     missed: Sequence[Path],
     command: Sequence[str],
     arguments: Sequence[str],
-) -> str:
+) -> str | None:
+    """The command that would select what pytest has left out, if there is any."""
     if searched.deselected_benchmarks:
         paths = [each for each in arguments if each in searched.paths]
         from_settings = [flag for flag in searched.filters if not any(each.startswith(flag) for each in arguments)]
@@ -83,7 +89,7 @@ def _advice(
         return shlex.join([*command, "--", *dict.fromkeys(paths), *options])
     if any(has_benchmarks(head.tree / file) for file in listing.uncollected):
         return f"{shlex.join([*command, '--python'])} ENVIRONMENT, with one in which those files are not skipped"
-    return "tazza init, which writes a first benchmark"
+    return None
 
 
 def _path_to_give(file: Path, head: Side, searched: Searched) -> Path:
