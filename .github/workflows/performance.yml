@@ -38,7 +38,7 @@ jobs:
           python -m venv "$RUNNER_TEMP/tazza"
           "$RUNNER_TEMP/tazza/bin/pip" install --quiet -r .github/tazza-requirements.txt
 
-      # Add whatever else the benchmarks import. A suite without scenarios or models needs only pytest-benchmark of tazza.
+      # Add whatever else the benchmarks import. Only scenarios and models need tazza here.
       - name: Install the measured environment
         run: |
           python -m pip install --quiet -r .github/tazza-requirements.txt

@@ -12,7 +12,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "init",
         help="set this repository up for the gate and the nightly",
-        description="Writes GitHub workflows, asv's configuration and, if there is no benchmark, a first one. "
+        description="Writes GitHub workflows for the benchmarks that the project has or, if it has none, a first one. "
         "It never changes a file that exists.",
     )
     where = "where CI gets tazza: a git address, a wheel's address, or a wheel in the repository (as it was installed)"
@@ -26,7 +26,9 @@ def command(options: argparse.Namespace) -> None:
     done = writing.set_up(Path.cwd(), options.source)
     lines = [f"{'wrote' if name in done.written else 'left '}  {name}" for name in done.files]
     lines += ["", f"Wrote {len(done.written)} file(s), and left {len(done.files) - len(done.written)} as they were."]
-    lines += ["", "Next:", *(f"  {step}" for step in done.next_steps)]
+    lines += ["", "Next:", *(f"  {text.line(step)}" for step in done.next_steps)]
     print(text.escape_workflow_commands("\n".join(lines)), flush=True)
     for warning in done.warnings:
-        print(text.escape_workflow_commands(f"\ntazza: warning: {warning}"), file=sys.stderr)
+        print(
+            text.escape_workflow_commands("\n".join(["", *text.lines(f"tazza: warning: {warning}")])), file=sys.stderr
+        )

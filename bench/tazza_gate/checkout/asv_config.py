@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 import msgspec
 
@@ -17,6 +18,8 @@ OTHER_NAMES = ("asv*.conf*.json", "asv*.conf*.jsonc")  # such as asv.ci.conf.jso
 MAX_FILE_BYTES = 100_000  # ten times asv's own template, with all of its comments
 MIRROR = re.compile(rb"(?m)^(from|import) tazza_bench(\.asv\b| import asv\b)")
 OWN_VARIABLES = re.compile(r"PYTHON.*|PATH|TMPDIR|PWD")  # the gate sets these for each side
+
+Schema = TypeVar("Schema")
 
 
 class _Config(msgspec.Struct):
@@ -54,10 +57,10 @@ def find(side: Side, expected: Found | None = None) -> Found:
     """The suites of the project that the gate was run in. A configuration that `expected` has must be usable."""
     found, known = Found(), {suite.config for suite in expected.suites.values()} if expected else set()
     project = PurePosixPath(side.project.relative_to(side.tree))
-    for file in _configurations(side.files):
+    for file in configurations(side.files):
         is_near = project in file.parents[:2]  # one that lies deeper may be a test's data, or another project's
         try:
-            config = _read(side.tree / file)
+            config = read(side.tree / file, _Config)
             is_own = config.repo is not None and _inside(side, file.parent / config.repo) in (".", str(project))
             package = _inside(side, PurePosixPath(config.repo_subdir or ".")) or "."
             if is_near or (is_own and (project in file.parents or package == str(project))):
@@ -70,8 +73,8 @@ def find(side: Side, expected: Found | None = None) -> Found:
     return found
 
 
-def _configurations(files: list[str]) -> list[PurePosixPath]:
-    """The nearest to the root first."""
+def configurations(files: list[str]) -> list[PurePosixPath]:
+    """Those files that are named as asv's configurations, the nearest to the root first."""
     paths = sorted((PurePosixPath(file) for file in files if ".conf" in file), key=lambda x: (len(x.parts), x))
     standard = [path for path in paths if path.name in STANDARD_NAMES]
     homes = {path.parent for path in standard}
@@ -79,21 +82,22 @@ def _configurations(files: list[str]) -> list[PurePosixPath]:
     return standard + others
 
 
-def _read(path: Path) -> _Config:
+def read(path: Path, schema: type[Schema]) -> Schema:
+    """The keys of a configuration that `schema` has."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadInput(f"it is past the limit of {MAX_FILE_BYTES:,} bytes")
-        return _parse(path.read_bytes())
+        return msgspec.convert(_parse(path.read_bytes()), schema)
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise BadInput(f"it cannot be read: {str(error).replace('<string>:', 'line '):.200}") from None
 
 
 @functools.lru_cache(maxsize=8)  # json5 is slow, and the sides mostly have the same file
-def _parse(content: bytes) -> _Config:
+def _parse(content: bytes) -> object:
     import json5
 
     encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return msgspec.convert(json5.loads(content.decode(encoding, errors="replace")), _Config)
+    return json5.loads(content.decode(encoding, errors="replace"))
 
 
 def _suite(side: Side, file: PurePosixPath, config: _Config, package: str) -> AsvSuite:

@@ -78,7 +78,7 @@ def _read(config: Path, repository: Repository) -> AsvProject:
     except TypeError:
         raise BadInput(f'asv cannot use {config}: it should be an object with "version": 1') from None
     _check_types(config, settings)
-    if _is_another_project(settings.repo, repository):
+    if is_another_project(settings.repo, repository):
         raise BadInput(
             f"the nightly measures the clone that holds {config}, but its `repo` is {settings.repo:.200}; "
             'keep the configuration in that project, with "repo": "."'
@@ -104,7 +104,7 @@ def _check_types(config: Path, settings: AsvConfig) -> None:
                 raise BadInput(f"asv cannot use {config}: `{key}` should be {wanted}, not {json.dumps(value):.40}")
 
 
-def _is_another_project(repo: str, repository: Repository) -> bool:
+def is_another_project(repo: str, repository: Repository) -> bool:
     """Whether asv's `repo` names something other than this clone.
 
     An address counts as this project's if it ends as a remote's does, which allows for forks and mirrors.

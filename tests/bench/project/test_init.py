@@ -21,6 +21,10 @@ from tazza_gate.nightly.project import load
 ADDRESS = "git+https://example.com/us/tazza@abc"
 PACKAGE = '[build-system]\nrequires = []\n[project]\nname = "shop"\n'
 PLAIN = "def test_sort(benchmark): benchmark(sorted, [])"
+MARKED = "import pytest\n@pytest.mark.benchmark\ndef test_sort(): sorted([])"
+SCENARIO = "from tazza_bench.api import scenario"
+TIMED = "def time_it(): ..."
+GATE_FILES = {files.SOURCE, "pyproject.toml", *(f".github/workflows/{name}" for name in files.GATE_WORKFLOWS)}
 
 
 @pytest.fixture
@@ -70,14 +74,13 @@ def test_an_empty_repository_gets_a_working_setup_and_a_second_run_changes_nothi
 
 
 def test_nothing_is_overwritten(root, init):
-    own = {"pyproject.toml": PACKAGE, ".github/workflows/nightly.yml": "name: Ours", "tests/my test_a.py": PLAIN}
+    own = {"pyproject.toml": PACKAGE, ".github/workflows/nightly.yml": "name: Ours", "tests/test_my a.py": PLAIN}
     (root / "asv.conf.json").symlink_to("nowhere")
-    done = init(own)
+    done = init(own | {"benchmarks/test_own.py": SCENARIO})
     assert contents(root).items() >= own.items()
     assert not (root / "nowhere").exists()
     assert "benchmarks/test_starter.py" not in contents(root)
     assert "nightly.yml is not tazza's" in done.err
-    assert "the nightly fails without a scenario" in done.err
     assert "tazza gate -- benchmarks tests" in done.out
     assert "had no effect" in init(source=ADDRESS + "d").err
 
@@ -103,11 +106,105 @@ def test_a_project_in_a_subfolder_is_told_what_works_there(root, init, monkeypat
     assert "`working-directory: lib`" in done.err
 
 
-def test_an_older_asv_setup_keeps_its_folder_to_itself(root, init):
-    done = init({"asv.conf.json": "{}", "benchmarks/timings.py": "def time_it(): ..."})
-    assert [name for name in contents(root) if name.startswith("benchmarks")] == ["benchmarks/timings.py"]
+def installs(root):
+    script = step(root, "performance.yml", "Install the measured environment")["run"]
+    return [" ".join(shlex.split(line)[5:]) for line in script.splitlines() if line[0] != "#"]
+
+
+def selected(root):
+    return step(root, "performance.yml", "Run the gate")["env"]["INPUT_PYTEST_ARGS"]
+
+
+@pytest.mark.parametrize(
+    ("existing", "paths", "installed"),
+    [
+        ({"bench/test_a.py": PLAIN}, "bench", ["pytest pytest-benchmark"]),
+        ({"tests/perf/test_a.py": f"{PLAIN}\n{MARKED}"}, "tests/perf", ["pytest pytest-codspeed"]),
+        ({"bench/speed.py": "def test_a(codspeed_benchmark): ..."}, "bench/speed.py", ["pytest pytest-codspeed"]),
+        (
+            {
+                "pytest.ini": "[pytest]\ntestpaths = tests/\npython_files = check_*.py\npython_functions = check_*",
+                "tests/conftest.py": "@pytest.fixture\ndef timed(benchmark): ...",
+                "tests/check_a.py": "def check_a(timed): ...",
+                "tools/bench.py": "def run(benchmark): ...",
+                "requirements/dev.txt": "-r test.txt\nruff",
+                "requirements/test.txt": "pytest\npytest_codspeed==3",
+            },
+            "",
+            ["-r requirements/test.txt"],
+        ),
+        (
+            {
+                "pyproject.toml": PACKAGE + 'optional-dependencies = {fast = ["orjson"], docs = ["furo"]}\n'
+                '[dependency-groups]\ntests = ["pytest", {include-group = "speed"}]\nlint = ["ruff", "NumPy"]\n'
+                'speed = [{include-group = "tests"}, "pytest-codspeed"]\n'
+                '[tool.pytest.ini_options]\ntestpaths = "tests"',
+                "speed/test_a.py": f"import numpy, shop.fast\n{MARKED}",
+            },
+            "speed",
+            ["--upgrade pip", "--group tests numpy", ".[fast]"],
+        ),
+    ],
+    ids=range(5),
+)
+def test_a_pytest_suite_gets_the_gate_with_what_it_needs_and_nothing_else(root, init, existing, paths, installed):
+    done = init(existing)
+    assert (done.code, done.err) == (0, "")
+    assert contents(root).keys() == GATE_FILES | existing.keys()
+    assert (selected(root), installs(root)) == (paths, installed)
+    assert "tazza nightly" not in done.out
+    if "pyproject.toml" in existing:
+        assert f"tazza gate -- {paths}\n" in done.out
+    else:
+        assert gate_settings.read(root / "pyproject.toml", "it").pytest_args == (paths or "tests",)
+
+
+def test_an_asv_suite_gets_a_nightly_on_its_own_configuration(root, init):
+    config = '{"version": 1, "repo": "..", "environment_type": "virtualenv", // a comment\n'
+    config += '"matrix": {"req": {"numpy": ["2.1"], "six": [], "old": [null]}}}'
+    existing = {"speed/asv.conf.json": config, "speed/benchmarks/a.py": TIMED}
+    done = init(existing)
+    assert (done.code, done.err) == (0, "")
+    assert {name.rpartition("/")[2] for name in contents(root).keys() - GATE_FILES - existing.keys()} == {
+        *files.NIGHTLY_WORKFLOWS
+    }
+    assert (selected(root), installs(root)) == ("", ["numpy==2.1 six"])
+    assert "tazza nightly --config speed/asv.conf.json\n" in done.out
+    results = load(root, root / "speed/asv.conf.json").results_dir.relative_to(root)
+    assert shlex.split(step(root, "nightly-runner.yml", "Fetch the results")["run"])[-2] == str(results)
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"environment_type": "conda"}, "is conda"),
+        ({"environment_type": None}, "is missing"),
+        ({"pythons": ["2.7"]}, "`pythons` lack"),
+        ({"repo": "https://example.com/other.git"}, "not this repository"),
+        ({"branches": ["gone"]}, "no branch gone"),
+        ({"results_dir": "../results"}, "inside the repository"),
+    ],
+)
+def test_a_mixed_suite_is_gated_whole_and_gets_no_nightly_that_would_fail(root, init, config, reason):
+    config = {"repo": ".", "environment_type": "virtualenv"} | config
+    existing = {"asv.conf.json": json.dumps(config), "benchmarks/a.py": TIMED, "tests/test_a.py": PLAIN}
+    done = init(existing)
+    assert contents(root).keys() == GATE_FILES | existing.keys()
+    assert (selected(root), reason in done.err, "tazza nightly" in done.out) == ("benchmarks tests", True, False)
+
+
+def test_an_older_asv_setup_without_benchmarks_keeps_its_folder_to_itself(root, init):
+    done = init({"asv.conf.json": "{}", "benchmarks/__init__.py": ""})
+    assert [name for name in contents(root) if name.startswith("benchmarks")] == ["benchmarks/__init__.py"]
     assert "perf/test_starter.py" in contents(root)
-    assert "times its benchmarks, and no scenario" in done.err
+    assert "no benchmark in benchmarks/" in done.err
+
+
+def test_benchmarks_that_an_earlier_setup_leaves_out_are_named(root, init):
+    init({"bench/test_a.py": PLAIN})
+    done = init({"benchmarks/test_b.py": SCENARIO})
+    assert "pyproject.toml leaves out benchmarks/test_b.py" in done.err
+    assert "performance.yml leaves out benchmarks;" in done.err
 
 
 @pytest.mark.parametrize(
@@ -119,9 +216,8 @@ def test_an_older_asv_setup_keeps_its_folder_to_itself(root, init):
     ],
 )
 def test_both_environments_get_the_project(root, init, existing, installed, is_built):
-    init(existing | {"perf #1/test_a.py": PLAIN})
-    script = step(root, "performance.yml", "Install the measured environment")["run"]
-    assert shlex.split(script.splitlines()[1])[5:] == installed
+    init(existing | {"perf #1/test_a.py": PLAIN, "benchmarks/test_b.py": SCENARIO})
+    assert installs(root) == [f"-r {files.SOURCE}", "pytest pytest-benchmark", " ".join(installed)]
     settings = json.loads((root / "asv.conf.json").read_text())
     assert bool(settings["build_command"]) == is_built
     assert shlex.split(settings["install_command"][-1])[5:] == (["{wheel_file}"] if is_built else installed)
@@ -171,6 +267,7 @@ def test_a_wheel_in_the_repository_is_named_from_its_top(root, init):
         ({}, "git+https://me:secret@example.com/tazza", "a password or a token"),
         ({}, "git+https://secret@example.com/tazza", "a password or a token"),
         ({"pyproject.toml": "="}, ADDRESS, "not TOML"),
+        ({"asv.conf.json": "{"}, ADDRESS, "asv.conf.json: it cannot be read"),
         ({"benchmarks": ""}, ADDRESS, "move what is in its way"),
     ],
 )

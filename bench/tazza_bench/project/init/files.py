@@ -6,12 +6,14 @@ import shlex
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from tazza_bench.project import tracked
-from tazza_bench.project.init.repository import ProjectFacts
+from tazza_bench.project.init import needs
+from tazza_bench.project.init.repository import SOURCE, ProjectFacts
 
-SOURCE = ".github/tazza-requirements.txt"
-WORKFLOWS = ("performance.yml", "performance-comment.yml", "nightly.yml", "nightly-runner.yml")
+GATE_WORKFLOWS = ("performance.yml", "performance-comment.yml")
+NIGHTLY_WORKFLOWS = ("nightly.yml", "nightly-runner.yml")
 ASV = "asv.conf.json"
 PARTS = {
     "calibration": "fixed workloads that tell a slow machine from slow code",
@@ -20,48 +22,73 @@ PARTS = {
 }
 
 
+class NightlyPaths(NamedTuple):
+    """asv's configuration, and the folders that it names."""
+
+    config: str = ASV
+    results: str = ".asv/results"
+    html: str = ".asv/html"
+
+
+OWN_NIGHTLY = NightlyPaths()
+
+
 def planned(project: ProjectFacts, requirement: str, python: str) -> dict[str, str]:
     """The text of every file that the project needs, by path from the top of the repository."""
     folder, files = suite_folder(project), {SOURCE: _filled("tazza-requirements.txt", SOURCE=requirement)}
-    paths = selection(project)
-    files[tracked.FILE] = _filled("pyproject.toml.in", PATHS=json.dumps(paths, ensure_ascii=False))
-    installs = [["."]] if project.is_package else [project.dependencies] * bool(project.dependencies)
-    files |= workflows(python, installs, () if project.pytest_args else paths)
+    files[tracked.FILE] = _filled("pyproject.toml.in", PATHS=json.dumps(pytest_paths(project), ensure_ascii=False))
+    paths, has_submodules = () if project.pytest_args else selection(project), ".gitmodules" in project.files
+    files |= workflows(python, needs.installs(project), paths, needs_plugin(project), nightly(project), has_submodules)
     if example := example_file(project):
         files[example] = _filled("starter.py.in")
-    if not project.is_package and (example or project.scenarios) and _holds_only_scenarios(project, folder):
+    if not project.package and (example or project.scenarios) and _holds_only_scenarios(project, folder):
         files[f"{folder}/__init__.py"] = '"""This file makes pytest put the project\'s folder on the path."""\n'
     if needs_plugin(project) and not project.plugin_obstacle:
         files[conftest(project)] = _filled("conftest.py.in")
-    files[project.asv_file or ASV] = _asv_configuration(project, f"{folder}/history")
-    if not has_own_asv(project):
+    if needs_plugin(project) and not project.asv:
+        files[ASV] = _asv_configuration(project, f"{folder}/history")
         files[f"{folder}/history/__init__.py"] = '"""asv\'s benchmark folder. It needs no changes."""\n'
         files |= {f"{folder}/history/{part}.py": _filled("history.py.in", SUBJECT=PARTS[part]) for part in PARTS}
         files[".asv/.gitignore"] = "*\n!/.gitignore\n"
     return files
 
 
-def workflows(python: str, installs: Sequence[Sequence[str]], paths: Sequence[str]) -> dict[str, str]:
+def workflows(
+    python: str,
+    installs: Sequence[Sequence[str]],
+    paths: Sequence[str],
+    needs_tazza: bool = True,
+    night: NightlyPaths | None = OWN_NIGHTLY,
+    has_submodules: bool = False,
+) -> dict[str, str]:
     """The GitHub workflows, by path. Each of `installs` is the arguments of one `pip install`."""
-    commands = [f"python -m pip install --quiet {shlex.join(each)}" for each in (["-r", SOURCE], *installs)]
-    selected = json.dumps(shlex.join(paths), ensure_ascii=False)
-    values = {"PYTHON": python, "INSTALL": f"\n{' ' * 10}".join(commands), "SELECTION": selected}
+    wanted = [["-r", SOURCE], *installs] if needs_tazza else installs
+    commands = [f"python -m pip install --quiet {shlex.join(each)}" for each in wanted if all(map(_is_inert, each))]
+    install = f"\n{' ' * 10}".join(commands or ["# The suite needs no package."])
+    values = {"PYTHON": python, "INSTALL": install, "SELECTION": json.dumps(shlex.join(paths), ensure_ascii=False)}
     values["ARGUMENTS"] = f" -- {shlex.join(paths)}" if paths else ""
-    return {f".github/workflows/{name}": _filled(name, **values) for name in WORKFLOWS}
+    values["SUBMODULES"] = f"\n{' ' * 10}submodules: recursive" if has_submodules else ""
+    values |= {name.upper(): path for name, path in night._asdict().items()} if night else {}
+    names = (*GATE_WORKFLOWS, *NIGHTLY_WORKFLOWS) if night else GATE_WORKFLOWS
+    return {f".github/workflows/{name}": _filled(name, **values) for name in names}
 
 
-def has_own_asv(project: ProjectFacts) -> bool:
-    """Whether asv was set up before tazza came."""
-    return bool(project.asv_file) and SOURCE.encode() not in (project.root / str(project.asv_file)).read_bytes()
+def nightly(project: ProjectFacts) -> NightlyPaths | None:
+    """What the nightly runs on, or None if it would fail. It tracks asv's benchmarks, and scenarios through asv."""
+    if not project.asv:
+        return OWN_NIGHTLY if needs_plugin(project) else None
+    setup = project.asv[0]
+    paths = NightlyPaths(setup.file, setup.path(setup.config.results_dir), setup.path(setup.config.html_dir))
+    return None if project.asv_obstacle else paths
 
 
 def suite_folder(project: ProjectFacts) -> str:
     """The folder for tazza's files. asv imports every file of its own, so an older setup's folder is left alone."""
-    return tracked.SPARE_FOLDER if has_own_asv(project) else tracked.FOLDER
+    return tracked.SPARE_FOLDER if project.asv else tracked.FOLDER
 
 
 def needs_plugin(project: ProjectFacts) -> bool:
-    """Whether the project has scenarios or models. Plain pytest-benchmark tests need neither the plugin nor tazza."""
+    """Whether the project has scenarios or models. Other benchmarks need neither the plugin nor tazza."""
     return bool(project.scenarios or project.has_models or example_file(project))
 
 
@@ -75,18 +102,30 @@ def example_file(project: ProjectFacts) -> str | None:
     It is still named once it has been written, so that a second run lists the same files.
     """
     name = f"{suite_folder(project)}/test_starter.py"
-    return (
-        name
-        if name in project.scenarios or not (project.benchmarks or project.scenarios or project.has_models)
-        else None
-    )
+    others = [*project.pytest.files, *project.scenarios, *(module for each in project.asv for module in each.modules)]
+    return name if name in project.scenarios or not (others or project.has_models) else None
+
+
+def pytest_paths(project: ProjectFacts) -> list[str]:
+    """The paths in which pytest finds all benchmarks. tazza's own folder is there for those that are added later."""
+    own = [suite_folder(project)] if needs_plugin(project) else []
+    found = {*own, *project.pytest.paths, *(PurePosixPath(file).parts[0] for file in project.scenarios)}
+    outermost = (each for each in found if found.isdisjoint(map(str, PurePosixPath(each).parents)))
+    return sorted(filter(_is_inert, outermost))
 
 
 def selection(project: ProjectFacts) -> list[str]:
-    """The top folders that hold benchmarks. The suite's own is there for those that are added later."""
-    own = [suite_folder(project)] if needs_plugin(project) or not has_own_asv(project) else []
-    found = {PurePosixPath(file).parts[0] for file in (*project.benchmarks, *project.scenarios)}
-    return sorted({*own, *(each for each in found if "${{" not in each and each.isprintable())})
+    """The paths to give the gate. On its command line they also select among asv's suites, so those are named too."""
+    paths = pytest_paths(project)
+    if paths == project.pytest.testpaths and not project.has_models:
+        return []
+    folders = {each.folder for each in project.asv if each.modules and paths and _is_inert(each.folder)}
+    return sorted({*paths, *folders})
+
+
+def _is_inert(word: str) -> bool:
+    """Whether a word stays as it is in a workflow."""
+    return "${{" not in word and word.isprintable()
 
 
 def _holds_only_scenarios(project: ProjectFacts, folder: str) -> bool:
@@ -100,7 +139,7 @@ def _asv_configuration(project: ProjectFacts, folder: str) -> str:
         return f"in-dir={{{where}}} python -m pip install {shlex.join(words)}"
 
     build, install = [], [pip("conf_dir", "-r", SOURCE)]
-    if project.is_package:
+    if project.package:
         build.append("python -m pip wheel --no-deps --wheel-dir {build_cache_dir} {build_dir}")
         install += [pip("env_dir", "--no-deps", "--force-reinstall", "{wheel_file}"), pip("env_dir", "{wheel_file}")]
     elif project.dependencies:

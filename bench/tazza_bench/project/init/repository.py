@@ -1,6 +1,5 @@
 """What a repository already has. Nothing in it is run."""
 
-import ast
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +7,18 @@ from pathlib import Path
 from tazza_bench.core import options
 from tazza_bench.project import discovery, tracked
 from tazza_bench.project.declared import PLUGIN
+from tazza_bench.project.init import asv_setup, pytest_suite
+from tazza_bench.project.init.asv_setup import AsvSetup
+from tazza_bench.project.init.pytest_suite import PytestSuite
 from tazza_gate import settings
 from tazza_gate.checkout.build import is_package
 from tazza_gate.checkout.side import INSTALLED
-from tazza_gate.nightly.project import FILES as ASV_FILES
 from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
 
 REQUIREMENTS = "requirements.txt"
+SOURCE = ".github/tazza-requirements.txt"
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,21 @@ class ProjectFacts:
 
     root: Path
     name: str
-    is_package: bool
+    files: list[str]  # all that git does not ignore
+    package: str | None  # the folder to build, as pip is given it
     dependencies: list[str]  # pip's arguments, for a project that is not built
-    benchmarks: list[str]  # the files with tests that take `benchmark`
+    pytest: PytestSuite
+    asv: list[AsvSetup]  # without the one that tazza writes
     scenarios: list[str]  # the files that declare some
     has_models: bool
     has_plugin: bool  # in the `addopts` of its pyproject.toml
     plugin_obstacle: str | None  # why a conftest.py that loads the plugin would break its tests
     pytest_args: tuple[str, ...]  # of the gate's settings
-    asv_file: str | None
+    asv_obstacle: str | None  # why the nightly's workflow would fail with the first of `asv`
 
 
-def examine(repository: Repository) -> ProjectFacts:
-    """Read the repository's settings and look through its Python files."""
+def examine(repository: Repository, python: str) -> ProjectFacts:
+    """Read the repository's settings and look through its files. `python` is the workflows' version."""
     root = repository.root
     file = root / tracked.FILE
     rules, has_models = settings.read(file, "the project"), bool(tracked.cases(file, "nightly"))
@@ -46,20 +50,24 @@ def examine(repository: Repository) -> ProjectFacts:
     listed = project.get("dependencies", [])
     if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
         raise BadInput(f"{file}: the dependencies in [project] must be a list of strings")
-    names = repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*.py").split("\0")
-    names = sorted(name for name in names if name and not any(map(name.count, INSTALLED)))
+    names = repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
+    names = sorted({name for name in names if name and not any(map(name.count, INSTALLED))})
+    sources, asv = [name for name in names if name.endswith(".py")], asv_setup.find(repository, names, SOURCE)
+    packages = [".", *(f"./{each.config.repo_subdir}" for each in asv if each.config.repo_subdir)]
     return ProjectFacts(
         root,
         str(project.get("name") or root.name),
-        is_package(root),
+        names,
+        next((each for each in packages if is_package(root / each)), None),
         listed or (["-r", REQUIREMENTS] if (root / REQUIREMENTS).is_file() else []),
-        [name for name in names if _holds_benchmarks(root / name)],
+        pytest_suite.find(root, sources),
+        asv,
         [each.relative_to(root).as_posix() for each in discovery.files(root)],
         has_models,
         PLUGIN in str(toml.table(document, "tool", "pytest")),
-        next(filter(None, (_plugin_obstacle(root, name) for name in names)), None),
+        next(filter(None, (_plugin_obstacle(root, name) for name in sources)), None),
         rules.pytest_args,
-        next((name for name in ASV_FILES if (root / name).exists()), None),
+        asv[0].nightly_obstacle(repository, python) if asv else None,
     )
 
 
@@ -75,15 +83,3 @@ def _plugin_obstacle(root: Path, name: str) -> str | None:
     added = re.findall(r"""addoption\(\s*(?:["']-\w["'],\s*)?["'](--[\w-]+)""", source)
     clash = next((each for each in added if each.replace("_", "-") in options.PYTEST_NAMES), None)
     return clash and f"{name} adds the option {clash}, which tazza's plugin has too"
-
-
-def _holds_benchmarks(file: Path) -> bool:
-    if not re.search("test|bench|perf", file.name) or file.name == "conftest.py":
-        return False
-    try:
-        source = file.read_bytes()
-        nodes = ast.walk(ast.parse(source if b"benchmark" in source else b""))
-    except (OSError, SyntaxError, ValueError):
-        return False
-    functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
-    return any(each.arg == "benchmark" for function in functions for each in function.args.args)

@@ -1,8 +1,10 @@
 """Writes the files that a repository lacks, and says what is left for its owner to do."""
 
 import importlib.util
+import json
 import os
 import platform
+import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +13,11 @@ from typing import NamedTuple
 from tazza_bench.project import tracked
 from tazza_bench.project.declared import PLUGIN
 from tazza_bench.project.init import files, source
-from tazza_bench.project.init.repository import ProjectFacts, examine
+from tazza_bench.project.init.repository import SOURCE, ProjectFacts, examine
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_text
 from tazza_gate.system.git import Repository
+from tazza_gate.system.text import first_few
 
 
 class Outcome(NamedTuple):
@@ -40,11 +43,12 @@ def set_up(folder: Path, given_source: str | None) -> Outcome:
             "  `tazza gate` works here without it. In CI, run that in this folder, or use tazza's action with\n"
             f"  `working-directory: {inner}`. For the nightly too, keep the benchmarks in {root}, and run init there."
         )
-    project, is_named = examine(repository), os.path.lexists(root / files.SOURCE)
+    python = platform.python_version().rpartition(".")[0]
+    project, is_named = examine(repository, python), os.path.lexists(root / SOURCE)
     origin = ""
     if given_source is not None or not is_named:
         origin = source.requirement(source.installed() if given_source is None else given_source, root)
-    plan = files.planned(project, origin, platform.python_version().rpartition(".")[0])
+    plan = files.planned(project, origin, python)
     new = [name for name in plan if not os.path.lexists(root / name)]
     for name in new:  # first all the folders, so that an obstacle leaves no half of a setup
         try:
@@ -58,44 +62,65 @@ def set_up(folder: Path, given_source: str | None) -> Outcome:
 
 
 def _steps(project: ProjectFacts, has_new_settings: bool) -> Iterator[str]:
-    paths = "" if project.pytest_args or has_new_settings else f" -- {shlex.join(files.selection(project))}"
+    selected = [] if project.pytest_args or has_new_settings else files.selection(project)
+    paths = f" -- {shlex.join(selected)}" if selected else ""
     if example := files.example_file(project):
         yield f"Make {example} time your own code. `tazza list` shows it, and `tazza run` times it."
+    else:
+        yield f"With the environment of your benchmarks active, see what is gated: tazza gate --list{paths}"
     yield f"Commit the files. Then, on a branch with a change: tazza gate{paths}"
+    if selected:
+        setting = f"pytest_args = {json.dumps(files.pytest_paths(project), ensure_ascii=False)}"
+        yield f"So that a plain `tazza gate` selects the same, add to [tool.tazza.gate] in {tracked.FILE}: {setting}"
+    if not (night := files.nightly(project)):
+        yield "Push to GitHub. Comments start once this is merged."
+        if not project.asv:
+            yield "A nightly tracks only asv's benchmarks, scenarios and models. Once you have one, run this again."
+        return
     if not importlib.util.find_spec("asv"):
-        yield f"Install asv, from the top of the repository: pip install -r {files.SOURCE}"
-    yield f"Measure the history, and draw its dashboard: tazza nightly{paths}"
+        yield f"Install asv, from the top of the repository: pip install -r {SOURCE}"
+    config = "" if night.config == files.ASV else f" --config {night.config}"
+    yield f"Measure the history, and draw its dashboard: tazza nightly{config}{paths}"
     yield "On GitHub, set the source of Pages to GitHub Actions, and push. Comments start once this is merged."
 
 
 def _warnings(project: ProjectFacts, origin: str, plan: dict[str, str], new: list[str]) -> Iterator[str]:
-    named = (
-        (project.root / files.SOURCE).read_text("utf-8", "replace") if files.SOURCE not in new else plan[files.SOURCE]
-    )
+    named = (project.root / SOURCE).read_text("utf-8", "replace") if SOURCE not in new else plan[SOURCE]
     if origin and origin not in named.splitlines():
-        yield f"{files.SOURCE} was left, so --source had no effect; to use it, make its line:\n  {origin}"
+        yield f"{SOURCE} was left, so --source had no effect; to use it, make its line:\n  {origin}"
     elif "file://" in named:
         yield (
-            f"{files.SOURCE} names a path on this machine. asv can use it here, but on GitHub it will fail.\n"
+            f"{SOURCE} names a path on this machine, so on GitHub it will fail.\n"
             "  Delete that file and run `tazza init --source git+https://HOST/PATH@COMMIT` with an address of tazza,\n"
             "  or commit tazza's wheel to this repository and give its path as --source."
         )
     for name in sorted(plan.keys() - new):
         if name.endswith(".yml") and not _mentions(project.root / name, b"tazza", b"nightly-runner.yml"):
             yield f"{name} is not tazza's, so that workflow is missing; rename yours, and run `tazza init` again"
-    if files.has_own_asv(project):
-        yield f"{project.asv_file} was there already, so the nightly times its benchmarks, and no scenario or model"
-    elif not files.needs_plugin(project):
-        yield (
-            "the gate times your pytest-benchmark tests, but the nightly fails without a scenario or a model.\n"
-            "  Add one to benchmarks/ (see docs/writing-scenarios.md in tazza), or delete the two nightly workflows."
-        )
+    if project.asv_obstacle:
+        yield f"no nightly was set up, since it would fail with {project.asv[0].file}: {project.asv_obstacle}"
+    elif project.asv and files.pytest_paths(project):
+        yield f"the nightly times the benchmarks of {project.asv[0].file}; only the gate times those of pytest"
+    yield from _left_out(project, new)
     conftest = files.conftest(project)
     if files.needs_plugin(project) and not (project.has_plugin or _mentions(project.root / conftest, PLUGIN.encode())):
         fix = f"{project.plugin_obstacle}; change that, and run `tazza init` again"
         if conftest in plan:
             fix = f"add this to {conftest}:\n\n" + plan[conftest].partition("\n\n")[2].strip()
         yield f"pytest lacks tazza's options, and the gate will not see a model that pyproject.toml lists.\n  {fix}"
+
+
+def _left_out(project: ProjectFacts, new: list[str]) -> Iterator[str]:
+    """Warn of benchmarks that the settings or the workflow of an earlier day do not select."""
+    named = [project.root / each for each in project.pytest_args if (project.root / each).exists()]
+    holders = [*project.pytest.files, *project.scenarios]
+    if named and (missed := [x for x in holders if not any(map((project.root / x).is_relative_to, named))]):
+        yield f"`pytest_args` in {tracked.FILE} leaves out {first_few(missed)}, so the gate does too"
+    workflow = ".github/workflows/performance.yml"
+    if workflow not in new and (project.root / workflow).is_file():
+        given = re.search(r"INPUT_PYTEST_ARGS: (.*\w.*)", (project.root / workflow).read_text("utf-8", "replace"))
+        if given and (missed := [each for each in files.selection(project) if each not in given[1]]):
+            yield f"{workflow} leaves out {first_few(missed)}; delete it, and run `tazza init` again"
 
 
 def _mentions(file: Path, *words: bytes) -> bool:

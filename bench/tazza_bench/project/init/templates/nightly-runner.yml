@@ -15,7 +15,7 @@ on:
       config:
         description: asv's configuration
         type: string
-        default: asv.conf.json
+        default: @CONFIG@
       verify:
         description: A command that must pass first, such as a test of the GPU
         type: string
@@ -40,7 +40,7 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
-          fetch-depth: 0
+          fetch-depth: 0@SUBMODULES@
 
       - uses: actions/setup-python@v6
         with:
@@ -60,7 +60,7 @@ jobs:
 
       - name: Fetch the results
         id: fetch
-        run: python -I -m tazza_gate.github.results fetch .asv/results results
+        run: python -I -m tazza_gate.github.results fetch @RESULTS@ results
 
       # If time runs out, what was measured is still pushed, and the next night goes on from there.
       - name: Measure and judge
@@ -71,7 +71,7 @@ jobs:
       - name: Push the results
         id: push
         if: always() && steps.fetch.outcome == 'success'
-        run: python -I -m tazza_gate.github.results push .asv/results results
+        run: python -I -m tazza_gate.github.results push @RESULTS@ results
 
       - name: Draw the dashboard with every runner's latest results
         id: draw
@@ -84,7 +84,7 @@ jobs:
         if: always() && steps.draw.outcome == 'success'
         with:
           name: site-${{ inputs.machine }}-${{ github.run_attempt }}
-          path: .asv/html
+          path: @HTML@
 
   publish:
     needs: measure

@@ -21,7 +21,7 @@ jobs:
       - uses: actions/checkout@v7
         with:
           path: project
-          fetch-depth: 0
+          fetch-depth: 0@SUBMODULES@
           persist-credentials: false
 
       - uses: actions/setup-python@v6
@@ -38,7 +38,7 @@ jobs:
           python -m venv "$RUNNER_TEMP/tazza"
           "$RUNNER_TEMP/tazza/bin/pip" install --quiet -r .github/tazza-requirements.txt
 
-      # Add whatever else the benchmarks import. A suite without scenarios or models needs only pytest-benchmark of tazza.
+      # Add whatever else the benchmarks import. Only scenarios and models need tazza here.
       - name: Install the measured environment
         run: |
           @INSTALL@
