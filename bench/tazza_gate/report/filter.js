@@ -9,7 +9,10 @@ const causes = new Map(parts.map((part) => [part, textOf(part, ":scope.group > .
 // Figures are left out, or a number in a name could not be searched for.
 const rows = [...document.querySelectorAll("article")].map((element) => ({
   element,
-  text: [textOf(element, ":scope > code, .facts > code, p.why, li code"), causes.get(element.closest(".group"))]
+  text: [
+    textOf(element, ":scope > code, .facts > code, li code"),
+    textOf(element, "p.why") || causes.get(element.closest(".group")),
+  ]
     .join("\n")
     .toLowerCase(),
 }));

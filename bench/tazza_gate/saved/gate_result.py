@@ -21,10 +21,10 @@ def read_result(path: Path) -> Result:
     except (ValueError, OverflowError, RecursionError) as error:
         problem = f"is not JSON, or is cut short ({error!s:.80})" if content.strip() else "is empty"
         raise BadInput(f"{path} {problem}; {WANTED}") from None
-    if not isinstance(data, dict) or not {"format", "verdict", "method"} <= data.keys():
+    if not isinstance(data, dict) or type(data.get("format")) is not int or not {"verdict", "method"} <= data.keys():
         raise BadInput(f"{path} is not a result of the gate; {WANTED}")
     if data["format"] != FORMAT:
-        raise BadInput(f"{path} has format {data['format']!r:.20}, and this tazza reads {FORMAT}; upgrade tazza")
+        raise BadInput(f"{path} has format {data['format']}, and this tazza reads {FORMAT}; upgrade tazza")
     try:
         result = msgspec.convert(data, Result)
         _check(result, data["verdict"])

@@ -41,6 +41,8 @@ def test_the_keyboard_filters_by_text_and_by_verdict(browser, address):
     keys.press("Control+a")
     keys.insert_text("budget ran out")  # which is said once, above its group
     assert sorted(shown(page)) == sorted(map(name_of, range(125, 150)))
+    page.fill("input", "keyerror 200")  # which is also its group's example
+    assert shown(page) == [name_of(200)]
 
     keys.press("Tab")
     keys.type("faster")
