@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tazza_gate.metrics import METRICS, TYPICAL_CALL, Cause, quantity_of, shown_time
-from tazza_gate.names import families
-from tazza_gate.patterns import matches
+from tazza_gate.patterns import families, matches
 from tazza_gate.result import Benchmark
 from tazza_gate.system import figures
 

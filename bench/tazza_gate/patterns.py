@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 IN_ASV_FORM = re.compile(r"[^:\[(]+(\(.*\))?$", re.DOTALL)
 
@@ -18,3 +19,23 @@ def matches(pattern: str, name: str) -> bool:
     spans = [separator.join(parts[start:end]) for end in range(1, len(parts) + 1) for start in range(end)]
     whole = [separator.join(parts[start:]) + bracket + parameters for start in range(len(parts))]
     return any(fnmatchcase(each, pattern.replace("[", "[[]")) for each in spans + whole)
+
+
+class Families(NamedTuple):
+    """Ever wider patterns that match one name."""
+
+    function: str  # with any parameters
+    parent: str  # its file; in asv, its class or module
+    top: str  # its top folder; in asv, its top module or package
+
+
+def families(name: str) -> Families:
+    if IN_ASV_FORM.match(name):
+        function = name.partition("(")[0]
+        if "." not in function:
+            return Families(function, function, function)
+        return Families(function, f"{function.rpartition('.')[0]}.*", f"{function.partition('.')[0]}.*")
+    function = name.partition("[")[0]
+    file = function.partition("::")[0]
+    folder, slash, _ = file.partition("/")
+    return Families(function, file, f"{folder}/*" if slash else file)

@@ -12,12 +12,12 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from tazza_gate.report import markdown
-from tazza_gate.result import FORMAT, Benchmark, Dependency, Difference, Origin, Result
+from tazza_gate.result import FORMAT, Result
 
 AUTHOR = "github-actions[bot]"
 PAGE_SIZE = 100
@@ -65,14 +65,21 @@ def read(path: Path) -> Result:
         raise ValueError("another format")
     if data.get("shard"):
         raise ValueError("only one shard, whose pass says nothing of the others")
-    del data["verdict"]
-    lists = ("memory", "moved", "counts", "rises")
-    benchmarks = [
-        Benchmark(**row | {key: [Difference(**each) for each in row.get(key, [])] for key in lists})
-        for row in data["benchmarks"]
-    ]
-    typed = {"base": Origin(**data["base"]), "head": Origin(**data["head"]), "benchmarks": benchmarks}
-    return Result(**data | typed | {"dependencies": [Dependency(**each) for each in data.get("dependencies", [])]})
+    result: Result = _typed(data, Result)
+    return result
+
+
+def _typed(data: Any, kind: Any) -> Any:
+    """Turn JSON's objects into the dataclasses that a type names. Keys that a later tazza has added are passed over."""
+    if data is None:
+        return None
+    if is_dataclass(kind):
+        kinds = {each.name: each.type for each in fields(kind)}
+        return kind(**{key: _typed(value, kinds[key]) for key, value in data.items() if key in kinds})  # type: ignore[operator]
+    inner = next(filter(is_dataclass, get_args(kind)), None)
+    if inner and get_origin(kind) is list:
+        return [_typed(each, inner) for each in data]
+    return _typed(data, inner) if inner else data
 
 
 def report(path: Path) -> str:

@@ -19,7 +19,7 @@ from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.paired.reach import Change
 from tazza_gate.paired.routes import Routes
 from tazza_gate.probe.messages import Listing
-from tazza_gate.result import Benchmark, Origin, Result, Shard
+from tazza_gate.result import Origin, Result, Shard
 from tazza_gate.settings import FILE, GateSettings, read_models
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
@@ -145,7 +145,7 @@ def _compare(
     result.benchmarks = matched.all
     if result.shard:
         selection = [each.replace(str(repository.root), ".") for each in arguments]  # wherever the checkout lies
-        shards.describe(result.shard, whole, chosen, selection)
+        shards.describe(result.shard, whole, chosen, request.is_full, selection)
     change = Change(factory, matched.files, tell)
     code = BenchmarkCode(base, head, matched.files, chosen.benchmark_paths, routes.asv_suites)
     trailers = repository.trailers(acceptance.TRAILER, str(result.base.commit), str(result.head.commit))
@@ -198,16 +198,12 @@ def _listed_models(side: Side) -> list[str]:
         raise Broken(f"{side.name}'s {FILE}: {error}") from None
 
 
-def skip_warnings(benchmarks: Sequence[Benchmark]) -> Iterator[str]:
-    if silenced := sum(each.note.startswith(matching.HEAD_ONLY) for each in benchmarks):
-        yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
-
-
 def _warnings(repository: Repository, factory: PairFactory, result: Result, code: BenchmarkCode) -> Iterator[str]:
     base, head = factory.sides
     if not head.differing and base.python == head.python:
         yield "base and head are the same files on the same Python, so nothing could have changed"
-    yield from skip_warnings(result.benchmarks)
+    if silenced := sum(each.note.startswith(matching.HEAD_ONLY) for each in result.benchmarks):
+        yield f"{silenced} benchmark(s) that base runs are skipped on head, so they were not gated"
     yield from code.warnings(has_slower=result.verdict == "regression")
     if repository.try_git("merge-base", "--is-ancestor", str(result.base.commit), str(result.head.commit)) is None:
         yield "base is not a known ancestor of head, so a difference may come from base's own commits"

@@ -47,9 +47,10 @@ def _groups(whole: Matched) -> list[list[str]]:
     return groups
 
 
-def describe(shard: Shard, whole: Matched, chosen: GateSettings, selection: Sequence[str]) -> None:
+def describe(shard: Shard, whole: Matched, chosen: GateSettings, is_full: bool, selection: Sequence[str]) -> None:
     """Note in a shard which gate it is a part of."""
     settings = {name: value for name, value in dataclasses.asdict(chosen).items() if name not in MAY_DIFFER}
+    settings["--all"] = is_full
     shard.settings = {name: json.dumps(value) for name, value in settings.items()}
     shard.selection, shard.suite_size, shard.suite_digest = list(selection), len(whole.all), digest_of_names(whole.all)
 

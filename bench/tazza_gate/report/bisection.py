@@ -4,8 +4,11 @@ from collections.abc import Iterator
 
 from tazza_gate.paired.bisect import Bisection, Slowdown
 from tazza_gate.report import wording
+from tazza_gate.report.outline import SMALL_SUITE
+from tazza_gate.result import Benchmark
 from tazza_gate.system import figures, text
 
+MOST_ROWS = 20  # of a large suite. A longer list is not read
 RANGES = {
     "spread": "the slowdown is spread over them, and none is to blame alone",
     "untestable": "all but the last do not build or run, so it may be any of them",
@@ -21,8 +24,7 @@ HEADLINES = {
 
 def lines(found: Bisection) -> Iterator[str]:
     yield f"From {str(found.good.commit)[:10]} to {str(found.bad.commit)[:10]}, in {found.gates} gate(s):"
-    for each in found.benchmarks:
-        yield f"  {each.name}  {wording.label(each)}  {wording.cells(each).change}".rstrip()
+    yield from _verdicts(found.benchmarks)
     groups: dict[str, list[Slowdown]] = {}
     for slowdown in found.slowdowns:
         groups.setdefault(_culprit(slowdown, found), []).append(slowdown)
@@ -40,6 +42,19 @@ def lines(found: Bisection) -> Iterator[str]:
     for error in found.errors:
         yield from text.lines(f"error: {error}")
     yield HEADLINES[found.verdict]
+
+
+def _verdicts(benchmarks: list[Benchmark]) -> Iterator[str]:
+    """A line for each benchmark, or for the gravest of a large suite."""
+    shown, rest = benchmarks, []
+    if len(benchmarks) > SMALL_SUITE:
+        ranked = sorted(benchmarks, key=wording.rank)
+        shown = [each for each in ranked[:MOST_ROWS] if each.verdict != "same"]
+        rest = ranked[len(shown) :]
+    for each in shown:
+        yield f"  {each.name}  {wording.label(each)}  {wording.cells(each).change}".rstrip()
+    if rest:
+        yield f"  Not listed: {wording.tally(rest)}. --json FILE writes the whole list."
 
 
 def _culprit(slowdown: Slowdown, found: Bisection) -> str:

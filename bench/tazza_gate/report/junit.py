@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tazza_gate.names import ASV_NAME
+from tazza_gate.patterns import IN_ASV_FORM
 from tazza_gate.report import wording
 from tazza_gate.result import Benchmark, Result
 from tazza_gate.system import text
@@ -39,7 +39,7 @@ def _error(number: int, lines: list[str]) -> Element:
 
 def _case(benchmark: Benchmark) -> Element:
     whole = text.line(benchmark.name)
-    file, _, name = ("", "", "") if ASV_NAME.fullmatch(whole) else whole.partition("::")
+    file, _, name = ("", "", "") if IN_ASV_FORM.match(whole) else whole.partition("::")
     case = Element("testcase", classname=file if name else "tazza", name=name or whole)
     lines = [wording.summary(benchmark), *wording.remarks(benchmark)]
     message = "; ".join(lines)

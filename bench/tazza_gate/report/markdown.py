@@ -68,7 +68,9 @@ def _top(result: Result) -> list[str]:
     facts["Dependencies"] = wording.dependencies(result.dependencies)
     return [
         f"## {ICONS[result.verdict]} {wording.headline(result)}",
-        " ".join(filter(None, [f"**{wording.tally(result)}.**", wording.effort(result), wording.duration(result)])),
+        " ".join(
+            filter(None, [f"**{wording.tally(result.benchmarks)}.**", wording.effort(result), wording.duration(result)])
+        ),
         "\n".join(f"- {name}: {_code(fact, 1000)}" for name, fact in facts.items() if fact),
     ]
 
@@ -142,8 +144,13 @@ def _bottom(result: Result) -> list[str]:
 
 def _row(benchmark: Benchmark) -> Item:
     label = f"**{wording.label(benchmark)}**" if benchmark.verdict == "slower" else wording.status(benchmark)
-    name = _name(benchmark).replace("|", "\\|")
-    return Item(f"| {name} | {label} | {' | '.join(wording.cells(benchmark))} |")
+    cells = [_name(benchmark), label, *(_figures(cell, benchmark) for cell in wording.cells(benchmark))]
+    return Item("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+
+
+def _figures(words: str, benchmark: Benchmark) -> str:
+    """A value's unit is the user's text."""
+    return _prose(words) if benchmark.value else words
 
 
 def _line(benchmark: Benchmark) -> Item:
@@ -151,7 +158,7 @@ def _line(benchmark: Benchmark) -> Item:
 
 
 def _entry(benchmark: Benchmark, status: str) -> Item:
-    return Item("\n".join([f"- {_name(benchmark)} ({status})", *_explanation(benchmark)]))
+    return Item("\n".join([f"- {_name(benchmark)} ({_figures(status, benchmark)})", *_explanation(benchmark)]))
 
 
 def _group(group: Group, most_named: int) -> Item:

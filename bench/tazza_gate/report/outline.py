@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tazza_gate.names import families
+from tazza_gate.patterns import families
 from tazza_gate.report import wording
 from tazza_gate.result import Benchmark, Result
 from tazza_gate.system import figures, text

@@ -58,15 +58,15 @@ def is_untimed(benchmark: Benchmark) -> bool:
     return benchmark.verdict == "same" and not benchmark.reached
 
 
-def ordered(result: Result, *verdicts: Verdict) -> list[Benchmark]:
+def rank(benchmark: Benchmark) -> tuple[int, bool, float]:
     """The gravest verdict first. Within a verdict, what blocks the gate comes first, and then the largest change."""
+    sizes = [benchmark.ratio, *map(benchmark.size_of, benchmark.causes)] if benchmark.verdict in CHANGED else []
+    size = max(filter(figures.is_ratio, sizes), default=1.0)
+    is_open = benchmark.verdict == "inconclusive" and benchmark.blocking
+    return ORDER.index(benchmark.verdict), not is_open, size if benchmark.verdict == "faster" else -size
 
-    def rank(benchmark: Benchmark) -> tuple[int, bool, float]:
-        sizes = [benchmark.ratio, *map(benchmark.size_of, benchmark.causes)] if benchmark.verdict in CHANGED else []
-        size = max(filter(figures.is_ratio, sizes), default=1.0)
-        is_open = benchmark.verdict == "inconclusive" and benchmark.blocking
-        return ORDER.index(benchmark.verdict), not is_open, size if benchmark.verdict == "faster" else -size
 
+def ordered(result: Result, *verdicts: Verdict) -> list[Benchmark]:
     return sorted((benchmark for benchmark in result.benchmarks if benchmark.verdict in verdicts), key=rank)
 
 
@@ -103,7 +103,8 @@ def headline(result: Result) -> str:
 def _verdict_in_words(result: Result) -> str:
     counts = Counter(benchmark.verdict for benchmark in result.benchmarks if not is_untimed(benchmark))
     timed = sum(counts[verdict] for verdict in COMPARED)
-    compared = plural(timed, "compared benchmark")
+    has_unrun = any(each.verdict == "inconclusive" and not (each.ratio or each.value) for each in result.benchmarks)
+    compared = plural(timed, "benchmark" if has_unrun else "compared benchmark")
     inconclusive = "Inconclusive, and not a pass" if result.is_blocked else "Inconclusive"
     if result.interrupted:
         return f"Interrupted, with {plural(counts['slower'], 'regression')} so far in {compared}"
@@ -125,9 +126,9 @@ def _verdict_in_words(result: Result) -> str:
     return f"Pass: no regression in {compared}"
 
 
-def tally(result: Result) -> str:
+def tally(benchmarks: Sequence[Benchmark]) -> str:
     """How many have each label. One that is no verdict's word, such as "more memory", follows "with"."""
-    counts = Counter(label(benchmark) for benchmark in ordered(result, *ORDER))
+    counts = Counter(label(benchmark) for benchmark in sorted(benchmarks, key=rank))
     plain = (*ORDER, VALUE.label, "lower")
     parts = (f"{count:,} {'' if name.split()[0] in plain else 'with '}{name}" for name, count in counts.items())
     return ", ".join(parts) or "no benchmarks"
@@ -150,7 +151,7 @@ def _is_cut_short(benchmark: Benchmark) -> bool:
 
 def totals(result: Result) -> str:
     """The sentences under the headline."""
-    return " ".join(filter(None, [f"{tally(result)}.", effort(result), duration(result)]))
+    return " ".join(filter(None, [f"{tally(result.benchmarks)}.", effort(result), duration(result)]))
 
 
 def origin(side: Origin) -> str:
@@ -196,7 +197,7 @@ def summary(benchmark: Benchmark) -> str:
         row.interval and f"95% interval {row.interval}",
         row.base and f"base {row.base}",
         row.head and f"head {row.head}",
-        row.threshold and f"threshold {row.threshold}",
+        row.change and row.threshold and f"threshold {row.threshold}",
     ]
     return f"{status(benchmark)}: {', '.join(filter(None, parts))}" if any(parts) else status(benchmark)
 

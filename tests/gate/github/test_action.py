@@ -18,9 +18,12 @@ import pytest
 import yaml
 
 from support.processes import ROOT
+from support.samples import SAMPLES
+from tazza_gate.github import comment as commenting
 from tazza_gate.paired.shards import digest_of_names
 from tazza_gate.report import markdown
-from tazza_gate.result import Benchmark, Difference, Origin, Result, Shard
+from tazza_gate.result import Benchmark, Difference, Origin, Result, Shard, Value
+from tazza_gate.saved.gate_result import read_result
 
 ACTIONS = [ROOT / "action.yml"]
 WORKFLOWS = [ROOT / ".github/workflows/performance.yml", ROOT / ".github/workflows/performance-comment.yml"]
@@ -271,14 +274,19 @@ def github(tmp_path):
 
 def result(verdict):
     benchmark = Benchmark("test_a", verdict, 1.2, 1.1, 1.3, moved=[Difference("f", 1, 2)])
-    return Result("paired", Origin("main"), Origin("work tree"), [benchmark])
+    tracked = Benchmark("suite.track_b", "same", value=Value("rows", 3, 3))
+    return Result("paired", Origin("main"), Origin("work tree"), [benchmark, tracked])
+
+
+def test_the_comment_opens_a_result_of_the_first_release():
+    assert commenting.read(SAMPLES / "gate-1.json") == read_result(SAMPLES / "gate-1.json")
 
 
 UNUSABLE = [{"format": 99}, {"seconds": "@everyone"}, {"shard": {"number": 1, "count": 2}}]
 
 
 def test_one_comment_is_kept_up_to_date_among_many(github):
-    github.post(result("slower").to_json())
+    github.post(result("slower").to_json() | {"a later key": 1})
     (ours,) = github.comments
     assert markdown.render(result("slower")) in ours["body"]
     quotes = [{"id": k, "user": {"login": "someone"}, "body": ours["body"]} for k in range(150)]

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from support.reports import GFM, KINDS, Page, name_of, result_of, screen, suite_of, timed
 from tazza_bench.cli import reporting
 from tazza_gate import acceptance
-from tazza_gate.report import html, junit, kept, markdown, outline, wording
+from tazza_gate.paired.bisect import Bisection
+from tazza_gate.report import bisection, html, junit, kept, markdown, outline, wording
 from tazza_gate.result import Benchmark, Difference, Shard
 
 NUMBERED = re.compile(r"k(\d+)k")
@@ -78,6 +79,13 @@ def test_a_rare_failure_is_not_lost_among_thousands_of_another_kind():
         assert all(words in output for words in ("299 failed", name_of(200), "it hung"))
 
 
+def test_a_bisection_lists_only_the_gravest_of_a_large_suite():
+    result = suite_of(same=300, slower=25)
+    lines = list(bisection.lines(Bisection(result.base, result.head, benchmarks=result.benchmarks)))
+    assert list(map(int, NUMBERED.findall("".join(lines)))) == list(range(324, 304, -1))
+    assert "Not listed: 5 slower, 300 same" in lines[21]
+
+
 def test_a_comment_folds_all_but_what_changed():
     comment = markdown.render(suite_of(**MIXED))
     assert len(comment.encode()) < 61_000
@@ -97,7 +105,7 @@ def test_a_gate_that_timed_nothing_says_so_and_shows_no_figure(read, size):
 def test_what_was_screened_or_not_timed_is_told_from_what_had_a_trial(read):
     report = read(suite_of(screened=3, same=1, slower=1, untimed=4, unrun=1))
     for words in (
-        "Regression in 1 of 6 compared",
+        "Regression in 1 of 6 benchmarks",
         "3 passed the screen of a few pairs, and 2 had a full trial",
         "No change can reach the 4 not timed; --all times them anyway",
         "same (screened)",
@@ -136,7 +144,7 @@ def test_shards_are_suggested_where_they_would_help(size, fields, advice):
 @pytest.mark.parametrize(
     ("name", "patterns"),
     [
-        ("a.B.time_x({}, 'c::d: [e')", ["a.B.time_x(*)"]),
+        ("a.B.time_x({}, 'c::d: [e')", ["a.B.time_x"]),
         ("a.B.time_{}", ["a.B.*"]),
         ("a.b{}.C.time_x(1.5)", ["a.*"]),
         ("a/b.py::test_x[{}-c::d]", ["a/b.py::test_x"]),

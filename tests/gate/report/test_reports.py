@@ -14,7 +14,7 @@ from support.reports import GFM, Page, result_of, screen, timed
 from tazza_gate.metrics import Cause
 from tazza_gate.report import html, junit, markdown, wording
 from tazza_gate.report.plot import Axis
-from tazza_gate.result import COMPARED, Benchmark, Dependency, Difference, Origin, Result, Verdict
+from tazza_gate.result import COMPARED, Benchmark, Dependency, Difference, Origin, Result, Value, Verdict
 from tazza_gate.system import figures, text
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -32,6 +32,7 @@ origins = st.builds(Origin, texts, st.none() | texts, st.none() | texts, st.none
 benchmarks = st.builds(
     Benchmark,
     *(texts, st.sampled_from(get_args(Verdict)), ratios, ratios, ratios, seconds, seconds),
+    value=st.none() | st.builds(Value, texts, st.integers(-5, 5), st.integers(-5, 5)),
     threshold=st.none() | st.floats(0.001, 100),
     causes=st.lists(st.sampled_from(get_args(Cause)), unique=True),
     **dict.fromkeys(("memory", "moved", "counts", "rises"), changes),
