@@ -27,7 +27,6 @@ PYTEST_BENCHMARK = re.compile(
     )
 )
 TAKES_FIXTURE = re.compile(rb"def \w+\([^)]{0,2000}" + _FIXTURE)  # a sign only in a file that mentions pytest
-WAY_OUT = 'To gate without asv, set `formats = ["pytest"]` in [tool.tazza.gate]'
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,8 @@ def find(base: Side, head: Side, chosen: GateSettings, warnings: list[str]) -> S
     new = asv_config.find(head, expected=old)
     warnings += _problems(old, new)
     if not (every := [*new.suites.values(), *old.suites.values()]):
+        if new.unusable and not chosen.pytest_args and not any(_pytest_files(head)):
+            raise _unusable(*next(iter(new.unusable.items())))
         return Suites("pytest" in chosen.formats)
     base.asv_package, head.asv_package = next(iter(old.suites.values()), every[0]).package, every[0].package
     mirrors = {file for suite in every for file in suite.mirrors}
@@ -62,11 +63,16 @@ def _problems(old: Found, new: Found) -> Iterator[str]:
     """Raise for a configuration that head makes unusable. One that base could not use either is only warned of."""
     for config, why in new.unusable.items():
         if config not in old.unusable:
-            raise Broken(f"head's asv suite cannot be found from {config}: {why}. {WAY_OUT}")
+            raise _unusable(config, why)
         yield f"no asv suite was gated from {config}: {why}"
     for folder, suite in old.suites.items():
         if folder not in new.suites:
             yield f"head has no asv configuration for {folder}/, which base's {suite.config} names"
+
+
+def _unusable(config: str, why: str) -> Broken:
+    way_out = 'To gate without asv, set `formats = ["pytest"]` in [tool.tazza.gate]'
+    return Broken(f"head's asv suite cannot be found from {config}: {why}. {way_out}")
 
 
 def _pytest_files(side: Side) -> Iterator[str]:

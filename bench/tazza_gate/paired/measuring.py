@@ -106,7 +106,7 @@ class _Judge:
         self.trials: list[Trial] = []  # all so far
 
     def run(self, benchmarks: Sequence[Benchmark]) -> Withdrawn:
-        values = Values(self.factory, benchmarks, self.settings, self.suite_size, self.tell)
+        values = Values(self.factory, benchmarks, self.settings, self.suite_size, self.task.is_full, self.tell)
         values.start(self.budget)
         withdrawn = self._time([each for each in benchmarks if each.name not in values.trials])
         values.finish(self.budget)

@@ -25,6 +25,7 @@ class ValueTrial:
     benchmark: Benchmark
     threshold: float
     least_rise: float = 0
+    is_full: bool = False  # it is not to be cleared before the first look
     unit: str = ""
     pairs: list[Both[float]] = field(default_factory=list)
     outcome: rule.Outcome = "open"
@@ -33,6 +34,10 @@ class ValueTrial:
     @property
     def is_positive(self) -> bool:
         return min(map(min, self.pairs)) > 0
+
+    @property
+    def is_exact(self) -> bool:
+        return len(set(self.pairs)) == 1
 
     @property
     def base(self) -> float:
@@ -59,14 +64,13 @@ class ValueTrial:
         """An exact value is compared as it is, once a rise has shown in as many pairs as the first look needs."""
         assessment, count = self.assessment, len(self.pairs)
         changes, limit = assessment.excesses, assessment.limit * (1 + 1e-9)  # a rise of just the threshold passes
-        is_exact = len(set(self.pairs)) == 1
-        if count < min(QUICK_PAIRS, rule.LOOKS[0]):
+        if count < rule.LOOKS[0] and (self.is_full or count < QUICK_PAIRS):
             return
-        if is_exact and changes[0] <= limit:
+        if self.is_exact and changes[0] <= limit:
             self.outcome = "less" if changes[0] < -limit else "same"
         elif count < rule.LOOKS[0] or max(map(abs, changes)) == 0:
             self.outcome = "same" if max(map(abs, changes)) <= CLOSE * limit else "open"
-        elif is_exact:
+        elif self.is_exact:
             self.outcome = "more"
         elif is_last or count in rule.LOOKS:
             self.outcome = rule.judge(_METRIC, changes, limit, rule.Terms(suite_size), is_last)
@@ -78,6 +82,7 @@ class ValueTrial:
         benchmark.verdict, benchmark.causes = verdicts.get(self.outcome, "inconclusive"), []
         benchmark.threshold, benchmark.pairs = self.threshold, count
         benchmark.note, benchmark.blocking, benchmark.looks_worse = "", False, False
+        benchmark.screened = self.outcome == "same" and count < rule.LOOKS[0] and not self.is_exact
         if count:
             self._write_figures()
         if self.outcome == "more":
@@ -93,7 +98,7 @@ class ValueTrial:
     def _write_figures(self) -> None:
         """Head's value follows from the change, as a time does, unless it never varied."""
         benchmark, assessment, base = self.benchmark, self.assessment, self.base
-        change, is_exact = assessment.estimate.value, len(set(self.pairs)) == 1
+        change, is_exact = assessment.estimate.value, self.is_exact
         head = base * math.exp(change) if self.is_positive else base + change * self.scale
         benchmark.value = Value(self.unit, base, self.pairs[0].head if is_exact else head)
         benchmark.ratio = benchmark.value.head / base if self.is_positive else None
@@ -111,6 +116,7 @@ class Values:
         benchmarks: Sequence[Benchmark],
         settings: GateSettings,
         suite_size: int,
+        is_full: bool,
         tell: Callable[[str], None],
     ) -> None:
         self.factory, self.suite_size, self.tell = factory, suite_size, tell
@@ -120,7 +126,8 @@ class Values:
             if kind := factory.routes.value_kind(benchmark.name):
                 metric, name = VALUE if kind == "track" else MEMORY, benchmark.renamed_from or benchmark.name
                 least_rise = LEAST_PEAK_RISE if kind == "peakmem" else 0
-                self.trials[benchmark.name] = ValueTrial(benchmark, settings.threshold_of(metric, name), least_rise)
+                threshold = settings.threshold_of(metric, name)
+                self.trials[benchmark.name] = ValueTrial(benchmark, threshold, least_rise, is_full)
 
     def start(self, budget: Budget) -> None:
         """Take them to their first look, which decides all but the noisy ones. Those wait for the timed benchmarks."""

@@ -61,7 +61,8 @@ class Caller:
         if self.call.on_round:
             for each in seconds:
                 self.call.on_round(calls, each)
-        lost = 0 if self.call.clock else lost  # another clock may not have counted that
+        if self.call.clock:  # it may run faster than the wall's, and need not count what was lost
+            elapsed, lost = max(elapsed, sum(seconds)), 0
         return Timing(seconds, elapsed, lost, bool(self.gpus.used), self.uses_up_result)
 
     def result(self) -> Any:
