@@ -44,8 +44,8 @@ class Estimate(NamedTuple):
         kept = sorted(samples)[cut : count - cut]
         if len(kept) < 2:
             return cls(kept[0], math.inf, 1)
-        variance = statistics.variance([kept[0]] * cut + kept + [kept[-1]] * cut)
-        error = math.sqrt(variance * (count - 1) / (len(kept) * (len(kept) - 1)))
+        clipped = [kept[0]] * cut + kept + [kept[-1]] * cut
+        error = math.dist(clipped, [statistics.fmean(clipped)] * count) / math.sqrt(len(kept) * (len(kept) - 1))
         return cls(statistics.fmean(kept), error, len(kept) - 1)
 
     def margin(self, level: float) -> float:

@@ -1,6 +1,7 @@
 """Decides which benchmarks get another pair, until all are decided or the time is up."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -58,9 +59,9 @@ class Schedule:
                     trial.write_up(why_stopped)
 
     def _chosen(self, in_overtime: bool) -> list[Trial]:
-        """The trials for the next pair: the most urgent ones, or all if they are few."""
+        """The trials for the next pair: the most urgent ones, or all if the others would not hold those up for long."""
         waiting = [x for x in self.trials if x.is_open and x.has_pairs_left and (x.is_suspect or not in_overtime)]
-        if len(waiting) <= FEW:
+        if sum(not each.pairs or each.lacks_long_run for each in waiting) <= FEW:
             return waiting
         first = min(map(_urgency, waiting))
         return [each for each in waiting if _urgency(each) == first]
@@ -88,10 +89,9 @@ class Schedule:
         """Long runs are most of the cost, and can no longer change the gate's verdict. The nearest few keep theirs."""
         self.may_spare_long_runs = False
         for trial in sorted(self.trials, key=lambda each: each.reach)[FEW:]:
-            if trial.is_open and trial.lacks_long_run:
-                trial.is_spared_long_run = True
-                if _is_time_to_look(trial):
-                    trial.look(terms, is_last=False)
+            is_waiting, trial.is_spared_long_run = trial.is_open and trial.lacks_long_run, True
+            if is_waiting and _is_time_to_look(trial):
+                trial.look(terms, is_last=False)
 
     def _tell_progress(self) -> None:
         """It goes through all the trials, so it does that only once a second."""
@@ -99,15 +99,15 @@ class Schedule:
             self.told_at, left = spent, sum(each.is_open for each in self.trials)
             seconds = min(seconds_left(self.trials), max(self.budget.seconds - spent, 0))
             duration = f"{seconds / 60:.0f} min" if seconds > 100 else f"{5 * math.ceil(seconds / 5 or 1)} s"
-            estimate = f", about {duration}" if any(each.pairs for each in self.trials) else ""
+            measured = sum(bool(each.pairs) for each in self.trials)  # the first one's cost is mostly the start
+            estimate = f", about {duration}" if measured >= min(len(self.trials), FEW) else ""
             self.tell(f"timing: {left:,} of {len(self.trials):,} left{estimate}")
 
 
 def seconds_left(trials: Sequence[Trial]) -> float:
     """What the open trials will probably still take, going by what their pairs have cost."""
-    measured = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
-    quick = [trial for trial in measured if not trial.has_had_long_run] or measured
-    usual = sum(trial.seconds for trial in quick) / max(sum(len(trial.pairs) for trial in quick), 1)
+    costs = [trial.seconds / len(trial.pairs) for trial in trials if trial.pairs and not trial.is_withdrawn]
+    usual = statistics.median(costs or [0])
     seconds = 0.0
     for trial in (each for each in trials if each.is_open):
         count = len(trial.pairs)

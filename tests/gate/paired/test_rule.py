@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from tazza_gate.metrics import METRICS, Sample, SamplePair
+from support.readings import reading
+from tazza_gate.metrics import METRICS
 from tazza_gate.paired.explanation import moved
 from tazza_gate.paired.pairs import Both
 from tazza_gate.paired.rule import Estimate
@@ -22,14 +23,6 @@ from tazza_gate.probe.messages import Counts, Limits
 from tazza_gate.result import Benchmark
 
 FIVE_PERCENT = math.log(1.05)
-
-
-def reading(typical, mean=None, resident=(None, None), first=(None, None), is_long=True):
-    """A pair in which head's typical and mean calls have these log ratios to base's."""
-    seconds = [0.01 * math.exp(typical)], 0.01 * math.exp(typical if mean is None else mean)
-    return SamplePair(
-        Sample([0.01], 0.01, resident[0], first[0], is_long), Sample(*seconds, resident[1], first[1], is_long)
-    )
 
 
 def judged(*draws, pairs=math.inf, overtime=0, knows_length=False):

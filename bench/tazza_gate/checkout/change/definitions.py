@@ -61,6 +61,7 @@ def affected(old: Modules, new: Modules, others: Modules) -> Affected:
     """Compare two versions of the changed files. `others` are the rest of the code that may run."""
     before, after = (list(_of_modules(modules)) for modules in (old, new))
     changed = [*_lacking(before, after), *_lacking(after, before)]
+    changed += [Definition(file, "", [], set()) for file in new if _has_other_effects(old[file], new[file])]
     users = defaultdict(list)
     for definition in (*after, *_of_modules(others)):
         for word in set(definition.mentions):
@@ -78,6 +79,18 @@ def _lacking(definitions: Sequence[Definition], others: Sequence[Definition]) ->
     keys = {each: (each.file, each.text) for each in definitions}
     surplus = Counter(keys.values()) - Counter((each.file, each.text) for each in others)
     return [each for each, key in keys.items() if key in surplus]
+
+
+def _has_other_effects(old: ast.Module, new: ast.Module) -> bool:
+    """Whether a module's statements have changed places, or it imports something only for what that does."""
+    before, after = (list(_of_statements("", "", module.body)) for module in (old, new))
+    texts = [[each.text for each in part] for part in (before, after)]
+    shared = set(texts[0]) & set(texts[1])
+    if [text for text in texts[0] if text in shared] != [text for text in texts[1] if text in shared]:
+        return True
+    used = {node.id for module in (old, new) for node in ast.walk(module) if isinstance(node, ast.Name)}
+    imports = [each for each in (*before, *after) if isinstance(each.nodes[-1], ast.alias) and each.text not in shared]
+    return any(each.binds.isdisjoint(used) for each in imports)
 
 
 def _of_modules(modules: Modules) -> Iterator[Definition]:
@@ -102,9 +115,9 @@ def _of_statements(file: str, owner: str, statements: Iterable[ast.stmt]) -> Ite
                 origin = ast.Constant(f"{getattr(statement, 'level', 0)} {getattr(statement, 'module', '')} ")
                 yield from (definition([origin, x], x.asname or x.name.partition(".")[0]) for x in names)
             case ast.Assign(targets):
-                yield definition([statement], *_words(targets), *filter(None, [owner]))  # it may be a dataclass's field
+                yield definition([statement], *_assigned(targets, owner))
             case ast.AnnAssign(target) | ast.AugAssign(target):
-                yield definition([statement], *_words([target]), *filter(None, [owner]))
+                yield definition([statement], *_assigned([target], owner))
             case ast.Expr(ast.Constant()) | ast.Pass():
                 yield definition([statement], "__doc__")
             case ast.If(ast.Compare(ast.Name("__name__")) | ast.Name("TYPE_CHECKING"), _, otherwise):
@@ -113,6 +126,9 @@ def _of_statements(file: str, owner: str, statements: Iterable[ast.stmt]) -> Ite
                 yield definition([statement])
 
 
-def _words(targets: Sequence[ast.expr]) -> list[str]:
+def _assigned(targets: Sequence[ast.expr], owner: str) -> list[str]:
+    """The names that an assignment binds; in a class it may be a field. To set an item or an attribute binds none."""
     nodes = [node for target in targets for node in ast.walk(target)]
-    return [x.id if isinstance(x, ast.Name) else x.attr for x in nodes if isinstance(x, ast.Name | ast.Attribute)]
+    if any(isinstance(node, ast.Attribute | ast.Subscript) for node in nodes):
+        return []
+    return [*(node.id for node in nodes if isinstance(node, ast.Name)), *filter(None, [owner])]
