@@ -57,7 +57,8 @@ def measure(
         with code.version_of(base):
             renamed = {each.renamed_from for each in matched.in_head if each.verdict in COMPARED}
             _retry_in_bases_version(judge, old, renamed)
-    if spared := sum(each.is_spared_long_run and each.benchmark.verdict == "same" for each in judge.trials):
+    passed = [each for each in judge.trials if each.benchmark.verdict in ("same", "faster")]
+    if spared := sum(each.is_spared_long_run and each.is_owed_long_run for each in passed):
         factory.warnings.add(f"the gate fails anyway, so {spared:,} benchmark(s) were not checked for rare costs")
     is_short = any(each.blocking and OUT_OF_TIME in each.note for each in matched.all)
     return max(budget_needed(judge.trials, judge.budget.spent), 2 * round(settings.budget)) if is_short else None

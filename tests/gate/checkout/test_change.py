@@ -133,6 +133,8 @@ from lib import put as store
 def vector(): return lib.Vector()
 def test_put(): store()
 def test_add(vector): vector + vector
+@pytest.mark.parametrize("work", [lib.alone, lib.put])
+def test_each(work): work()
 def test_named(): getattr(lib, "alone")()
 """
 

@@ -40,7 +40,10 @@ class Definition:
 
     @property
     def mentions(self) -> Iterator[str]:
-        for node in self.walk():
+        """The words that it uses. A test's parameters are left out, since each benchmark runs only one of them."""
+        marks = [each for node in self.nodes if isinstance(node, FUNCTIONS) for each in node.decorator_list]
+        parameters = {node for each in marks if ".parametrize(" in ast.unparse(each) for node in ast.walk(each)}
+        for node in set(self.walk()) - parameters:
             match node:
                 case ast.Name(word, ast.Load()) | ast.Attribute(attr=word) | ast.arg(word):  # an argument is a fixture
                     yield word
