@@ -29,7 +29,7 @@ def register(commands: Commands) -> None:
 
 def command(options: argparse.Namespace) -> int:
     from tazza_gate.paired.bisect import Bisection, bisect
-    from tazza_gate.paired.gate import Request
+    from tazza_gate.paired.request import Request
     from tazza_gate.report import bisection
     from tazza_gate.system.console import show_plain
 

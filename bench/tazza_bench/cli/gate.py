@@ -45,6 +45,7 @@ def register(commands: Commands) -> None:
             metavar="PATH",
             help=f"{side}'s interpreter; without BASE, both sides get the work tree",
         )
+    add("--list", action="store_true", help="only list head's benchmarks, with an estimate of the time; no report")
     add("--all", action="store_true", help="give every benchmark a full trial, whatever changed")
     add("--shard", type=_shard, metavar="I/N", help="judge the Ith of N parts of the suite; `tazza merge` joins them")
     reporting.add_flags(parser)
@@ -90,18 +91,27 @@ def chosen_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def command(options: argparse.Namespace) -> int:
-    reporting.prepare_files(options, "paired")
+    if not options.list:
+        reporting.prepare_files(options, "paired")
     if options.calibrate:
         return _self_test(options)
     if given := [name for name in SELF_TEST_FLAGS if getattr(options, name) is not None]:
         raise BadInput(f"--{given[0].replace('_', '-')} needs --calibrate")
 
-    from tazza_gate.paired.gate import Interrupted, Request, gate
+    from tazza_gate.paired.gate import Interrupted, gate
+    from tazza_gate.paired.request import Request
 
     chosen = chosen_settings(options)
     pythons = options.base_python or options.python, options.head_python or options.python
     request = Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, chosen, options.device)
     request = dataclasses.replace(request, shard=options.shard, is_full=options.all)
+    if options.list:
+        from tazza_bench.cli import gate_list
+        from tazza_gate.paired.overview import overview
+
+        with running():
+            gate_list.show(overview(request))
+        return 0
     try:
         with running() as tell:
             result = gate(request, tell)
@@ -117,7 +127,7 @@ def _deliver(result: Result, options: argparse.Namespace) -> int:
 
 
 def _self_test(options: argparse.Namespace) -> int:
-    unused = ("base", "python", "base_python", "head_python", "device", "passed_on", "shard", "all")
+    unused = ("base", "python", "base_python", "head_python", "device", "passed_on", "shard", "all", "list")
     if any(getattr(options, name) for name in (*unused, "markdown", "junit", "html", "strict")) or any(
         getattr(options, name) is not None for name in SETTINGS[1:]
     ):

@@ -50,12 +50,12 @@ def find(base: Side, head: Side, chosen: GateSettings, warnings: list[str]) -> S
     new = asv_config.find(head, expected=old)
     warnings += _problems(old, new)
     if not (every := [*new.suites.values(), *old.suites.values()]):
-        if new.unusable and not chosen.pytest_args and not any(_pytest_files(head)):
+        if new.unusable and not chosen.pytest_args and not any(pytest_files(head)):
             raise _unusable(*next(iter(new.unusable.items())))
         return Suites("pytest" in chosen.formats)
     base.asv_package, head.asv_package = next(iter(old.suites.values()), every[0]).package, every[0].package
     mirrors = {file for suite in every for file in suite.mirrors}
-    files = {file for side in (base, head) for file in _pytest_files(side)} - mirrors
+    files = {file for side in (base, head) for file in pytest_files(side)} - mirrors
     return Suites("pytest" in chosen.formats and bool(files or chosen.pytest_args), files, old.suites, new.suites)
 
 
@@ -75,7 +75,7 @@ def _unusable(config: str, why: str) -> Broken:
     return Broken(f"head's asv suite cannot be found from {config}: {why}. {way_out}")
 
 
-def _pytest_files(side: Side) -> Iterator[str]:
+def pytest_files(side: Side) -> Iterator[str]:
     project = PurePosixPath(side.project.relative_to(side.tree))
     with contextlib.suppress(BadInput):
         if settings.read_models(side.project / settings.FILE):

@@ -14,7 +14,7 @@ from tazza_gate.nightly.options import NightOptions
 from tazza_gate.nightly.project import AsvProject
 from tazza_gate.nightly.runner_night import RunnerNight
 from tazza_gate.nightly.summary import NightSummary, first_line
-from tazza_gate.paired.gate import Tell
+from tazza_gate.paired.request import Tell
 from tazza_gate.report import history_wording
 from tazza_gate.saved.histories import read_history
 from tazza_gate.system import locks

@@ -18,7 +18,7 @@ from tazza_gate.nightly.options import NightOptions
 from tazza_gate.nightly.state import AlertState, UndecidedRange
 from tazza_gate.nightly.summary import NightSummary, first_line
 from tazza_gate.paired import gate
-from tazza_gate.paired.gate import Tell
+from tazza_gate.paired.request import Request, Tell
 from tazza_gate.result import Result
 from tazza_gate.system.errors import Broken
 from tazza_gate.system.text import first_few
@@ -166,7 +166,7 @@ class RunnerNight:
 
     def _run_gate(self, base: str, head: str, tests: Collection[str]) -> Result:
         environment = self.runner.environment
-        request = gate.Request(
+        request = Request(
             self.runner.project.config.parent,
             base=base,
             head=head,

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from tazza_gate.metrics import Cause, quantity_of, shown_time
-from tazza_gate.paired.gate import Request, Tell, gate
+from tazza_gate.paired.gate import gate
+from tazza_gate.paired.request import Request, Tell
 from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Overall, Result, Value
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import UNSHALLOW, Repository

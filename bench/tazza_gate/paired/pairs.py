@@ -79,6 +79,15 @@ class PairFactory:
                     process.await_exit()
         return Both(*map(self.routes.join, answers, self.sides))
 
+    def list_head(self) -> Listing | Ending:
+        """What `list_benchmarks` gives for head. Base is not started."""
+        answers = []
+        for batch in self.routes.to_list():
+            with contextlib.closing(ProbeProcess(self.sides.head, self._job(batch.asv, None))) as process:
+                answers.append(cast(Listing | Ending, process.receive()))
+                process.await_exit()
+        return self.routes.join(answers, self.sides.head)
+
     def visit(self, names: Sequence[str], work: "Callable[[str, Pair], Value]") -> Iterator[Visit[Value]]:
         """Do `work` on each benchmark, suite by suite."""
         for batch in self.routes.batches(names, self.sides.head):
@@ -103,10 +112,13 @@ class PairFactory:
                 for process in processes if not waiting else ():
                     process.await_exit()
 
+    def _job(self, asv: AsvSetup | None, wanted: Sequence[str] | None) -> ProbeJob:
+        seed = self.random.randrange(1, 2**32)
+        return ProbeJob(asv, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models, self.watch)
+
     @contextlib.contextmanager
     def _start(self, asv: AsvSetup | None, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:
-        seed = self.random.randrange(1, 2**32)
-        job = ProbeJob(asv, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models, self.watch)
+        job = self._job(asv, wanted)
         with contextlib.ExitStack() as stack:
             started = {}
             for which in self.random.sample([BASE, HEAD], 2):

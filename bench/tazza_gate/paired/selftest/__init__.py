@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tazza_gate.paired.gate import Request, Tell, gate
+from tazza_gate.paired.gate import gate
+from tazza_gate.paired.request import Request, Tell
 from tazza_gate.result import Result
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
