@@ -31,13 +31,14 @@ COMMANDS = {
     "profile": (TINY, ["--json", "--trace"]),
     "versus": (["embedding"], ["--json", "--markdown", "--bars", "--roofline"]),
     "gate": ([], REPORTS),
+    "merge": ([str(ROOT / "tests/data/formats/gate-1.json")], REPORTS),
     "bisect": (["good", "bad"], ["--json"]),
     "compare": ([SAVED, SAVED], REPORTS),
     "history": (["../times.csv"], ["--json", "--html"]),
     "nightly": ([], ["--json"]),
     "doctor": ([], ["--json"]),
 }
-JUDGING = ["gate", "bisect", "compare", "history", "nightly", "doctor"]
+JUDGING = ["gate", "merge", "bisect", "compare", "history", "nightly", "doctor"]
 
 
 @pytest.fixture(autouse=True)

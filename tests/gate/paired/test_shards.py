@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from support.samples import SAMPLES
 from support.toy import library
 from tazza_bench.cli import main
-from tazza_gate.paired import shards
-from tazza_gate.paired.matching import match_benchmarks
+from tazza_gate.paired import gate, shards
+from tazza_gate.paired.matching import Matched, match_benchmarks
+from tazza_gate.paired.measuring import Task
 from tazza_gate.paired.merging import merge
 from tazza_gate.probe.messages import Ending, Listed, Listing
 from tazza_gate.result import UNFINISHED, Benchmark, Dependency, Difference, Origin, Result, Shard
@@ -251,6 +252,20 @@ def test_other(benchmark):
 def test_{name}(benchmark):
     assert benchmark(lib.work) == 42
 """
+
+
+@pytest.mark.slow
+def test_a_shard_shares_its_false_alarms_with_the_whole_suite_and_notes_its_gate(toy, monkeypatch):
+    toy.begin({"test_more.py": SUITE.format(name="third")})
+    given = {}
+    monkeypatch.setattr(gate, "measure", lambda *arguments: given.update({type(each): each for each in arguments}))
+    for name, value in toy.variables.items():
+        monkeypatch.setenv(name, value)
+    result = gate.gate(gate.Request(toy.root, pytest_args=[str(toy.root)], shard=(2, 3), is_full=True))
+    assert given, result.errors
+    shard = result.shard
+    assert (len(given[Matched].all), given[Task].suite_size) == (1, 3)
+    assert (shard.selection, shard.settings["--all"], shard.settings["threshold"]) == (["."], "true", "0.05")
 
 
 @pytest.mark.slow

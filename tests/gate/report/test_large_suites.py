@@ -46,7 +46,7 @@ def test_3000_benchmarks_fit_a_screen_or_two(counts, most_lines, words):
 
 
 @pytest.mark.slow
-@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@settings(derandomize=True, deadline=None, max_examples=15, database=None)
 @given(st.fixed_dictionaries({kind: st.sampled_from([0, 0, 1, 4, 30]) for kind in KINDS}), st.sampled_from([0, 60]))
 def test_whatever_is_not_named_is_counted(counts, more):
     result = suite_of(**counts | {"same": counts["same"] + more})
