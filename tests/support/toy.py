@@ -136,6 +136,7 @@ class Toy:
             "PYTHONPATH": str(folder / "clock"),
             "TMPDIR": str(folder / "temporary"),
             "VIRTUAL_ENV": "",
+            "CONDA_PREFIX": "",
             "PYTEST_ADDOPTS": "",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # for a quick start
             "PYTEST_PLUGINS": "pytest_benchmark.plugin",

@@ -155,7 +155,7 @@ def test_outside_a_repository_or_before_its_first_commit_is_wrong_usage(toy):
     assert (found.code, "inside the repository" in found.err) == (2, True), found
 
 
-def test_an_environment_without_pytest_benchmark_is_told_what_to_install(toy):
+def test_an_environment_without_pytest_is_told_what_to_install(toy):
     toy.begin()
     venv.create(toy.outside / "bare", symlinks=True)
     found = toy.gate("--python", toy.outside / "bare")
