@@ -17,6 +17,7 @@ MOST_SUGGESTED = 20  # a longer list is not read, so wider patterns take its pla
 MOST_LETTERS = 300  # of a suggested pattern
 SLACK = 0.025  # a slowdown may exceed its stated size by this: the same change never reads the same twice
 HEADROOM = 1.1  # times a rise that has no interval, for the size that is suggested
+BY_UNIT: dict[str, Cause] = {"bytes": "memory", "seconds": "time"}
 
 _NUMBER = r"[0-9]{1,9}(?:[.,][0-9]{1,2}(?![0-9]))?"
 _NAMES = "|".join(map(re.escape, METRICS))
@@ -49,6 +50,12 @@ class Acceptance(NamedTuple):
         limit = self.limits.get(cause) or max(sizes or [self.limits.get(None, 0)])
         return not self.limits or ratio <= limit * (1 + SLACK)
 
+    def covers(self, benchmark: Benchmark, cause: Cause) -> bool:
+        """Whether it allows one of a benchmark's causes. A size of memory or time holds for a value in its unit too."""
+        if benchmark.value and cause not in self.limits and (alike := BY_UNIT.get(benchmark.value.unit)):
+            return self.allows(alike, benchmark.size_of(cause))
+        return self.allows(cause, benchmark.size_of(cause))
+
 
 def accept(benchmarks: Sequence[Benchmark], trailers: Iterable[str]) -> Iterator[str]:
     """Mark the slower benchmarks that a trailer covers as accepted. Yields warnings."""
@@ -60,7 +67,7 @@ def accept(benchmarks: Sequence[Benchmark], trailers: Iterable[str]) -> Iterator
         elif not named:
             yield f"'{TRAILER}: {acceptance.pattern}' matches no benchmark"
         for benchmark in (each for each in named if each.verdict == "slower" and acceptance.reason):
-            if excess := [each for each in benchmark.causes if not acceptance.allows(each, benchmark.size_of(each))]:
+            if excess := [each for each in benchmark.causes if not acceptance.covers(benchmark, each)]:
                 found = f"{excess[0]} {figures.change(benchmark.size_of(excess[0]))}"
                 benchmark.note = f"{found} is more than '{TRAILER}: {trailer}' accepts"
             elif benchmark.blocking:

@@ -17,6 +17,7 @@ STANDARD_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 OTHER_NAMES = ("asv*.conf*.json", "asv*.conf*.jsonc")  # such as asv.ci.conf.json. They count where no standard one is
 MAX_FILE_BYTES = 100_000  # ten times asv's own template, with all of its comments
 MIRROR = re.compile(rb"(?m)^(from|import) tazza_bench(\.asv\b| import asv\b)")
+OWN_BENCHMARK = re.compile(rb"(?im)^\s*def (time|timeraw|peakmem|mem|track)")
 OWN_VARIABLES = re.compile(r"PYTHON.*|PATH|TMPDIR|PWD")  # the gate sets these for each side
 
 Schema = TypeVar("Schema")
@@ -53,16 +54,20 @@ class Found:
     unusable: dict[str, str] = field(default_factory=dict)  # why, by configuration
 
 
-def find(side: Side, expected: Found | None = None) -> Found:
-    """The suites of the project that the gate was run in. A configuration that `expected` has must be usable."""
+def find(side: Side, expected: Found | None = None, any_depth: bool = False) -> Found:
+    """The suites of the project that the gate was run in. A configuration that `expected` has must be usable.
+
+    One that lies deep may be a test's data or another project's, so it must point at this project, or have `any_depth`.
+    """
     found, known = Found(), {suite.config for suite in expected.suites.values()} if expected else set()
     project = PurePosixPath(side.project.relative_to(side.tree))
     for file in configurations(side.files):
-        is_near = project in file.parents[:2]  # one that lies deeper may be a test's data, or another project's
+        is_near = project in file.parents[:2]
         try:
             config = read(side.tree / file, _Config)
             is_own = config.repo is not None and _inside(side, file.parent / config.repo) in (".", str(project))
             package = _inside(side, PurePosixPath(config.repo_subdir or ".")) or "."
+            is_own = is_own or any_depth or _has_module(side.tree / package, config.project)
             if is_near or (is_own and (project in file.parents or package == str(project))):
                 suite = _suite(side, file, config, package)
                 if _has_own_modules(side, suite):
@@ -113,8 +118,19 @@ def _suite(side: Side, file: PurePosixPath, config: _Config, package: str) -> As
         config.default_benchmark_timeout,
         spawns=config.launch_method == "spawn",
         variables={"ASV_PROJECT": config.project, **_variables(config)},
-        mirrors=tuple(x for x in modules if (side.tree / x).is_file() and MIRROR.search((side.tree / x).read_bytes())),
+        mirrors=tuple(x for x in modules if _is_mirror(side.tree / x)),
     )
+
+
+def _has_module(project: Path, name: str) -> bool:
+    stem = name.lower().replace("-", "_")
+    paths = (f"{home}{stem}{end}" for home in ("", "src/") for end in (".py", "/__init__.py"))
+    return stem.isidentifier() and any(os.path.isfile(project / each) for each in paths)
+
+
+def _is_mirror(module: Path) -> bool:
+    source = module.read_bytes() if module.is_file() else b""
+    return bool(MIRROR.search(source) and not OWN_BENCHMARK.search(source))
 
 
 def _has_own_modules(side: Side, suite: AsvSuite) -> bool:

@@ -46,17 +46,24 @@ def find(base: Side, head: Side, chosen: GateSettings, warnings: list[str]) -> S
     """Without an asv suite it is always pytest's. Beside one, pytest runs only if some file has a benchmark for it."""
     if "asv" not in chosen.formats:
         return Suites()
-    old = asv_config.find(base)
-    new = asv_config.find(head, expected=old)
+    old, new = _configured(base, head, any_depth=False)
+    is_missed = not old.suites and not new.suites and asv_config.configurations(head.files)
+    if is_missed and not chosen.pytest_args and not any(pytest_files(head)):  # there is nothing else to gate
+        old, new = _configured(base, head, any_depth=True)
+        if new.unusable and not new.suites:
+            raise _unusable(*next(iter(new.unusable.items())))
     warnings += _problems(old, new)
     if not (every := [*new.suites.values(), *old.suites.values()]):
-        if new.unusable and not chosen.pytest_args and not any(pytest_files(head)):
-            raise _unusable(*next(iter(new.unusable.items())))
         return Suites("pytest" in chosen.formats)
     base.asv_package, head.asv_package = next(iter(old.suites.values()), every[0]).package, every[0].package
     mirrors = {file for suite in every for file in suite.mirrors}
     files = {file for side in (base, head) for file in pytest_files(side)} - mirrors
     return Suites("pytest" in chosen.formats and bool(files or chosen.pytest_args), files, old.suites, new.suites)
+
+
+def _configured(base: Side, head: Side, any_depth: bool) -> tuple[Found, Found]:
+    old = asv_config.find(base, any_depth=any_depth)
+    return old, asv_config.find(head, old, any_depth)
 
 
 def _problems(old: Found, new: Found) -> Iterator[str]:

@@ -59,13 +59,20 @@ def test_a_configuration_is_read_however_it_was_saved(sides, encoding):
             {"asv.ci.conf.json": {}, "asv.conf.jsonc": {}, "a/asv.conf.json": {"benchmark_dir": "../benchmarks"}},
             "asv.conf.jsonc",
         ),
-        ({"vendor/other/asv.conf.json": {"repo": ".", "benchmark_dir": "."}}, None),
+        ({"a/b/asv.conf.json": {"repo": "https://x.org", "benchmark_dir": "../../benchmarks"}}, "a/b/asv.conf.json"),
         ({"tests/data/asv.conf.json": ["broken"]}, None),
     ],
 )
-def test_one_configuration_is_used_for_a_folder_and_another_projects_is_not(sides, configs, used):
+def test_one_configuration_is_used_for_a_folder_wherever_it_lies(sides, configs, used):
     files = {name: json.dumps(content) for name, content in configs.items()}
     assert found(sides({**SUITE, **files})) == (({"benchmarks": used}, False) if used else ({}, True))
+
+
+@pytest.mark.parametrize(("project", "folders"), [("other", []), ("My-Lib", ["deep/down"])])
+def test_beside_pytests_suite_a_deep_configuration_must_name_this_project(sides, project, folders):
+    config = json.dumps({"project": project, "repo": ".", "benchmark_dir": "."})
+    files = {"deep/down/asv.conf.json": config, "my_lib.py": "", "test_x.py": "def test_x(benchmark): ..."}
+    assert list(found(sides(files))[0]) == folders
 
 
 @pytest.mark.parametrize(("start", "subdir"), [(".", "python"), ("benchmarks", "")])
@@ -110,7 +117,7 @@ def test_pytest_runs_beside_asv_only_if_a_side_has_a_benchmark_for_it(sides, sou
     assert found(sides({**PLAIN, "tests/test_x.py": source}, PLAIN))[1] == has_pytest
 
 
-@pytest.mark.parametrize("own", [{}, {"benchmarks/own.py": ""}])
+@pytest.mark.parametrize("own", [{}, {"benchmarks/own.py": f"{MIRROR}def time_own(): ..."}])
 def test_modules_that_mirror_the_scenarios_are_not_gated_again(sides, own):
     suites = formats.find(*sides({**PLAIN, "benchmarks/speed.py": MIRROR, **own}), GateSettings(), [])
     assert [suite.mirrors for suite in suites.asv] == [("benchmarks/speed.py",)] * len(own)

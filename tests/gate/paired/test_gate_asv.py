@@ -281,6 +281,8 @@ def test_a_mixed_project_has_one_verdict_and_head_cannot_hide_a_suite(toy):
 def test_both_sides_run_heads_helper_in_a_folder_that_head_has_moved(toy, bare):
     uses_helper = "import lib\nfrom .sizes import size\n\ndef track_score():\n    return lib.SCORE * size()\n"
     old = {"benchmarks/quality.py": uses_helper, "benchmarks/sizes.py": "def size(): return 1", "test_speed.py": ""}
+    old["benchmarks/earlier.py"] = "import lib; lib.IS_READY = True"  # asv imports it first
+    old["benchmarks/quality.py"] += "assert lib.IS_READY"
     toy.begin({**SUITE, **old, **scoring(10)})
     toy.git("mv", "benchmarks", "speed")
     moved = {"asv.conf.json": '{"repo": ".", "benchmark_dir": "speed"}', "speed/sizes.py": "def size(): return 3"}

@@ -58,6 +58,13 @@ def test_a_trailer_does_not_accept_more_than_its_size():
     assert (benchmark.verdict, benchmark.note[:17]) == ("slower", "value +100.0% is ")
 
 
+@pytest.mark.parametrize(("unit", "verdict"), [("bytes", "accepted"), ("rows", "slower")])
+def test_a_size_of_memory_accepts_only_a_value_in_bytes(unit, verdict):
+    benchmark = judged(itertools.repeat((100, 140)), unit)
+    list(acceptance.accept([benchmark], ["suite: memory +50% for a cache"]))
+    assert benchmark.verdict == verdict
+
+
 def test_a_value_is_shown_in_its_own_unit():
     rows = [wording.cells(judged(itertools.repeat((1500, 2500000)), unit)) for unit in ("bytes", "rows")]
     assert [(row.base, row.head) for row in rows] == [("1.50 kB", "2.50 MB"), ("1500 rows", "2,500,000 rows")]

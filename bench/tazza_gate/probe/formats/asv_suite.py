@@ -7,6 +7,7 @@ import importlib
 import os
 import pkgutil
 import shutil
+import sys
 import tempfile
 from dataclasses import replace
 from types import ModuleType
@@ -27,8 +28,7 @@ def run(setup: Setup, session: Session) -> Ending:
         listing = suite.listing()
     else:
         listing = Listing()
-        for address in setup.asv.addresses.values():
-            suite.load(address.module)
+        suite.preload([address.module for address in setup.asv.addresses.values()])
     session.serve(listing, suite.run_test, forks=setup.asv.forks)
     return Ending("failed", "the asv suite has no more benchmarks to run", is_lost=True)
 
@@ -41,8 +41,16 @@ class Suite:
         self.folder = os.path.normpath(os.path.join(setup.root, asv.folder))
         self.package = asv_imports.prepare(self.folder)
         self.modules: dict[str, ModuleType | Ending] = {}
-        config_folder = os.path.dirname(os.path.join(setup.root, asv.config))
-        os.environ.update(asv.variables, ASV="true", ASV_CONF_DIR=config_folder, ASV_BUILD_DIR=setup.root)
+        os.environ.update(asv.variables, **_asv_variables(setup.root, asv.config))
+
+    def preload(self, names: list[str]) -> None:
+        """Import the wanted modules alone. If one fails, it may rely on the others, all of which asv imports first."""
+        loaded = [self.load(name) for name in names]
+        if any(isinstance(each, Ending) for each in loaded):
+            self.modules.clear()
+            for name, file in self._walk("", self.folder):
+                if file not in self.asv.left_out:
+                    self.load(name)
 
     def load(self, name: str) -> ModuleType | Ending:
         """Import a module, or say why that failed."""
@@ -136,6 +144,24 @@ class Suite:
         """Tell the gate how long the next steps may take. Watching slows the code, so a survey gets longer."""
         is_own = seconds and not (self.setup.watch and seconds < self.setup.timeout)
         self.session.channel.send(Running(os.getpid(), float(seconds) if seconds and is_own else None))
+
+
+def _asv_variables(root: str, config: str) -> dict[str, str]:
+    """What asv tells a benchmark. Its environment's folder has the programs in `bin` and the checkout in `project`."""
+    environment = os.path.join(os.environ["TMPDIR"], "asv")
+    os.makedirs(environment, exist_ok=True)
+    for name, target in (("bin", os.path.dirname(sys.executable)), ("project", root)):
+        with contextlib.suppress(FileExistsError):
+            os.symlink(target, os.path.join(environment, name))
+    with open(os.path.join(root, ".git", "HEAD")) as head:
+        commit = head.read().strip()
+    return {
+        "ASV": "true",
+        "ASV_BUILD_DIR": root,
+        "ASV_COMMIT": commit,
+        "ASV_CONF_DIR": os.path.dirname(os.path.join(root, config)),
+        "ASV_ENV_DIR": environment,
+    }
 
 
 class Hooks:
