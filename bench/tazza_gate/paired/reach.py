@@ -15,7 +15,7 @@ from tazza_gate.paired.schedule import FEW, Budget
 from tazza_gate.paired.trial import Reach
 from tazza_gate.probe.messages import Ending, Watch
 
-CHECK_SECONDS = 2.0, 0.01  # in all and for each benchmark, to check by running them that a document is not read
+CHECK_SECONDS = 1.0, 0.01  # in all and for each benchmark, to check by running them that a document is not read
 SURVEY_SHARE = 0.5  # of the budget, at most. The survey measures nothing
 
 
@@ -58,7 +58,7 @@ class Change:
         others = {file: self.running.syntax(file) for file in self.running.files - files}
         affected = definitions.affected(old, new, others)
         is_understood = not (self.differs_outside or affected.has_unknown_effect) and all(
-            file in self.running.files and new[file].body for file in files
+            bool(new[file].body) if file in self.running.files else unused.is_aside(file) for file in files
         )
         data = [file for file in head.differing if not file.endswith((".py", ".pyc")) and file not in shared]
         watch = Watch(_by_file(affected.changed), _by_file(affected.dependent), data)

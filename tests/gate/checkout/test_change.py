@@ -14,7 +14,7 @@ from tazza_gate.checkout.change.running import RunningCode
 PROJECT = {
     "src/pkg/__init__.py": "from . import core",
     "src/pkg/core.py": '"""See README.md and docs/guide.md."""\ndef work():\n    from pkg import late',
-    "src/pkg/late.py": "",
+    "src/pkg/late.py": "HELP, PROSE = 'https://example.org/docs/', ('.md', '.rst')",
     "src/pkg/cli.py": "",
     "tests/__init__.py": "",
     "tests/test_speed.py": "import pkg\nfrom .helpers import data",
@@ -90,6 +90,8 @@ def test_code_data_pins_and_whatever_lies_in_a_package_are_used(tmp_path, file):
         ("docs/api/guide.rst", "src/pkg/late.py", "os.walk('../docs')"),
         ("examples/demo.py", "tests/helpers.py", "from examples import demo"),
         ("examples/demo.py", "tests/helpers.py", "import_module('examples.demo')"),
+        ("README.md", "src/pkg/late.py", "for name in ('README.md', 'NEWS.md'): read(name)"),
+        ("docs/guide.md", "src/pkg/late.py", "for pattern in ('*.md', '*.rst'): find(pattern)"),
         ("grammar.md", "setup.py", "generate('grammar.md')"),
         ("README.md", "native/lib.rs", 'include_str!("../README.md")'),
         ("docs/guide.md", "cases.yaml", "input: docs/guide.md"),

@@ -9,6 +9,7 @@ from tazza_gate.checkout.side import Side
 from tazza_gate.checkout.syntax import parse
 
 DYNAMIC_IMPORTS = {"import_module", "__import__", "iter_modules", "walk_packages"}
+TELLING = {ast.Import, ast.ImportFrom, ast.Constant, ast.Call, ast.Set, ast.Tuple}  # matching each node would be slow
 MAX_NAME = 200  # characters. A longer string names no module and no file
 
 
@@ -22,6 +23,7 @@ class RunningCode:
         ]
         self.syntax = functools.cache(lambda file: parse(side.tree / file))
         self.strings: set[str] = set()  # that could be a path or a part of one
+        self.choices: set[str] = set()  # those among several in a set or a tuple, which are seldom made into a path
         self.files: set[str] = set()
         waiting = {file for file in self.exported.intersection(first) if file.endswith(".py")}
         while waiting:
@@ -32,8 +34,8 @@ class RunningCode:
         """Note a file's strings, and yield the files that it may import."""
         folder = PurePosixPath(file).parent
         roots = [*self.roots, *(each for each in (folder, *folder.parents) if not self.is_package(each))]
-        absolute = set()
-        for node in ast.walk(self.syntax(file)):
+        absolute, listed, is_in_package = set(), set(), self.is_package(folder)
+        for node in (each for each in ast.walk(self.syntax(file)) if type(each) in TELLING):
             match node:
                 case ast.Import(names):
                     absolute |= {alias.name for alias in names}
@@ -42,11 +44,13 @@ class RunningCode:
                 case ast.ImportFrom(module, names, level):
                     root = PurePosixPath(*PurePosixPath(file).parts[:-level])
                     yield from (each for x in names for each in self._find(root, f"{module or ''}.{x.name}"))
-                case ast.Constant(str(text)) if len(text) < MAX_NAME and len(text.split()) == 1:
-                    self.strings.add(text)
+                case ast.Set(elements) | ast.Tuple(elements) if len(elements) > 1:
+                    listed.update(elements)
+                case ast.Constant(str(text)) if len(text) < MAX_NAME and len(text.split()) == 1 and "://" not in text:
+                    (self.choices if node in listed else self.strings).add(text)
                     if "." in text.strip("."):
                         absolute.add(text)
-                case ast.Name(name) | ast.Attribute(attr=name) if name in DYNAMIC_IMPORTS and self.is_package(folder):
+                case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in DYNAMIC_IMPORTS and is_in_package:
                     yield from (x for x in self.exported if x.startswith(f"{folder}/") and x.endswith(".py"))
         yield from (each for root in set(roots) for module in absolute for each in self._find(root, module))
 

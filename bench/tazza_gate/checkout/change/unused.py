@@ -40,6 +40,8 @@ def find(files: Collection[str], side: Side, running: RunningCode) -> set[str]:
     """Those of some changed files that a side's benchmarks cannot use, as far as its sources tell."""
     homes = {folder for file in running.files for folder in PurePosixPath(file).parents}
     words = {word for text in running.strings for word in re.split(r"[/\\]", text)}
+    names = words | {text.rpartition("/")[2] for text in running.choices}
+    words |= {word for text in running.choices if "/" in text or "*" in text for word in text.split("/")}
     endings = tuple(word.lstrip("*") for word in words if re.fullmatch(r"\**\.\w+", word))
     linked = [(side.tree / file).resolve() for file in side.files if (side.tree / file).is_symlink()]
 
@@ -47,8 +49,8 @@ def find(files: Collection[str], side: Side, running: RunningCode) -> set[str]:
         path = PurePosixPath(file)
         folders = [each for each in reversed(path.parents) if each.name]
         first_step = next((each.name for each in folders if each not in homes), None)  # on the way there from the code
-        is_named = path.name in words or first_step in words or path.name.endswith(endings)
-        is_named |= path.stem.isupper() and path.stem in words
+        is_named = path.name in names or first_step in words or path.name.endswith(endings)
+        is_named |= path.stem.isupper() and path.stem in names
         in_package = any(map(running.is_package, folders)) and folders[0].name not in ASIDE_FOLDERS
         is_linked = any((side.tree / file).is_relative_to(target) for target in linked if target != side.tree)
         return file in running.files or is_named or in_package or is_linked
