@@ -55,7 +55,7 @@ class Change:
         base, head = self.factory.sides
         files = set(head.differing) - self.unused - set(shared)
         old, new = ({x: parse(side.tree / x) for x in files if x.endswith(".py")} for side in (base, head))
-        others = {file: self.running.syntax(file) for file in self.running.files - files}
+        others = {file: parse(head.tree / file) for file in self.running.files - files}
         affected = definitions.affected(old, new, others)
         is_understood = not (self.differs_outside or affected.has_unknown_effect) and all(
             bool(new[file].body) if file in self.running.files else unused.is_aside(file) for file in files

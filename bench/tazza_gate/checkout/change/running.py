@@ -1,7 +1,6 @@
 """The project's Python files that a benchmark's process may run."""
 
 import ast
-import functools
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
@@ -17,11 +16,10 @@ class RunningCode:
     """Some files of a side, and all that they import anywhere, in a function or by a name in a string too."""
 
     def __init__(self, side: Side, first: Collection[str]) -> None:
-        self.exported = set(side.files)
+        self.tree, self.exported = side.tree, set(side.files)
         self.roots = [
             PurePosixPath(each.relative_to(side.tree)) for each in side.paths if each.is_relative_to(side.tree)
         ]
-        self.syntax = functools.cache(lambda file: parse(side.tree / file))
         self.strings: set[str] = set()  # that could be a path or a part of one
         self.choices: set[str] = set()  # those among several in a set or a tuple, which are seldom made into a path
         self.files: set[str] = set()
@@ -35,7 +33,7 @@ class RunningCode:
         folder = PurePosixPath(file).parent
         roots = [*self.roots, *(each for each in (folder, *folder.parents) if not self.is_package(each))]
         absolute, listed, is_in_package = set(), set(), self.is_package(folder)
-        for node in (each for each in ast.walk(self.syntax(file)) if type(each) in TELLING):
+        for node in (each for each in ast.walk(parse(self.tree / file)) if type(each) in TELLING):
             match node:
                 case ast.Import(names):
                     absolute |= {alias.name for alias in names}
