@@ -35,8 +35,8 @@ class Probe:
             self.side = prepare.export("head", Origin("main", commit), python, toy.root, Repository(toy.root), scratch)
             self.side.find_paths([])
 
-    def listing(self, *arguments):
-        with self._process(arguments, None) as process:
+    def listing(self, *arguments, models=()):
+        with self._process(arguments, None, models) as process:
             return process.receive()
 
     def run(self, names, *arguments, calls=3):
@@ -57,8 +57,8 @@ class Probe:
         return runs
 
     @contextlib.contextmanager
-    def _process(self, arguments, wanted):
+    def _process(self, arguments, wanted, models=()):
         with mock.patch.dict(os.environ, self.path):
-            process = ProbeProcess(self.side, ProbeJob(None, arguments, wanted, 120, 1, True, []))
+            process = ProbeProcess(self.side, ProbeJob(None, arguments, wanted, 120, 1, True, models))
         with contextlib.closing(process):
             yield process

@@ -5,6 +5,7 @@ import venv
 
 import pytest
 
+from support.probing import Probe
 from support.toy import BENCHMARK, library
 from support.wheels import environment
 
@@ -236,27 +237,46 @@ MODELS = '[[tool.tazza.models]]\npath = "ranker.onnx"\n'
 LOADER = "def pytest_addoption(pluginmanager): pluginmanager.import_plugin('tazza_bench.plugin')"
 SCENARIO = "from tazza_bench.api import Step, scenario\n@scenario\ndef idle(): return Step(int)"
 PYTEST = "[tool.pytest.ini_options]\n"
+WITH_MODELS = {
+    "lib.py": library(),
+    "test_speed.py": "",
+    "speed/test_work.py": BENCHMARK,
+    "benchmarks/test_more.py": BENCHMARK,
+    "pyproject.toml": MODELS,
+}
+OUTSIDE_TESTPATHS = {"benchmarks/conftest.py": LOADER, "pyproject.toml": f"{MODELS}{PYTEST}testpaths = ['speed']"}
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "unseen"),
+    [
+        ({}, "benchmarks", "inside the paths"),
+        ({}, "-k ranker", "inside the paths"),
+        ({"benchmarks/test_idle.py": SCENARIO}, "", "inside the paths"),
+        ({**OUTSIDE_TESTPATHS, "benchmarks/test_more.py": ""}, "", "inside the paths"),
+        (OUTSIDE_TESTPATHS, "", ""),  # the folder has a benchmark, so it joins them
+        ({}, "-k work", ""),
+        ({"benchmarks/conftest.py": LOADER}, "", ""),
+    ],
+    ids=range(7),
+)
+def test_the_listing_tells_of_models_that_pytest_cannot_see(toy, files, arguments, unseen):
+    listing = Probe(toy, {**WITH_MODELS, **files}).listing(*arguments.split(), models=["ranker.onnx"])
+    assert (listing.unseen_models, listing.uncollected) == (unseen, {})
 
 
 @pytest.mark.parametrize(
     ("files", "arguments", "is_warned"),
     [
         ({}, "", True),
-        ({}, "benchmarks", True),
-        ({}, "-k ranker", True),
-        ({"benchmarks/test_idle.py": SCENARIO}, "", True),
-        ({"benchmarks/conftest.py": LOADER, "pyproject.toml": f"{MODELS}{PYTEST}testpaths = ['speed']"}, "", True),
-        ({}, "-k work", False),
         ({}, "speed", False),
         ({"pyproject.toml": ""}, "", False),
-        ({"benchmarks/conftest.py": LOADER}, "", False),
         ({"pyproject.toml": f"{MODELS}size = 'nightly'\n{PYTEST}addopts = '-p tazza_bench.plugin'"}, "", False),
     ],
-    ids=range(10),
+    ids=range(4),
 )
 def test_models_that_pytest_cannot_see_are_named_unless_they_were_left_out(toy, files, arguments, is_warned):
-    suite = {"test_speed.py": "", "speed/test_work.py": BENCHMARK, "benchmarks/test_more.py": BENCHMARK}
-    toy.begin({**suite, "pyproject.toml": MODELS, **files})
+    toy.begin({**WITH_MODELS, **files})
     found = toy.gate("--budget", "1e-6", "--", *arguments.split())
     assert "could not be collected" not in found.remarks, found
     assert ("add `-p tazza_bench.plugin`" in found.remarks) == is_warned, found
