@@ -109,29 +109,31 @@ def _has_cached_build(head: Side) -> bool:
 def _list(factory: PairFactory, found: Overview) -> Listing:
     """Head's listing. Where the want of a build may have kept a file from being collected, its source stands in."""
     answer = factory.list_head()
-    try:
+    listing = answer if isinstance(answer, Listing) else Listing(uncollected={"the whole suite": answer})
+    lacking = {file: each for file, each in listing.uncollected.items() if _may_lack_build(each)}
+    is_wrong_usage = isinstance(answer, Ending) and re.search(f"unrecognized|{PATH_NOT_FOUND}", answer.usage_error)
+    if is_wrong_usage or not (found.needs_build and lacking):
         return matching.require_collected(answer)
-    except Broken:
-        listing = answer if isinstance(answer, Listing) else Listing()
-        failed = {file: each for file, each in listing.uncollected.items() if each.outcome == "failed"}
-        reason = answer if isinstance(answer, Ending) else next(iter(failed.values()))
-        if not found.needs_build or re.match("(Syntax|Indentation)Error", reason.message):
-            raise
-        collected = {each.file for each in listing.benchmarks.values()} | (listing.uncollected.keys() - failed.keys())
-        listing.benchmarks |= {
-            name: Listed(file, name) for name, file in _from_sources(factory) if file not in collected
-        }
-        if not listing.benchmarks and reason.usage_error:
-            raise
-        if not listing.benchmarks:
-            return listing if failed else Listing(uncollected={"the whole suite": reason})
-    listing.uncollected = {file: each for file, each in listing.uncollected.items() if file not in failed}
+    others = {file: each for file, each in listing.uncollected.items() if file not in lacking}
+    known = {*others, *(each.file for each in listing.benchmarks.values())}
+    read = {name: Listed(file, name) for name, file in _from_sources(factory) if file not in known}
+    if not (read or listing.benchmarks):
+        return listing
+    listing = dataclasses.replace(listing, benchmarks=listing.benchmarks | read, uncollected=others)
+    reason = next(iter(lacking.values()))
     found.is_whole = False
     found.warnings.append(
-        f"the suite could not be collected without a build, so names were read from its sources and lack their "
+        f"not all of the suite could be collected without a build. Names that were read from its sources lack their "
         f"parameters. Install the project or run the gate once, and list again. The error was: {reason.message}"
     )
-    return listing
+    return matching.require_collected(listing)
+
+
+def _may_lack_build(ending: Ending) -> bool:
+    """Whether a file that was not collected might be once the project is built."""
+    if ending.outcome == "skipped":
+        return "could not import" in ending.message
+    return not re.match("(Syntax|Indentation)Error", ending.message)
 
 
 def _from_sources(factory: PairFactory) -> Iterator[tuple[str, str]]:

@@ -63,12 +63,13 @@ def test_it_lists_every_format_and_leaves_reports_alone(toy, gate):
 
 
 def test_a_suite_that_needs_its_build_is_listed_from_what_there_is(toy, gate):
-    toy.commit({**PROJECT, "test_speed.py": NEEDS_BUILD})
-    whole = ["test_speed.py::test_sized[1]", "test_speed.py::test_sized[2]"]
+    skipping = "import pytest\npytest.importorskip('shop.sizes')\ndef test_c(benchmark): benchmark(int)"
+    toy.commit({**PROJECT, "test_c.py": skipping, "test_speed.py": NEEDS_BUILD})
+    whole = ["test_c.py::test_c", "test_speed.py::test_sized[1]", "test_speed.py::test_sized[2]"]
     found = gate("--list")
-    assert (found.code, found.names, found.has_built) == (0, ["test_speed.py::test_sized"], False), found.err
+    assert (found.code, found.names, found.has_built) == (0, [whole[0], "test_speed.py::test_sized"], False), found.err
     assert "lack their parameters" in found.err
-    assert "At least 1 benchmark." in found.out
+    assert "At least 2 benchmarks." in found.out
 
     (installed := environment(toy.outside / "env") / "shop").mkdir()
     (installed / "sizes.py").write_text("SIZES = [1, 2]")
