@@ -1,6 +1,7 @@
 """Installs packages into a folder, and finds the folders that a built project's modules are imported from."""
 
 import filecmp
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -47,7 +48,7 @@ def merge(site: Path, tree: Path, files: Sequence[str]) -> Iterator[Path]:
         modules = sorted(installed.rglob("*.py"), key=lambda path: -path.stat().st_size) or [installed]
         if folder := next((home for each in modules if (home := _home(each, site, tree, files))), None):
             if installed.is_dir():
-                shutil.copytree(installed, folder / installed.name, dirs_exist_ok=True, copy_function=place)
+                shutil.copytree(installed, folder / installed.name, dirs_exist_ok=True, copy_function=_update)
             yield folder
 
 
@@ -56,6 +57,11 @@ def place(source: Path | str, destination: Path | str) -> None:
     Path(destination).parent.mkdir(parents=True, exist_ok=True)
     Path(destination).unlink(missing_ok=True)
     shutil.copy(source, destination, follow_symlinks=False)
+
+
+def _update(source: str, destination: str) -> None:
+    if os.path.islink(destination) or not os.path.isfile(destination) or not filecmp.cmp(source, destination, False):
+        place(source, destination)
 
 
 def _home(module: Path, site: Path, tree: Path, files: Sequence[str]) -> Path | None:

@@ -161,8 +161,8 @@ def test_every_change_of_the_sources_changes_the_key(builds, toy):
     (outside := toy.outside / "header.h").write_text("1")
     changes = [
         lambda: toy.write({"lib.py": "#"}),
-        lambda: toy.write({"docs/README.md": ""}),
-        lambda: (toy.root / "docs/README.md").rename(toy.root / "README.md"),
+        lambda: toy.write({"notes/README.md": ""}),
+        lambda: (toy.root / "notes/README.md").rename(toy.root / "README.md"),
         lambda: (toy.root / "lib.py").chmod(0o755),
         lambda: (toy.root / "header.h").symlink_to(outside),
         lambda: outside.write_text("2"),

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from tazza_gate.checkout.unbuilt import MARKER
 from tazza_gate.probe.formats import pytest_paths
 from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 
 FIXTURES = ("benchmark", "codspeed_benchmark")
-MARKER = re.compile(r"\bmark\.(codspeed_)?benchmark\b")
 USUAL_PATTERNS = ["test_*.py", "*_test.py"]
 INI_SECTIONS = {"pytest.ini": "pytest", ".pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}
 

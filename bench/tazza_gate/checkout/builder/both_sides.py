@@ -86,6 +86,8 @@ class Project:
     def _take_up(self, tools: Tools) -> None:
         if tools != self.last_tools:
             self.export.reset()
+        if not tools.folder:  # other tools get their turn if those at hand fail
+            self.export.back_up()
         self.last_tools = tools
 
 

@@ -27,17 +27,20 @@ class Export:
     def reset(self) -> None:
         """Get ready for a build. What an earlier one did is undone, or it would be taken to be up to date."""
         tree = self.side.tree
-        if not self.before:
-            shutil.copytree(tree, self.backup, symlinks=True, copy_function=shutil.copy)
-        else:
+        if self.before:
             found = {path: _state(path) for path in _walk(tree)}
             for path in reversed(found):
                 if path not in self.before:
                     shutil.rmtree(path) if _is_folder(path) else path.unlink()
-            for file in self.side.files:
-                if found.get(tree / file) != self.before[tree / file]:
+            for file in self.side.files if self.backup.exists() else ():
+                if found.get(tree / file) != self.before.get(tree / file):
                     place(self.backup / file, tree / file)
         self.before = {path: _state(path) for path in _walk(tree)}
+
+    def back_up(self) -> None:
+        """Let `reset` also bring back the files that a build changes or removes. Otherwise it only removes new ones."""
+        if not self.backup.exists():
+            shutil.copytree(self.side.tree, self.backup, symlinks=True, copy_function=shutil.copy)
 
     def save(self, built: Path, output: Path) -> None:
         """Fill `output` with the wheel that was `built`, and with the changes to the export."""
