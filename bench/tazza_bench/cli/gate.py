@@ -104,7 +104,7 @@ def command(options: argparse.Namespace) -> int:
     chosen = chosen_settings(options)
     pythons = options.base_python or options.python, options.head_python or options.python
     request = Request(Path.cwd(), options.base, options.head, *pythons, options.passed_on, chosen, options.device)
-    request = dataclasses.replace(request, shard=options.shard, is_full=options.all)
+    request = dataclasses.replace(request, shard=options.shard, is_full=options.all, is_pass_or_fail=True)
     if options.list:
         from tazza_bench.cli import gate_list
         from tazza_gate.paired.overview import overview

@@ -128,7 +128,7 @@ class RangeJudge:
         unsettled = {
             judged.name + (f" ({figures.change(judged.ratio)})" if judged.ratio else "")
             for name, judged in result.verdicts.items()
-            if not judged.ratio or result.is_undecided(name, units[name])
+            if (judged.reached and not judged.ratio) or result.is_undecided(name, units[name])
         }
         if not result.verdicts:
             why = result.error or "no test matches a benchmark"

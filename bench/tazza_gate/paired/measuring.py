@@ -17,6 +17,8 @@ from tazza_gate.probe.messages import Ending
 from tazza_gate.result import COMPARED, Benchmark
 from tazza_gate.settings import GateSettings
 
+SURVEY_SHARE = 0.5  # of the budget, at most. The survey measures nothing
+
 Withdrawn = dict[str, Both[Ending]]  # how the tests ended that never ran on both sides, by name
 
 
@@ -26,7 +28,7 @@ class Task(NamedTuple):
     settings: GateSettings
     suite_size: int  # the benchmarks that share the false alarms, those of other shards included
     is_full: bool  # each benchmark gets a full trial, whatever changed
-    has_trailers: bool  # so a regression need not fail the gate
+    may_spare_long_runs: bool  # once there is a regression
 
 
 def measure(
@@ -44,8 +46,9 @@ def measure(
     for benchmark in (each for each in matched.in_head if each.name in untouched):
         benchmark.verdict, benchmark.reached = "same", False
     reached = [each for each in matched.in_head if each.reached]
+    survey_seconds = None if task.is_full else SURVEY_SHARE * settings.budget
     with code.version_of(head):
-        judge.reach = change.reach([each.name for each in reached], code.shared, judge.budget)
+        judge.reach = change.reach([each.name for each in reached], code.shared, survey_seconds)
         withdrawn = judge.run(reached)
     if code.may_hide_a_slowdown():
         with code.version_of(head, with_kept=True):
@@ -119,8 +122,8 @@ class _Judge:
         for trial in trials:
             trial.reach, trial.is_full = self.reach.get(trial.name, Reach.POSSIBLE), self.task.is_full
         self.trials += trials
-        sampler, may_spare = Sampler(self.factory), not (self.task.is_full or self.task.has_trailers)
-        Schedule(trials, self.suite_size, self.budget, may_spare, self.tell).run(sampler.sample)
+        sampler = Sampler(self.factory)
+        Schedule(trials, self.suite_size, self.budget, self.task.may_spare_long_runs, self.tell).run(sampler.sample)
 
         self.tell("inspecting allocations and changes")
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]

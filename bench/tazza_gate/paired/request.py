@@ -38,6 +38,7 @@ class Request:
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, on both sides
     shard: tuple[int, int] | None = None  # its number, from 1, and how many there are
     is_full: bool = False  # give each benchmark a full trial, whatever changed
+    is_pass_or_fail: bool = False  # one regression settles the matter, unlike in a bisection or a night
 
     def head_origin(self, repository: Repository) -> Origin:
         if self.head is None:

@@ -41,7 +41,7 @@ class Sampler:
     def sample(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, SamplePair | None]]:
         by_name, side_by_side = {trial.name: trial for trial in trials}, set()
         # With few benchmarks left, starting is most of a pair's cost.
-        factor = 3 if len(trials) <= FEW and min(len(trial.pairs) for trial in trials) >= 2 else 1
+        factor = 3 if len(trials) <= FEW and min(len(trial.pairs) for trial in trials) >= rule.SCREEN_PAIRS else 1
 
         def work(name: str, pair: Pair) -> tuple[Plan, SamplePair]:
             is_long = by_name[name].wants_long_run

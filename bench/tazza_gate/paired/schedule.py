@@ -111,7 +111,7 @@ def seconds_left(trials: Sequence[Trial]) -> float:
     seconds = 0.0
     for trial in (each for each in trials if each.is_open):
         count = len(trial.pairs)
-        first_look = rule.LOOKS[0] if trial.is_full or count > 1 else 2 if trial.reach == Reach.UNLIKELY else 3
+        first_look = rule.LOOKS[0] if trial.is_full or count > 1 else rule.SCREEN_PAIRS + 1
         wanted = first_look if count < first_look else min(2 * count, rule.LOOKS[-1])
         seconds += (wanted - count) * (trial.seconds / count if count else usual)
         seconds += LONG_RUN_SECONDS * trial.lacks_long_run
@@ -127,7 +127,7 @@ def budget_needed(trials: Sequence[Trial], spent: float) -> int:
 
 def usual_seconds(count: int) -> tuple[float, float]:
     """What timing so many quick benchmarks takes if a change reaches few of them, and if it may reach all."""
-    return 3 + 0.1 * count, 6 + (0.2 + LONG_RUN_SECONDS) * count
+    return 3 + 0.2 * count, 6 + (0.2 + LONG_RUN_SECONDS) * count
 
 
 def _urgency(trial: Trial) -> int:

@@ -19,7 +19,7 @@ class Reach(enum.IntEnum):
 
     SEEN = 0  # it runs changed code, or opens a changed file
     POSSIBLE = 1  # it runs something that uses those, or the change is of a kind that cannot be followed
-    UNLIKELY = 2
+    UNLIKELY = 2  # it comes last, and gets a long run only if it looks slower
 
 
 @dataclass
@@ -81,8 +81,7 @@ class Trial:
         """Judge the pairs so far. `suite` has the terms that all benchmarks share."""
         if self.is_suspect and len(self.pairs) >= rule.LOOKS[0] - 1:  # so the change does seem to reach it
             self.reach = min(self.reach, Reach.POSSIBLE)
-        least = None if self.is_full else 1 if self.reach == Reach.UNLIKELY else 2
-        terms = suite._replace(least_pairs=least, needs_long_run=self.lacks_long_run)
+        terms = suite._replace(is_screened=not self.is_full, needs_long_run=self.lacks_long_run)
         self.decision = rule.decide(self.pairs, self.thresholds, terms, is_last)
 
     def write_up(self, why_stopped: str) -> None:

@@ -28,7 +28,7 @@ def side(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    return SimpleNamespace(tree=folder, site=folder, files=list(files), paths=[folder / "src", folder])
+    return SimpleNamespace(tree=folder, site=folder, project=folder, files=list(files), paths=[folder / "src", folder])
 
 
 def is_unused(folder, file, more=()):
@@ -46,6 +46,7 @@ def is_unused(folder, file, more=()):
         "docs/conf.py",
         "docs/logo.png",
         "tests/test_unit.py",
+        "src/pkg/tests/test_core.py",
         "examples/demo.py",
         ".github/workflows/ci.yml",
         ".gitignore",
@@ -67,7 +68,10 @@ def test_documents_unit_tests_and_leftovers_are_unused(tmp_path, file):
         "tests/test_speed.py",
         "pyproject.toml",
         "setup.py",
-        "docs/requirements.txt",
+        "tests/data/input.json",
+        "src/doc/mod.rs",
+        "examples/fast/speed.c",
+        "shop/templates/base.html",
         "uv.lock",
         "native/core.c",
         "CMakeLists.txt",
@@ -92,6 +96,8 @@ def test_code_data_pins_and_whatever_lies_in_a_package_are_used(tmp_path, file):
         ("examples/demo.py", "tests/helpers.py", "import_module('examples.demo')"),
         ("README.md", "src/pkg/late.py", "for name in ('README.md', 'NEWS.md'): read(name)"),
         ("docs/guide.md", "src/pkg/late.py", "for pattern in ('*.md', '*.rst'): find(pattern)"),
+        ("user guide.md", "src/pkg/late.py", "open('user guide.md')"),
+        ("README.md", "src/pkg/late.py", "syntax of a later Python"),
         ("grammar.md", "setup.py", "generate('grammar.md')"),
         ("README.md", "native/lib.rs", 'include_str!("../README.md")'),
         ("docs/guide.md", "cases.yaml", "input: docs/guide.md"),
@@ -106,7 +112,8 @@ def test_a_document_is_used_through_a_link_or_by_a_module_that_is_imported_by_a_
     assert not is_unused(tmp_path / "computed", "README.md", computed)
     head = side(tmp_path, {**PROJECT, "docs/guide.md": ""})
     (tmp_path / "src/pkg/pages").symlink_to("../../docs")
-    head.files.append("src/pkg/pages")
+    (tmp_path / "loop").symlink_to("loop")
+    head.files += ["src/pkg/pages", "loop"]
     assert not unused.find(["docs/guide.md"], head, RunningCode(head, ["tests/test_speed.py"]))
 
 
@@ -160,8 +167,9 @@ def affected(old, new):
         ("return 5", "return 9", "__add__", "vector test_add"),
         ("size = 4", "size = 9", "", "vector test_add"),
         ("class Vector:", "class Vector(Slow):", "", "vector test_add"),
-        ("return 6", "return 9", "norm", ""),
+        ("return 6", "return 9", "norm", "vector test_add"),
         ("def flush(): return LIMIT", "", "flush", "put test_put"),
+        ("return 3", "global LIMIT; LIMIT = 9", "alone", "flush put test_put test_named"),
         ("def alone", "@checked\ndef alone", "alone", "test_named"),
     ],
 )
@@ -178,6 +186,7 @@ def test_a_change_is_followed_through_the_names_that_it_binds(old, new, changed,
         ("N = 1\nconfigure(N)", "N = 2\nconfigure(N)"),
         ("", "os.environ['THREADS'] = '1'"),
         ("", "import monkey_patches"),
+        pytest.param("", f"N = 0x{'f' * 5000}", id="too long a number"),
         ("def f(): 1\ndef f(): 2", "def f(): 2\ndef f(): 1"),
     ],
 )

@@ -16,7 +16,7 @@ def test_work(benchmark, name):
     benchmark(getattr(lib, f"work_{name}"))
 """
 LIBRARY = """
-import itertools, threading
+import itertools, os, threading
 from sitecustomize import spend
 
 PERIOD, CALLS = 1000, itertools.count(1)
@@ -55,7 +55,13 @@ def work_rare():
 
 def work_tabled():
     spend(TABLE)
-""" + "".join(f"\ndef work_plain{n}():\n    spend(0.01)\n" for n in range(10))
+
+
+def work_counted():
+    spend(0.01)
+    with open(os.environ["TALLY"], "a") as file:
+        file.write(".")
+""" + "".join(f"\ndef work_plain{n}():\n    spend(0.1)\n" for n in range(9))
 READER = """
 import os
 from sitecustomize import spend
@@ -88,6 +94,13 @@ def test_a_document_that_is_read_without_being_named_is_gated(toy):
     assert (found.code, found.benchmarks["test_work"]["reached"]) == (1, True), found
 
 
+def test_a_pin_is_a_change_even_among_the_files_of_ci(toy):
+    toy.variables["WATCHED"] = "1"
+    toy.begin({".ci/requirements.txt": "unloaded==1"})
+    toy.write({".ci/requirements.txt": "unloaded==2"})
+    assert toy.gate().benchmarks["test_work"]["reached"]
+
+
 def test_a_benchmark_that_fails_is_broken_though_nothing_changed(toy):
     toy.variables["WATCHED"] = "1"
     toy.begin({"lib.py": library().replace("42", "41")})
@@ -95,14 +108,13 @@ def test_a_benchmark_that_fails_is_broken_though_nothing_changed(toy):
 
 
 def test_a_large_suite_is_screened_and_changes_are_caught_however_they_arrive(toy):
+    toy.variables["TALLY"] = str(toy.outside / "calls")
     toy.begin({"test_speed.py": SUITE, "lib.py": LIBRARY})
     changed = LIBRARY.replace("0.02", "0.022").replace("0.03", "0.033").replace("0.04", "0.044")
     toy.write({"lib.py": changed.replace("PERIOD, CALLS = 1000", "PERIOD, CALLS = 60")})
     found = toy.gate()
-    outcomes = {name[10:-1]: (each["causes"], each["screened"]) for name, each in found.benchmarks.items()}
-    assert outcomes == {
-        **dict.fromkeys(["edited", "threaded", "tabled"], (["time"], False)),
-        "rare": (["some calls"], False),
-        **{f"plain{n}": ([], True) for n in range(10)},
-    }, found
+    causes = {name[10:-1]: each["causes"] for name, each in found.benchmarks.items() if each["causes"]}
+    assert causes == {**{name: ["time"] for name in ("edited", "threaded", "tabled")}, "rare": ["some calls"]}, found
+    calls = (toy.outside / "calls").read_text()
+    assert 0 < len(calls) < 100  # a long run alone would make 100 on each side
     assert all(each["reached"] for each in found.benchmarks.values())

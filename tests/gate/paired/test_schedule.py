@@ -64,13 +64,9 @@ def unlikely(count):
     return dict.fromkeys(range(count), Reach.UNLIKELY)
 
 
-def test_a_steady_benchmark_gets_two_pairs_and_a_long_run_or_one_pair_if_it_seems_unreached():
+def test_a_steady_benchmark_gets_two_pairs_of_which_one_is_long_unless_it_seems_unreached():
     found = gated([exact()] * 3, {0: Reach.SEEN, 2: Reach.UNLIKELY})
-    assert [(each.verdict, each.screened, each.pairs) for each in found.benchmarks] == [
-        ("same", True, 2),
-        ("same", True, 2),
-        ("same", True, 1),
-    ]
+    assert [(each.verdict, each.screened, each.pairs) for each in found.benchmarks] == [("same", True, 2)] * 3
     assert found.long == [0, 1]
 
 
@@ -94,7 +90,7 @@ def test_the_screen_passes_few_slowdowns_of_the_threshold_whatever_the_noise(spr
     draw = noisy(random.Random(spread), 1.05, spread)
 
     def passes():
-        pairs, terms = [draw(True) for _ in range(5)], Terms(1, least_pairs=2)
+        pairs, terms = [draw(True) for _ in range(5)], Terms(1, is_screened=True)
         return any(decide(pairs[:count], THRESHOLDS, terms, False).verdict == "same" for count in range(1, 6))
 
     assert sum(passes() for _ in range(500)) <= most * 500

@@ -63,12 +63,15 @@ class Affected(NamedTuple):
 def affected(old: Modules, new: Modules, others: Modules) -> Affected:
     """Compare two versions of the changed files. `others` are the rest of the code that may run."""
     before, after = (list(_of_modules(modules)) for modules in (old, new))
-    changed = [*_lacking(before, after), *_lacking(after, before)]
-    changed += [Definition(file, "", [], set()) for file in new if _has_other_effects(old[file], new[file])]
     users = defaultdict(list)
-    for definition in (*after, *_of_modules(others)):
-        for word in set(definition.mentions):
-            users[word].append(definition)
+    try:
+        changed = [*_lacking(before, after), *_lacking(after, before)]
+        changed += [Definition(file, "", [], set()) for file in new if _has_other_effects(old[file], new[file])]
+        for definition in (*after, *_of_modules(others)):
+            for word in set(definition.mentions):
+                users[word].append(definition)
+    except (RecursionError, ValueError):  # generated code can be too deep, or hold too long a number, to be written out
+        return Affected([Definition("", "", [], set())], [])
     found, waiting = dict.fromkeys(changed), list(changed)
     while waiting:
         further = [user for word in waiting.pop().binds for user in users.pop(word, ()) if user not in found]
@@ -103,14 +106,17 @@ def _of_modules(modules: Modules) -> Iterator[Definition]:
 
 def _of_statements(file: str, owner: str, statements: Iterable[ast.stmt]) -> Iterator[Definition]:
     def definition(nodes: Sequence[ast.AST], *names: str) -> Definition:
-        """A special name such as `__add__` is used without being written, by whatever has its class or its module."""
-        whole = owner or PurePosixPath(file.removesuffix("/__init__.py")).stem
-        return Definition(file, owner, nodes, {whole if name.endswith("__") else name for name in names})
+        """Whatever has an object may use any of its parts without naming it, as `+` or a library's base class does."""
+        module = PurePosixPath(file.removesuffix("/__init__.py")).stem
+        plain = {name for name in names if not name.endswith("__")}
+        whole = {owner or module} if names and (owner or len(plain) < len(names)) else set()
+        return Definition(file, owner, nodes, plain | whole)
 
     for statement in statements:
         match statement:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
-                yield definition([statement], name)
+                shared = [x for node in ast.walk(statement) if isinstance(node, ast.Global) for x in node.names]
+                yield definition([statement], name, *shared)
             case ast.ClassDef(name, bases, keywords, body, decorators):
                 yield definition([ast.Name(name, ast.Store()), *bases, *keywords, *decorators], name)
                 yield from _of_statements(file, name, body)
@@ -118,9 +124,9 @@ def _of_statements(file: str, owner: str, statements: Iterable[ast.stmt]) -> Ite
                 origin = ast.Constant(f"{getattr(statement, 'level', 0)} {getattr(statement, 'module', '')} ")
                 yield from (definition([origin, x], x.asname or x.name.partition(".")[0]) for x in names)
             case ast.Assign(targets):
-                yield definition([statement], *_assigned(targets, owner))
+                yield definition([statement], *_assigned(targets))
             case ast.AnnAssign(target) | ast.AugAssign(target):
-                yield definition([statement], *_assigned([target], owner))
+                yield definition([statement], *_assigned([target]))
             case ast.Expr(ast.Constant()) | ast.Pass():
                 yield definition([statement], "__doc__")
             case ast.If(ast.Compare(ast.Name("__name__")) | ast.Name("TYPE_CHECKING"), _, otherwise):
@@ -129,9 +135,9 @@ def _of_statements(file: str, owner: str, statements: Iterable[ast.stmt]) -> Ite
                 yield definition([statement])
 
 
-def _assigned(targets: Sequence[ast.expr], owner: str) -> list[str]:
-    """The names that an assignment binds; in a class it may be a field. To set an item or an attribute binds none."""
+def _assigned(targets: Sequence[ast.expr]) -> list[str]:
+    """The names that an assignment binds. To set an item or an attribute binds none."""
     nodes = [node for target in targets for node in ast.walk(target)]
     if any(isinstance(node, ast.Attribute | ast.Subscript) for node in nodes):
         return []
-    return [*(node.id for node in nodes if isinstance(node, ast.Name)), *filter(None, [owner])]
+    return [node.id for node in nodes if isinstance(node, ast.Name)]

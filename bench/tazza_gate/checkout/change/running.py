@@ -1,14 +1,16 @@
 """The project's Python files that a benchmark's process may run."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
 from tazza_gate.checkout.side import Side
-from tazza_gate.checkout.syntax import parse
+from tazza_gate.checkout.syntax import try_parse
 
 DYNAMIC_IMPORTS = {"import_module", "__import__", "iter_modules", "walk_packages"}
 TELLING = {ast.Import, ast.ImportFrom, ast.Constant, ast.Call, ast.Set, ast.Tuple}  # matching each node would be slow
+PATH = re.compile(r"(?!.*://)(\S+|[\w./ -]+\.\w+)")  # no address, and no sentence
 MAX_NAME = 200  # characters. A longer string names no module and no file
 
 
@@ -23,6 +25,7 @@ class RunningCode:
         self.strings: set[str] = set()  # that could be a path or a part of one
         self.choices: set[str] = set()  # those among several in a set or a tuple, which are seldom made into a path
         self.files: set[str] = set()
+        self.is_complete = True  # unless one could not be parsed, as when it is for a newer Python
         waiting = {file for file in self.exported.intersection(first) if file.endswith(".py")}
         while waiting:
             self.files |= waiting
@@ -30,10 +33,13 @@ class RunningCode:
 
     def _read(self, file: str) -> Iterator[str]:
         """Note a file's strings, and yield the files that it may import."""
+        if not (module_syntax := try_parse(self.tree / file)):
+            self.is_complete = False
+            return
         folder = PurePosixPath(file).parent
         roots = [*self.roots, *(each for each in (folder, *folder.parents) if not self.is_package(each))]
         absolute, listed, is_in_package = set(), set(), self.is_package(folder)
-        for node in (each for each in ast.walk(parse(self.tree / file)) if type(each) in TELLING):
+        for node in (each for each in ast.walk(module_syntax) if type(each) in TELLING):
             match node:
                 case ast.Import(names):
                     absolute |= {alias.name for alias in names}
@@ -44,7 +50,7 @@ class RunningCode:
                     yield from (each for x in names for each in self._find(root, f"{module or ''}.{x.name}"))
                 case ast.Set(elements) | ast.Tuple(elements) if len(elements) > 1:
                     listed.update(elements)
-                case ast.Constant(str(text)) if len(text) < MAX_NAME and len(text.split()) == 1 and "://" not in text:
+                case ast.Constant(str(text)) if len(text) < MAX_NAME and PATH.fullmatch(text):
                     (self.choices if node in listed else self.strings).add(text)
                     if "." in text.strip("."):
                         absolute.add(text)

@@ -5,6 +5,7 @@ packages, and neither the code nor the build may name it.
 """
 
 import filecmp
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
@@ -12,28 +13,33 @@ from pathlib import Path, PurePosixPath
 from tazza_gate.checkout.change.running import RunningCode
 from tazza_gate.checkout.side import Side
 
-TEST_FOLDERS = {"test", "tests", "testing"}
-ASIDE_FOLDERS = {"doc", "docs", "example", "examples", "changes", "changelog", "changelog.d", "news", *TEST_FOLDERS}
-SERVICE_FOLDERS = {".github", ".gitlab", ".circleci", ".ci", ".devcontainer", ".vscode"}
-LEFTOVERS = {"__pycache__", ".pytest_cache", ".benchmarks", ".codspeed", ".asv", ".hypothesis"}  # in a work tree
-REPORT = re.compile(rb'{\s*"format": \d+,\s*"verdict"')  # how the gate's own JSON starts
-NOTICES = re.compile(r"(README|CHANGE|HISTORY|NEWS|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CONTRIBUT|CITATION)[A-Z]*(\.\w+)?")
-ASIDE_NAMES = re.compile(
-    r".*\.(md|rst|adoc|ipynb|log|html|xml|svg|png|jpe?g|gif)|test_.*\.py|.*_test\.py|CODEOWNERS|\.gitignore|\.mailmap|\.editorconfig"
-    r"|\.?(pre-commit-config|readthedocs|mkdocs|codecov|gitlab-ci)\.ya?ml"
+# The kinds of file that are usually no part of the product. Paths are from the project's folder or the repository's.
+NOTICE = r"(README|CHANGE|HISTORY|NEWS|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CONTRIBUT|CITATION|CODEOWNERS)[A-Z]*(\.\w+)?"
+UNIT_TEST = r"(.*/)?(test_[^/]*|[^/]*_test)\.py"
+ASIDE = re.compile(
+    "|".join(
+        [
+            rf"(.*/)?{NOTICE}",
+            r"(?i:docs?|changes|changelog(\.d)?|news)/.*",
+            r"[^/]*\.(md|rst|adoc|log|html|xml)",  # the last three are what a run leaves in a work tree, as are:
+            r"(.*/)?(__pycache__|\.pytest_cache|\.benchmarks|\.codspeed|\.asv|\.hypothesis)/.*",
+            UNIT_TEST,
+            r"(tests?|examples?)/.*\.(py|md|rst|ipynb)",
+            r"\.(github|gitlab|circleci|ci|devcontainer|vscode)/.*",
+            r"\.(gitignore|mailmap|editorconfig)|\.?(pre-commit-config|readthedocs|mkdocs|codecov|gitlab-ci)\.ya?ml",
+        ]
+    )
 )
-PINS = re.compile(r"require|constraint|\.lock$|\.in$|\.toml$")  # these may set a dependency's version
-PACKAGING = {"pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in", "Cargo.toml", "tox.ini", "noxfile.py"}
+REPORT = re.compile(rb'{\s*"format": \d+,\s*"verdict"')  # how the gate's own JSON starts
+TOOLING = re.compile(r".*\.(toml|ini|cfg|in)|Justfile|justfile|noxfile\.py")  # these name files, and read none
+IDLE_OUTPUT = re.compile(r"-info/|^bin/|__pycache__|version|\.(so|dylib)\b")  # of a build, which differs every time
 MAX_SEARCHED_BYTES = 1 << 20  # a larger file is data, and not a source that a build reads
 
 
-def is_aside(file: str) -> bool:
+def is_aside(file: str, side: Side) -> bool:
     """Whether a file is of a kind that is usually no part of the product: a document, a unit test or CI's setup."""
-    path = PurePosixPath(file)
-    if path.parts[0] in SERVICE_FOLDERS or ASIDE_NAMES.fullmatch(path.name) or NOTICES.fullmatch(path.name):
-        return True
-    folders = set(map(str.lower, path.parent.parts))
-    return bool(folders & LEFTOVERS or (folders & ASIDE_FOLDERS and not PINS.search(file)))
+    project = "".join(f"{part}/" for part in side.project.relative_to(side.tree).parts)
+    return bool(ASIDE.fullmatch(file.removeprefix(project)))
 
 
 def find(files: Collection[str], side: Side, running: RunningCode) -> set[str]:
@@ -43,19 +49,21 @@ def find(files: Collection[str], side: Side, running: RunningCode) -> set[str]:
     names = words | {text.rpartition("/")[2] for text in running.choices}
     words |= {word for text in running.choices if "/" in text or "*" in text for word in text.split("/")}
     endings = tuple(word.lstrip("*") for word in words if re.fullmatch(r"\**\.\w+", word))
-    linked = [(side.tree / file).resolve() for file in side.files if (side.tree / file).is_symlink()]
+    links = [file for file in side.files if (side.tree / file).is_symlink() and not is_aside(file, side)]
+    linked = {Path(os.path.realpath(side.tree / file)) for file in links} - {side.tree}
 
     def may_be_used(file: str) -> bool:
         path = PurePosixPath(file)
         folders = [each for each in reversed(path.parents) if each.name]
         first_step = next((each.name for each in folders if each not in homes), None)  # on the way there from the code
-        is_named = path.name in names or first_step in words or path.name.endswith(endings)
-        is_named |= path.stem.isupper() and path.stem in names
-        in_package = any(map(running.is_package, folders)) and folders[0].name not in ASIDE_FOLDERS
-        is_linked = any((side.tree / file).is_relative_to(target) for target in linked if target != side.tree)
-        return file in running.files or is_named or in_package or is_linked
+        is_named = path.name in names or (path.stem.isupper() and path.stem in names)
+        if not re.fullmatch(UNIT_TEST, file):
+            is_named |= first_step in words or path.name.endswith(endings)
+            is_named |= any(map(running.is_package, folders)) and not re.match(r"(tests?|docs?|examples?)/", file)
+        return file in running.files or is_named or any(map((side.tree / file).is_relative_to, linked))
 
-    unused = {file for file in files if (is_aside(file) or _is_report(side.tree / file)) and not may_be_used(file)}
+    candidates = {file for file in files if is_aside(file, side) or _is_report(side.tree / file)}
+    unused = {file for file in candidates if running.is_complete and not may_be_used(file)}
     unused -= _named_in_other_sources(unused, side, running)
     return unused | {file for file in files if "__pycache__/" in file}  # Python checks those against their sources
 
@@ -65,10 +73,16 @@ def builds_differ(base: Side, head: Side) -> bool:
 
     def made(side: Side) -> set[Path]:
         paths = (path.relative_to(side.site) for path in side.site.rglob("*") if path.is_file())
-        return {path for path in paths if not re.search(r"-info/|^bin/|__pycache__|version|\.(so|dylib)\b", str(path))}
+        return {path for path in paths if not (IDLE_OUTPUT.search(str(path)) or re.fullmatch(UNIT_TEST, str(path)))}
 
     files = made(base)
     return files != made(head) or not all(filecmp.cmp(base.site / x, head.site / x, shallow=False) for x in files)
+
+
+def has_compiled(modules: Collection[str], side: Side) -> bool:
+    """Whether the build has made an extension of any of some modules. Then even their comments may count."""
+    compiled = {path.name.partition(".")[0] for path in side.site.rglob("*.so")}
+    return any(PurePosixPath(file).stem in compiled for file in modules)
 
 
 def _is_report(path: Path) -> bool:
@@ -81,14 +95,14 @@ def _is_report(path: Path) -> bool:
 def _named_in_other_sources(files: Collection[str], side: Side, running: RunningCode) -> set[str]:
     """The files whose name is in a build's script, a C source or a list of data.
 
-    A README or a licence that the packaging names goes only into the metadata.
+    A README or a licence that setup.py names goes only into the metadata.
     """
     names, found = {PurePosixPath(file).name for file in files}, set()
     for file in side.files if files else ():
         path = side.tree / file
         is_module = file.endswith(".py") and (file in running.files or running.is_package(PurePosixPath(file).parent))
-        is_source = not (is_module or is_aside(file) or file in files)
+        is_source = not (is_module or is_aside(file, side) or file in files or TOOLING.fullmatch(path.name))
         if is_source and path.is_file() and path.stat().st_size <= MAX_SEARCHED_BYTES:
             named = names.intersection(re.findall(r"[\w.+-]*\w", path.read_text(errors="replace")))
-            found |= {name for name in named if not (path.name in PACKAGING and NOTICES.fullmatch(name))}
+            found |= {name for name in named if not (path.name == "setup.py" and re.fullmatch(NOTICE, name))}
     return {file for file in files if PurePosixPath(file).name in found}
