@@ -5,6 +5,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from _pytest.mark.expression import Expression
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tazza_gate.checkout import formats
 from tazza_gate.checkout.side import Side
@@ -144,6 +147,25 @@ def test_pytests_arguments_select_among_asvs_benchmarks_as_among_tests(sides, ar
     selection = Selection.parse(arguments, sides({**PLAIN, "tests/test_x.py": ""}))
     name, file = "speed.time_sort(10)", "benchmarks/speed.py"
     assert (selection.may_take_from("benchmarks") and selection.takes(name, file)) == is_taken
+
+
+EXPRESSIONS = st.recursive(
+    st.sampled_from(["sort", "SPEED.py", "io", "10", "True", "x-y"]),
+    lambda inner: (
+        st.builds("not {}".format, inner)
+        | st.builds("({})".format, inner)
+        | st.builds("{} {} {}".format, inner, st.sampled_from(["and", "or"]), inner)
+    ),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, max_examples=50)
+@given(EXPRESSIONS)
+def test_an_expression_holds_exactly_when_it_does_for_pytest(expression):
+    name, file = "speed.time_sort(10)", "benchmarks/speed.py"
+    expected = Expression.compile(expression).evaluate(lambda word: word.lower() in file + name)
+    assert Selection(keywords=expression).takes(name, file) == expected
 
 
 def test_a_name_that_two_suites_have_is_told_apart_and_each_goes_to_its_own(sides):

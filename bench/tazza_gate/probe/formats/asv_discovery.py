@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import re
@@ -53,18 +54,30 @@ class Benchmark:
 
     def cases(self, root: str) -> list[Case]:
         """One for each combination of its parameters. A path in a name is given from `root`, the side's tree."""
+        return self._cases(self.axes, root)
+
+    @functools.cached_property
+    def axes(self) -> list[list[Any]]:
+        """The values of each parameter."""
         params = list(self.setting("params", ()))
-        if not params:
-            return [Case(self.name, (), ())]
-        axes = [list(axis) for axis in params] if isinstance(params[0], (list, tuple)) else [params]
+        return [params] if params and not isinstance(params[0], (list, tuple)) else [list(axis) for axis in params]
+
+    def _cases(self, axes: list[list[Any]], root: str) -> list[Case]:
         labelled = itertools.product(*(_labels(axis, root) for axis in axes))
         return [
-            Case(f"{self.name}({', '.join(labels)})", arguments, labels)
+            Case(f"{self.name}({', '.join(labels)})" if axes else self.name, arguments, labels)
             for arguments, labels in zip(itertools.product(*axes), labelled)
         ]
 
     def case(self, name: str, index: int, root: str) -> Case | None:
         """The case of a name; or the one in its place, if the names differ only in how some object prints itself."""
+        chosen, rest = [], index
+        for axis in reversed(self.axes):  # to write out all the names for each case would take quadratic time
+            rest, place = divmod(rest, len(axis) or 1)
+            chosen.append(axis[place : place + 1])
+        for case in self._cases(chosen[::-1], root):
+            if case.name == name:
+                return case
         cases = self.cases(root)
         if found := next((each for each in cases if each.name == name), None):
             return found

@@ -55,6 +55,7 @@ class Suite:
     def load(self, name: str) -> ModuleType | Ending:
         """Import a module, or say why that failed."""
         if name not in self.modules:
+            self._allow(None)  # for each module, since many build their inputs as they are imported
             try:
                 self.modules[name] = importlib.import_module(f"{self.package}.{name}" if name else self.package)
             except BaseException as error:
