@@ -1,11 +1,14 @@
 """Times and memory are the GPU's. These tests have no twin on the CPU, and need the GPU to themselves."""
 
 import gc
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import tazza
+from tazza.backends.pytorch.kernels.reductions import layer_norm
+from tazza.ops.window import Window
 from tazza_bench.cli import main
 from tazza_bench.core import timing
 from tazza_bench.core.target import Target
@@ -57,6 +60,29 @@ def test_the_peak_memory_is_what_torch_saw(gpu):
     torch.cuda.reset_peak_memory_stats(gpu)
     workload.step()
     assert workload.peak_bytes == pytest.approx(torch.cuda.max_memory_allocated(gpu) - before, rel=0.25)
+
+
+@pytest.mark.parametrize("cuda_graph", [True, False])
+def test_the_peak_memory_leaves_out_the_workspace_that_cudnn_chose_by_timing(gpu, cuda_graph):
+    """Most algorithms for these filters need a workspace, and one of FFT needs many times the images."""
+    x, w = tazza.input("x", (32, 128, 28, 28)), tazza.input("w", (128, 128, 5, 5))
+    net = tazza.Net({"y": (y := tazza.ops.conv(x, w, None, Window.square(5, pad=2)))})
+    for precision in ("float32", "tf32"):
+        program = tazza.Workspace("pytorch", gpu, cuda_graph=cuda_graph, precision=precision).compile(net)
+        assert x.type.nbytes + w.type.nbytes + y.type.nbytes <= program.peak_bytes
+        assert program.peak_bytes <= 2 * (x.type.nbytes + w.type.nbytes + y.type.nbytes)
+
+
+def test_layer_norm_is_right_past_four_billion_elements(gpu):
+    rows, width = 2**22 + 8, 1024
+    if torch.cuda.mem_get_info(gpu)[0] < 3.5 * 4 * rows * width:
+        pytest.skip("it needs 60 GB of the GPU")
+    x, ones = torch.randn(rows, width, device=gpu), torch.ones(width, device=gpu)
+    last = layer_norm(SimpleNamespace(op=SimpleNamespace(epsilon=1e-5)), x, ones, ones)[-8:].clone()
+    expected = torch.layer_norm(x[-8:].cpu(), [width]) + 1
+    del x
+    torch.cuda.empty_cache()
+    torch.testing.assert_close(last.cpu(), expected)
 
 
 def test_running_out_of_memory_is_a_short_error(gpu):

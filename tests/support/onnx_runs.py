@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from support.nets import workspace_on
 
@@ -27,6 +26,8 @@ def ours(net, feeds, backend="cpu", workspace=None):
 
 def theirs(model, feeds):
     """ONNX Runtime's outputs by name, for a model or its path."""
+    import onnxruntime  # only here, since the GPU kit does not bring it
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -7,7 +7,7 @@ That checks our use of those rules. It says nothing of a real driver, or of cuDN
 import inspect
 import threading
 from collections import Counter, defaultdict
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
@@ -116,10 +116,17 @@ class Event:
 
 class Graph:
     def __init__(self, gpu):
-        self.gpu, self.nodes, self.memory = gpu, [], object()
+        self.gpu, self.nodes, self.memory = gpu, [], None
 
     def pool(self):
         return self.memory
+
+    def capture_begin(self, pool, capture_error_mode):
+        self.capture = ExitStack()
+        self.capture.enter_context(self.gpu.capture(self, pool))
+
+    def capture_end(self):
+        self.capture.close()
 
     def replay(self):
         self.gpu.replays += 1
@@ -142,7 +149,7 @@ class SimulatedGpu(Watcher):
             "Stream": lambda device: self.streams.append(Stream(self)) or self.streams[-1],
             "Event": lambda **options: Event(self, **options),
             "CUDAGraph": lambda: Graph(self),
-            "graph": self._capture,
+            "graph_pool_handle": object,
             "stream": self._on,
             "device": lambda device: nullcontext(),
             "current_stream": lambda: self.current,
@@ -151,11 +158,12 @@ class SimulatedGpu(Watcher):
             "mem_get_info": lambda device: (1 << 30, 1 << 30),
             "memory_reserved": lambda device: 0,
             "memory_allocated": lambda device: 0,
-            "memory_stats": lambda: {"active_bytes.all.current": 0, "active_bytes.all.peak": self.allocated},
+            "memory_stats": lambda: {"requested_bytes.all.current": 0, "requested_bytes.all.peak": self.allocated},
             "reset_peak_memory_stats": lambda: setattr(self, "allocated", 0),
         }
         checked = {name: _like(getattr(torch.cuda, name), function) for name, function in functions.items()}
-        monkeypatch.setattr(pytorch.cuda, "cuda", SimpleNamespace(nvtx=torch.cuda.nvtx, **checked))
+        for module in (pytorch.cuda, pytorch.graphs):
+            monkeypatch.setattr(module, "cuda", SimpleNamespace(nvtx=torch.cuda.nvtx, **checked))
         monkeypatch.setattr(torch.cuda.nvtx, "range_push", self.ranges.append)
         monkeypatch.setattr(torch.cuda.nvtx, "range_pop", lambda: None)
         monkeypatch.setattr(pytorch.torch_internals, "clear_cublas_workspaces", self._workspaces.clear)
@@ -184,14 +192,13 @@ class SimulatedGpu(Watcher):
             self.current = before
 
     @contextmanager
-    def _capture(self, graph, pool, stream, capture_error_mode):
+    def capture(self, graph, pool):
         """The calls do run, since later ones need their results, but all that they write is then put back."""
         self._synchronize()
-        graph.memory = pool or graph.memory
+        graph.memory, stream = pool, self.current
         self.capturing = stream.graph = graph
         try:
-            with self._on(stream):
-                yield
+            yield
             require(all(other.clock <= stream.clock for other in self.streams if other.graph), "a stream is unjoined")
             self.graphs.append(graph)
         finally:

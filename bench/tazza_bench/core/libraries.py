@@ -55,5 +55,5 @@ class Library:
 ASV = Library("asv", ">=0.6.6,<0.7")  # in asv_support/internals.py
 PYTEST = Library("pytest", ">=8.4,<9.3")  # in pytest_support/internals/of_pytest.py
 PYTEST_BENCHMARK = Library("pytest-benchmark", ">=5.3.1,<5.4")  # in pytest_support/internals/of_benchmark.py
-TORCH = Library("torch", ">=2.11,<2.14")  # in versus/peers/pytorch/internals.py
+TORCH = Library("torch", ">=2.11,<2.15")  # in versus/peers/pytorch/internals.py
 XDIST = Library("pytest-xdist", ">=3.9,<3.10")  # in pytest_support/internals/of_xdist.py

@@ -16,6 +16,7 @@ from support.processes import ROOT
 from tazza.formats.onnx.call import CONVERTERS
 from tazza.formats.onnx.files import DTYPES
 from tazza.formats.onnx.operators import COMPOSITES
+from tazza_bench.pytest_support.stash import GPU
 
 CLAIMED = {*CONVERTERS, *COMPOSITES}
 PAGE = (ROOT / "docs/reference/models.md").read_text()
@@ -91,6 +92,18 @@ def test_each_case_passes_on_both_backends_or_is_refused_and_the_docs_count_them
             len(refusals),
         ]
         assert {case.model.graph.node[0].op_type for case, _ in cases if case.name not in refusals} == CLAIMED
+
+
+@pytest.mark.gpu
+def test_each_case_passes_on_a_gpu(cases, pytestconfig):
+    failures = {}
+    for case, net in cases:
+        try:
+            if not isinstance(net, str):
+                check(case, net, f"pytorch/{pytestconfig.stash[GPU].target.device}")
+        except Exception as error:
+            failures[case.name] = f"{error!r:.400}"
+    assert not failures, "\n".join(f"{name}: {error}" for name, error in failures.items())
 
 
 def test_the_docs_list_exactly_the_claimed_operators():

@@ -1,11 +1,9 @@
-"""All that only a GPU can run: streams, events, graphs, NVTX, memory statistics, and cuDNN's LSTM."""
+"""All that only a GPU can run: streams, events, replays, NVTX, memory statistics, and cuDNN's LSTM."""
 
 import functools
-import gc
 import threading
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -15,10 +13,13 @@ from tazza.backends import Dependencies, Options, Span
 from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call
 from tazza.backends.pytorch.device import Device, enough_memory
+from tazza.backends.pytorch.graphs import Graphs
 from tazza.backends.pytorch.runners import Calls, StepChecks
 from tazza.backends.pytorch.slots import Opaque
 from tazza.backends.pytorch.streams import assign_streams
 from tazza.errors import UsageError
+from tazza.ops.convolution import ConvOp
+from tazza.passes.convolution import FusedConv
 
 MAX_STREAMS = 32  # torch has no more for a device, and would hand out the same ones again
 CUDNN_LSTM = 2
@@ -32,7 +33,7 @@ class Gpu:
     def __init__(self, device: Device, options: Options) -> None:
         self.device, self.options = device, options
         self.stream = functools.cache(lambda number: cuda.Stream(device.place))
-        self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.graphs = Graphs(device.place)
 
     def available_bytes(self) -> int:
         """What the driver has free, and what torch holds without using it."""
@@ -76,6 +77,7 @@ class OnStreams(Calls):
         self._signals = {k: cuda.Event() for assignment in self.assignments for k in assignment.waits}
         self._plain: _Captured | None = None
         self._timed: _Captured | None = None
+        self._peak_bytes: int | None = None  # so far, while `warm_up` measures it
         self._warm = threading.local()  # cuDNN's handles and its choice of algorithms belong to a thread
 
     def run(self) -> None:
@@ -112,14 +114,32 @@ class OnStreams(Calls):
             with _issuing:
                 torch_internals.clear_cublas_workspaces()
                 cuda.empty_cache()
-            # Active memory includes the blocks that are freed, but still held back for another stream.
-            before: int = cuda.memory_stats()["active_bytes.all.current"]
+            before = self._peak_bytes = _requested_bytes("current")
             cuda.reset_peak_memory_stats()  # the search tried algorithms with far larger workspaces
-            if self.gpu.options.cuda_graph and self.calls:
-                self._plain = self._capture(())
-            else:
-                self._trial_step()
-            return int(cuda.memory_stats()["active_bytes.all.peak"] - before)
+            try:
+                if self.gpu.options.cuda_graph and self.calls:
+                    self._plain = self._capture(())
+                else:
+                    self._trial_step()
+                return max(self._peak_bytes, _requested_bytes("peak")) - before
+            finally:
+                self._peak_bytes = None
+
+    def issue(self, k: int) -> None:
+        """Issue a call. While the peak is measured, what a convolution frees again does not count.
+
+        cuDNN chooses its algorithm by timing, so its workspace can differ between two runs of the same code.
+        """
+        if self._peak_bytes is None:
+            return super().issue(k)
+        if len(self.streams) > 1 and not self.gpu.options.cuda_graph:
+            cuda.synchronize()  # how long a block is held back for another stream would depend on timing too
+        if not isinstance(self.calls[k].op, ConvOp | FusedConv):
+            return super().issue(k)
+        self._peak_bytes = max(self._peak_bytes, _requested_bytes("peak"))
+        self.calls[k]()
+        cuda.reset_peak_memory_stats()
+        return self.release(k)
 
     def _marks(self, in_graph: bool) -> list[Any]:
         """The step's start, then each call's start and end. Only an external event becomes a node of a graph."""
@@ -140,14 +160,8 @@ class OnStreams(Calls):
     def _capture(self, marks: Sequence[Any]) -> _Captured:
         if not hasattr(self._warm, "done"):
             self._trial_step()
-        # Programs run one at a time and leave nothing in their temporaries, so their graphs can share a pool.
-        sibling = next(iter(self.gpu.graphs), None)
-        with _issuing, self.issuing(), _protected_capture():
-            graph, pool = cuda.CUDAGraph(), None if sibling is None else sibling.pool()
-            # Other threads, such as NCCL's watchdog, may go on calling CUDA.
-            with cuda.graph(graph, pool=pool, stream=self.streams[0], capture_error_mode="thread_local"):
-                step_checks = self._issue_all(marks)
-        self.gpu.graphs.add(graph)
+        with _issuing, self.issuing(), self.gpu.graphs.capture(self.streams[0]) as graph:
+            step_checks = self._issue_all(marks)
         return _Captured(graph, step_checks, marks)
 
     def _issue_all(self, marks: Sequence[Any]) -> StepChecks:
@@ -179,22 +193,12 @@ class OnStreams(Calls):
         return self.step_checks()
 
 
-@contextmanager
-def _protected_capture() -> Iterator[None]:
-    """Keeps a capture safe from the end of another graph.
+def _requested_bytes(which: str) -> int:
+    """The `current` or the `peak` size of all tensors, with those that are freed but held back for another stream.
 
-    That would break a capture under way, so the collector waits. From torch 2.12 on, it also frees its stream's cuBLAS
-    workspace, so each capture must make one of its own, in the graphs' pool.
+    The size of their blocks would also depend on what the allocator has cached.
     """
-    collecting = gc.isenabled()
-    gc.disable()
-    torch_internals.clear_cublas_workspaces()
-    try:
-        yield
-    finally:
-        torch_internals.clear_cublas_workspaces()
-        if collecting:
-            gc.enable()
+    return int(cuda.memory_stats()[f"requested_bytes.all.{which}"])
 
 
 class CudnnLSTM:

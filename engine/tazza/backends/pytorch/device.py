@@ -5,7 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,9 +20,10 @@ from tazza.ir import Array
 Library = Literal["aten", "onednn", "cudnn"]
 
 LIBRARIES: dict[str, Library] = {"cpu": "aten", "mkl": "aten", "ideep": "onednn", "cuda": "cudnn", "meta": "cudnn"}
+# A setting that the user has not made follows the one for all of cuDNN and cuBLAS, which follows `torch.backends`.
 FLOAT32_SETTINGS = {
     "host": (torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv, torch.backends.mkldnn.rnn),
-    "gpu": (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn),
+    "gpu": (torch.backends.cudnn, torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn),
 }
 
 
@@ -57,25 +58,27 @@ class Device:
 
     @contextmanager
     def settings(self) -> Iterator[None]:
-        """Torch keeps these for the whole process, so they hold for a step and are then put back."""
+        """Torch keeps these for the whole process, so they hold for a step and are then put back.
+
+        A precision that follows another reads just as one that was set, and would stop following if it were put back.
+        So the most general is set first, and then only those that have not followed.
+        """
         mode = "tf32" if self.precision == "tf32" else "ieee"
+        owners: tuple[Any, ...] = FLOAT32_SETTINGS["host" if self.is_host else "gpu"]
+        is_exact = self.is_host and all(each.fp32_precision == "none" for each in owners)
         wanted: list[tuple[Any, str, object]]
-        if self.library == "cudnn":
-            wanted = [(each, "fp32_precision", mode) for each in FLOAT32_SETTINGS["gpu"]]
+        wanted = [] if is_exact else [(each, "fp32_precision", mode) for each in (torch.backends, *owners)]
+        if self.is_host:
+            wanted.append((torch.backends.mkldnn, "enabled", True))
+        else:
             flags = {"enabled": True, "benchmark": True, "deterministic": False}
             wanted += [(torch.backends.cudnn, name, value) for name, value in flags.items()]
-        else:
-            lowered = [each for each in FLOAT32_SETTINGS["host"] if each.fp32_precision != "none"]
-            wanted = [(each, "fp32_precision", mode) for each in lowered]
-            wanted.append((torch.backends.mkldnn, "enabled", True))
-        changes = [(owner, name, old, new) for owner, name, new in wanted if (old := getattr(owner, name)) != new]
-        try:
-            for owner, name, _, new in changes:
-                setattr(owner, name, new)
+        with ExitStack() as changes:
+            for owner, name, new in wanted:
+                if (old := getattr(owner, name)) != new:
+                    changes.callback(setattr, owner, name, old)
+                    setattr(owner, name, new)
             yield
-        finally:
-            for owner, name, old, _ in changes:
-                setattr(owner, name, old)
 
 
 @contextmanager
@@ -139,7 +142,7 @@ def _gpu(index: int | None, precision: str) -> torch.device:
         raise Unavailable(f"torch {torch.__version__} was built without CUDA; install a CUDA build, or use the CPU")
     with warnings.catch_warnings(record=True, action="always") as complaints:  # such as of an old driver
         if not torch.cuda.is_available():
-            cause = f" ({_first_sentence(complaints[0].message)})" if complaints else ""
+            cause = f" ({first_sentence(complaints[0].message)})" if complaints else ""
             raise Unavailable(f"torch finds no GPU{cause}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU")
     index, count = torch.cuda.current_device() if index is None else index, torch.cuda.device_count()
     if index >= count:
@@ -149,18 +152,16 @@ def _gpu(index: int | None, precision: str) -> torch.device:
     if precision != "float32" and torch.cuda.get_device_capability(index) < (8, 0):
         raise Unavailable(f"{torch.cuda.get_device_name(index)} has no {precision} units; use float32")
     if precision == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
-        raise Unavailable("NVIDIA_TF32_OVERRIDE=0 assignments tf32 off; unset it, or use float32")
+        raise Unavailable("NVIDIA_TF32_OVERRIDE=0 turns tf32 off; unset it, or use float32")
     place = torch.device("cuda", index)
     try:
         with enough_memory():
             torch.ones(1, device=place).item()
     except RuntimeError as error:  # the build has no kernels for it, or another process has it exclusively
         fix = "install a build of torch that supports it, or free it"
-        raise Unavailable(
-            f"torch {torch.__version__} cannot run on {place} ({_first_sentence(error)}); {fix}"
-        ) from None
+        raise Unavailable(f"torch {torch.__version__} cannot run on {place} ({first_sentence(error)}); {fix}") from None
     return place
 
 
-def _first_sentence(complaint: object) -> str:
+def first_sentence(complaint: object) -> str:
     return re.split(r"\n|\. ", str(complaint).strip())[0][:200]

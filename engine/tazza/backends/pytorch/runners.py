@@ -40,6 +40,9 @@ class Calls:
 
     def issue(self, k: int) -> None:
         self.calls[k]()
+        self.release(k)
+
+    def release(self, k: int) -> None:
         for cell in self.last_used[k]:
             cell.content = None
 

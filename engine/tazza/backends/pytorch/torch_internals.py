@@ -10,7 +10,7 @@ import torch
 from tazza.backends.internals import find_internal
 
 # The releases that the tests have passed with. A later one is accepted as long as it has all that follows.
-SUPPORTED = "torch>=2.11,<2.14"
+SUPPORTED = "torch>=2.11,<2.15"
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _HAS_PACKED_MKL = _HAS_ONEDNN and torch.backends.mkl.is_available()
@@ -54,6 +54,8 @@ cudnn_rnn = _find("_cudnn_rnn")
 cudnn_rnn_backward = _find("ops.aten._cudnn_rnn_backward")
 cudnn_rnn_flatten_weight = _find("_cudnn_rnn_flatten_weight")
 clear_cublas_workspaces = _find("_C._cuda_clearCublasWorkspaces", _HAS_CUDA)
+end_allocate_to_pool = _find("_C._cuda_endAllocateToPool", _HAS_CUDA)
+release_pool = _find("_C._cuda_releasePool", _HAS_CUDA)
 
 has_dispatch_kernel = _find("_C._dispatch_has_kernel_for_dispatch_key")
 

@@ -12,6 +12,7 @@ from support.simulated_gpu import Misuse, SimulatedGpu
 from tazza import nn, ops
 from tazza.backends.pytorch import calls, cuda, streams, torch_internals
 from tazza.ops.elementwise import ReluGrad, Tanh
+from tazza.ops.layer_norm import LayerNorm
 
 
 @pytest.fixture
@@ -154,6 +155,42 @@ def test_torchs_settings_hold_for_the_step_alone(gpu, monkeypatch, precision, mo
     tazza.Workspace("pytorch", "cuda", precision=precision).compile(tazza.Net({"y": ops.tanh(tazza.input("x", (2,)))}))
     assert seen == {(True, mode, mode, mode)}
     assert settings() == before
+
+
+@pytest.mark.parametrize("owner", [torch.backends, torch.backends.cudnn], ids=["torch", "cudnn"])
+@pytest.mark.parametrize("precision", ["float32", "tf32"])
+def test_a_precision_that_the_user_sets_after_a_step_reaches_the_libraries(gpu, owner, precision):
+    def reached():
+        for mode in ("ieee", "tf32", "none"):
+            owner.fp32_precision = mode
+            yield torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
+
+    before = list(reached())
+    owner.fp32_precision = "ieee" if precision == "tf32" else "tf32"
+    tazza.Workspace("pytorch", "cuda", precision=precision).compile(tazza.Net({"y": ops.tanh(tazza.input("x", (2,)))}))
+    assert list(reached()) == before
+    assert [matmul for matmul, _ in before] == ["ieee", "tf32", "none"]
+
+
+def test_a_step_that_cannot_be_captured_names_the_first_error_and_the_way_out(gpu, monkeypatch):
+    def kernel(call, x):
+        if gpu.capturing:
+            try:
+                raise RuntimeError("operation not permitted when stream is capturing\nSearch for it")
+            finally:
+                raise RuntimeError("operation failed due to a previous error during capture")
+        return x.tanh()
+
+    monkeypatch.setitem(calls.BINDERS, Tanh, lambda *_: kernel)
+    with pytest.raises(tazza.UsageError, match=r"\(operation not permitted when stream is capturing\); use --no-cuda"):
+        tazza.Workspace("pytorch", "cuda").compile(tazza.Net({"y": ops.tanh(tazza.input("x", (2,)))}))
+
+
+def test_layer_norm_takes_a_long_matrix_in_parts(monkeypatch):
+    monkeypatch.setattr("tazza.backends.pytorch.kernels.reductions.LAYER_NORM_ELEMENTS", 10)
+    arrays = [np.random.default_rng(0).standard_normal(shape, "float32") for shape in ((7, 4), 4, 4)]
+    y = LayerNorm(1e-5)(*inputs_like(arrays))
+    assert_close(*[run([y], arrays, backend)[0] for backend in ("pytorch", "reference")])
 
 
 @pytest.mark.parametrize(

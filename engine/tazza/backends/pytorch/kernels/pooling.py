@@ -85,6 +85,11 @@ def average_pool_gradient(op: AveragePoolGrad, node: Node, device: Device) -> Ke
     window, sizes = op.window, op.sizes(op.x)
     if _is_plain(op, op.x):
         geometry = window.kernel, window.stride, window.pads[:2], False, op.count_pads, None
+        if any(window.pads) and not device.is_host:
+            # CUDA's kernel for channels last ignores the padding (pytorch/pytorch#188344), so this takes the other.
+            return lambda call, dy: from_nchw(
+                op, aten.avg_pool2d_backward(to_nchw(op, dy).contiguous(), dy.new_empty(sizes), *geometry)
+            )
         return lambda call, dy: from_nchw(
             op, aten.avg_pool2d_backward(to_nchw(op, dy), blank(op, dy, *sizes), *geometry)
         )

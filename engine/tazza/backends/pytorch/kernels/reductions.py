@@ -14,6 +14,7 @@ from tazza.ops.probability import Softmax, SoftmaxGrad
 from tazza.ops.shape import ReduceSum
 from tazza.ops.slicing import around
 
+LAYER_NORM_ELEMENTS = 2**31  # in one call: CUDA's kernel has 32-bit offsets (pytorch/pytorch#181555)
 COMBINATIONS = {"add": torch.sum, "multiply": torch.prod, "maximum": torch.amax, "minimum": torch.amin}
 
 
@@ -48,7 +49,9 @@ def softmax_gradient(call: Call, y: Tensor, dy: Tensor) -> Tensor:
 
 @kernel(LayerNorm)
 def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    return torch.native_layer_norm(x, scale.shape, scale, bias, call.op.epsilon)[0]
+    parts = x.split(max(LAYER_NORM_ELEMENTS // len(scale), 1)) if x.numel() > LAYER_NORM_ELEMENTS else [x]
+    results = [torch.native_layer_norm(part, scale.shape, scale, bias, call.op.epsilon)[0] for part in parts]
+    return torch.cat(results) if len(results) > 1 else results[0]
 
 
 def _channels_second(x: Tensor, axis: int) -> Tensor:
