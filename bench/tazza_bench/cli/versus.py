@@ -66,6 +66,8 @@ def versus(options: argparse.Namespace) -> None:
         options.peer or list(registry.PEERS.values()),
     )
     registry.require_comparable(target)
+    if absence := target.missing_gpu():
+        raise BadInput(absence)
     for path in filter(None, (getattr(options, kind) for kind in FILES)):
         require_writable(path)
     comparisons = measuring.compare_all(

@@ -83,6 +83,16 @@ def copy(demand: Demand) -> Ceiling:
 CEILINGS = {"multiply-add": multiply_add, "memory": memory, "copy": copy}
 
 
+def on_gpu(name: str, demand: Demand, device: str) -> Ceiling:
+    """A GPU's counterpart of one of the ceilings, from PyTorch's kernels."""
+    from tazza_bench.versus.peers.pytorch import gpu
+
+    if name == "multiply-add":
+        return Ceiling(*gpu.product(device, demand.flops))
+    copied = demand.written_bytes if name == "copy" else (demand.read_bytes + demand.written_bytes) // 2
+    return Ceiling(*gpu.copies(device, copied))
+
+
 def chains() -> Any:
     """The data of the multiply-add loop: a vector for each chain, then two factors of 1, so that each step adds 1."""
     block = allocate(4 * LANES * (CHAINS + 2)).view("float32").reshape(-1, LANES)

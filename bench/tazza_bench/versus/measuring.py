@@ -51,7 +51,7 @@ def compare_all(
 ) -> list[Comparison]:
     """Time each workload on the engine and on the peers, and hand each comparison over as soon as it is made."""
     comparisons = []
-    with processes.servers() as servers:
+    with processes.servers(target.is_gpu) as servers:
         for title, scenario in workloads.items():
             with contextlib.closing(progress):
                 comparisons.append(Measurer(servers, target, progress).run(title, scenario, peers))
@@ -75,7 +75,7 @@ class Measurer:
                 raise Broken(f"{title}: {error}") from None
 
     def _compare(self, scenario: Scenario, peers: Sequence[Peer]) -> Comparison:
-        sides = {peer.name: side for peer in peers if (side := _left_out(peer, scenario))}
+        sides = {peer.name: side for peer in peers if (side := _left_out(peer, scenario, self.target))}
         names = [peer.name for peer in peers if peer.name not in sides]
         exports = any(peer.reads_onnx for peer in peers if peer.name in names)
         self.progress(f"preparing {self.title}")
@@ -187,9 +187,11 @@ def _is_slow(running: list[_RunningForm]) -> bool:
     return max(each.step_seconds for each in running) > SLOW_SECONDS
 
 
-def _left_out(peer: Peer, scenario: Scenario) -> Side | None:
+def _left_out(peer: Peer, scenario: Scenario, target: Target) -> Side | None:
     """The entry of a peer that cannot run this case or is not installed, or None if it can be timed."""
     if obstacle := peer.obstacle(scenario):
         return Side(peer.name, "unsuited", obstacle)
+    if target.is_gpu and not peer.uses_gpus:
+        return Side(peer.name, "unsuited", f"{peer.title} is timed only on the CPU")
     absence = peer.absence()
     return Side(peer.name, "missing", absence) if absence else None

@@ -21,6 +21,7 @@ from tazza_gate.system import scratch, text
 TIMEOUT_SECONDS = 1800  # torch.compile can take minutes over a whole model
 MAX_REASON = 300  # characters, so that a library's long error fits in a report
 POLL_SECONDS = 5e-5  # a process stops at once, and this wait follows every slice
+FORKABLE = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # or an import that looks for a GPU keeps every fork from using it
 ENGINE_MODULES = ("tazza.backends.cpu", "tazza.models", "tazza.nn", "tazza_bench.scenarios.inference_check")
 
 
@@ -87,8 +88,8 @@ class Servers:
     The engine's also serves the ceilings.
     """
 
-    def __init__(self, place: scratch.Scratch) -> None:
-        self.place = place
+    def __init__(self, place: scratch.Scratch, on_gpu: bool) -> None:
+        self.place, self.engine_modules = place, [*ENGINE_MODULES, *["tazza.backends.pytorch"] * on_gpu]
         self.started: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
     def process(self, side: str) -> Process:
@@ -96,21 +97,21 @@ class Servers:
         log = self.place.folder / f"{name}.log"
         if name not in self.started:
             ours, theirs = socket.socketpair()
-            modules = PEERS[side].modules() if side in PEERS else ENGINE_MODULES
+            modules = PEERS[side].modules() if side in PEERS else self.engine_modules
             with theirs:
                 command = [sys.executable, "-P", "-m", f"{__package__}.server", str(theirs.fileno()), *modules]
                 # In this session, which may have been given a priority of its own.
                 options: dict[str, Any] = {"start_new_session": False, "process_group": 0}
-                options["variables"] = tuning.huge_pages() if side in PEERS else {}
+                options["variables"] = FORKABLE | (tuning.huge_pages() if side in PEERS else {})
                 self.started[name] = self.place.start(command, log, pass_fds=[theirs.fileno()], **options), ours
         return Process(self.started[name][1], side, log)
 
 
 @contextlib.contextmanager
-def servers() -> Iterator[Servers]:
+def servers(on_gpu: bool = False) -> Iterator[Servers]:
     """Servers that are all ended on leaving."""
     with scratch.scratch() as place:
-        running = Servers(place)
+        running = Servers(place, on_gpu)
         try:
             yield running
         finally:

@@ -28,6 +28,8 @@ def conditions(result: Document) -> str:
     """The machine, the threads and the libraries."""
     threads = "/".join(map(str, sorted({each["threads"] for each in result["workloads"]})))
     versions = "".join(f", {PEERS[name].title} {version}" for name, version in result["peers"].items() if version)
+    if "gpu" in result["machine"]:
+        return "{gpu} (CUDA {cuda}, cuDNN {cudnn}), {cpu}{0}".format(versions, **result["machine"])
     return "{cpu} ({vector_instructions}), {0} thread(s){1}".format(threads, versions, **result["machine"])
 
 

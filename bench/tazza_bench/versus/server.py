@@ -46,7 +46,7 @@ class SideProcess:
         """
         workload = _workload(scenario, target)
         assert workload.peer_inputs
-        _save(Task.of(scenario, workload, export), file)
+        _save(Task.of(scenario, workload, export, target.device if target.is_gpu else "cpu"), file)
         net = workload.peer_inputs.net
         written = sum(x.type.nbytes for x in (*net.updates, *net.outputs.values()))
         # A table is read only where it is looked up.
@@ -70,7 +70,14 @@ class SideProcess:
             self.task.require_agreement(self.title, self.prepared)
 
     def peak_bytes(self) -> int | None:
-        """How far one step takes the resident memory above that of the idle library. Mapped files do not count."""
+        """How far one step takes the resident memory above that of the idle library. Mapped files do not count.
+
+        On a GPU, it is the memory there.
+        """
+        if self.task and self.task.is_on_gpu:
+            from tazza_bench.versus.peers.pytorch import gpu
+
+            return gpu.peak_bytes(self.task.device, self.prepared.step)
         _release_memory()
         try:
             Path("/proc/self/clear_refs").write_text("5")
@@ -100,7 +107,8 @@ class SideProcess:
 
     def _forms(self, file: Path, target: Target, demand: Demand) -> Forms:
         if self.side in ceiling.CEILINGS:
-            forms, self.scale = ceiling.CEILINGS[self.side](demand)
+            on_gpu = ceiling.on_gpu(self.side, demand, target.device) if target.is_gpu else None
+            forms, self.scale = on_gpu or ceiling.CEILINGS[self.side](demand)
             return forms
         task = self.task = _load(file)
 

@@ -106,7 +106,8 @@ def test_a_run_without_any_peer_is_broken(versus):
         ("--set zoo fc", "leave them out"),
         ("dispatch", "invalid choice"),
         ("fc --num_gpus 2", "single replica"),
-        ("--device cuda fc", "peers run on the CPU"),
+        ("--backend pytorch --precision bfloat16 fc", "peers run in float32"),
+        ("--device cuda:999 fc", "torch"),
         ("--bars no/folder.svg", "folder is missing"),
     ],
 )
@@ -152,6 +153,12 @@ def test_the_quickest_form_is_timed_and_a_drift_cancels(tmp_path):
     assert found["speed"] == pytest.approx({"ratio": 2, "low": 2, "high": 2})
     assert (engine["share"], peer["share"]) == pytest.approx((0.4, 0.2))
     assert "  PyTorch failed in one form (broken): it broke" in report.details(found)
+
+
+def test_on_a_gpu_the_peers_of_the_cpu_are_left_out_with_the_reason(tmp_path):
+    measurer = measuring.Measurer(Scripted(tmp_path), Target(device="cuda"), lambda _: None)
+    _, torch, numpy = measurer.run("t", sets.workloads()["Default FC"], [PEERS["pytorch"], PEERS["numpy"]]).sides
+    assert (torch.status, numpy.status, numpy.reason) == ("measured", "unsuited", "NumPy is timed only on the CPU")
 
 
 def test_more_threads_than_cores_are_refused(tmp_path, monkeypatch):

@@ -27,6 +27,7 @@ class Peer:
     packages: tuple[str, ...]  # to install; the first is the library itself
     code: str  # the package of tazza with a module for each kind of work, which a scenario's `peers` names
     trains: bool = True
+    uses_gpus: bool = False
     compiles: bool = False  # with the machine's C++ compiler
     reads_onnx: bool = False  # so the engine exports the net for it
 
@@ -67,8 +68,15 @@ class Peer:
 PEERS = {
     peer.name: peer
     for peer in (
-        Peer("pytorch", "PyTorch", ("torch",), f"{__package__}.pytorch"),
-        Peer("torch-compile", "torch.compile", ("torch",), f"{__package__}.pytorch.compiled", compiles=True),
+        Peer("pytorch", "PyTorch", ("torch",), f"{__package__}.pytorch", uses_gpus=True),
+        Peer(
+            "torch-compile",
+            "torch.compile",
+            ("torch",),
+            f"{__package__}.pytorch.compiled",
+            uses_gpus=True,
+            compiles=True,
+        ),
         Peer(
             "onnxruntime",
             "ONNX Runtime",
@@ -93,8 +101,8 @@ def unmatched(scenario: Scenario) -> str | None:
 
 def require_comparable(target: Target) -> None:
     """Refuse a target on which the peers do not run."""
-    if target.is_gpu or target.precision != "float32":
-        raise BadInput("peers run on the CPU in float32; leave out the GPU and --precision")
+    if target.precision != "float32":
+        raise BadInput("peers run in float32; leave out --precision")
 
 
 def named(name: str) -> Peer:
@@ -110,6 +118,8 @@ def tracked(given: str | None, target: Target) -> Peer | None:
         return None
     peer = named(name)
     require_comparable(target)
+    if target.is_gpu:
+        raise BadInput("peers run on the CPU in the engine's place; leave out the GPU, or use `tazza versus`")
     if absence := peer.absence():
         raise BadInput(f"{peer.title} cannot be timed: {absence}")
     if version and version not in (peer.version, peer.release):

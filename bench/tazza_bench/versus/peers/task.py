@@ -41,9 +41,14 @@ class Task:
     per_step: int  # batches
     expected: Arrays
     exported: Any = None  # the net as an ONNX file's bytes, or why there is none
+    device: str = "cpu"  # or the GPU on which the peers run
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.device != "cpu"
 
     @classmethod
-    def of(cls, scenario: Scenario, workload: Workload, export: bool) -> "Task":
+    def of(cls, scenario: Scenario, workload: Workload, export: bool, device: str = "cpu") -> "Task":
         """Make the task from a new workload, whose first step it runs. With `export`, it also holds the net as ONNX."""
         import tazza
         from tazza.formats import onnx
@@ -64,7 +69,7 @@ class Task:
             except (tazza.TazzaError, ValueError) as error:
                 exported = str(error)
         expected = of_engine(workload).results()
-        return cls(scenario, workload.threads, weights, arrays, workload.batches, expected, exported)
+        return cls(scenario, workload.threads, weights, arrays, workload.batches, expected, exported, device)
 
     def forms(self, peer: Peer) -> Forms:
         """The ways in which a peer can do this task, by name."""

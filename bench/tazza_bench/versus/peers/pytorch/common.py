@@ -33,7 +33,9 @@ def form(task: Task, build: Callable[..., Prepared], onednn: bool = True, **opti
             with tuning.subnormals_as_zero(), mode():
                 torch.set_num_threads(task.threads)
                 torch.backends.mkldnn.enabled = onednn
-                yield build(task, **options)
+                with torch.device(task.device):  # only while it is built, since every call of torch would pay for it
+                    prepared = build(task, **options)
+                yield prepared
         finally:
             torch.set_num_threads(before[0])
             torch.backends.mkldnn.enabled = before[1]
@@ -49,9 +51,9 @@ def scripted(module: Any, *inputs: Any) -> Function:
 
 
 def tensor(array: Array, dtype: Any = None) -> Tensor:
-    """A copy in torch's own aligned memory."""
-    return torch.from_numpy(np.array(array, dtype, order="C")).clone()
+    """A copy in torch's own aligned memory, on the device of the form that is being built."""
+    return torch.from_numpy(np.array(array, dtype, order="C")).to(torch.get_default_device(), copy=True)
 
 
 def arrays(tensors: dict[str, Tensor]) -> dict[str, Array]:
-    return {name: each.detach().numpy() for name, each in tensors.items()}
+    return {name: each.detach().cpu().numpy() for name, each in tensors.items()}

@@ -4,11 +4,12 @@ import torch
 
 from tazza_bench.versus.peers.formulas import waves
 from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, form, tensor
+from tazza_bench.versus.peers.pytorch.gpu import on_device
 from tazza_bench.versus.peers.task import Forms, Prepared, Task
 
 
 def forms(task: Task) -> Forms:
-    return {"into a buffer": form(task, buffered)}
+    return on_device(task, {"into a buffer": form(task, buffered)})
 
 
 def buffered(task: Task) -> Prepared:

@@ -16,16 +16,30 @@ from torch.nn import functional
 from tazza_bench.versus.peers.formulas import BETAS, DECAY, EPSILONS, fc_rates
 from tazza_bench.versus.peers.pytorch import internals
 from tazza_bench.versus.peers.pytorch.common import ONEDNN_TENSORS, Function, Tensor, arrays, form, scripted, tensor
+from tazza_bench.versus.peers.pytorch.gpu import on_device
 from tazza_bench.versus.peers.task import Forms, Prepared, Task
 
 Update = Callable[[Any, list[Tensor]], Callable[[Tensor], None]]  # from the parameters to what is done with a loss
 
 ACTIVATIONS = {"relu": torch.relu_, "sigmoid": torch.sigmoid_, "tanh": torch.tanh_}
-FUSED = ("sgd", "adam", "adagrad")
+FUSED, FUSED_ON_GPUS = ("sgd", "adam", "adagrad"), ("sgd", "adam")
 MOMENTS = {"sgd": 0, "rmsprop": 1, "adagrad": 1, "adam": 2}
 
 
 def forms(task: Task) -> Forms:
+    return on_device(task, _gpu_forms(task)) if task.is_on_gpu else _cpu_forms(task)
+
+
+def _gpu_forms(task: Task) -> Forms:
+    if not task.scenario.trains:
+        return {"inference mode": form(task, infer)}
+    found = {"foreach update": form(task, train, update=foreach)}
+    if task.scenario.optimizer in FUSED_ON_GPUS:
+        found["fused optimizer"] = form(task, train, update=fused)
+    return found
+
+
+def _cpu_forms(task: Task) -> Forms:
     if not task.scenario.trains:
         return {
             "inference mode": form(task, infer),
@@ -107,7 +121,8 @@ def fused(scenario: Any, parameters: list[Tensor]) -> Callable[[Tensor], None]:
     """Update with one of torch.optim's fused optimizers."""
     rates: Iterator[float] = fc_rates(scenario, corrected=False)
     if scenario.optimizer == "adam":  # its first step must count as the second, where epsilon has another scale
-        optimizer = torch.optim.Adam(parameters, eps=EPSILONS["adam"] / (1 - BETAS[1] ** 2) ** 0.5, fused=True)
+        epsilon = EPSILONS["adam"] / (1 - BETAS[1] ** 2) ** 0.5
+        optimizer = torch.optim.Adam(parameters, eps=epsilon, fused=True, capturable=parameters[0].is_cuda)
         for p in parameters:
             p.grad = torch.zeros_like(p)
         optimizer.step()

@@ -15,6 +15,7 @@ from torch.nn import functional
 import tazza
 from tazza.ir import Constant, Node, Parameter, Value, as_tuple
 from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, form, scripted, tensor
+from tazza_bench.versus.peers.pytorch.gpu import on_device
 from tazza_bench.versus.peers.pytorch.lstm import swapped
 from tazza_bench.versus.peers.pytorch.operators import FRESH, call, from_nchw, padded, to_nchw
 from tazza_bench.versus.peers.registry import Unsuited
@@ -24,11 +25,9 @@ IN_PLACE = {"Relu": "relu_", "Add": "add_"}
 
 
 def forms(task: Task) -> Forms:
-    return {
-        "channels last": form(task, infer),
-        "NCHW": form(task, infer, channels_last=False),
-        "TorchScript, frozen for oneDNN": form(task, infer, channels_last=False, capture=scripted),
-    }
+    layouts = {"channels last": form(task, infer), "NCHW": form(task, infer, channels_last=False)}
+    frozen = f"TorchScript, frozen for {'cuDNN' if task.is_on_gpu else 'oneDNN'}"
+    return on_device(task, {**layouts, frozen: form(task, infer, channels_last=False, capture=scripted)})
 
 
 def infer(task: Task, channels_last: bool = True, capture: Function | None = None) -> Prepared:

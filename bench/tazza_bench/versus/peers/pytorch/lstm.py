@@ -7,12 +7,15 @@ import torch
 from torch.nn import functional
 
 from tazza_bench.versus.peers.pytorch.common import Function, Tensor, arrays, form, tensor
+from tazza_bench.versus.peers.pytorch.gpu import on_device
 from tazza_bench.versus.peers.task import Array, Forms, Prepared, Task
 
 NAMES = {"w_in": "weight_ih", "w_rec": "weight_hh", "b_in": "bias_ih", "b_rec": "bias_hh"}
 
 
 def forms(task: Task) -> Forms:
+    if task.is_on_gpu:
+        return on_device(task, {"nn.LSTM": form(task, layered)})
     return {"nn.LSTM, oneDNN": form(task, layered), "nn.LSTM, no oneDNN": form(task, layered, onednn=False)}
 
 
@@ -74,20 +77,19 @@ def _prepared(task: Task, net: Tensor, forward: Function) -> Prepared:
     state = tensor(task.weights["lstm/0/h0"])
 
     def step() -> None:
-        nonlocal state
         for x, labels, weights in next(steps):
             for each in trained:
                 each.grad = None
             loss, h = forward(x, state, labels, weights)
             if trained:
                 loss.backward()
-            state = h.detach().clone()  # a view would keep all the timesteps alive
+            state.copy_(h.detach())  # in place, where a CUDA graph finds it again
             last.update(loss=loss, weights=weights)
 
     def results() -> dict[str, Array]:
         found = arrays(last | {name: state for name in task.expected if name.endswith(("/h0", "/c0"))})
         for ours, theirs in _names(task).items() if trained else ():
-            found[f"{ours}/gradient"] = swapped(getattr(net, theirs).grad.numpy())
+            found[f"{ours}/gradient"] = swapped(getattr(net, theirs).grad.cpu().numpy())
         return found
 
     return Prepared(step, results)

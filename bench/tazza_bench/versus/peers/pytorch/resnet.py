@@ -7,6 +7,7 @@ from torch.nn import functional
 from tazza_bench.scenarios.resnet_graph import MOMENTUM, WEIGHT_DECAY
 from tazza_bench.versus.peers.formulas import rates
 from tazza_bench.versus.peers.pytorch.common import ONEDNN_TENSORS, Function, Tensor, arrays, form, tensor
+from tazza_bench.versus.peers.pytorch.gpu import on_device
 from tazza_bench.versus.peers.task import Forms, Prepared, Task
 
 STAGES = (3, 4, 6, 3)
@@ -14,11 +15,10 @@ DECAYED = ("/w", "/scale")
 
 
 def forms(task: Task) -> Forms:
-    return {
-        "channels last": form(task, train),
-        "NCHW": form(task, train, channels_last=False),
-        ONEDNN_TENSORS: form(task, train, channels_last=False, opaque=True),
-    }
+    layouts = {"channels last": form(task, train), "NCHW": form(task, train, channels_last=False)}
+    if task.is_on_gpu:
+        return on_device(task, layouts)
+    return {**layouts, ONEDNN_TENSORS: form(task, train, channels_last=False, opaque=True)}
 
 
 def train(task: Task, channels_last: bool = True, capture: Function | None = None, opaque: bool = False) -> Prepared:

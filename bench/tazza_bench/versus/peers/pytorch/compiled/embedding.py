@@ -2,8 +2,9 @@
 
 from tazza_bench.versus.peers.pytorch import embedding
 from tazza_bench.versus.peers.pytorch.compiled.common import compiled_form
+from tazza_bench.versus.peers.pytorch.gpu import on_device
 from tazza_bench.versus.peers.task import Forms, Task
 
 
 def forms(task: Task) -> Forms:
-    return {"one graph": compiled_form(task, embedding.functional)}
+    return on_device(task, {"one graph": compiled_form(task, embedding.functional)})

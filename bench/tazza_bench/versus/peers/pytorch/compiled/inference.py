@@ -2,8 +2,9 @@
 
 from tazza_bench.versus.peers.pytorch import inference
 from tazza_bench.versus.peers.pytorch.compiled.common import compiled_form
+from tazza_bench.versus.peers.pytorch.gpu import on_device
 from tazza_bench.versus.peers.task import Forms, Task
 
 
 def forms(task: Task) -> Forms:
-    return {"frozen": compiled_form(task, inference.infer)}
+    return on_device(task, {"frozen": compiled_form(task, inference.infer)})
