@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 PYTEST = $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --benchmark-disable -ra
 
-.PHONY: bench test quick lint compiled
+.PHONY: bench test quick lint compiled gpu-kit
 
 bench: .venv/installed-base
 	$(BIN)/pytest --benchmark-only $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+gpu-kit: .venv/installed-base
+	$(BIN)/python tests/gpu/kit/build.py dist/gpu-kit $(ARGS)
 
 # The tests start hundreds of processes. Where Python is told to write no bytecode, each would compile tazza again.
 compiled: .venv/installed-dev
