@@ -75,6 +75,7 @@ def test_links_files_and_flags_exist(page):
 
 def test_each_page_that_any_file_mentions_exists_and_each_page_is_linked():
     search = ["git", "grep", "--untracked", "-Iho", r"docs/[A-Za-z0-9_/.#-]*[A-Za-z0-9]"]
+    search += ["--", ":!tests/gate"]  # their toy repositories have documents of their own
     mentions = {each.partition("#")[::2] for each in subprocess.check_output(search, cwd=ROOT, text=True).split()}
     assert [(path, anchor) for path, anchor in mentions if not exists(ROOT / path, anchor)] == []
     linked = {(page.parent / to).resolve() for page in PAGES for to in re.findall(r"\]\(([^)#]+)", page.read_text())}

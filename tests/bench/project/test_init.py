@@ -66,7 +66,7 @@ def test_an_empty_repository_gets_a_working_setup_and_a_second_run_changes_nothi
     assert {line[7:] for line in second.out.splitlines() if line.startswith("left ")} == set(written)
     assert gate_settings.read(root / "pyproject.toml", "it").pytest_args == ("benchmarks",)
     assert load(root, None).results_dir == root / ".asv/results"
-    manual = (ROOT / "docs/gate.md").read_text()
+    manual = (ROOT / "docs/reference/github.md").read_text()
     assert [name for name in written if name.rpartition("/")[2] not in manual and "history" not in name] == []
     monkeypatch.setattr(declared, "RUN_SECONDS", 0.01)
     monkeypatch.setattr(sys, "path", list(sys.path))

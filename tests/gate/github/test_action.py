@@ -211,7 +211,7 @@ def test_the_pull_requests_code_never_meets_a_token_that_can_write():
 
 def test_the_manual_names_every_input_and_output():
     action = load(ACTIONS[0])
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("gate.md", "reference/shards.md"))
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("reference/github.md", "reference/shards.md"))
     assert [name for name in action["inputs"] | action["outputs"] if f"`{name}`" not in manual] == []
 
 
