@@ -10,23 +10,13 @@ from tazza_gate import settings
 from tazza_gate.checkout import asv_config
 from tazza_gate.checkout.asv_config import AsvSuite, Found
 from tazza_gate.checkout.side import Side
+from tazza_gate.probe.formats import pytest_sources
 from tazza_gate.settings import GateSettings
 from tazza_gate.system.errors import BadInput, Broken
 
-_FIXTURE = rb"\b(?:codspeed_)?benchmark\b"
-# Signs of a benchmark for pytest, in any file. asv's own marks and the word alone are none.
-PYTEST_BENCHMARK = re.compile(
-    b"|".join(
-        [
-            rb"def (?:test|bench)\w*\([^)]{0,2000}" + _FIXTURE,
-            rb"\bmark\.(?:codspeed_)?benchmark\b",
-            rb"(?:getfixturevalue|usefixtures)\([^)]{0,200}" + _FIXTURE,
-            rb"\bbenchmark\.pedantic\(",
-            rb"\b(?:pytest_benchmark|pytest_codspeed|tazza_bench)\b",
-        ]
-    )
-)
-TAKES_FIXTURE = re.compile(rb"def \w+\([^)]{0,2000}" + _FIXTURE)  # a sign only in a file that mentions pytest
+# A file that names a plugin shows that there is a suite for pytest, even if it holds none of the benchmarks.
+PLUGINS = re.compile(r"\b(?:pytest_benchmark|pytest_codspeed|tazza_bench)\b")
+USES_TAZZA = re.compile(r"^\s*(?:from|import) tazza_bench\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -83,14 +73,24 @@ def _unusable(config: str, why: str) -> Broken:
 
 
 def pytest_files(side: Side) -> Iterator[str]:
-    project = PurePosixPath(side.project.relative_to(side.tree))
+    if _has_models(side):
+        yield (side.project / settings.FILE).relative_to(side.tree).as_posix()
+    for file in _modules(side):
+        if pytest_sources.has_benchmarks(side.tree / file) or PLUGINS.search(pytest_sources.read(side.tree / file)):
+            yield file
+
+
+def uses_tazza(side: Side) -> bool:
+    """Whether a side has scenarios or models, which run only where tazza is installed."""
+    return _has_models(side) or any(USES_TAZZA.search(pytest_sources.read(side.tree / x)) for x in _modules(side))
+
+
+def _has_models(side: Side) -> bool:
     with contextlib.suppress(BadInput):
-        if settings.read_models(side.project / settings.FILE):
-            yield str(project / settings.FILE)
-    for file in side.files:
-        is_module = file.endswith(".py") and PurePosixPath(file).is_relative_to(project)
-        source = (side.tree / file).read_bytes() if is_module and (side.tree / file).is_file() else b""
-        if b"bench" in source or b"codspeed" in source:
-            is_for_pytest = b"pytest" in source or re.search(rb"\bbenchmark\(", source)
-            if PYTEST_BENCHMARK.search(source) or (is_for_pytest and TAKES_FIXTURE.search(source)):
-                yield file
+        return bool(settings.read_models(side.project / settings.FILE))
+    return False
+
+
+def _modules(side: Side) -> Iterator[str]:
+    project = PurePosixPath(side.project.relative_to(side.tree))
+    return (file for file in side.files if file.endswith(".py") and PurePosixPath(file).is_relative_to(project))

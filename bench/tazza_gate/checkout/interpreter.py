@@ -91,24 +91,28 @@ class Interpreter:
         return [sys.executable, "-m", "pip", "--python", str(self.program)]
 
 
-def choose(given: str | None, project: Path, scratch: Scratch, needs_pytest: bool = True) -> Interpreter:
+def choose(
+    given: str | None, project: Path, scratch: Scratch, needs_pytest: bool = True, needs_plugin: bool = False
+) -> Interpreter:
     """The given Python; or the first that has pytest among the user's environments; or else tazza's own.
 
     One that has pytest and still cannot run the suite is refused, since to measure another would mislead.
+    For a suite that `needs_plugin`, the environments without pytest-benchmark are passed over too.
     """
     needs_pytest = needs_pytest and not _is_pytest(project)
     if given is not None:
         return _require_fit(given, describe(given, scratch), needs_pytest)
     usual, passed_over = _usual_environments(project), {}
+    needed = ["pytest"] * needs_pytest + ["pytest-benchmark"] * needs_plugin
     for environment in usual:
         try:
             python = describe(str(environment), scratch)
         except BadInput:
             passed_over[environment] = "has no working Python"
             continue
-        if not needs_pytest or "pytest" in python.facts.packages:
+        if not (lacking := [name for name in needed if name not in python.facts.packages]):
             break
-        passed_over[environment] = "lacks pytest"
+        passed_over[environment] = f"lacks {lacking[0]}"
     else:
         python = describe(sys.executable, scratch)
     _require_fit(str(python.program), python, needs_pytest)

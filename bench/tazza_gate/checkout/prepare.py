@@ -1,9 +1,10 @@
 """Gets the two sides ready to run: exports them, reads their settings and builds them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from tazza_gate import settings
-from tazza_gate.checkout import interpreter, suite
+from tazza_gate.checkout import formats, interpreter, suite
 from tazza_gate.checkout.build import is_package
 from tazza_gate.checkout.builder import both_sides as builder
 from tazza_gate.checkout.side import Side
@@ -30,10 +31,16 @@ def export(
     return side
 
 
-def require_pytest(side: Side, python: str | None) -> None:
-    """Give a side an interpreter that can run pytest, once its files have shown that it needs one."""
+def require_pytest(side: Side, python: str | None, sides: Sequence[Side]) -> None:
+    """Give a side an interpreter that can run pytest, once its files have shown that it needs one.
+
+    An environment without pytest-benchmark has no tazza either, so it cannot run the scenarios of any of the `sides`.
+    """
     home = _home_of_environment(side.work_tree, side.start)
-    side.python = interpreter.with_pytest(side.python, python, home, side.scratch)
+    if not python and "pytest-benchmark" not in side.python.facts.packages and any(map(formats.uses_tazza, sides)):
+        side.python = interpreter.choose(None, home, side.scratch, needs_plugin=True)
+    else:
+        side.python = interpreter.with_pytest(side.python, python, home, side.scratch)
 
 
 def _home_of_environment(root: Path, start: Path) -> Path:

@@ -3,16 +3,13 @@
 import ast
 import contextlib
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from tazza_gate.checkout.build import place
 from tazza_gate.checkout.side import Side
-from tazza_gate.probe.formats.pytest_paths import MOST_SOURCE_BYTES, SIGN, has_benchmarks
-
-ASV_NAME = re.compile(r"(time|timeraw|mem|peakmem|track)_|(Time|Timeraw|Mem|PeakMem|Track)[A-Z_]")
-MARKER = re.compile(r"\bmark\.(codspeed_)?benchmark\b")
+from tazza_gate.probe.formats.asv_discovery import KINDS
+from tazza_gate.probe.formats.pytest_sources import FIXTURES, MARKER, MOST_SOURCE_BYTES, has_benchmarks
 
 
 def borrow_built_files(side: Side) -> bool:
@@ -52,7 +49,7 @@ def pytest_names(file: Path, name: str) -> Iterator[str]:
         around = [*body, *(owner.body if owner else ())]
         marks = [*function.decorator_list, *(owner.decorator_list if owner else ())]
         marks += [each.value for each in around if isinstance(each, ast.Assign)]
-        takes_fixture = SIGN.match(f"def f({ast.unparse(function.args)})".encode())
+        takes_fixture = any(each.arg in FIXTURES for each in (*function.args.args, *function.args.kwonlyargs))
         if function.name.startswith("test") and (takes_fixture or any(MARKER.search(ast.unparse(x)) for x in marks)):
             yield "::".join([name, *([owner.name] if owner else []), function.name])
 
@@ -61,7 +58,7 @@ def asv_names(file: Path, folder: Path) -> Iterator[str]:
     """asv's names for the benchmarks in the source of a file in a suite's `folder`, without their parameters."""
     module = [part for part in file.relative_to(folder).with_suffix("").parts if part != "__init__"]
     for owner, function in _functions(_statements(file)):
-        if ASV_NAME.match(function.name) and not (owner and owner.name.startswith("_")):
+        if any(kind.match(function.name) for kind in KINDS.values()) and not (owner and owner.name.startswith("_")):
             yield ".".join([*module, *([owner.name] if owner else []), function.name])
 
 

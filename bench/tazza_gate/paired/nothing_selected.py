@@ -1,13 +1,13 @@
 """Explains a gate that has no benchmark to measure: what it looked for, what it saw, and what to try."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tazza_gate.checkout.side import Side
-from tazza_gate.probe.formats.pytest_paths import MOST_SOURCE_BYTES, has_benchmarks, is_test_file
+from tazza_gate.probe.formats.pytest_paths import is_test_file
+from tazza_gate.probe.formats.pytest_sources import TAKES_FIXTURE, has_benchmarks, read
 from tazza_gate.probe.messages import Listing, Searched
 from tazza_gate.system.text import first_few
 
@@ -16,7 +16,6 @@ LOOKED_FOR = (
     "and an asv suite named by an asv.conf.json"
 )
 MOST_SKIPS = 3  # whose reasons are shown
-BENCHMARK_FUNCTION = re.compile(rb"^ *(?:async )?def (\w+)\([^)]*\b(?:codspeed_)?benchmark\b", re.M)
 
 
 def explain(
@@ -113,8 +112,7 @@ def _missed_files(head: Side, searched: Searched, listing: Listing) -> list[Path
 
 def _unusual_names(file: Path) -> list[str]:
     """The names of a file's functions that take a benchmark fixture, if none is named as a test."""
-    with file.open("rb") as source:
-        names = [each.decode() for each in BENCHMARK_FUNCTION.findall(source.read(MOST_SOURCE_BYTES))]
+    names: list[str] = TAKES_FIXTURE.findall(read(file))
     return [] if any(name.startswith("test") for name in names) else names
 
 

@@ -21,11 +21,11 @@ from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.paired.request import Request
 from tazza_gate.paired.routes import Routes
 from tazza_gate.paired.selection import Selection
-from tazza_gate.probe.formats.pytest_paths import has_benchmarks
+from tazza_gate.probe.formats.pytest_sources import has_benchmarks
 from tazza_gate.probe.messages import Ending, Listed, Listing
 from tazza_gate.result import Shard
 from tazza_gate.settings import GateSettings
-from tazza_gate.system.errors import Broken
+from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import scratch
 
@@ -93,7 +93,7 @@ def refuse_before_building(request: Request, sides: Both[Side], routes: Routes, 
         return
     try:
         overview(dataclasses.replace(request, settings=vars(chosen)))
-    except Broken as error:  # any other may come from the want of a build
+    except (BadInput, Broken) as error:  # any other may come from the want of a build
         if (isinstance(error, NothingSelected) and not has_suite) or PATH_NOT_FOUND in str(error):
             raise
 
@@ -143,7 +143,7 @@ def _from_sources(factory: PairFactory) -> Iterator[tuple[str, str]]:
     selection = Selection.parse(factory.arguments, [head])
     for file in modules if routes.suites.has_pytest else ():
         if (path := head.tree / file).is_relative_to(head.project) and has_benchmarks(path):
-            names = unbuilt.pytest_names(path, path.relative_to(head.project).as_posix())
+            names = unbuilt.pytest_names(path, file)
             yield from ((name, file) for name in names if selection.takes(name, file))
     for suite in routes.asv_suites:
         for file in (each for each in modules if PurePosixPath(each).is_relative_to(suite.folder)):

@@ -58,8 +58,8 @@ class Request:
         """Find the exported sides' suites, and give each side an interpreter that can run them."""
         routes = Routes.of(formats.find(*sides, chosen, warnings), self.pytest_args, sides)
         if routes.suites.has_pytest:
-            prepare.require_pytest(sides.base, self.base_python)
-            prepare.require_pytest(sides.head, self.head_python)
+            prepare.require_pytest(sides.base, self.base_python, sides)
+            prepare.require_pytest(sides.head, self.head_python, sides)
         elif self.device:
             raise BadInput("--device is an option for pytest, and only asv's benchmarks are selected; leave it out")
         warnings += sorted({side.python.notice for side in sides if side.python.notice})

@@ -146,6 +146,14 @@ def test_tools_that_fail_one_side_serve_neither(builds, toy):
         builds.run()
 
 
+@pytest.mark.slow
+def test_a_build_may_need_a_package_of_the_environment_beside_one_that_it_asks_for(builds, toy):
+    builds.checkouts.install(wheel(builds.checkouts.wheels, "undeclared", "1", {"undeclared.py": ""}))
+    files = {"pyproject.toml": PACKAGE.format([]), "further.txt": "tool", "backend.py": f"import undeclared{BACKEND}"}
+    builds.commit = toy.commit({**files, "json.py": "raise SystemExit('not the standard library')"})
+    assert builds.run() == (1, "1", "1")
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [("[build-system]\nrequires = 1", r"\[build-system\].*cannot be read"), (PACKAGE.format(["a b"]), "requirement")],

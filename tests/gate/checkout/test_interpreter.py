@@ -1,14 +1,17 @@
 """The Python that runs a side's benchmarks."""
 
 import importlib.metadata
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tazza_gate.checkout import interpreter
+from tazza_gate.checkout import interpreter, prepare
+from tazza_gate.result import Origin
 from tazza_gate.system.errors import BadInput
+from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch
 
 
@@ -28,6 +31,20 @@ def test_a_python_that_is_too_old_for_tazzas_pip_runs_the_one_that_came_with_it(
         pytest.skip("this Python came without pip")
     monkeypatch.setattr(importlib.metadata, "metadata", lambda _: {"Requires-Python": ">=4"})
     assert "/ensurepip/" in subprocess.check_output([*python.pip, "--version"], text=True)
+
+
+@pytest.mark.slow
+def test_scenarios_of_either_side_pass_over_an_environment_that_cannot_have_tazza(checkouts, toy, monkeypatch):
+    shutil.rmtree(checkouts.site / "pytest_benchmark-5.3.1.dist-info")
+    monkeypatch.setenv("VIRTUAL_ENV", str(checkouts.prefix))
+    commits = {"base": toy.commit({"test_a.py": ""}), "head": toy.commit({"test_b.py": "from tazza_bench import api"})}
+    repository, scratch = Repository(toy.root), Scratch(toy.outside)
+    base, head = (prepare.export(x, Origin(x, commits[x]), None, toy.root, repository, scratch) for x in commits)
+    prepare.require_pytest(base, None, [base])
+    assert base.python.prefix == checkouts.prefix.resolve()
+    prepare.require_pytest(base, None, [base, head])
+    assert str(base.python.program) == sys.executable
+    assert "(which lacks pytest-benchmark)" in base.python.notice
 
 
 @pytest.fixture

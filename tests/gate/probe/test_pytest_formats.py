@@ -270,6 +270,19 @@ def test_the_gate_judges_whole_tests_and_leaves_those_under_pytest_benchmarks_ma
     assert "test_speed.py::test_result were not timed" in found.remarks
 
 
+def test_a_folder_outside_testpaths_may_get_the_fixture_through_another(toy):
+    files = {
+        "pytest.ini": "[pytest]\ntestpaths = tests",
+        "tests/test_lib.py": "def test_direct(benchmark): pass",
+        "perf/conftest.py": "import pytest\n@pytest.fixture\ndef timed(benchmark): return benchmark",
+        "perf/test_speed.py": "def test_wrapped(timed): pass",
+        "bench/test_other.py": "def time_it(benchmark): pass\nimport lacking",
+    }
+    listing = Probe(toy, files).listing()
+    assert list(listing.benchmarks) == ["tests/test_lib.py::test_direct", "perf/test_speed.py::test_wrapped"]
+    assert not listing.uncollected
+
+
 COUNTING = """
 import os
 

@@ -8,12 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from tazza_gate.checkout.unbuilt import MARKER
 from tazza_gate.probe.formats import pytest_paths
+from tazza_gate.probe.formats.pytest_sources import FIXTURES, MARKER, MOST_SOURCE_BYTES, read
 from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 
-FIXTURES = ("benchmark", "codspeed_benchmark")
 USUAL_PATTERNS = ["test_*.py", "*_test.py"]
 INI_SECTIONS = {"pytest.ini": "pytest", ".pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}
 
@@ -41,10 +40,12 @@ def find(root: Path, sources: Sequence[str]) -> PytestSuite:
     for name in (each for each in candidates if not each.endswith("conftest.py")):
         module = parse(root / name, b"benchmark", *(each.encode() for each in shared))
         tests = [each for each in _functions(module) if each.name.startswith(prefixes)]
-        fixtures, text = _fixtures([module], shared), ast.unparse(module)
+        fixtures, text = _fixtures([module], shared), read(root / name) if tests else ""
         others = [each for each in tests if not _parameters(each) & fixtures]
         is_marked = any(MARKER.search(ast.unparse(x)) for each in others for x in each.decorator_list)
-        is_marked |= bool(tests and others == tests and MARKER.search(text))  # by its class or module
+        is_marked |= bool(
+            tests and others == tests and MARKER.search(re.sub("#.*", "", text))
+        )  # by its class or module
         if is_marked or others != tests:
             files.append(name)
             needs_codspeed |= is_marked or "codspeed" in text
@@ -65,7 +66,7 @@ def _folder_of(file: str) -> str:
 def parse(file: Path, *words: bytes) -> ast.Module:
     """A file's code, if it holds one of some words. Otherwise, or if it cannot be read, an empty module."""
     with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-        source = file.read_bytes() if file.stat().st_size <= pytest_paths.MOST_SOURCE_BYTES else b""
+        source = file.read_bytes() if file.stat().st_size <= MOST_SOURCE_BYTES else b""
         if any(word in source for word in words):
             return ast.parse(source)
     return ast.Module([], [])

@@ -17,9 +17,11 @@ from tazza_gate.system.errors import BadInput
 
 # It runs in the measured Python. Only the hook that names further requirements is optional.
 CALL = """
-import functools, importlib, json, os, sys
+import sys
+sys.path[:] = filter(None, sys.path)  # the project's files must not hide the standard library's
+import functools, importlib, json, os
 name, folders, hook, arguments, answer = json.loads(sys.argv.pop())
-sys.path[:] = [os.path.abspath(each) for each in folders] + [each for each in sys.path if each]
+sys.path[:0] = map(os.path.abspath, folders)
 module, _, attributes = name.partition(":")
 backend = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
 result = getattr(backend, hook)(*arguments) if hook == "build_wheel" or hasattr(backend, hook) else []

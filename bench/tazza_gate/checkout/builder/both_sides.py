@@ -1,5 +1,6 @@
 """Builds the sides at once and with the same kind of tools, and takes from the cache each step that it has."""
 
+import dataclasses
 import json
 import shutil
 import threading
@@ -109,14 +110,16 @@ def build(sides: Sequence[Side], only_from_cache: bool = False) -> None:
     choices: list[Choice] = [_at_hand, lambda chosen: _installed(chosen, installer)]
     if any(Tools(each.side.python).lacks(each.backend.requirements) for each in projects):
         choices.reverse()
+    choices.append(lambda chosen: _completed(chosen, installer))
 
-    _build(projects, choices[0](projects))
-    if failed := [each for each in projects if not each.output]:
-        second = choices[1](projects)
-        _build(failed, second)
-        if unbuilt := [each for each in failed if not each.output]:
-            raise NotBuilt(unbuilt[0].side, unbuilt[0].failure)
-        _build([each for each in projects if each not in failed], second)
+    for choose in choices:
+        tools, built = choose(projects), [each for each in projects if each.output]
+        _build([each for each in projects if each not in built], tools)
+        if not (unbuilt := [each for each in projects if not each.output]):
+            _build(built, tools)
+            break
+    else:
+        raise NotBuilt(unbuilt[0].side, unbuilt[0].failure)
     installer.keep()
     for each in projects:
         assert each.output
@@ -153,6 +156,21 @@ def _installed(projects: Sequence[Project], installer: Installer) -> dict[Projec
     needed = _attempt(needs, projects)
     are_shared = len({(each.side.python.program, frozenset(needed[each])) for each in needed}) == 1
     return _attempt(lambda each: installer.get(needed[each], each.side.python, are_shared), list(needed))
+
+
+def _completed(projects: Sequence[Project], installer: Installer) -> dict[Project, Tools]:
+    """The packages of the measured environment, with those that the backend asks for beyond them.
+
+    They serve a setup.py that imports a package which it does not declare, and names others in `setup_requires`.
+    """
+
+    def complete(project: Project) -> Tools | None:
+        own = Tools(project.side.python)
+        if own.lacks(project.backend.requirements) or not (lacking := own.lacks(project.further_requirements(own))):
+            return None
+        return dataclasses.replace(installer.get(lacking, own.python, may_reuse=False), is_isolated=False)
+
+    return {each: tools for each, tools in _attempt(complete, projects).items() if tools}
 
 
 def _attempt(work: Callable[[Project], Value], projects: Sequence[Project]) -> dict[Project, Value]:

@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion
 
 from tazza_gate.checkout import build
 from tazza_gate.checkout.builder import inputs
-from tazza_gate.checkout.interpreter import Interpreter
+from tazza_gate.checkout.interpreter import Interpreter, user_paths
 from tazza_gate.system.cache import Cache, key_of
 from tazza_gate.system.scratch import Scratch
 
@@ -39,6 +39,7 @@ class Tools:
     python: Interpreter
     folder: Path | None = None  # without one, they are the environment's
     is_from_cache: bool = False
+    is_isolated: bool = True  # or else the folder's come in addition to the environment's
 
     @functools.cached_property
     def key(self) -> str:
@@ -48,7 +49,7 @@ class Tools:
             [line for line in _listing(each).splitlines() if not line.startswith("..") and ".pyc," not in line]
             for each in importlib.metadata.distributions(path=self._search_path())
         )
-        return key_of(bool(self.folder), records)
+        return key_of(bool(self.folder), self.is_isolated, records)
 
     def lacks(self, requirements: Iterable[Requirement]) -> list[Requirement]:
         return [each for each in requirements if not self._meets(each)]
@@ -63,10 +64,11 @@ class Tools:
         """The variables with which a process finds these tools."""
         if not self.folder:
             return {}
+        isolated = {"PYTHONPATH": str(self.folder / "startup"), "PYTHONNOUSERSITE": "1"}
+        added = {"PYTHONPATH": os.pathsep.join(map(str, [self.folder / "packages", *user_paths()]))}
         return {
-            "PYTHONPATH": str(self.folder / "startup"),
+            **(isolated if self.is_isolated else added),
             "PATH": os.pathsep.join([str(self.folder / "packages/bin"), *os.get_exec_path()]),
-            "PYTHONNOUSERSITE": "1",
             "PYTHONDONTWRITEBYTECODE": "",  # it is kept with the tools
         }
 
@@ -81,7 +83,8 @@ class Tools:
         return next(iter(importlib.metadata.distributions(name=wanted.name, path=self._search_path())), None)
 
     def _search_path(self) -> list[str]:
-        return list(map(str, [self.folder / "packages"] if self.folder else self.python.search_path))
+        installed = [self.folder / "packages"] if self.folder else []
+        return list(map(str, installed if installed and self.is_isolated else [*installed, *self.python.search_path]))
 
 
 class Installer:

@@ -5,23 +5,13 @@ from __future__ import annotations
 import fnmatch
 import glob
 import os
-import re
 from pathlib import Path
 from typing import Any, Sequence
 
+from .pytest_sources import has_benchmarks
+
 FOLDERS = ("bench", "benches", "benchmark", "benchmarks", "benchmarking", "perf", "performance")
 PARENTS = ("", "test", "tests")  # any deeper, such a folder may be an example's or a vendored library's
-# A fixture among a function's parameters, or a marker.
-SIGN = re.compile(rb"\bdef \w+\([^)]*\b(?:codspeed_)?benchmark\b|\bmark\.(?:codspeed_)?benchmark\b")
-MOST_SOURCE_BYTES = 1 << 20  # that are searched for a sign; a larger file is generated
-
-
-def has_benchmarks(file: Path) -> bool:
-    """Whether a file's source looks as if it defined benchmarks."""
-    if not file.is_file():
-        return False
-    with file.open("rb") as source:
-        return bool(SIGN.search(source.read(MOST_SOURCE_BYTES)))
 
 
 def is_test_file(file: Path, patterns: Sequence[str]) -> bool:
@@ -46,7 +36,8 @@ def extend_testpaths(config: Any) -> list[Path]:
             continue
         if any(folder in each.parents for each in covered):  # the project has chosen a part of it
             continue
-        if any(is_test_file(file, patterns) and has_benchmarks(file) for file in folder.rglob("*.py")):
+        files = list(folder.rglob("*.py"))  # a test may get the fixture through another, or inherit its function
+        if any(is_test_file(file, patterns) for file in files) and any(map(has_benchmarks, files)):
             config.addinivalue_line("testpaths", str(folder.relative_to(root)))
             added.append(folder)
     return added

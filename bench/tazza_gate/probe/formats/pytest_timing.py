@@ -11,8 +11,8 @@ from ..messages import Counts, Limits
 from ..session import Session
 from . import codspeed, whole_test
 from . import pytest_benchmark_internals as internals
+from .pytest_sources import FIXTURES
 
-FIXTURES = {"benchmark", "codspeed_benchmark"}
 SHORT_SECONDS = 0.05  # a suite that warms up by itself does so in proportion to pytest-benchmark's time, and need not
 WARM_UP_CALLS = 100_000  # pytest-benchmark's default `warmup_iterations`
 
