@@ -185,6 +185,12 @@ def test_every_change_of_the_sources_changes_the_key(builds, toy):
     assert len(set(keys)) == len(keys)
 
 
+def test_crates_that_are_not_locked_are_built_in_each_gate(builds, toy):
+    for file, count in (("Cargo.toml", 2), ("Cargo.lock", 1)):
+        toy.write({file: ""})
+        assert len({inputs.of_sources(builds.export("head", prepare.WORK_TREE)) for _ in range(2)}) == count
+
+
 def test_only_variables_that_are_known_to_be_harmless_leave_the_key_as_it_is(builds, monkeypatch, tmp_path):
     side = builds.export("base", "main")
     (include := tmp_path / "include").mkdir()

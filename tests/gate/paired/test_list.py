@@ -82,6 +82,17 @@ def test_a_suite_that_needs_its_build_is_listed_from_what_there_is(toy, gate):
     assert (found.names, found.err, found.has_built) == (whole, "", False)
 
 
+def test_names_from_the_sources_start_at_the_top_of_the_repository(toy, gate, monkeypatch):
+    toy.commit({f"inner/{name}": text for name, text in {**PROJECT, "test_speed.py": NEEDS_BUILD}.items()})
+    monkeypatch.chdir(toy.root / "inner")
+    assert gate("--list").names == ["inner/test_speed.py::test_sized"]
+
+
+def test_an_option_that_the_projects_own_plugin_may_add_waits_for_the_build(toy, gate):
+    toy.commit({**PROJECT, "test_speed.py": NEEDS_BUILD})
+    assert gate("HEAD", "--", "--sizes", "1", "2").has_built
+
+
 def test_without_a_suite_or_with_a_wrong_path_nothing_is_built(toy, gate):
     toy.commit({**PROJECT, "test_plain.py": "import shop.sizes"})
     found = gate("--list")

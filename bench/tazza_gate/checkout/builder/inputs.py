@@ -45,7 +45,11 @@ def of_sources(side: Side) -> str:
     history = [_content(side.tree / ".git" / name) for name in ("HEAD", "packed-refs", "shallow")]
     # A build may hold its folder's path, which can be replaced only by another of the same length.
     place = side.package.relative_to(side.folder), len(os.fsencode(side.folder))
-    return key_of(files, sorted(side.missing_submodules.items()), history, place, list(_compiler_versions(side)))
+    # Without a lock file, Cargo takes the newest crates. An earlier gate's build of one side would have older ones.
+    names = {os.path.basename(file) for file in side.files}
+    only_gate = side.scratch.folder if "Cargo.toml" in names and "Cargo.lock" not in names else None
+    missing = sorted(side.missing_submodules.items())
+    return key_of(files, missing, history, place, only_gate, list(_compiler_versions(side)))
 
 
 def of_surroundings(side: Side) -> str:
