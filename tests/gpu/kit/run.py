@@ -51,7 +51,8 @@ class Stages:
         """Results, which can share the GPU. A rehearsal runs their twins on the CPU."""
         workers = min(len(os.sched_getaffinity(0)) // 2, MOST_WORKERS)
         shared = f"-n {workers} --dist worksteal" if workers > 1 else ""
-        paths = "tests/engine/formats/test_onnx_standard.py tests/gpu --ignore tests/gpu/test_measures.py"
+        onnx = "tests/engine/formats/test_onnx_standard.py " * self.is_gpu
+        paths = f"{onnx}tests/gpu --ignore tests/gpu/test_measures.py"
         yield Command("results", f"{self._pytest} {paths} {shared}")
 
     def measures(self) -> Iterator[Command]:
