@@ -51,7 +51,7 @@ def compare_all(
 ) -> list[Comparison]:
     """Time each workload on the engine and on the peers, and hand each comparison over as soon as it is made."""
     comparisons = []
-    with processes.servers(target.is_gpu) as servers:
+    with processes.servers(target.backend) as servers:
         for title, scenario in workloads.items():
             with contextlib.closing(progress):
                 comparisons.append(Measurer(servers, target, progress).run(title, scenario, peers))

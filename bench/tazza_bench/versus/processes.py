@@ -88,8 +88,9 @@ class Servers:
     The engine's also serves the ceilings.
     """
 
-    def __init__(self, place: scratch.Scratch, on_gpu: bool) -> None:
-        self.place, self.engine_modules = place, [*ENGINE_MODULES, *["tazza.backends.pytorch"] * on_gpu]
+    def __init__(self, place: scratch.Scratch, backend: str) -> None:
+        self.place = place
+        self.engine_modules = [*ENGINE_MODULES, f"tazza.backends.{backend}"]  # or torch would count as a step's memory
         self.started: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
     def process(self, side: str) -> Process:
@@ -108,10 +109,10 @@ class Servers:
 
 
 @contextlib.contextmanager
-def servers(on_gpu: bool = False) -> Iterator[Servers]:
+def servers(backend: str = "cpu") -> Iterator[Servers]:
     """Servers that are all ended on leaving."""
     with scratch.scratch() as place:
-        running = Servers(place, on_gpu)
+        running = Servers(place, backend)
         try:
             yield running
         finally:

@@ -5,7 +5,8 @@ import os
 import re
 from xml.etree import ElementTree
 
-import llvmlite.binding as llvm
+import llvmlite.binding as llvmfrom types import SimpleNamespace
+
 import numpy as np
 import psutil
 import pytest
@@ -153,6 +154,14 @@ def test_the_quickest_form_is_timed_and_a_drift_cancels(tmp_path):
     assert found["speed"] == pytest.approx({"ratio": 2, "low": 2, "high": 2})
     assert (engine["share"], peer["share"]) == pytest.approx((0.4, 0.2))
     assert "  PyTorch failed in one form (broken): it broke" in report.details(found)
+
+
+def test_the_engines_server_loads_its_backend_before_any_memory_is_counted(monkeypatch, tmp_path):
+    commands = []
+    place = SimpleNamespace(folder=tmp_path, start=lambda command, *_, **__: commands.append(command))
+    monkeypatch.setattr(processes, "Process", lambda control, *_: control.close())
+    processes.Servers(place, "pytorch").process("tazza")
+    assert "tazza.backends.pytorch" in commands[0]
 
 
 def test_on_a_gpu_the_peers_of_the_cpu_are_left_out_with_the_reason(tmp_path):
