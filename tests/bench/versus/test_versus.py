@@ -3,10 +3,10 @@
 import json
 import os
 import re
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
-import llvmlite.binding as llvmfrom types import SimpleNamespace
-
+import llvmlite.binding as llvm
 import numpy as np
 import psutil
 import pytest
@@ -16,7 +16,7 @@ from support.samples import assert_keeps_its_keys
 from tazza_bench.cli import main
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.inference import Inference
-from tazza_bench.versus import ceiling, charts, measuring, report, result, sets
+from tazza_bench.versus import ceiling, charts, measuring, processes, report, result, sets
 from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.result import Comparison, Demand, Side
 from tazza_gate.system.errors import BadInput
