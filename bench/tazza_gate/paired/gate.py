@@ -99,8 +99,8 @@ def _compare(
     change = Change(factory, matched.files, tell)
     code = BenchmarkCode(base, head, matched.files, chosen.benchmark_paths, routes.asv_suites)
     trailers = repository.trailers(acceptance.TRAILER, str(result.base.commit), str(result.head.commit))
-    may_spare = request.is_pass_or_fail and not request.is_full and not trailers  # a trailer may accept a regression
-    task = Task(chosen, len(whole.all), request.is_full, may_spare)
+    may_hurry = request.is_pass_or_fail and not request.is_full and not trailers  # a trailer may accept a regression
+    task = Task(chosen, len(whole.all), request.is_full, may_hurry)
     try:
         result.suggested_budget = measure(factory, matched, change, code, task, tell)
     finally:  # the verdicts so far are reported after an interrupt

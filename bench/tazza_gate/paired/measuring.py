@@ -28,7 +28,7 @@ class Task(NamedTuple):
     settings: GateSettings
     suite_size: int  # the benchmarks that share the false alarms, those of other shards included
     is_full: bool  # each benchmark gets a full trial, whatever changed
-    may_spare_long_runs: bool  # once there is a regression
+    may_hurry: bool  # once there is a regression
 
 
 def measure(
@@ -60,9 +60,8 @@ def measure(
         with code.version_of(base):
             renamed = {each.renamed_from for each in matched.in_head if each.verdict in COMPARED}
             _retry_in_bases_version(judge, old, renamed)
-    passed = [each for each in judge.trials if each.benchmark.verdict in ("same", "faster")]
-    if spared := sum(each.is_spared_long_run and each.is_owed_long_run for each in passed):
-        factory.warnings.add(f"the gate fails anyway, so {spared:,} benchmark(s) were not checked for rare costs")
+    if hurried := sum(each.is_hurried and each.benchmark.verdict == "same" for each in judge.trials):
+        factory.warnings.add(f"the gate fails anyway, so {hurried:,} benchmark(s) had only a quick look")
     is_short = any(each.blocking and OUT_OF_TIME in each.note for each in matched.all)
     return max(budget_needed(judge.trials, judge.budget.spent), 2 * round(settings.budget)) if is_short else None
 
@@ -123,7 +122,7 @@ class _Judge:
             trial.reach, trial.is_full = self.reach.get(trial.name, Reach.POSSIBLE), self.task.is_full
         self.trials += trials
         sampler = Sampler(self.factory)
-        Schedule(trials, self.suite_size, self.budget, self.task.may_spare_long_runs, self.tell).run(sampler.sample)
+        Schedule(trials, self.suite_size, self.budget, self.task.may_hurry, self.tell).run(sampler.sample)
 
         self.tell("inspecting allocations and changes")
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]

@@ -15,7 +15,9 @@ TWO_SPEEDS = 0.25  # how often, at most, two speeds drawn per process give head 
 SUSPECT = 0.5  # of a threshold. A long run that rose by less is not repeated: halfway keeps both mistakes rare
 LARGE = 2  # in thresholds. A typical call that rose by more in each of its first pairs fails at the first look
 LARGE_ALARMS = 0.0025  # what that adds to the suite's false alarms
-SCREEN_PAIRS = 2  # at least. With one, a noisy benchmark's slowdown of a threshold would pass one time in eight
+SCREEN_PAIRS = (
+    2  # with one, too many slowdowns of a noisy benchmark would pass. That does only if the gate fails anyway
+)
 CLOSE = 0.25  # of a threshold. Whatever the noise, under 2% of slowdowns of its size give two pairs so near to zero
 INTERVAL = 0.025  # the chance on each side of a report's 95% interval
 
@@ -28,7 +30,7 @@ class Terms(NamedTuple):
 
     suite_size: int  # the benchmarks that share the false alarms
     unsteady: float = 0  # those whose pairs lie far apart. Only such a one could seem to rise by much and not have
-    is_screened: bool = False  # it may pass on fewer pairs than a full trial has
+    screen_pairs: int | None = None  # with so many it may pass the screen. None asks for a full trial
     needs_long_run: bool = True
 
 
@@ -161,7 +163,7 @@ def _assess(
     if not (readings := metric.read(pairs)):
         return None
     overall = by(readings)
-    if terms.is_screened and SCREEN_PAIRS <= len(pairs) < LOOKS[0] and _passes_screen(overall):
+    if terms.screen_pairs and terms.screen_pairs <= len(pairs) < LOOKS[0] and _passes_screen(overall):
         overall = overall._replace(outcome="same")
     if not metric.needs_long_run or all(pair.head.is_long for pair in pairs):
         return overall
@@ -182,7 +184,8 @@ def _passes_screen(assessment: Assessment) -> bool:
     metric, changes, limit = assessment.metric, assessment.excesses, assessment.limit
     floor, ceiling = metric.fails_above * limit, metric.passes_below * limit
     if len(changes) <= SCREEN_PAIRS:  # they say next to nothing of the noise
-        return max(map(abs, changes) if metric is TYPICAL_CALL else changes) <= min(CLOSE * ceiling, floor)
+        most = min(CLOSE * ceiling, floor) if len(changes) == SCREEN_PAIRS else floor
+        return max(map(abs, changes) if metric is TYPICAL_CALL else changes) <= most
     estimate = Estimate.of(changes)
     size = abs(estimate.value) if metric is TYPICAL_CALL else estimate.value
     return size <= floor and estimate.value + estimate.margin(MISSES) < ceiling

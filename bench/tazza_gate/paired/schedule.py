@@ -38,7 +38,7 @@ class Schedule:
     trials: Sequence[Trial]
     suite_size: int  # the benchmarks that share the false alarms, those of other shards included
     budget: Budget
-    may_spare_long_runs: bool = False  # one regression fails the gate, since no trailer could accept it
+    may_hurry: bool = False  # one regression fails the gate, since no trailer could accept it
     tell: Callable[[str], None] = lambda _: None
     told_at: float = -math.inf  # in seconds of the budget
 
@@ -74,8 +74,8 @@ class Schedule:
                 trial.pairs.append(samples)
                 if _is_time_to_look(trial):
                     trial.look(terms, is_last=False)
-                if self.may_spare_long_runs and trial.decision.causes and trial.decision.is_settled:
-                    self._spare_long_runs(terms)
+                if self.may_hurry and trial.decision.causes and trial.decision.is_settled:
+                    self._hurry(terms)
             if self.budget.is_spent(in_overtime):
                 return
             self._tell_progress()
@@ -85,12 +85,12 @@ class Schedule:
         shards = self.suite_size / max(len(self.trials), 1)
         return rule.Terms(self.suite_size, shards * (1 + sum(each.is_unsteady for each in self.trials)) - 1)
 
-    def _spare_long_runs(self, terms: rule.Terms) -> None:
-        """Long runs are most of the cost, and can no longer change the gate's verdict. The nearest few keep theirs."""
-        self.may_spare_long_runs = False
+    def _hurry(self, terms: rule.Terms) -> None:
+        """The gate's verdict can no longer change, so all but the few nearest to the change get only a quick look."""
+        self.may_hurry = False
         for trial in sorted(self.trials, key=lambda each: each.reach)[FEW:]:
-            is_waiting, trial.is_spared_long_run = trial.is_open and trial.lacks_long_run, True
-            if is_waiting and _is_time_to_look(trial):
+            trial.is_hurried = True
+            if trial.is_open and _is_time_to_look(trial):
                 trial.look(terms, is_last=False)
 
     def _tell_progress(self) -> None:
@@ -111,7 +111,7 @@ def seconds_left(trials: Sequence[Trial]) -> float:
     seconds = 0.0
     for trial in (each for each in trials if each.is_open):
         count = len(trial.pairs)
-        first_look = rule.LOOKS[0] if trial.is_full or count > 1 else rule.SCREEN_PAIRS + 1
+        first_look = rule.LOOKS[0] if trial.is_full or count > 2 else 2 if trial.is_hurried else 3  # on average
         wanted = first_look if count < first_look else min(2 * count, rule.LOOKS[-1])
         seconds += (wanted - count) * (trial.seconds / count if count else usual)
         seconds += LONG_RUN_SECONDS * trial.lacks_long_run

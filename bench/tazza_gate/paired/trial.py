@@ -32,7 +32,7 @@ class Trial:
     seconds: float = 0  # that its pairs have taken
     reach: Reach = Reach.POSSIBLE
     is_full: bool = False  # it may not pass by the screen
-    is_spared_long_run: bool = False  # the gate fails whatever that would show
+    is_hurried: bool = False  # the gate fails anyway, so one short pair may pass it
 
     @property
     def name(self) -> str:
@@ -68,7 +68,7 @@ class Trial:
     @property
     def lacks_long_run(self) -> bool:
         """Whether it cannot be settled without its first long run."""
-        return self.is_owed_long_run and not self.is_spared_long_run
+        return self.is_owed_long_run and not self.is_hurried
 
     @property
     def wants_long_run(self) -> bool:
@@ -81,7 +81,8 @@ class Trial:
         """Judge the pairs so far. `suite` has the terms that all benchmarks share."""
         if self.is_suspect and len(self.pairs) >= rule.LOOKS[0] - 1:  # so the change does seem to reach it
             self.reach = min(self.reach, Reach.POSSIBLE)
-        terms = suite._replace(is_screened=not self.is_full, needs_long_run=self.lacks_long_run)
+        screen_pairs = None if self.is_full else 1 if self.is_hurried else rule.SCREEN_PAIRS
+        terms = suite._replace(screen_pairs=screen_pairs, needs_long_run=self.lacks_long_run)
         self.decision = rule.decide(self.pairs, self.thresholds, terms, is_last)
 
     def write_up(self, why_stopped: str) -> None:

@@ -177,7 +177,7 @@ def test_a_first_call_and_a_rare_cost_are_explained_by_their_own_calls(toy, prof
 )
 def test_only_a_clash_ends_the_sharing_of_seeds(message, shares_seed):
     endings = Both(Ending("failed", message), Ending("passed"))
-    factory = SimpleNamespace(shares_seed=True, visit=lambda names, _: [Visit(names[0], None, endings)])
+    factory = SimpleNamespace(shares_seed=True, checked=set(), visit=lambda names, _: [Visit(names[0], None, endings)])
     list(Sampler(factory).sample([Trial(Benchmark("a", "inconclusive"), {})]))
     assert factory.shares_seed == shares_seed
 

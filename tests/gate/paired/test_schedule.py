@@ -19,7 +19,7 @@ THRESHOLDS = {name: metric.default_threshold for name, metric in METRICS.items()
 START, SHORT, LONG = 0.7, 0.06, 1.1  # scripted seconds: of a pair of processes, and of a benchmark in one
 
 
-def gated(draws, reach=(), budget=600, may_spare=True, is_full=False):
+def gated(draws, reach=(), budget=600, may_hurry=True, is_full=False):
     """Each draw gives a pair's reading, and is told whether that is a long run."""
     reach = dict(reach)
     trials = [
@@ -41,7 +41,7 @@ def gated(draws, reach=(), budget=600, may_spare=True, is_full=False):
     def tell(text):
         found.told.append((found.seconds, text))
 
-    Schedule(trials, len(trials), Budget(budget, lambda: found.seconds), may_spare, tell).run(sample)
+    Schedule(trials, len(trials), Budget(budget, lambda: found.seconds), may_hurry, tell).run(sample)
     found.slower = [n for n, each in enumerate(found.benchmarks) if each.verdict == "slower"]
     return found
 
@@ -90,23 +90,27 @@ def test_the_screen_passes_few_slowdowns_of_the_threshold_whatever_the_noise(spr
     draw = noisy(random.Random(spread), 1.05, spread)
 
     def passes():
-        pairs, terms = [draw(True) for _ in range(5)], Terms(1, is_screened=True)
+        pairs, terms = [draw(True) for _ in range(5)], Terms(1, screen_pairs=2)
         return any(decide(pairs[:count], THRESHOLDS, terms, False).verdict == "same" for count in range(1, 6))
 
     assert sum(passes() for _ in range(500)) <= most * 500
 
 
-def test_one_of_300_is_caught_and_the_others_are_then_spared_their_long_runs():
+def test_one_of_300_is_caught_and_the_others_then_get_a_quick_look():
     rng = random.Random(1)
     found = gated([noisy(rng, 1.1 if n == 170 else 1) for n in range(300)])
     assert (found.slower, {each.verdict for each in found.benchmarks}) == ([170], {"same", "slower"})
     assert len(set(found.long)) <= FEW + 3
-    assert len(found.visits) < 3 * 300
+    assert len(found.visits) < 1.5 * 300
 
 
-@pytest.mark.parametrize(("ratio", "may_spare"), [(1, True), (2, False)], ids=["passing", "with a trailer"])
-def test_a_gate_that_may_pass_looks_for_rare_costs_wherever_the_change_may_reach(ratio, may_spare):
-    found = gated([exact(ratio), *[exact()] * 38, exact(in_long_runs=1.5)], may_spare=may_spare)
+def test_a_quick_look_still_finds_a_second_slowdown():
+    assert gated([exact(2), *[exact()] * 38, exact(1.05)], unlikely(40) | {0: Reach.SEEN}).slower == [0, 39]
+
+
+@pytest.mark.parametrize(("ratio", "may_hurry"), [(1, True), (2, False)], ids=["passing", "with a trailer"])
+def test_a_gate_that_may_pass_looks_for_rare_costs_wherever_the_change_may_reach(ratio, may_hurry):
+    found = gated([exact(ratio), *[exact()] * 38, exact(in_long_runs=1.5)], may_hurry=may_hurry)
     assert found.benchmarks[-1].causes == ["some calls"]
 
 
