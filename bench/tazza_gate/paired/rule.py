@@ -15,13 +15,12 @@ TWO_SPEEDS = 0.25  # how often, at most, two speeds drawn per process give head 
 SUSPECT = 0.5  # of a threshold. A long run that rose by less is not repeated: halfway keeps both mistakes rare
 LARGE = 2  # in thresholds. A typical call that rose by more in each of its first pairs fails at the first look
 LARGE_ALARMS = 0.0025  # what that adds to the suite's false alarms
-SCREEN_PAIRS = (
-    2  # with one, too many slowdowns of a noisy benchmark would pass. That does only if the gate fails anyway
-)
+SCREEN_PAIRS = 2  # with one, too many slowdowns of a noisy benchmark would pass
 CLOSE = 0.25  # of a threshold. Whatever the noise, under 2% of slowdowns of its size give two pairs so near to zero
 INTERVAL = 0.025  # the chance on each side of a report's 95% interval
 
 Outcome = Literal["more", "same", "less", "open"]
+Screen = Literal["none", "careful", "quick"]  # how a benchmark may pass without a full trial
 Thresholds = Mapping[Cause, float]
 
 
@@ -30,7 +29,7 @@ class Terms(NamedTuple):
 
     suite_size: int  # the benchmarks that share the false alarms
     unsteady: float = 0  # those whose pairs lie far apart. Only such a one could seem to rise by much and not have
-    screen_pairs: int | None = None  # with so many it may pass the screen. None asks for a full trial
+    screen: Screen = "none"
     needs_long_run: bool = True
 
 
@@ -163,7 +162,7 @@ def _assess(
     if not (readings := metric.read(pairs)):
         return None
     overall = by(readings)
-    if terms.screen_pairs and terms.screen_pairs <= len(pairs) < LOOKS[0] and _passes_screen(overall):
+    if len(pairs) < LOOKS[0] and _passes_screen(overall, terms.screen):
         overall = overall._replace(outcome="same")
     if not metric.needs_long_run or all(pair.head.is_long for pair in pairs):
         return overall
@@ -179,16 +178,18 @@ def _assess(
     return in_long_runs._replace(wants_long_run=in_long_runs.outcome == "open")
 
 
-def _passes_screen(assessment: Assessment) -> bool:
+def _passes_screen(assessment: Assessment, screen: Screen) -> bool:
     """Whether fewer pairs than a trial takes show no change. A speedup does not pass, since it is worth proving."""
     metric, changes, limit = assessment.metric, assessment.excesses, assessment.limit
     floor, ceiling = metric.fails_above * limit, metric.passes_below * limit
-    if len(changes) <= SCREEN_PAIRS:  # they say next to nothing of the noise
-        most = min(CLOSE * ceiling, floor) if len(changes) == SCREEN_PAIRS else floor
-        return max(map(abs, changes) if metric is TYPICAL_CALL else changes) <= most
-    estimate = Estimate.of(changes)
-    size = abs(estimate.value) if metric is TYPICAL_CALL else estimate.value
-    return size <= floor and estimate.value + estimate.margin(MISSES) < ceiling
+    estimate, size = Estimate.of(changes), abs if metric is TYPICAL_CALL else float
+    if screen == "quick":
+        return size(estimate.value) <= floor
+    if screen == "none" or len(changes) < SCREEN_PAIRS:
+        return False
+    if len(changes) == SCREEN_PAIRS:  # they say next to nothing of the noise
+        return max(map(size, changes)) <= min(CLOSE * ceiling, floor)
+    return size(estimate.value) <= floor and estimate.value + estimate.margin(MISSES) < ceiling
 
 
 def judge(metric: Metric, changes: list[float], limit: float, terms: Terms, is_last: bool) -> Outcome:

@@ -81,8 +81,8 @@ class Trial:
         """Judge the pairs so far. `suite` has the terms that all benchmarks share."""
         if self.is_suspect and len(self.pairs) >= rule.LOOKS[0] - 1:  # so the change does seem to reach it
             self.reach = min(self.reach, Reach.POSSIBLE)
-        screen_pairs = None if self.is_full else 1 if self.is_hurried else rule.SCREEN_PAIRS
-        terms = suite._replace(screen_pairs=screen_pairs, needs_long_run=self.lacks_long_run)
+        screen: rule.Screen = "none" if self.is_full else "quick" if self.is_hurried else "careful"
+        terms = suite._replace(screen=screen, needs_long_run=self.lacks_long_run)
         self.decision = rule.decide(self.pairs, self.thresholds, terms, is_last)
 
     def write_up(self, why_stopped: str) -> None:

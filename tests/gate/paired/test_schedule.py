@@ -90,7 +90,7 @@ def test_the_screen_passes_few_slowdowns_of_the_threshold_whatever_the_noise(spr
     draw = noisy(random.Random(spread), 1.05, spread)
 
     def passes():
-        pairs, terms = [draw(True) for _ in range(5)], Terms(1, screen_pairs=2)
+        pairs, terms = [draw(True) for _ in range(5)], Terms(1, screen="careful")
         return any(decide(pairs[:count], THRESHOLDS, terms, False).verdict == "same" for count in range(1, 6))
 
     assert sum(passes() for _ in range(500)) <= most * 500
