@@ -10,13 +10,14 @@ from tazza_gate.metrics import shown_time
 from tazza_gate.paired import rule
 from tazza_gate.paired.pairs import Both, Pair, PairFactory, first_message
 from tazza_gate.paired.schedule import OUT_OF_TIME, Budget
-from tazza_gate.paired.slices import USUAL_SLICES, Plan, long_run_calls, long_slices, warm_up
+from tazza_gate.paired.slices import Plan, long_run_calls, long_slices, warm_up
 from tazza_gate.paired.trial import Trial
 from tazza_gate.probe.messages import Parts, Profile
 from tazza_gate.result import Benchmark, Difference
 
 PROFILED_PAIRS = 3  # so that one process's luck does not name a function
-MOST_PROFILED_SLICES = 4 * USUAL_SLICES  # bounds the cost of a suite that declares many rounds
+PROFILED_SECONDS = 0.035  # of a side's slices in each pair
+MOST_PROFILED_SLICES = 40  # bounds the cost of a suite that declares many rounds
 MOST_EXPLAINED, MOST_PARTS = 12, 5  # a reader gets through no more, and each benchmark costs time
 LEAST_SHARE = 0.1  # of the whole move. A part with less explains nothing
 UNSEEN = "under the profiler, no function of the calling thread took longer by enough to account for it"
@@ -69,7 +70,9 @@ def _profile(pair: Pair, plan: Plan, benchmark: Benchmark) -> list[Both[Seconds]
         calls = max(long_run_calls(pair.ready.asked, Both(seconds, seconds)), plan.calls * plan.rounds * plan.slices)
         order, count = long_slices(plan, calls, seconds)
         return [named(pair.alternate(Profile(order.calls, order.rounds), count))]
-    slices = pair.alternate(Profile(plan.calls, plan.rounds), min(plan.slices, MOST_PROFILED_SLICES))
+    slices = pair.alternate(
+        Profile(plan.calls, plan.rounds), min(plan.slices_for(PROFILED_SECONDS), MOST_PROFILED_SLICES)
+    )
     return [named(slices)] if calls_of == "long run" else [named([each]) for each in slices]
 
 

@@ -126,7 +126,8 @@ class _Judge:
 
         self.tell("inspecting allocations and changes")
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
-        allocations.check(self.factory, timed, sampler.plans, sampler.have_children, self.budget)
+        thorough = [trial for trial in timed if not trial.is_hurried or trial.benchmark.causes]
+        allocations.check(self.factory, thorough, sampler.plans, sampler.have_children, self.budget)
         explanation.explain(self.factory, timed, sampler.plans, self.budget)
         return sampler.endings
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from tazza_gate.metrics import METRICS, TYPICAL_CALL, Cause, Metric, Reading, SamplePair, quantity_of
@@ -182,7 +182,8 @@ def _passes_screen(assessment: Assessment, screen: Screen) -> bool:
     """Whether fewer pairs than a trial takes show no change. A speedup does not pass, since it is worth proving."""
     metric, changes, limit = assessment.metric, assessment.excesses, assessment.limit
     floor, ceiling = metric.fails_above * limit, metric.passes_below * limit
-    estimate, size = Estimate.of(changes), abs if metric is TYPICAL_CALL else float
+    estimate = Estimate.of(changes)
+    size: Callable[[float], float] = abs if metric is TYPICAL_CALL else float
     if screen == "quick":
         return size(estimate.value) <= floor
     if screen == "none" or len(changes) < SCREEN_PAIRS:

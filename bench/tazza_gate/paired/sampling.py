@@ -8,12 +8,13 @@ from dataclasses import replace
 from tazza_gate.metrics import SamplePair
 from tazza_gate.paired import matching, rule
 from tazza_gate.paired.pairs import Both, Pair, PairFactory
-from tazza_gate.paired.schedule import FEW
 from tazza_gate.paired.slices import Effort, Plan, time_benchmark
 from tazza_gate.paired.trial import Trial
 from tazza_gate.probe.messages import Counts, Ending
 from tazza_gate.result import Difference
 
+SCREEN_SECONDS = 0.02  # of a side's slices. A pair must be more exact here than in a full trial, which has six
+PAIR_SECONDS = 0.15  # of all a side's slices, at least: with few benchmarks, starting is most of a pair's cost
 NO_RESIDENT = "this system does not tell peak resident memory, so only Python's and NumPy's allocations were gated"
 UNSEEDED = (
     "two tests or the two sides drew the same random name or port and clashed, so each drew its own random inputs"
@@ -40,12 +41,11 @@ class Sampler:
 
     def sample(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, SamplePair | None]]:
         by_name, side_by_side = {trial.name: trial for trial in trials}, set()
-        # With few benchmarks left, starting is most of a pair's cost.
-        factor = 3 if len(trials) <= FEW and min(len(trial.pairs) for trial in trials) >= rule.SCREEN_PAIRS else 1
 
         def work(name: str, pair: Pair) -> tuple[Plan, SamplePair]:
             is_long = by_name[name].wants_long_run
-            effort = Effort(name in self.must_be_exact, is_long, factor, is_long and name not in self.had_long_run)
+            seconds = max(PAIR_SECONDS / len(trials), 0 if by_name[name].is_full else SCREEN_SECONDS)
+            effort = Effort(name in self.must_be_exact, is_long, seconds, is_long and name not in self.had_long_run)
             if is_long:
                 self.had_long_run.add(name)
             if effort.is_side_by_side and name in self.plans and self.plans[name].is_solitary:

@@ -86,11 +86,13 @@ class Schedule:
         return rule.Terms(self.suite_size, shards * (1 + sum(each.is_unsteady for each in self.trials)) - 1)
 
     def _hurry(self, terms: rule.Terms) -> None:
-        """The gate's verdict can no longer change, so all but the few nearest to the change get only a quick look."""
+        """The gate's verdict can no longer change, so a large suite gets only a quick look, but for a few."""
         self.may_hurry = False
-        for trial in sorted(self.trials, key=lambda each: each.reach)[FEW:]:
+        seen = [each for each in self.trials if each.reach == Reach.SEEN]
+        kept = {each.name for each in (self.trials if len(self.trials) <= FEW else seen[:FEW])}
+        for trial in (each for each in self.trials if each.name not in kept and each.is_open):
             trial.is_hurried = True
-            if trial.is_open and _is_time_to_look(trial):
+            if _is_time_to_look(trial):
                 trial.look(terms, is_last=False)
 
     def _tell_progress(self) -> None:

@@ -13,8 +13,8 @@ from tazza_gate.system import affinity
 
 ROUND_SECONDS = 2.5e-4  # quicker calls are timed in groups, so that the clock's own cost does not count
 SLICE_SECONDS = 2e-3  # short, since a shared machine changes speed many times a second
-SIDE_SECONDS = 0.02  # what a side's slices add up to. More pairs tell more than longer ones, as each has its own luck
-USUAL_SLICES = 10  # at least, so that a slowdown of every few calls is seen
+USUAL_SLICES = 6  # at least. More pairs tell more than longer ones, as each has its own luck
+USUAL_CALLS = 10  # at least, so that a slowdown of every few calls is seen
 SLOW_SIDE_SECONDS = 2.0  # but slow calls get as few as two, to stay near this
 LONG_SLICE_SECONDS = 0.02  # in a long run only the mean counts, and changing sides less often saves time
 MOST_LONG_SECONDS = 10.0  # for a side's long run, unless the suite's own limit is higher: it may be repeated six times
@@ -38,18 +38,25 @@ class Plan:
     is_solitary: bool = False  # that thread does all the work, so the other side can run on another core meanwhile
     is_exact: bool = False  # these are the very calls that the suite asked for
     warm_up: WarmUp | None = None  # if the suite declared one
+    slice_seconds: float = math.inf  # on the slower side
 
     def resized(self, seconds: float, has_setup: bool) -> "Plan":
         """For calls that take `seconds` on the slower side."""
         calls = 1 if has_setup else math.ceil(ROUND_SECONDS / seconds)
         rounds = max(round(SLICE_SECONDS / seconds / calls), 1)
-        slices = max(SIDE_SECONDS / (seconds * calls * rounds), min(USUAL_SLICES, SLOW_SIDE_SECONDS / seconds), 2)
-        return replace(self, calls=calls, rounds=rounds, slices=2 * int(slices / 2))
+        usual = max(USUAL_SLICES, USUAL_CALLS / (calls * rounds))
+        slice_seconds = seconds * calls * rounds
+        slices = max(min(usual, SLOW_SIDE_SECONDS / slice_seconds), 2)
+        return replace(self, calls=calls, rounds=rounds, slices=2 * int(slices / 2), slice_seconds=slice_seconds)
+
+    def slices_for(self, seconds: float) -> int:
+        """Its slices, or more if they take less than some seconds."""
+        return max(self.slices, 2 * round(seconds / self.slice_seconds / 2))
 
     @property
     def is_frugal(self) -> bool:
         """Whether no call can be spared."""
-        return self.is_exact or self.slices < USUAL_SLICES
+        return self.is_exact or self.slices * self.rounds * self.calls < USUAL_CALLS
 
 
 class Slice(NamedTuple):
@@ -75,7 +82,7 @@ class Slice(NamedTuple):
 class Effort(NamedTuple):
     is_exact: bool = False  # make only the calls that the suite asks for, or else one
     is_long: bool = False  # go on for as many calls as the suite's own tool would make
-    factor: int = 1  # multiplies the slices
+    side_seconds: float = 0  # that a side's slices should add up to
     is_side_by_side: bool = False  # in a long run, the sides may run at once
 
 
@@ -88,7 +95,7 @@ def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan,
     # A kept result is freed outside the timing, so keeping one is the exception.
     result: Keep = "replay" if effort.is_exact else "result"  # a replay holds all of a generator's values in memory
     keep: Keep = "nothing" if plan.calls > 1 or not plan.is_frugal else result
-    slices = _time(pair, Time(plan.calls, plan.rounds, keep), plan.slices * (1 if plan.is_frugal else effort.factor))
+    slices = _time(pair, Time(plan.calls, plan.rounds, keep), plan.slices_for(effort.side_seconds))
     seconds = Both(*(min(each.timings[side].elapsed / each.calls for each in slices) for side in (BASE, HEAD)))
 
     lacking = 0 if plan.is_exact else long_run_calls(pair.ready.asked, seconds) - sum(each.calls for each in slices)

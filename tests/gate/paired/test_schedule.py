@@ -11,7 +11,7 @@ import pytest
 from support.readings import reading
 from tazza_gate.metrics import METRICS
 from tazza_gate.paired.rule import Terms, decide
-from tazza_gate.paired.schedule import FEW, Budget, Schedule
+from tazza_gate.paired.schedule import Budget, Schedule
 from tazza_gate.paired.trial import Reach, Trial
 from tazza_gate.result import Benchmark
 
@@ -100,7 +100,7 @@ def test_one_of_300_is_caught_and_the_others_then_get_a_quick_look():
     rng = random.Random(1)
     found = gated([noisy(rng, 1.1 if n == 170 else 1) for n in range(300)])
     assert (found.slower, {each.verdict for each in found.benchmarks}) == ([170], {"same", "slower"})
-    assert len(set(found.long)) <= FEW + 3
+    assert len(set(found.long)) <= 3
     assert len(found.visits) < 1.5 * 300
 
 
