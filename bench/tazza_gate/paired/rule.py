@@ -185,7 +185,7 @@ def _passes_screen(assessment: Assessment, screen: Screen) -> bool:
     estimate = Estimate.of(changes)
     size: Callable[[float], float] = abs if metric is TYPICAL_CALL else float
     if screen == "quick":
-        return size(estimate.value) <= floor
+        return estimate.value <= floor and size(estimate.value) <= limit
     if screen == "none" or len(changes) < SCREEN_PAIRS:
         return False
     if len(changes) == SCREEN_PAIRS:  # they say next to nothing of the noise

@@ -119,7 +119,7 @@ def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan,
 
 
 def warm_up(pair: Pair, plan: Plan) -> tuple[Slice | None, list[Slice]]:
-    """Make the first calls. Where the suite declared no warm-up, it returns the very first, and the next slice.
+    """Make the first calls. Where the suite declared no warm-up, it returns the very first, and the next few.
 
     They are never held to a core: a thread pool that they start would size itself for one.
     """
@@ -131,7 +131,7 @@ def warm_up(pair: Pair, plan: Plan) -> tuple[Slice | None, list[Slice]]:
     elif not plan.is_exact:
         (first,) = _time(pair, Time(1, 1), 1)
     if not plan.is_frugal:
-        early = _time(pair, Time(plan.calls, plan.rounds), 1)
+        early = _time(pair, Time(plan.calls, math.ceil(plan.rounds / 4)), 1)
     if plan.hold:
         pair.place(on_core=True, hold=True)
     return first, early

@@ -33,6 +33,8 @@ from .messages import (
 from .seeds import Seeds
 from .watching import Watcher
 
+TESTS_BETWEEN_FREEZES = 50  # pytest keeps some objects of each, which would make every later collection slower
+
 
 class Channel:
     def __init__(self, descriptor: int) -> None:
@@ -68,13 +70,14 @@ class Session:
         self.channel.send(replace(listing, modules=self.modules.new()))
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        gc.collect()
-        gc.freeze()  # keeps the collection before each benchmark quick
+        _freeze_survivors()
         self.resident.note_rest()
         if self.seeds:
             self.seeds.note_collected()
-        for name in self.setup.wanted or ():
+        for number, name in enumerate(self.setup.wanted or (), 1):
             start = self.channel.receive()
+            if number % TESTS_BETWEEN_FREEZES == 0:
+                _freeze_survivors()
             self.is_checked = isinstance(start, Start) and start.is_checked
             if not forks:
                 self._run(name, run_test)
@@ -123,3 +126,10 @@ class Session:
             return memory.trace(caller, order.calls, order.allocations)
         assert isinstance(order, Profile)
         return profiles.profile(caller, order.calls, order.rounds)
+
+
+def _freeze_survivors() -> None:
+    """Keep the collection before each benchmark quick, by hiding from it all that is alive now."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
