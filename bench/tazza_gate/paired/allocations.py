@@ -5,7 +5,7 @@ Tracing slows the code, so it has processes of its own.
 
 import contextlib
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL
 from tazza_gate.paired.pairs import Pair, PairFactory, first_message
@@ -28,12 +28,14 @@ def check(
     plans: Mapping[str, Plan],
     have_children: Collection[str],
     budget: Budget,
+    tell: Callable[[str], None],
 ) -> None:
     """Fail the benchmarks whose peak rises in every pair. The machine adds no noise to it, so one pair can clear it."""
     unchecked = {trial.name: trial for trial in trials if _is_quick(trial) or trial.name in have_children}
     risen = dict.fromkeys(unchecked, KINDS)  # the peaks that rose in every pair so far
 
     def trace(name: str, pair: Pair) -> list[Difference]:
+        tell(f"tracing allocations: {len(unchecked):,} left")
         return _peaks(pair, plans[name], _is_quick(unchecked[name]), name in have_children)
 
     for number in range(1, CONFIRMATIONS + 1):

@@ -1,9 +1,10 @@
 """Finds where a changed benchmark's time moved. A profiler slows the code, so it has processes of its own."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tazza_gate.checkout.side import INSTALLED, Side
 from tazza_gate.metrics import shown_time
@@ -25,14 +26,22 @@ UNSEEN = "under the profiler, no function of the calling thread took longer by e
 Seconds = Mapping[str, float]  # by part
 
 
-def explain(factory: PairFactory, trials: Sequence[Trial], plans: Mapping[str, Plan], budget: Budget) -> None:
+def explain(
+    factory: PairFactory,
+    trials: Sequence[Trial],
+    plans: Mapping[str, Plan],
+    budget: Budget,
+    tell: Callable[[str], None],
+) -> None:
     """Profile the benchmarks whose time changed most. Each gets its `moved`, or else says why not in `unexplained`."""
     changed = {each.name: each for each in trials if each.benchmark.verdict == "faster" or each.benchmark.rises}
     chosen = set(sorted(changed, key=lambda name: _gravity(changed[name].benchmark))[:MOST_EXPLAINED])
     profiles: dict[str, list[Both[Seconds]]] = {name: [] for name in changed if name in chosen}
     reasons = dict.fromkeys(changed.keys() - chosen, f"only the {MOST_EXPLAINED} largest changes are; select it alone")
+    left = itertools.count(PROFILED_PAIRS * len(profiles), -1)
 
     def profile(name: str, pair: Pair) -> bool:
+        tell(f"profiling what changed: {next(left)} profile(s) left")
         profiles[name] += _profile(pair, plans[name], changed[name].benchmark)
         return True
 

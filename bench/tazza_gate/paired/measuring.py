@@ -124,11 +124,10 @@ class _Judge:
         sampler = Sampler(self.factory)
         Schedule(trials, self.suite_size, self.budget, self.task.may_hurry, self.tell).run(sampler.sample)
 
-        self.tell("inspecting allocations and changes")
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
         thorough = [trial for trial in timed if not trial.is_hurried or trial.benchmark.causes]
-        allocations.check(self.factory, thorough, sampler.plans, sampler.have_children, self.budget)
-        explanation.explain(self.factory, timed, sampler.plans, self.budget)
+        allocations.check(self.factory, thorough, sampler.plans, sampler.have_children, self.budget, self.tell)
+        explanation.explain(self.factory, timed, sampler.plans, self.budget, self.tell)
         return sampler.endings
 
 

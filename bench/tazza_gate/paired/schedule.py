@@ -102,7 +102,7 @@ class Schedule:
             seconds = min(seconds_left(self.trials), max(self.budget.seconds - spent, 0))
             duration = f"{seconds / 60:.0f} min" if seconds > 100 else f"{5 * math.ceil(seconds / 5 or 1)} s"
             measured = sum(bool(each.pairs) for each in self.trials)  # the first one's cost is mostly the start
-            estimate = f", about {duration}" if measured >= min(len(self.trials), FEW) else ""
+            estimate = f", about {duration}" if measured >= min(len(self.trials), 3) else ""
             self.tell(f"timing: {left:,} of {len(self.trials):,} left{estimate}")
 
 
