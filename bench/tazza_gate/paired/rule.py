@@ -171,6 +171,8 @@ def _assess(
         return overall if is_enough else overall._replace(outcome="open", wants_long_run=True)
     in_long_runs = by(long)
     rise, doubt = statistics.fmean(each.change for each in long), SUSPECT * in_long_runs.limit
+    if implied:  # it fails anyway, and only a rise that a trailer should name is worth more long runs
+        doubt = in_long_runs.limit
     is_confirmed = overall.outcome == "more" and rise - implied > doubt
     adds_nothing = overall.outcome != "more" and rise - typical_rise <= doubt
     if is_confirmed or adds_nothing:

@@ -12,6 +12,7 @@ from tazza_gate.paired.trial import Reach, Trial
 
 OVERTIME = 0.5  # of the budget, allowed beyond it to judge what looks slower and to explain a late verdict
 FEW = 12  # benchmarks take about as long to time as a pair takes to start, so they are neither ranked nor put off
+MANY = 50  # benchmarks can be judged in full within about a minute, so they are even if the gate has failed
 URGENT_PAIRS = 20  # a suspect that so many have not decided lies near the line, and no longer holds the others up
 LONG_RUN_SECONDS = 1.2  # a second of calls on both sides at once
 SPARE = 1.5  # times the estimate of a budget, since the next run may meet a busier machine
@@ -89,7 +90,7 @@ class Schedule:
         """The gate's verdict can no longer change, so a large suite gets only a quick look, but for a few."""
         self.may_hurry = False
         seen = [each for each in self.trials if each.reach == Reach.SEEN]
-        kept = {each.name for each in (self.trials if len(self.trials) <= FEW else seen[:FEW])}
+        kept = {each.name for each in (self.trials if len(self.trials) <= MANY else seen[:FEW])}
         for trial in (each for each in self.trials if each.name not in kept and each.is_open):
             trial.is_hurried = True
             if _is_time_to_look(trial):
@@ -134,7 +135,7 @@ def usual_seconds(count: int) -> tuple[float, float]:
 
 def _urgency(trial: Trial) -> int:
     """Suspects come first, then those that have had no pair, the nearest to the change first, and then the rest."""
-    if trial.is_suspect and len(trial.pairs) < URGENT_PAIRS:
+    if (trial.is_suspect or trial.decision.causes) and len(trial.pairs) < URGENT_PAIRS:
         return -1
     return len(Reach) if trial.pairs else trial.reach
 

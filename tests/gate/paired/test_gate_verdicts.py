@@ -93,7 +93,7 @@ def test_every_fifth_call_twice_as_slow_is_caught(toy, thorough):
     )
     work = toy.gate().benchmarks["test_work"]
     assert (work["verdict"], work["causes"]) == ("slower", ["some calls"])
-    assert work["ratio"] == pytest.approx(1.2, rel=1e-3)
+    assert 1 + 3 / 17 < work["ratio"] < 1 + 4 / 17  # a short pair times 17 calls, so 3 or 4 of them are slow
 
 
 @pytest.mark.parametrize(

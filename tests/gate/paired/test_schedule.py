@@ -104,13 +104,22 @@ def test_one_of_300_is_caught_and_the_others_then_get_a_quick_look():
     assert len(found.visits) < 1.5 * 300
 
 
+@pytest.mark.parametrize("further", [1.04, 1.06])
+def test_a_slower_benchmark_is_settled_first_though_its_mean_is_in_doubt(further):
+    found = gated([*[exact()] * 59, exact(3, further)], unlikely(59) | {59: Reach.SEEN})
+    assert {each.pairs for each in found.benchmarks[:59]} == {1}
+    assert (found.benchmarks[59].pairs == 6) == (further < 1.05)
+
+
 def test_a_quick_look_still_finds_a_second_slowdown():
-    assert gated([exact(2), *[exact()] * 38, exact(1.05)], unlikely(40) | {0: Reach.SEEN}).slower == [0, 39]
+    assert gated([exact(2), *[exact()] * 58, exact(1.05)], unlikely(60) | {0: Reach.SEEN}).slower == [0, 59]
 
 
-@pytest.mark.parametrize(("ratio", "may_hurry"), [(1, True), (2, False)], ids=["passing", "with a trailer"])
-def test_a_gate_that_may_pass_looks_for_rare_costs_wherever_the_change_may_reach(ratio, may_hurry):
-    found = gated([exact(ratio), *[exact()] * 38, exact(in_long_runs=1.5)], may_hurry=may_hurry)
+@pytest.mark.parametrize(
+    ("ratio", "may_hurry", "others"), [(1, True, 58), (2, False, 58), (2, True, 38)], ids=["pass", "trailer", "small"]
+)
+def test_rare_costs_are_looked_for_unless_a_large_suite_fails_anyway(ratio, may_hurry, others):
+    found = gated([exact(ratio), *[exact()] * others, exact(in_long_runs=1.5)], may_hurry=may_hurry)
     assert found.benchmarks[-1].causes == ["some calls"]
 
 
