@@ -35,9 +35,7 @@ class Sampler:
         self.have_clashed: set[str] = set()
         self.may_be_exact: set[str] = set()  # those that declare their calls, or whose result the probe uses up
         self.must_be_exact: set[str] = set()
-        self.had_long_run: set[str] = (
-            set()
-        )  # or began one. Only the first is side by side; one that matters is repeated
+        self.had_long_run: set[str] = set()  # or began one. Only the first is made side by side
 
     def sample(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, SamplePair | None]]:
         by_name, side_by_side = {trial.name: trial for trial in trials}, set()
