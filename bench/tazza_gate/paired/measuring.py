@@ -104,12 +104,14 @@ class _Judge:
 
     def __init__(self, factory: PairFactory, task: Task, tell: Callable[[str], None]) -> None:
         self.factory, self.task, self.tell = factory, task, tell
-        self.settings, self.suite_size, self.budget = task.settings, task.suite_size, Budget(task.settings.budget)
+        self.budget = Budget(task.settings.budget)
         self.reach: dict[str, Reach] = {}
         self.trials: list[Trial] = []  # all so far
 
     def run(self, benchmarks: Sequence[Benchmark]) -> Withdrawn:
-        values = Values(self.factory, benchmarks, self.settings, self.suite_size, self.task.is_full, self.tell)
+        values = Values(
+            self.factory, benchmarks, self.task.settings, self.task.suite_size, self.task.is_full, self.tell
+        )
         values.start(self.budget)
         withdrawn = self._time([each for each in benchmarks if each.name not in values.trials])
         values.finish(self.budget)
@@ -117,12 +119,12 @@ class _Judge:
 
     def _time(self, benchmarks: Sequence[Benchmark]) -> Withdrawn:
         """Time the benchmarks, trace their allocations and explain their changes."""
-        trials = [Trial(each, _thresholds(self.settings, each.renamed_from or each.name)) for each in benchmarks]
+        trials = [Trial(each, _thresholds(self.task.settings, each.renamed_from or each.name)) for each in benchmarks]
         for trial in trials:
             trial.reach, trial.is_full = self.reach.get(trial.name, Reach.POSSIBLE), self.task.is_full
         self.trials += trials
         sampler = Sampler(self.factory)
-        Schedule(trials, self.suite_size, self.budget, self.task.may_hurry, self.tell).run(sampler.sample)
+        Schedule(trials, self.task.suite_size, self.budget, self.task.may_hurry, self.tell).run(sampler.sample)
 
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
         thorough = [trial for trial in timed if not trial.is_hurried or trial.benchmark.causes]

@@ -62,13 +62,9 @@ class Trial:
         return any(pair.head.is_long for pair in self.pairs)
 
     @property
-    def is_owed_long_run(self) -> bool:
-        return self.reach != Reach.UNLIKELY and not self.has_had_long_run
-
-    @property
     def lacks_long_run(self) -> bool:
         """Whether it cannot be settled without its first long run."""
-        return self.is_owed_long_run and not self.is_hurried
+        return self.reach != Reach.UNLIKELY and not self.has_had_long_run and not self.is_hurried
 
     @property
     def wants_long_run(self) -> bool:
