@@ -25,6 +25,10 @@ def wheel(folder, name, version, files, requires=(), entry_points=""):
 def unpack(path, site):
     with zipfile.ZipFile(path) as archive:
         archive.extractall(site)
+        # As installers do. Python takes old bytecode for current if the size and the second of its source are the same.
+        for module in (site / name for name in archive.namelist() if name.endswith(".py")):
+            for bytecode in module.parent.glob(f"__pycache__/{module.stem}.*.pyc"):
+                bytecode.unlink()
     for program in site.glob("bin/*"):
         if not program.is_symlink():
             program.chmod(0o755)
