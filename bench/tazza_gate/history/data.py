@@ -18,6 +18,8 @@ class Run:
     commit: str
     date: str | None = None  # ISO 8601
     hardware: dict[str, str] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)  # git's tags of the commit
+    packages: dict[str, str] = field(default_factory=dict)  # the versions of what the benchmarks loaded, if known
 
 
 @dataclass
@@ -37,11 +39,18 @@ class Series:
     is_overdue: bool = False  # its benchmark has missed its latest turn
     stopped: bool = False  # its benchmark no longer reports, and no other series took its place
     ends_worse: bool = False  # its last result is clearly worse than the trend, or it stopped and still fails
+    paired: bool = False  # each value is an anchor commit's level times a ratio that was measured side by side
+    lows: list[float] = field(default_factory=list)  # each value's 95% interval; empty if it is not known
+    highs: list[float] = field(default_factory=list)
+    raw: list[float | None] = field(default_factory=list)  # beside each paired value, the one on that night's machine
+    carried: list[int] = field(default_factory=list)  # the runs that repeat a paired value, as nothing changed
+    continued: bool = False  # it has the raw values from before a paired series, which carries it on
 
     @property
     def can_be_open(self) -> bool:
         """Whether a change for the worse counts. Only a restart ends that: to stop reporting mends nothing."""
-        return (self.current or self.stopped) and not self.calibration and units.direction(self.unit) != 0
+        is_in_force = self.current or self.stopped or self.continued
+        return is_in_force and not self.calibration and units.direction(self.unit) != 0
 
 
 @dataclass
@@ -51,6 +60,7 @@ class Runner:
     name: str
     runs: list[Run]  # oldest first
     series: list[Series]
+    silent: bool = False  # it stopped reporting months before another runner's latest run, so nothing on it is open
 
 
 @dataclass
@@ -59,7 +69,7 @@ class Change:
 
     benchmark: str
     runner: str
-    kind: Literal["step", "creep", "machine"]
+    kind: Literal["step", "creep", "machine", "environment"]
     commit: str  # the first one affected
     last_commit: str  # where the change is complete; for a step, the same
     good: str  # the change lies after this commit...
@@ -75,12 +85,18 @@ class Change:
     series: int  # an index into the runner's series
     run: int  # the indices of `commit` and `last_commit` in the runner's runs
     last_run: int
-    reason: str | None = None  # what is known of the machine at that time
+    reason: str | None = None  # what is known of the machine, or of the packages, at that time
     open: bool = False  # a slowdown of the code that no later change has undone
     paired: Paired | None = None  # by the nightly, whose ratio then counts
     remaining: float | None = None  # of an open change, the ratio that later changes have left of it
     undoes: str | None = None  # the commit of an earlier gain, if this change only takes that back
     unsettled: bool = False  # a lasting change for the worse that is put down to the machine, but may be the code's
+    caveats: list[str] = field(default_factory=list)  # what weakens the confidence, to be shown beside it
+
+    @property
+    def is_of_code(self) -> bool:
+        """Whether it is put down to the project's commits, and not to the machine or the packages."""
+        return self.kind in ("step", "creep")
 
     @property
     def harm(self) -> float:
