@@ -52,6 +52,11 @@ def levels(change: Change) -> str:
     return span if is_whole else f"what remains of {figures.change(change.ratio)}, {span}"
 
 
+def caveats(change: Change) -> list[str]:
+    """List what weakens a change's confidence. A paired test that decided has answered all of it."""
+    return [] if change.paired in ("confirmed", "refuted") else change.caveats
+
+
 def remarks(change: Change, runner: Runner) -> Iterator[str]:
     """Give what else is known of a change: its reason, and what came before and after."""
     series = runner.series[change.series]
