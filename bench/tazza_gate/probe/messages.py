@@ -86,10 +86,23 @@ class AsvSetup(Message):
 
 
 @dataclass
+class Description(Message):
+    """What asv records of one of its benchmarks, or of a scenario's case."""
+
+    benchmark: str  # its name, without the parameters
+    labels: list[str]  # of this case's parameters
+    param_names: list[str]
+    version: str | None  # if it declares one
+    unit: str
+    counts_tensors: bool = False  # it is a scenario that runs on the engine
+
+
+@dataclass
 class Listed(Message):
     file: str
     fingerprint: str  # the same for a benchmark that was only renamed or moved
     asv: AsvAddress | None = None
+    description: Description | None = None  # a plain test has none
 
 
 @dataclass

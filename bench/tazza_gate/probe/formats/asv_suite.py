@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any, Iterator
 
 from ..calls import Call
-from ..messages import NOT_COLLECTED, AsvAddress, AsvSetup, Ending, Listed, Listing, Running, Setup
+from ..messages import NOT_COLLECTED, AsvAddress, AsvSetup, Description, Ending, Listed, Listing, Running, Setup
 from ..session import Session
 from . import asv_cache, asv_discovery, asv_imports, asv_timing, asv_values
 from .asv_discovery import Benchmark
@@ -98,10 +98,11 @@ class Suite:
         if isinstance(module := self.load(name), Ending):
             raise Ended(module)
         for benchmark in asv_discovery.benchmarks_of(module):
-            code = benchmark.fingerprint()
+            code, description = benchmark.fingerprint(), _describe(benchmark)
             for index, case in enumerate(benchmark.cases(self.root)):
                 address = AsvAddress(name, benchmark.attribute, benchmark.method, case.name, index, benchmark.kind)
-                yield case.name, Listed(file, code + repr(case.labels), address)
+                described = replace(description, labels=list(case.labels))
+                yield case.name, Listed(file, code + repr(case.labels), address, described)
 
     def _run(self, address: AsvAddress) -> Ending | None:
         if isinstance(module := self.load(address.module), Ending):
@@ -145,6 +146,15 @@ class Suite:
         """Tell the gate how long the next steps may take. Watching slows the code, so a survey gets longer."""
         is_own = seconds and not (self.setup.watch and seconds < self.setup.timeout)
         self.session.channel.send(Running(os.getpid(), float(seconds) if seconds and is_own else None))
+
+
+def _describe(benchmark: Benchmark) -> Description:
+    """Describe all of a benchmark but the labels of a case."""
+    count, version = len(benchmark.axes), benchmark.setting("version")
+    names = [str(name) for name in benchmark.setting("param_names", ())][:count]
+    names += [f"param{number + 1}" for number in range(len(names), count)]
+    unit = "seconds" if benchmark.kind in ("time", "timeraw") else asv_values.unit_of(benchmark)
+    return Description(benchmark.name, [], names, None if version is None else str(version), unit)
 
 
 def _asv_variables(root: str, config: str) -> dict[str, str]:

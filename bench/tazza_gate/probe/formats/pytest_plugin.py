@@ -12,7 +12,7 @@ import pytest
 
 from ..messages import NOT_COLLECTED, Ending, Listed, Listing, Searched, Setup
 from ..session import Session
-from . import codspeed, pytest_paths, pytest_reports
+from . import codspeed, pytest_paths, pytest_reports, pytest_scenarios
 from . import pytest_benchmark_internals as internals
 from .pytest_timing import SHORT_SECONDS, Timer, may_be_benchmark
 from .pytest_wanted import OnlyWanted
@@ -124,7 +124,12 @@ class Plugin:
         filters = {"-k": config.option.keyword, "-m": config.option.markexpr}
         searched.filters = {flag: expression for flag, expression in filters.items() if expression}
         searched.bystanders = [self.name(item) for item in session.items if item in self.bystanders]
-        benchmarks = {name: Listed(self.relative(x.path), pytest_reports.fingerprint(x)) for name, x in items.items()}
+        benchmarks = {
+            name: Listed(
+                self.relative(item.path), pytest_reports.fingerprint(item), None, pytest_scenarios.describe(item)
+            )
+            for name, item in items.items()
+        }
         listing = Listing(benchmarks, self.uncollected, searched=searched)
         if any(isinstance(item, _Model) for item in session.items):
             listing.unseen_models = "inside the paths" if self.has_model_path(session) else "outside the paths"
