@@ -1,4 +1,4 @@
-"""Synthetic histories. As a script, this prints the detector's table in docs/reference/history.md."""
+"""Synthetic histories. As a script, this prints the detectors' tables in docs/reference/history.md."""
 
 import numpy as np
 
@@ -66,6 +66,50 @@ ROWS = {  # the series, and the ratio of its one change
 }
 
 
+COMMITS = np.arange(30)
+PAIRS = 8  # behind each paired value's interval
+
+
+def paired(rng, levels, noise, unstated=0.0):
+    """Paired values and their standard errors, from Student's intervals. `unstated` is noise that those leave out."""
+    pairs = noise * np.sqrt(PAIRS) * rng.standard_normal((len(levels), PAIRS))
+    errors = 2.365 / 1.96 * pairs.std(axis=1, ddof=1) / np.sqrt(PAIRS)
+    return levels * np.exp(pairs.mean(axis=1) + unstated * rng.standard_normal(len(levels))), errors
+
+
+def creeping(first, last):
+    """Levels that rise by 1% at each commit from `first` to `last`."""
+    return 1.01 ** (COMMITS.clip(first - 1, last) - first + 1)
+
+
+PAIRED_ROWS = {  # the levels without a step, and the commits at which one of 5% may come
+    "Flat": (np.ones(30), None),
+    "A 5% step": (np.ones(30), (5, 26)),
+    "A creep of 1% a commit throughout": (creeping(1, 29), None),
+    "A creep over 10 commits": (creeping(11, 20), None),
+    "A 5% step, and later a creep over 12 commits": (creeping(18, 29), (5, 13)),
+    "A 5% step within a creep throughout": (creeping(1, 29), (5, 26)),
+}
+
+
+def paired_outcomes(row, noise, seeds, unstated=0.0):
+    """Give the share of seeded series with each outcome."""
+    from tazza_gate.history.paired_detector import detect
+
+    levels, places = PAIRED_ROWS[row]
+    counts = dict.fromkeys(["at its commit", "in its range", "another step", "creep"], 0)
+    for seed in range(seeds):
+        rng = np.random.default_rng(seed)
+        place = rng.integers(*places) if places else len(COMMITS)
+        shifts = detect(*paired(rng, levels * 1.05 ** (place <= COMMITS), noise, unstated), 0.05).shifts
+        steps = [each for each in shifts if not each.gradual]
+        counts["at its commit"] += [each.first for each in steps] == [place]
+        counts["in its range"] += any(each.good < place <= each.bad for each in steps)
+        counts["another step"] += any(not each.good < place <= each.bad for each in steps)
+        counts["creep"] += any(each.gradual for each in shifts)
+    return {outcome: count / seeds for outcome, count in counts.items()}
+
+
 def by_tazza(values):
     from tazza_gate.history.detector import detect
 
@@ -87,6 +131,11 @@ def main(seeds=200):
             counts = np.bincount([min(len(each), 2) for each in found], minlength=3) / seeds
             cells.append(" / ".join(f"{100 * share:.1f}" for share in counts))
         print(f"| {name} | {int(truth is not None)} | {' | '.join(cells)} |", flush=True)
+    print()
+    for row in PAIRED_ROWS:
+        shares = [paired_outcomes(row, noise, 5 * seeds) for noise in (0.005, 0.01, 0.015)]
+        cells = [" / ".join(f"{100 * each[outcome]:.1f}" for each in shares) for outcome in shares[0]]
+        print(f"| {row} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,18 @@
 """`tazza history`: finds steps and creep in saved results."""
 
 import argparse
+import contextlib
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from tazza_bench.cli.parsing import INCONCLUSIVE, Commands, exit_code, share
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import require_writable, write_json, write_text
+from tazza_gate.system.progress import Progress
+
+QUIET_SECONDS = 1.0  # most histories take less, and need no word of progress
 
 
 def register(commands: Commands) -> None:
@@ -40,6 +45,7 @@ def register(commands: Commands) -> None:
 def report(options: argparse.Namespace) -> int:
     from tazza_bench.scenarios.variants import comparisons
     from tazza_gate import dashboard
+    from tazza_gate.history import silence
     from tazza_gate.history.changes import analyse
     from tazza_gate.nightly.annotating import annotate
     from tazza_gate.nightly.state import tips
@@ -52,18 +58,24 @@ def report(options: argparse.Namespace) -> int:
     _check_output(options.path, "--html", options.html, dashboard.is_page)
     if options.json and options.html and os.path.realpath(options.json) == os.path.realpath(options.html):
         raise BadInput(f"--json and --html both name {options.html}; give each its own file")
-    history = read_history(options.path, options.repo, tips(store(options.path)))
-    analyse(history, options.threshold, options.calibration)
-    annotate(history, store(options.path), Repository(options.repo or options.path))
-    try:
-        if options.json:
-            write_json(options.json, history.to_json())
-        if options.html:
-            title, subjects = dashboard.title(options.path), dashboard.subjects(history, options.repo or options.path)
-            page = dashboard.page(history, title=title, subjects=subjects, comparisons=comparisons(history))
-            write_text(options.html, page)
-    finally:
-        terminal.show(history, options.all)
+    with contextlib.closing(Progress(sys.stderr, QUIET_SECONDS)) as progress:
+        history = read_history(options.path, options.repo, tips(store(options.path)), progress)
+        analyse(history, options.threshold, options.calibration, progress)
+        annotate(history, store(options.path), Repository(options.repo or options.path))
+        silence.set_aside(history)
+        try:
+            if options.json:
+                progress("writing the JSON report")
+                write_json(options.json, history.to_json())
+            if options.html:
+                progress("drawing the dashboard")
+                title = dashboard.title(options.path)
+                subjects = dashboard.subjects(history, options.repo or options.path)
+                page = dashboard.page(history, title=title, subjects=subjects, comparisons=comparisons(history))
+                write_text(options.html, page)
+        finally:
+            progress.close()
+            terminal.show(history, options.all)
     return exit_code(history.verdict, options.strict)
 
 

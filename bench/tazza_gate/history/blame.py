@@ -37,7 +37,7 @@ def blame(
     shift: Shift, is_rate: bool, runs: Sequence[Run], calibration: Sequence[CalibrationShift], threshold: float
 ) -> Blame:
     """Say whether the recorded hardware, the calibration workloads or a mix of runners account for the shift."""
-    replaced = {} if shift.gradual else _replaced_hardware(runs, shift)
+    replaced = {} if shift.gradual else replaced_hardware(runs, shift)
     by_calibration = _by_calibration(shift, is_rate, calibration, threshold)
     is_one_commit = runs[shift.good].commit == runs[shift.bad].commit
     if replaced.keys() - {SOFTWARE}:  # a new system excuses nothing: hosted runners get a kernel every few weeks
@@ -86,7 +86,7 @@ def _concurrent_size(calibration: Shift, shift: Shift) -> float:
     return calibration.size * overlap / (calibration.bad - calibration.good)
 
 
-def _replaced_hardware(runs: Sequence[Run], shift: Shift) -> dict[str, str]:
+def replaced_hardware(runs: Sequence[Run], shift: Shift) -> dict[str, str]:
     """Describe each part of the recorded hardware that changed with a step, for longer than a stand-in's one night."""
     before = runs[max(shift.good + 1 - LASTING, 0) : shift.good + 1]
     after = runs[shift.bad : shift.bad + LASTING]

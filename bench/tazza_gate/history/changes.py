@@ -1,27 +1,35 @@
 """Turns the shifts in each series into changes, and tells the machine's from the code's."""
 
+import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from tazza_gate.history import detector, hardware, units
+import numpy as np
+
+from tazza_gate.history import detector, hardware, paired_detector, paired_series, units
 from tazza_gate.history.blame import CalibrationShift, blame
 from tazza_gate.history.calibration import is_calibration
+from tazza_gate.history.caveats import caveats
 from tazza_gate.history.data import Change, History, Runner, Series
-from tazza_gate.history.detector import Shift
+from tazza_gate.history.detector import Fit, Shift
+from tazza_gate.history.opening import judged_together, mark_open, standing, undone_gain
+from tazza_gate.history.series import HARDWARE
 from tazza_gate.system import figures
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.text import first_few
 
+__all__ = ["analyse", "mark_open"]
+
 CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where another series has one
 
 
-class _Slowdown(NamedTuple):
-    change: Change
-    remaining: float  # of its harm
-
-
-def analyse(history: History, threshold: float, calibration: Sequence[str] = ()) -> None:
+def analyse(
+    history: History,
+    threshold: float,
+    calibration: Sequence[str] = (),
+    progress: Callable[[str], None] = lambda _: None,
+) -> None:
     """Fill in the history's trends and changes. `calibration` holds what the user gave to `--calibration`."""
     everything = [series for runner in history.runners for series in runner.series]
     for part in calibration:
@@ -32,60 +40,101 @@ def analyse(history: History, threshold: float, calibration: Sequence[str] = ())
     if all(series.calibration for series in everything):
         raise Broken("nothing but calibration was measured; if that is not so, name it exactly with --calibration")
     history.threshold = threshold
-    history.changes = [change for runner in history.runners for change in _changes(runner, threshold)]
+    history.changes, numbers = [], itertools.count(1)
+    for runner in history.runners:
+        fits = []
+        for series in runner.series:
+            progress(f"analysing series {next(numbers):,} of {len(everything):,}")
+            fits.append(_fit(series, threshold))
+        history.changes += _changes(runner, fits, threshold)
     history.warnings += [warning for runner in history.runners for warning in _warnings(runner, threshold)]
 
 
-def _changes(runner: Runner, threshold: float) -> list[Change]:
-    """Find the changes in each of the runner's series, oldest first."""
-    calibration = [
-        CalibrationShift(series.benchmark, index, shift, is_rate=units.direction(series.unit) < 0)
-        for index, series in enumerate(runner.series)
-        if series.calibration
-        for shift in _fit(series, threshold / 2, CALIBRATION_FALSE_ALARM)
-    ]
-    changes = [
-        change
-        for index, series in enumerate(runner.series)
-        if not series.calibration
-        for change in _series_changes(runner, index, calibration, threshold)
-    ]
-    return sorted(changes, key=lambda change: change.run)
-
-
-def _series_changes(runner: Runner, index: int, calibration: list[CalibrationShift], threshold: float) -> list[Change]:
-    """Find one series' changes, say whose each is, and mark those that still matter."""
-    series = runner.series[index]
-    direction = units.direction(series.unit)
+def _changes(runner: Runner, fits: list[Fit | None], threshold: float) -> list[Change]:
+    """Make the changes of the runner's series from their fits, oldest first, and mark those that still matter."""
+    fitted = [(index, runner.series[index], fit) for index, fit in enumerate(fits) if fit]
+    workloads = [(index, series, fit) for index, series, fit in fitted if series.calibration]
     changes: list[Change] = []
-    doubtful = []
-    if units.base(series.unit).name in ("bytes", units.AMOUNT):
-        calibration = []  # a machine's speed does not move a size
-    for shift in _fit(series, threshold, detector.FALSE_ALARM):
-        change = _change(runner, index, shift)
-        is_machine, change.reason, is_sure = blame(shift, direction < 0, runner.runs, calibration, threshold)
-        if is_machine:
-            change.kind = "machine"
-        undone = _undone_gain(change, changes, threshold)
-        change.undoes = undone.commit if undone else None
-        if not is_sure and not (undone and _is_machine_back(runner, undone, change)):
-            doubtful.append(change)
-        changes.append(change)
-    if series.can_be_open:
-        mark_open([change for change in changes if change.kind != "machine"], threshold)
-        for change, _ in _standing(changes, threshold):
-            change.unsettled = change in doubtful
+    for index, series, fit in fitted:
+        if series.paired and not series.calibration:
+            changes += _paired_changes(runner, index, fit, threshold)
+        elif not series.calibration:
+            alongside = [
+                each for each in workloads if each[1].conditions.get(HARDWARE) == series.conditions.get(HARDWARE)
+            ]
+            changes += _raw_changes(runner, index, fit, alongside, threshold)
+    changes = sorted(paired_series.once(runner, changes, threshold), key=lambda change: change.run)
+    unsettled = set()
+    for group in judged_together(runner, changes):
+        mark_open([change for change in group if change.is_of_code], threshold)
+        of_machine_or_code = [change for change in group if change.kind != "environment"]
+        unsettled |= {id(change) for change, _ in standing(of_machine_or_code, threshold) if change.unsettled}
+    for change in changes:
+        change.unsettled = id(change) in unsettled
     return changes
 
 
-def _undone_gain(change: Change, earlier: list[Change], threshold: float) -> Change | None:
-    """Find the latest earlier gain that a change for the worse only takes back, to the level before that gain."""
+def _raw_changes(
+    runner: Runner, index: int, fit: Fit, workloads: list[tuple[int, Series, Fit]], threshold: float
+) -> list[Change]:
+    """Say whose each of a raw series' shifts is. A change is `unsettled` here even if it did not last."""
+    series = runner.series[index]
+    workloads = [] if units.is_size(series.unit) else workloads  # a machine's speed does not move a size
+    calibration = [
+        CalibrationShift(workload.benchmark, number, shift, is_rate=units.direction(workload.unit) < 0)
+        for number, workload, its_fit in workloads
+        for shift in its_fit.shifts
+    ]
+    changes: list[Change] = []
+    for shift in fit.shifts:
+        change = _change(runner, index, shift)
+        is_machine, change.reason, is_sure = blame(
+            shift, units.direction(series.unit) < 0, runner.runs, calibration, threshold
+        )
+        if is_machine:
+            change.kind = "machine"
+        else:
+            is_calibrated = any(each.runs[0] < shift.first <= each.runs[-1] for _, each, _ in workloads)
+            change.caveats = [*filter(None, [change.reason]), *caveats(runner, series, shift, is_calibrated)]
+        undone = undone_gain(change, changes, threshold)
+        change.undoes = undone.commit if undone else None
+        change.unsettled = not is_sure and not (undone and _is_machine_back(runner, undone, change))
+        changes.append(change)
+    return changes
 
-    def is_undone(gain: Change) -> bool:
-        apart = max(abs(math.log(change.after / gain.before)), abs(gain.harm + change.harm))
-        return gain.harm < 0 < change.harm and apart < math.log1p(threshold)
 
-    return next(filter(is_undone, reversed(earlier)), None)
+def _paired_changes(runner: Runner, index: int, fit: Fit, threshold: float) -> Iterator[Change]:
+    """Give a paired series' changes. Both sides of a pair ran on one machine, so none is the machine's.
+
+    A gain under the threshold is among them if it mends a slowdown, which would otherwise stay open at its full size.
+    """
+    series, minor = runner.series[index], set(fit.minor)
+    changes: list[Change] = []
+    for shift in sorted([*fit.shifts, *minor], key=lambda shift: shift.first):
+        change = _change(runner, index, shift)
+        if shift not in minor or (change.harm < 0 and standing(changes, threshold)):
+            change.caveats = list(caveats(runner, series, shift, is_calibrated=False))
+            undone = undone_gain(change, changes, threshold)
+            change.undoes = undone.commit if undone else None
+            changes.append(change)
+    yield from changes
+    yield from _environment_changes(runner, index, threshold)
+
+
+def _environment_changes(runner: Runner, index: int, threshold: float) -> Iterator[Change]:
+    """Give the measured effects of new environments whose intervals reach the threshold."""
+    series = runner.series[index]
+    for run, ratio, low, high in series.environment:
+        if max(high, 1 / low) >= 1 + threshold:
+            good = series.runs[series.runs.index(run) - 1]
+            corners, levels = zip(*series.trend, strict=True)
+            before = math.log(np.interp(good, corners, levels))
+            change = _change(
+                runner, index, Shift(False, run, run, good, run, before, before + math.log(ratio), 0, 0, 0)
+            )
+            change.kind, change.low, change.high, change.confidence = "environment", low, high, None
+            change.reason = ", ".join(runner.runs[run].environment_changes) or None
+            yield change
 
 
 def _is_machine_back(runner: Runner, gain: Change, change: Change) -> bool:
@@ -95,11 +144,18 @@ def _is_machine_back(runner: Runner, gain: Change, change: Change) -> bool:
     return gain.kind == "machine" and all(hardware.same(key, old[key], new[key]) for key in shared)
 
 
-def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
-    """Give the series its trend, and return its shifts with their positions among the runner's runs."""
-    if len(series.values) < detector.FEWEST:
-        return []
-    fit, at = detector.detect(series.values, threshold, false_alarm), series.runs
+def _fit(series: Series, threshold: float) -> Fit | None:
+    """Give the series its trend, if it is long enough. The shifts have their positions among the runner's runs."""
+    if len(series.values) < _fewest(series):
+        return None
+    if series.calibration:
+        threshold /= 2
+    if series.paired:
+        fit = paired_series.fit(series, threshold)
+    else:
+        false_alarm = CALIBRATION_FALSE_ALARM if series.calibration else detector.FALSE_ALARM
+        fit = detector.detect(series.values, threshold, false_alarm)
+    at = series.runs
     series.noise, series.spikes = fit.noise, [at[position] for position in fit.spikes]
     series.trend = [(at[position], math.exp(level)) for position, level in fit.corners]
     last_harm = units.direction(series.unit) * math.log(series.values[-1] / series.trend[-1][1])
@@ -107,7 +163,12 @@ def _fit(series: Series, threshold: float, false_alarm: float) -> list[Shift]:
     least = math.log1p(2 * threshold if series.is_overdue or series.stopped else threshold)
     series.ends_worse |= series.spikes[-1:] == at[-1:] and last_harm > least
     series.stopped |= series.is_overdue and series.ends_worse
-    return [shift.at(at) for shift in fit.shifts]
+    return replace(fit, shifts=[each.at(at) for each in fit.shifts], minor=[each.at(at) for each in fit.minor])
+
+
+def _fewest(series: Series) -> int:
+    """Return how many values it takes to see a change in the series."""
+    return paired_detector.FEWEST_PAIRED if series.paired and series.lows else detector.FEWEST
 
 
 def _change(runner: Runner, index: int, shift: Shift) -> Change:
@@ -134,52 +195,25 @@ def _change(runner: Runner, index: int, shift: Shift) -> Change:
     )
 
 
-def mark_open(changes: list[Change], threshold: float) -> None:
-    """Mark the slowdowns among one series' changes that no later speedup has undone, and what remains of each."""
-    for change in changes:
-        change.remaining = None
-    for change, remaining in _standing(changes, threshold):
-        change.open = True
-        change.remaining = change.ratio ** (remaining / change.harm)
-
-
-def _standing(changes: list[Change], threshold: float) -> list[_Slowdown]:
-    """Return what later speedups have left of the slowdowns. A fall in a rate is a slowdown.
-
-    A speedup first undoes a slowdown of its own size, if there is one, and otherwise the latest ones.
-    """
-    least = math.log1p(threshold)
-    slowdowns: list[_Slowdown] = []
-    for change in changes:
-        if change.harm > 0:
-            slowdowns.append(_Slowdown(change, change.harm))
-            continue
-        gain = -change.harm
-        slowdowns.sort(key=lambda each: (abs(each.remaining - gain) < least, each.change.run))
-        while slowdowns and gain > 0:
-            slowdown = slowdowns.pop()
-            if slowdown.remaining - gain >= least:
-                slowdowns.append(_Slowdown(slowdown.change, slowdown.remaining - gain))
-            gain -= slowdown.remaining
-    return slowdowns
-
-
 def _warnings(runner: Runner, threshold: float) -> list[str]:
     """Name the series of which a pass says little, since a reader could take their silence for good news."""
     current = [series for series in runner.series if series.current and not series.calibration]
     ending_worse = [series for series in current if series.ends_worse and not series.stopped]
+    raw, paired = [each for each in current if not each.paired], [each for each in current if each.paired]
     groups = {
-        f"have under {detector.FEWEST} results, too few to judge": [each for each in current if not each.trend],
+        f"have under {detector.FEWEST} results, too few to judge": [each for each in raw if not each.trend],
+        "have too few paired results to judge": [each for each in paired if not each.trend],
         f"end on a high result, which counts once it lasts for {detector.LASTING} runs or more": [
-            each for each in ending_worse if units.direction(each.unit) > 0
+            each for each in ending_worse if not each.paired and units.direction(each.unit) > 0
         ],
         f"end on a low rate, which counts once it lasts for {detector.LASTING} runs or more": [
-            each for each in ending_worse if units.direction(each.unit) < 0
+            each for each in ending_worse if not each.paired and units.direction(each.unit) < 0
+        ],
+        "end on a worse paired result, which counts once another agrees": [
+            each for each in ending_worse if each.paired
         ],
         f"are too noisy for their length to show a step of {figures.share(2 * threshold)}": [
-            each
-            for each in current
-            if each.noise and detector.least_step(each.noise, len(each.values)) > math.log1p(2 * threshold)
+            each for each in current if _least_step(each) > math.log1p(2 * threshold)
         ],
         "are not times, sizes or rates, so neither a rise nor a fall is judged": [
             each for each in current if not each.can_be_open
@@ -191,3 +225,11 @@ def _warnings(runner: Runner, threshold: float) -> list[str]:
         for problem, group in groups.items()
         if group
     ]
+
+
+def _least_step(series: Series) -> float:
+    """Return the size of step that the series can show, or 0 if it has no trend, or only one value that was carried."""
+    results = len(series.values) - len(series.carried)
+    if not series.noise or results == 1:
+        return 0
+    return detector.least_step(series.noise, results, paired_detector.FREEDOM if series.paired else 0)

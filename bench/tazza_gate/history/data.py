@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tazza_gate.history import units
 
@@ -20,6 +20,16 @@ class Run:
     hardware: dict[str, str] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)  # git's tags of the commit
     packages: dict[str, str] = field(default_factory=dict)  # the versions of what the benchmarks loaded, if known
+    environment_changes: list[str] = field(default_factory=list)  # such as "numpy 2.2 to 2.3", under the same code
+
+
+class EnvironmentEffect(NamedTuple):
+    """What a change of the environment did to one benchmark, as measured under the same code."""
+
+    run: int  # the first in the new environment
+    ratio: float
+    low: float  # the ratio's 95% interval
+    high: float
 
 
 @dataclass
@@ -44,6 +54,7 @@ class Series:
     highs: list[float] = field(default_factory=list)
     raw: list[float | None] = field(default_factory=list)  # beside each paired value, the one on that night's machine
     carried: list[int] = field(default_factory=list)  # the runs that repeat a paired value, as nothing changed
+    environment: list[EnvironmentEffect] = field(default_factory=list)  # the values include these
     continued: bool = False  # it has the raw values from before a paired series, which carries it on
 
     @property
@@ -60,7 +71,7 @@ class Runner:
     name: str
     runs: list[Run]  # oldest first
     series: list[Series]
-    silent: bool = False  # it stopped reporting months before another runner's latest run, so nothing on it is open
+    silent: bool = False  # it has missed months of another runner's runs, so nothing on it is open
 
 
 @dataclass
@@ -91,6 +102,8 @@ class Change:
     remaining: float | None = None  # of an open change, the ratio that later changes have left of it
     undoes: str | None = None  # the commit of an earlier gain, if this change only takes that back
     unsettled: bool = False  # a lasting change for the worse that is put down to the machine, but may be the code's
+    left_open: bool = False  # it would be open, but its runner is silent
+    unwatched: bool = False  # ...and no other runner measures its benchmark
     caveats: list[str] = field(default_factory=list)  # what weakens the confidence, to be shown beside it
 
     @property
@@ -111,7 +124,7 @@ class Change:
     @property
     def shown_ratio(self) -> float:
         """The ratio that a report leads with: of an open change, what remains."""
-        return self.remaining if self.open and self.remaining else self.ratio
+        return self.remaining if (self.open or self.left_open) and self.remaining else self.ratio
 
 
 @dataclass
@@ -128,12 +141,22 @@ class History:
         if any(change.open for change in self.changes):
             return "regression"
         has_judged = any(series.can_be_open for series in self.with_trends)
-        return "pass" if has_judged and not (self.unsettled or self.stopped_worse) else "inconclusive"
+        return "pass" if has_judged and not self.has_doubts else "inconclusive"
+
+    @property
+    def has_doubts(self) -> bool:
+        """Whether something looks worse that is neither an open regression nor ruled out."""
+        return bool(self.unsettled or self.stopped_worse or self.unwatched)
+
+    @property
+    def live_series(self) -> list[Series]:
+        """The series of the runners that are not silent."""
+        return [each for runner in self.runners if not runner.silent for each in runner.series]
 
     @property
     def with_trends(self) -> list[Series]:
         """The current series of the project's code that are long enough to show a change."""
-        return [each for r in self.runners for each in r.series if each.current and each.trend and not each.calibration]
+        return [each for each in self.live_series if each.current and each.trend and not each.calibration]
 
     @property
     def unsettled(self) -> list[Change]:
@@ -143,9 +166,12 @@ class History:
     @property
     def stopped_worse(self) -> list[Series]:
         """The series that stopped on a worse result, which can now neither last nor pass, or on failures."""
-        return [
-            each for r in self.runners for each in r.series if each.stopped and each.ends_worse and each.can_be_open
-        ]
+        return [each for each in self.live_series if each.stopped and each.ends_worse and each.can_be_open]
+
+    @property
+    def unwatched(self) -> list[Change]:
+        """The regressions that silent runners left open, in benchmarks that no other runner measures."""
+        return [each for each in self.changes if each.unwatched]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -25,6 +25,8 @@ PLAUSIBLE = 7.35  # in variances: another place for a step that fits worse by le
 LEAST_NOISE = 1 / 20  # of the threshold; otherwise every wrinkle in exact figures, such as bytes, would be a level
 DISTINCT = 6  # standard deviations between two levels, beyond which no result can be taken for the other level's
 MOST_LIKENESS = 0.8  # of neighbouring results; nearer to 1, the correction for it would grow without bound
+MANY_MOVES = 32  # beyond which to drop them one by one would take time that grows with the square of the length
+APART = 3  # moves, beyond which dropping one hardly changes the evidence for another
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Fit:
     noise: float
     corners: list[tuple[int, float]]
     spikes: list[int]
+    minor: list[Shift] = field(default_factory=list)  # sure moves that are under the threshold, but over half of it
 
 
 def detect(values: Sequence[float], threshold: float, false_alarm: float = FALSE_ALARM) -> Fit:
@@ -84,15 +87,15 @@ def detect(values: Sequence[float], threshold: float, false_alarm: float = FALSE
     return _joined(earlier, replace(known, mix=None) if known else _as_shift(step, earlier), later)
 
 
-def least_step(noise: float, results: int) -> float:
+def least_step(noise: float, results: int, more_freedom: int = 0) -> float:
     """Return the size of step that is found about half of the time in the middle of a series, where that is easiest."""
-    return -float(stdtrit(results - 3, FALSE_ALARM / (2 * results))) * 2 * noise / math.sqrt(results)
+    return -float(stdtrit(results - 3 + more_freedom, FALSE_ALARM / (2 * results))) * 2 * noise / math.sqrt(results)
 
 
 def _one_fit(logs: Floats, least: float, false_alarm: float) -> Fit:
     """Fit levels to the series, and test each of their shifts for a change in the mix of speeds."""
     floor = LEAST_NOISE * least
-    noise = max(_noise(logs), floor)
+    noise = max(neighbours_noise(logs), floor)
     spiky, model = _segmented(logs, noise, floor, false_alarm)
     if model.moves and model.variance > (1.05 * noise) ** 2:  # neighbours were more alike than the rest
         spiky, model = _segmented(logs, math.sqrt(model.variance), floor, false_alarm)
@@ -146,7 +149,7 @@ def _segmented(logs: Floats, noise: float, floor: float, false_alarm: float) -> 
         cuts = fitting.partition(y, penalty, lasting)
         model = _Model(y, fitting.with_ramps(y, cuts, penalty), floor)
         while model.moves and (chances := model.chances(lasting)).max() > false_alarm:
-            model = model.without(int(chances.argmax()))
+            model = model.without(_weakest(chances, false_alarm))
         distances = np.abs(model.residuals)  # spikes that lie close together carry the running median with them
         missed = distances > SPIKE * max(noise, float(np.quantile(distances, ONE_DEVIATION)))
         missed[_excursions(y, cuts, lasting + 1)] = True
@@ -156,7 +159,15 @@ def _segmented(logs: Floats, noise: float, floor: float, false_alarm: float) -> 
     return spiky, model
 
 
-def _noise(y: Floats) -> float:
+def _weakest(chances: Floats, false_alarm: float) -> list[int]:
+    """Choose the moves to drop next: the weakest, or among many, each unsure one that is the weakest around it."""
+    if len(chances) <= MANY_MOVES:
+        return [int(chances.argmax())]
+    is_weakest = sliding_window_view(np.pad(chances, APART), 2 * APART + 1).argmax(axis=1) == APART
+    return [int(k) for k in np.flatnonzero(is_weakest & (chances > false_alarm))]
+
+
+def neighbours_noise(y: Floats) -> float:
     """Estimate the noise from neighbours' differences, of which a step spoils one, a spike two, and a slope none."""
     differences = np.abs(np.diff(y) - np.median(np.diff(y)))
     spread = float(np.quantile(differences, ONE_DEVIATION, method="lower"))
@@ -243,11 +254,13 @@ class _Model:
         values = self.y[self.stops[k - 1] if k else 0 : self.starts[k + 1] if k < len(self.moves) else None]
         return int((np.abs(values - self.levels[k]) < np.abs(values - self.levels[other])).sum())
 
-    def without(self, k: int) -> "_Model":
-        """Fit the model again without move `k`. The steps on either side move to where they then fit best."""
-        moves = self.moves[:k] + self.moves[k + 1 :]
-        for i in range(max(k - 1, 0), min(k + 1, len(moves))):
-            if moves[i][1] - moves[i][0] == 1:
+    def without(self, dropped: list[int]) -> "_Model":
+        """Fit the model again without those moves. The steps on either side move to where they then fit best."""
+        moves = list(self.moves)
+        for k in reversed(dropped):
+            del moves[k]
+        for i in (k - earlier + side for earlier, k in enumerate(dropped) for side in (-1, 0)):
+            if 0 <= i < len(moves) and moves[i][1] - moves[i][0] == 1:
                 low, high = moves[i - 1][1] if i else 0, moves[i + 1][0] + 1 if i + 1 < len(moves) else len(self.y)
                 start = low + int(fitting.step_gains(self.y[low:high]).argmax())
                 moves[i] = (start, start + 1)
@@ -259,7 +272,7 @@ class _Model:
         tall = [self._is_step(k) and abs(size) >= least for k, size in enumerate(sizes)]
         for alone, group in itertools.groupby(range(len(sizes)), tall.__getitem__):
             members = list(group)
-            spans = [(k, k + 1) for k in members] if alone else _legs(self.levels, members[0], members[-1] + 1, least)
+            spans = [(k, k + 1) for k in members] if alone else legs(self.levels, members[0], members[-1] + 1, least)
             yield from itertools.starmap(self._shift, spans)
 
     def _shift(self, i: int, j: int) -> Shift:
@@ -282,20 +295,20 @@ class _Model:
         return fitting.ramp_variance(window, (start - low, end - low), size, self.variance * self.inflation)
 
 
-def _legs(levels: Floats, first: int, last: int, least: float) -> list[tuple[int, int]]:
+def legs(levels: Floats, first: int, last: int, least: float) -> list[tuple[int, int]]:
     """Find the climbs and descents of the least size among `levels[first : last + 1]`; a smaller setback ends none."""
-    legs: list[tuple[int, int]] = []
+    found: list[tuple[int, int]] = []
     lowest = highest = first
     for k in range(first + 1, last + 1):
-        if legs:
-            start, end = legs[-1]
+        if found:
+            start, end = found[-1]
             onward = (levels[k] - levels[end]) * np.sign(levels[end] - levels[start])
             if onward > 0:
-                legs[-1] = (start, k)
+                found[-1] = (start, k)
             elif -onward >= least:
-                legs.append((end, k))
+                found.append((end, k))
         else:
             lowest, highest = min(k, lowest, key=levels.__getitem__), max(k, highest, key=levels.__getitem__)
             if levels[highest] - levels[lowest] >= least:
-                legs.append((min(lowest, highest), k))
-    return legs
+                found.append((min(lowest, highest), k))
+    return found

@@ -20,10 +20,22 @@ class Entry:
     iqr: float | None = None  # the distance between the quartiles of the samples
     samples: int | None = None
     conditions: Mapping[str, str] = field(default_factory=dict)  # what must be equal for values to be comparable
+    interval: tuple[float, float] | None = None  # of a paired value, at 95%
+    started: str | None = field(default=None, compare=False)  # when it was measured, as its file spells that
+
+
+class Steady(NamedTuple):
+    """A value from pairs, with what was measured beside it."""
+
+    entry: Entry
+    raw: float | None
+    environment: tuple[float, float, float] | None  # the ratio, with its interval, of a new environment to the old
+    is_carried: bool  # its whole run repeats the one before
 
 
 class RunEntries(NamedTuple):
     """A run, and its entries by the benchmarks' names."""
 
     run: Run
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, Entry]  # the raw ones, apart from those that came from the pairs
+    steady: Mapping[str, Steady] = {}

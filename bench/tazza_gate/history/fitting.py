@@ -24,23 +24,51 @@ BLOCK = 64  # ends of levels that are costed in one array, which spares Python's
 def partition(y: Floats, penalty: float, shortest: int) -> list[int]:
     """Return where new levels begin, such that the squared error plus `penalty` for each is least.
 
-    This is optimal partitioning (Jackson et al., 2005), whose answer PELT also gives.
+    This is optimal partitioning (Jackson et al., 2005), whose answer PELT also gives. It stays exact and takes linear
+    time, because it forgets each start of the last level that can never be the best again.
     """
-    n, sums = len(y), _sums(y - y.mean())
-    best, previous = np.full(n + 1, np.inf), [0] * (n + 1)
+    n, sums = len(y), running_sums(y - y.mean())
+    best, previous = np.full(n + 1, np.inf), np.zeros(n + 1, int)
     best[0] = 0
+    starts = np.array([0])
     for first in range(shortest, n + 1, BLOCK):
+        if len(starts) > BLOCK + shortest:
+            is_ready = starts <= first - shortest
+            starts = np.r_[_contenders(starts[is_ready], best, sums), starts[~is_ready]]
         ends = np.arange(first, min(first + BLOCK, n + 1))
-        starts = np.arange(ends[-1])
-        explained = (sums[ends, None] - sums[: ends[-1]]) ** 2 / np.maximum(ends[:, None] - starts, 1)
-        for end, row in enumerate(explained, first):
-            costs = best[: end - shortest + 1] - row[: end - shortest + 1]
-            previous[end] = start = int(costs.argmin())
-            best[end] = costs[start] + penalty
+        starts = np.r_[starts, ends]
+        lengths = ends[:, None] - starts
+        explained = (sums[ends, None] - sums[starts]) ** 2 / np.maximum(lengths, 1)
+        explained[lengths < shortest] = -np.inf
+        while True:  # each round allows one more level to begin within the block
+            costs = best[starts] - explained
+            chosen = costs.argmin(axis=1)
+            least = costs[ends - first, chosen] + penalty
+            if np.array_equal(least, best[ends]):
+                break
+            best[ends] = least
+        previous[ends] = starts[chosen]
     cuts = [n]
     while cuts[-1]:
-        cuts.append(previous[cuts[-1]])
+        cuts.append(int(previous[cuts[-1]]))
     return cuts[-2:0:-1]
+
+
+def _contenders(starts: NDArray[np.int_], best: Floats, sums: Floats) -> NDArray[np.int_]:
+    """Keep the starts of the last level that may be the best for some height of it, whatever values follow.
+
+    One start is no worse than a later one for an interval of heights. It is dropped if these intervals have no
+    height in common, or only heights at which one earlier start is better. PELT drops none while a series is flat.
+    """
+    is_later = starts[:, None] < starts
+    lengths = np.maximum(starts - starts[:, None], 1)
+    means = (sums[starts] - sums[starts, None]) / lengths
+    leads = means**2 + (best[starts] - best[starts, None]) / lengths
+    reaches = np.where(leads < 0, -np.inf, np.sqrt(np.abs(leads)))
+    lows, highs = means - reaches, means + reaches
+    low, high = np.where(is_later, lows, -np.inf).max(axis=1), np.where(is_later, highs, np.inf).min(axis=1)
+    is_covered = (is_later & (lows <= low) & (high <= highs)).any(axis=0)
+    return np.asarray(starts[(low <= high) & ~is_covered])
 
 
 def with_ramps(y: Floats, cuts: list[int], penalty: float) -> list[Move]:
@@ -106,7 +134,7 @@ def ramp_variance(y: Floats, ramp: Move, size: float, variance: float) -> float:
 def _moves_near(y: Floats, move: Move, stride: int) -> tuple[NDArray[np.int_], NDArray[np.int_], Floats, Floats]:
     """Try a grid of moves in a series of mean zero. Return their starts, ends and sizes, and the squares explained."""
     n, offsets = len(y), np.arange(-GRID, GRID + 1) * stride
-    sums, moments = _sums(y), _sums(y * np.arange(n))
+    sums, moments = running_sums(y), running_sums(y * np.arange(n))
     starts, ends = np.unique((move[0] + offsets).clip(0, n - 2)), np.unique((move[1] + offsets).clip(1, n - 1))
     rows, columns = np.nonzero(starts[:, None] < ends)
     a, b = starts[rows], ends[columns]
@@ -139,8 +167,9 @@ def levels(y: Floats, moves: list[Move]) -> tuple[Floats, Floats, Floats]:
 def step_gains(y: Floats) -> Floats:
     """Return the sum of squares that a step explains, after each position but the last."""
     before = np.arange(1, len(y))
-    return np.asarray(_sums(y - y.mean())[1:-1] ** 2 * len(y) / (before * (len(y) - before)))
+    return np.asarray(running_sums(y - y.mean())[1:-1] ** 2 * len(y) / (before * (len(y) - before)))
 
 
-def _sums(y: Floats) -> Floats:
+def running_sums(y: Floats) -> Floats:
+    """Return the sum of the values before each position, and then that of all."""
     return np.concatenate(([0.0], np.cumsum(y)))

@@ -68,6 +68,11 @@ def parse(text: str) -> Unit | None:
     return Unit(AMOUNT) if UNWANTED.fullmatch(what) else None
 
 
+def is_size(unit: str | None) -> bool:
+    """Say whether the unit is one of memory or of another amount, which the speed of a machine does not move."""
+    return base(unit).name in ("bytes", AMOUNT)
+
+
 def direction(unit: str | None) -> int:
     """Return 1 if more of the unit is worse, -1 if less is, and 0 if that is not known."""
     name = unit if unit in (RATE, AMOUNT, None) else (parse(unit or "") or Unit(None)).name

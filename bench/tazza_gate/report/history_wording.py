@@ -11,11 +11,18 @@ from tazza_gate.system.text import first_few
 
 SYMBOLS = {"seconds": "s", "bytes": "B"}
 UNSETTLED = "The machine or the code"  # the heading of those changes
+ENVIRONMENT = "Changes of the environment"
 
 
 def other_changes(history: History) -> list[Change]:
-    """List the changes that are neither open nor unsettled."""
-    return [change for change in history.changes if not (change.open or change.is_still_unsettled)]
+    """List the changes that are neither open, nor unsettled, nor the environment's."""
+    rest = (change for change in history.changes if not (change.open or change.is_still_unsettled))
+    return [change for change in rest if change.kind != "environment"]
+
+
+def environment_changes(history: History) -> list[Change]:
+    """List what new packages or a new interpreter did under the same code."""
+    return [change for change in history.changes if change.kind == "environment"]
 
 
 def kind(change: Change) -> str:
@@ -38,10 +45,17 @@ def doubt(history: History) -> str:
         doubts.append(
             f"{len(stopped):,} benchmark(s) stopped reporting, after a worse result or a failure: {first_few(stopped)}"
         )
+    if unwatched := [change.benchmark for change in history.unwatched]:
+        doubts.append(
+            f"{len(unwatched):,} regression(s) were open when their runner fell silent, and no other runner measures"
+            f" them: {first_few(unwatched)}; bring the runner back, or delete its results"
+        )
     if doubts:
         return "; and ".join(doubts)
     if history.with_trends:
         return "no series with enough results is a time, a size or a rate, so none is judged; give them units"
+    if any(series.paired and series.current for series in history.live_series):
+        return "no current series has the second result that it takes to see a change"
     return f"no current series has the {FEWEST} results that it takes to see a change"
 
 
@@ -54,20 +68,22 @@ def levels(change: Change) -> str:
 
 def caveats(change: Change) -> list[str]:
     """List what weakens a change's confidence. A paired test that decided has answered all of it."""
-    return [] if change.paired in ("confirmed", "refuted") else change.caveats
+    return [] if change.confidence is None or change.paired in ("confirmed", "refuted") else change.caveats
 
 
 def remarks(change: Change, runner: Runner) -> Iterator[str]:
     """Give what else is known of a change: its reason, and what came before and after."""
     series = runner.series[change.series]
-    if change.reason:
+    if change.reason and change.reason not in caveats(change):
         yield change.reason
-    if change.undoes and change.open:
+    if change.undoes and change.is_of_code:
         yield f"it only undoes the gain at {short(change.undoes)}"
     if change.open and series.stopped:
         last = short(runner.runs[series.runs[-1]].commit)
         yield f"it stopped reporting after {last}, so restore the benchmark, or delete its results if it is retired"
-    if change.harm > 0 and change.kind != "machine" and not (change.open or change.paired):
+    if change.left_open:
+        yield "it was open when its runner fell silent"
+    elif change.harm > 0 and change.is_of_code and not (change.open or change.paired):
         yield "since undone" if series.can_be_open else "its series has since restarted"
 
 

@@ -7,11 +7,12 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tazza_gate.history import units
 from tazza_gate.history.entries import Entry, Missing
-from tazza_gate.saved import document
+from tazza_gate.history.series import RANGE
+from tazza_gate.saved import document, steady
 from tazza_gate.saved.dates import iso_date
 from tazza_gate.saved.document import Node
 from tazza_gate.saved.run import SavedMachine, SavedRun
@@ -19,7 +20,7 @@ from tazza_gate.saved.run import SavedMachine, SavedRun
 SETUP_FILES = ("machine.json", "benchmarks.json", "asv.conf.json")  # asv's JSON that holds no results
 UNIT_BY_NAME = {
     "seconds": re.compile(r"time(raw)?_|Time(raw)?[A-Z_]|track_seconds$"),
-    "bytes": re.compile(r"(peak)?mem_|(Peak)?Mem[A-Z_]|track_peak_bytes$"),
+    "bytes": re.compile(r"(peak)?mem_|(Peak)?Mem[A-Z_]|track_(peak_bytes|gate_memory)$"),
 }
 NO_UNIT = "unit"  # what asv records for a `track_` benchmark that declares none
 MOST_BYTES = 1e18  # an exabyte
@@ -27,14 +28,14 @@ MOST_TRACKED = 1e300  # JSON's integers have no limit, and a float has
 
 
 class Row(NamedTuple):
-    """What a file holds for one benchmark, under the names of format 2's columns. Each lists a value for each case."""
+    """What a file holds for one benchmark, under the names of format 2's columns. Most list a value for each case."""
 
-    result: Node
-    params: Node
-    version: Node
-    stats_q_25: Node
-    stats_q_75: Node
-    stats_repeat: Node
+    node: Node
+    cells: dict[str, Any]
+    version: str | None
+
+    def column(self, name: str) -> Node:
+        return self.node.child(name, self.cells.get(name))
 
 
 def parse(root: Node, catalogue: Node | None = None, *, with_spread: bool = True) -> SavedRun:
@@ -49,8 +50,9 @@ def parse(root: Node, catalogue: Node | None = None, *, with_spread: bool = True
     rows = _rows_1(root) if version.value != 2 and root["result_columns"].value is None else _rows_2(root)
     catalogue = catalogue or load_catalogue(root.path.resolve().parent)
     entries: dict[str, Entry] = {}
+    is_steady = steady.is_steady(root)
     for benchmark, row in rows:
-        for name, entry in _entries(benchmark, row, _unit(benchmark, row, catalogue), with_spread):
+        for name, entry in _entries(benchmark, row, _unit(benchmark, row, catalogue), with_spread, is_steady):
             if name in entries:
                 raise results.fault(f"repeats the name {name:.120}", "give each parameter value its own repr")
             entries[name] = entry
@@ -93,7 +95,7 @@ def _rows_2(root: Node) -> Iterator[tuple[str, Row]]:
         raise root["result_columns"].fault('lacks "result"')
     for name, row in root["results"].members().items():
         cells = dict(zip(columns, row.values(), strict=False))
-        yield name, Row(*[row.child(column, cells.get(column)) for column in Row._fields])
+        yield name, Row(row, cells, row.child("version", cells.get("version")).optional_text())
 
 
 def _rows_1(root: Node) -> Iterator[tuple[str, Row]]:
@@ -102,10 +104,8 @@ def _rows_1(root: Node) -> Iterator[tuple[str, Row]]:
         if not isinstance(row.value, dict):
             row = root["results"].child(name, {"result": row.value})
         stats = [] if row["stats"].value is None else _listed(row["stats"])
-        spread = [
-            row.child(f"stats_{key}", [each[key].value for each in stats] or None) for key in ("q_25", "q_75", "repeat")
-        ]
-        yield name, Row(row["result"], row["params"], root["benchmark_version"][name], *spread)
+        spread = {f"stats_{key}": [each[key].value for each in stats] or None for key in ("q_25", "q_75", "repeat")}
+        yield name, Row(row, row.value | spread, root["benchmark_version"][name].optional_text())
 
 
 def _names(benchmark: str, params: Node) -> list[str]:
@@ -120,20 +120,33 @@ def _names(benchmark: str, params: Node) -> list[str]:
     return [f"{benchmark}({', '.join(values)})" for values in itertools.product(*axes)]
 
 
-def _entries(benchmark: str, row: Row, unit: str | None, with_spread: bool) -> Iterator[tuple[str, Entry]]:
+def _entries(
+    benchmark: str, row: Row, unit: str | None, with_spread: bool, is_steady: bool
+) -> Iterator[tuple[str, Entry]]:
     """Give each of the benchmark's cases with its entry."""
-    names = _names(benchmark, row.params)
-    conditions = {"version": version} if (version := row.version.optional_text()) else {}
-    results = _per_case(row.result, len(names))
-    if with_spread:
-        lowers, uppers, repeats = (
-            _per_case(column, len(names)) for column in (row.stats_q_25, row.stats_q_75, row.stats_repeat)
-        )
-    for case, name in enumerate(names):
-        value, iqr, samples = _value(results[case], unit), None, None
-        if with_spread and unit == "seconds" and not isinstance(value, str):
-            iqr, samples = lowers[case].distance_to(uppers[case]), repeats[case].count()
-        yield name, Entry(value, unit, iqr, samples, conditions)
+    names = _names(benchmark, row.column("params"))
+    conditions = {"version": row.version} if row.version else {}
+    started = row.column("started_at").optional_text()
+
+    def per_case(*columns: str) -> list[tuple[Node, ...]]:
+        return list(zip(*(_per_case(row.column(each), len(names)) for each in columns), strict=True))
+
+    spreads = per_case("stats_q_25", "stats_q_75", "stats_repeat") if with_spread else []
+    intervals = per_case("stats_ci_99_a", "stats_ci_99_b") if is_steady else []
+    for case, result in enumerate(_per_case(row.column("result"), len(names))):
+        value, iqr, samples, interval = _value(result, unit), None, None, None
+        if spreads and unit == "seconds" and not isinstance(value, str):
+            lower, upper, repeats = spreads[case]
+            iqr, samples = lower.distance_to(upper), repeats.count()
+        if intervals and not isinstance(value, str):
+            interval = _interval(value, *intervals[case])
+        yield names[case], Entry(value, unit, iqr, samples, conditions, interval, started)
+
+
+def _interval(value: float, low: Node, high: Node) -> tuple[float, float] | None:
+    """Read a steady value's interval. asv rounds the ends when it rewrites a file, so they may just miss the value."""
+    ends = [each.value for each in (low, high) if type(each.value) in (int, float) and RANGE[0] < each.value < RANGE[1]]
+    return (min(ends[0], value), max(ends[1], value)) if len(ends) == 2 else None
 
 
 def _value(result: Node, unit: str | None) -> float | Missing:
@@ -167,7 +180,7 @@ def _unit(benchmark: str, row: Row, catalogue: Node) -> str | None:
     """Take the unit from the catalogue, if that lists this version of the benchmark, or else from the name."""
     function = benchmark.rpartition(".")[2]
     unit, version = catalogue.optional_text(benchmark, "unit"), catalogue.optional_text(benchmark, "version")
-    if version and row.version.optional_text() not in (None, version):
+    if version and row.version not in (None, version):
         unit = None
     if unit and unit != NO_UNIT:
         return "seconds" if units.parse(unit) == units.Unit("seconds") else unit

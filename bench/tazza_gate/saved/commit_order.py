@@ -1,14 +1,18 @@
-"""Orders runs as git orders their commits, and tells which belong to a branch."""
+"""Orders runs as git orders their commits, tells which belong to a branch, and gives them their tags."""
 
 import itertools
 import os
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from tazza_gate.history import Run
 from tazza_gate.history.entries import RunEntries
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
-from tazza_gate.system.text import first_few
+from tazza_gate.system.text import first_few, line
+
+SHORTEST_HASH = 7  # characters, to which git abbreviates by default
 
 
 def by_ancestry(
@@ -40,6 +44,22 @@ def on_branch(
         shown = first_few([commit[:10] for commit in latest])
         warnings.append(f"{runner}: {len(latest):,} result(s) do not lead to {tip[:10]}, and were left out: {shown}")
     return [each for each in runs if each.run.commit in kept]
+
+
+def add_tags(runs: Iterable[Run], inside: Path) -> None:
+    """Give the runs their commits' tags, if the file or folder is inside a repository. Hashes may be abbreviated."""
+    try:
+        listing = Repository(inside if os.path.isdir(inside) else inside.parent).git("show-ref", "--tags", "-d")
+    except BadInput:  # no repository, or no tags
+        return
+    # An annotated tag is listed twice, the second time with its commit and `^{}`.
+    refs = (each.split(" refs/tags/", 1) for each in listing.split("\n"))
+    by_prefix = defaultdict(list)
+    for tag, commit in {name.removesuffix("^{}"): commit for commit, name in refs}.items():
+        by_prefix[commit[:SHORTEST_HASH]].append((commit, line(tag)))
+    for run in runs:
+        alike = by_prefix.get(run.commit[:SHORTEST_HASH], [])
+        run.tags[:] = [tag for commit, tag in alike if commit.startswith(run.commit)]
 
 
 def _ranks(store: Path, repository: Path | None, commits: Collection[str]) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Reads a history from asv's results folder, pytest-benchmark's storage, or a CSV file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tazza_gate.history import History
@@ -15,7 +15,12 @@ STORES = (".asv/results", "results", ".benchmarks")  # where a project keeps its
 WANTED = "name asv's results folder, pytest-benchmark's storage folder (.benchmarks), or a CSV file"
 
 
-def read_history(path: Path, repository: Path | None = None, tips: Mapping[str, str] = {}) -> History:
+def read_history(
+    path: Path,
+    repository: Path | None = None,
+    tips: Mapping[str, str] = {},
+    progress: Callable[[str], None] = lambda _: None,
+) -> History:
     """Read the runs at `path`, and sort their values into series.
 
     Commits are ordered by `repository`, or by the one around `path`, as far as it knows them. A runner in `tips`
@@ -23,7 +28,7 @@ def read_history(path: Path, repository: Path | None = None, tips: Mapping[str, 
     """
     warnings: list[str] = []
     if os.path.isdir(path):
-        if not (by_runner := result_folder.read_runs(store(path), warnings)):
+        if not (by_runner := result_folder.read_runs(store(path), warnings, progress)):
             raise BadInput("\n".join([f"{path} holds no readable results; {WANTED}", *warnings[:3]]))
         by_runner = commit_order.by_ancestry(by_runner, store(path), repository)
         clone = Repository(repository or path)
@@ -32,10 +37,12 @@ def read_history(path: Path, repository: Path | None = None, tips: Mapping[str, 
     elif path.suffix.lower() == ".json" and os.path.exists(path):
         raise BadInput(f"{path} is at most one run; {WANTED}")
     else:
+        progress(f"reading {path}")
         by_runner = read_runs(path, warnings)
     runners = [each for name, runs in sorted(by_runner.items()) if runs for each in make_runners(name, runs, warnings)]
     if not any(runner.series for runner in runners):
         raise Broken(f"nothing was measured: every result in {path} failed, was skipped, or is not above zero")
+    commit_order.add_tags((run for runner in runners for run in runner.runs), repository or path)
     return History(runners, warnings)
 
 

@@ -133,7 +133,7 @@ def test_a_new_kernel_is_noted_but_does_not_clear_the_code(run, tmp_path):
         save_asv(tmp_path, k, {"time_a": value}, cpu="one", os=f"Linux 6.8.0-{1020 + (k >= 12)}")
     code, report, printed = run(tmp_path)
     assert (code, changes(report)) == (1, [("time_a", "step", "c12", 1.25)])
-    assert "system changed from Linux 6.8.0-1020 to Linux 6.8.0-1021" in printed
+    assert "confidence >99.99% (but system changed from Linux 6.8.0-1020 to Linux 6.8.0-1021; with no cal" in printed
 
 
 def test_a_step_between_runs_of_one_commit_says_so(run, tmp_path):
@@ -294,7 +294,11 @@ def test_git_orders_commits_whose_dates_do_not(run, tmp_path):
         for folder in (clone / ".asv/results", tmp_path / "apart"):
             save_asv(folder, -k, {"time_a": 1 + (k >= 5)}, commit=git("rev-parse", "HEAD"))
     expected = [("time_a", "step", git("rev-parse", "HEAD~2"), 2)]
-    assert changes(run(clone)[1]) == changes(run(tmp_path / "apart", "--repo", clone)[1]) == expected
+    git("-c", "tag.gpgsign=false", "tag", "-am", "annotated", "v1", "HEAD~7")
+    git("-c", "tag.gpgsign=false", "tag", "v2")
+    report = run(clone)[1]
+    assert changes(report) == changes(run(tmp_path / "apart", "--repo", clone)[1]) == expected
+    assert [each["tags"] for each in report["runners"][0]["runs"]] == [["v1"], *[[]] * 6, ["v2"]]
     assert run(tmp_path / "apart")[1]["changes"][0]["ratio"] == pytest.approx(0.5)
 
 

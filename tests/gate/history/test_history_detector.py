@@ -142,6 +142,18 @@ def test_the_partition_is_the_best_of_all(seed):
     assert fitting.partition(y, 0.7, 2) == min(every, key=cost)
 
 
+@pytest.mark.parametrize(("changes", "shortest"), [(0, 3), (4, 1), (60, 3), (4, 70)])
+def test_forgetting_starts_leaves_the_partition_the_best(changes, shortest):
+    rng = np.random.default_rng(changes)
+    y = rng.standard_normal(600) + (rng.standard_normal(600) * (rng.random(600) < changes / 600)).cumsum()
+    sums, best, cuts = np.r_[0, y.cumsum()], np.r_[0, np.full(600, np.inf)], {0: []}
+    for end in range(shortest, 601):
+        starts = np.arange(end - shortest + 1)
+        costs = best[starts] - (sums[end] - sums[starts]) ** 2 / (end - starts)
+        best[end], cuts[end] = costs.min() + 8, [*cuts[costs.argmin()], costs.argmin()]
+    assert fitting.partition(y, 8, shortest) == cuts[600][1:]
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.slow
 def test_any_series_gives_ordered_finite_shifts_whatever_its_unit():
