@@ -21,10 +21,14 @@ class Commits:
     def subject(self, commit: str) -> str:
         return shown(self.subjects.get(commit, ""))
 
+    @property
+    def address(self) -> str | None:
+        """What stands before a hash in a commit's web address, if that is http(s)."""
+        return text.line(self.url) if self.url and re.match("https?://", self.url, re.IGNORECASE) else None
+
     def link(self, commit: str) -> str | None:
         """Return the commit's web address. A CSV file may call its runs anything, and only a hash has a page."""
-        is_web = self.url and re.match("https?://", self.url, re.IGNORECASE)
-        return text.line(f"{self.url}{commit}") if is_web and HASH.fullmatch(commit) else None
+        return f"{self.address}{commit}" if self.address and HASH.fullmatch(commit) else None
 
 
 def short(commit: str) -> str:

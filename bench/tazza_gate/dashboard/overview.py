@@ -1,23 +1,37 @@
-"""The top of the page: changes by commit, and how far each runner has come."""
+"""The top of the page: the lists of changes, and how far each runner has come."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tazza_gate.history import Change, History, Runner
 from tazza_gate.report.history_wording import weight
 
-
-def by_commit(changes: Iterable[Change]) -> list[list[Change]]:
-    """Group changes by commit, newest first. Under each, what was confirmed comes first, and then the largest."""
-    groups = defaultdict(list)
-    for change in sorted(changes, key=lambda each: (each.paired != "confirmed", -weight(each))):
-        groups[change.commit].append(change)
-    return sorted(groups.values(), key=lambda group: (group[0].date or "", group[0].run), reverse=True)
+ROWS = 10  # that a list of changes shows before it folds, which about fill a screen
+ROWS_OF_A_COMMIT = 3  # so that one commit that slows everything does not hide the others
 
 
-def largest_first(changes: Iterable[Change]) -> list[list[Change]]:
-    """Group changes as `by_commit` does, but begin with the commit whose change is largest."""
-    return sorted(by_commit(changes), key=lambda group: max(map(weight, group)), reverse=True)
+class Listed(NamedTuple):
+    shown: list[Change]
+    folded: list[Change]
+
+
+def largest_first(changes: Iterable[Change]) -> Listed:
+    """List changes by what remains of them."""
+    return _folded(sorted(changes, key=weight, reverse=True))
+
+
+def newest_first(changes: Iterable[Change]) -> Listed:
+    return _folded(sorted(changes, key=lambda each: (each.date or "", each.run, weight(each)), reverse=True))
+
+
+def _folded(changes: list[Change]) -> Listed:
+    listed, rows = Listed([], []), Counter[str]()
+    for change in changes:
+        rows[change.commit] += 1
+        has_room = len(listed.shown) < ROWS and (rows[change.commit] <= ROWS_OF_A_COMMIT or len(changes) <= ROWS)
+        (listed.shown if has_room else listed.folded).append(change)
+    return listed
 
 
 def behind(runner: Runner, history: History) -> int:

@@ -8,14 +8,19 @@ from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 
-from tazza_gate.dashboard import charts, names, overview, wording
+from tazza_gate.dashboard import charts, links, names, overview, packing, wording
 from tazza_gate.dashboard.commits import Commits, short, shown
 from tazza_gate.dashboard.variants import Comparison
 from tazza_gate.history import History
 from tazza_gate.report import history_wording, html
-from tazza_gate.system import figures, text
+from tazza_gate.system import figures
 
-SCRIPTS = ("series.js", "chart.js", "page.js")
+SCRIPTS = (  # in the order in which they run; they share one scope
+    *("dom", "figures", "data", "runs", "address"),
+    *("frame", "drawing", "readout", "plot"),
+    *("cards", "front", "stretch", "large", "estimate", "compare", "page"),
+)
+STYLES = ("page", "front", "chart", "compare")
 SIGNATURE = b'<meta name="generator" content="tazza">'
 
 
@@ -32,11 +37,15 @@ def page(
 
     A commit's hash is appended to `commit_url`. There is no link unless that is http(s), or `asv_site` relative.
     """
+    import jinja2
+
     environment = html.environment()
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters.update(short=short, shown=shown, change=figures.change, lines=text.lines)
-    commits, script = Commits(subjects or {}, commit_url), "\n".join(map(_source, SCRIPTS))
-    return environment.from_string(_source("page.html")).render(
+    environment.loader = jinja2.PackageLoader("tazza_gate.dashboard")
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False, "default": vars}
+    environment.filters.update(short=short, shown=shown, change=figures.change)
+    commits = Commits(subjects or {}, commit_url)
+    script = "\n".join(['"use strict";', *(_source(f"scripts/{name}.js") for name in SCRIPTS)])
+    return environment.get_template("page.html").render(
         history=history,
         title=title,
         made=datetime.now(UTC),
@@ -45,14 +54,14 @@ def page(
         runners={runner.name: runner for runner in history.runners if runner.runs},
         labels=names.runners([runner.name for runner in history.runners]),
         data=charts.data(history, commits, comparisons),
-        style=_source("page.css"),
+        run_keys={runner.name: packing.keys(runner.runs) for runner in history.runners},
+        style="\n".join(_source(f"styles/{name}.css") for name in STYLES),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        anchor=charts.anchor,
+        links=links,
         overview=overview,
         wording=wording,
-        others=history_wording.other_changes(history),
-        unsettled_heading=history_wording.UNSETTLED,
+        history_wording=history_wording,
     )
 
 

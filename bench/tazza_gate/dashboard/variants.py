@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from tazza_gate.dashboard.commits import shown
 from tazza_gate.history import Runner, Series
@@ -18,7 +18,20 @@ class Comparison:
     variants: dict[str, int]  # each with an index into the runner's series; they have one unit
 
 
-def latest_values(comparison: Comparison, runner: Runner) -> dict[str, Any] | None:
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    benchmark: str
+    ratio: float  # to the least of the variants
+    close: bool  # it differs from the least by no more than the noise
+
+
+class Latest(NamedTuple):
+    run: int
+    variants: list[Variant]
+
+
+def latest_values(comparison: Comparison, runner: Runner) -> Latest | None:
     """Give the variants' values in the latest run that measured them all, without a spike if there is such a run."""
     series = [runner.series[index] for index in comparison.variants.values()]
     shared = set.intersection(*(set(each.runs) for each in series))
@@ -26,13 +39,12 @@ def latest_values(comparison: Comparison, runner: Runner) -> dict[str, Any] | No
         return None
     run = max(shared.difference(*(each.spikes for each in series)) or shared)
     values = [each.values[each.runs.index(run)] for each in series]
-    best = values.index(min(values))
-    rows = [
-        {"name": shown(name), "series": index, "value": value, "ratio": value / values[best]}
-        | {"close": own is not series[best] and _within_noise(value / values[best], own, series[best])}
-        for (name, index), own, value in zip(comparison.variants.items(), series, values, strict=True)
+    best, ratios = series[values.index(min(values))], [value / min(values) for value in values]
+    variants = [
+        Variant(shown(name), shown(own.benchmark), ratio, close=own is not best and _within_noise(ratio, own, best))
+        for name, own, ratio in zip(comparison.variants, series, ratios, strict=True)
     ]
-    return {"heading": shown(comparison.heading), "label": shown(comparison.settings), "run": run, "variants": rows}
+    return Latest(run, variants)
 
 
 def _within_noise(ratio: float, one: Series, other: Series) -> bool:

@@ -1,10 +1,7 @@
 """The page's sentences."""
 
-from collections.abc import Iterator
-
 from tazza_gate.dashboard.commits import short, shown
 from tazza_gate.history import Change, History, Runner, units
-from tazza_gate.history.detector import FEWEST
 from tazza_gate.report import history_wording
 from tazza_gate.report.wording import plural
 from tazza_gate.system import figures
@@ -13,6 +10,15 @@ PAIRED = {
     "confirmed": "Confirmed by a paired test",
     "refuted": "Refuted by a paired test",
     "undecided": "A paired test could not decide",
+}
+TONES = {  # what each colour of a mark means
+    "regression": "open",
+    "unsettled": "unsettled",
+    "faster": "better",
+    "past": "no longer open",
+    "machine": "machine",
+    "environment": "environment",
+    "refuted": "refuted",
 }
 
 
@@ -28,6 +34,8 @@ def headline(history: History) -> str:
         return f"{plural(len(history.unsettled), 'change')} for the worse, by the machine or the code"
     if history.stopped_worse:
         return f"{plural(len(history.stopped_worse), 'benchmark')} got worse or failed, and stopped reporting"
+    if history.unwatched:
+        return f"{plural(len(history.unwatched), 'regression')} left open by a silent runner"
     return "Nothing here can be judged" if history.with_trends else "Too few results to judge"
 
 
@@ -37,10 +45,8 @@ def tally(history: History) -> str:
         return ""
     commits = {run.commit for runner in history.runners for run in runner.runs}
     extent = f"{current:,} series over {plural(len(commits), 'commit')}, on {plural(len(history.runners), 'runner')}."
-    if history.verdict == "inconclusive" and (history.with_trends or history.unsettled or history.stopped_worse):
-        return f"{extent} Inconclusive: {shown(history_wording.doubt(history))}."
     if history.verdict == "inconclusive":
-        return f"{extent} It takes {FEWEST} results to see a change."
+        return f"{extent} Inconclusive: {shown(history_wording.doubt(history))}."
     return f"{extent} Changes under {figures.share(history.threshold)} are ignored." if history.threshold else extent
 
 
@@ -61,8 +67,10 @@ def tone(change: Change) -> str:
         return "regression"
     if change.paired == "refuted":
         return "refuted"
-    if change.kind == "machine":
-        return "machine"
+    if change.is_still_unsettled or change.left_open:
+        return "unsettled"
+    if not change.is_of_code:
+        return change.kind
     return "faster" if change.harm < 0 else "past"
 
 
@@ -71,16 +79,20 @@ def size(change: Change) -> str:
     return f"{shown(history_wording.levels(change))}, 95% interval {interval}"
 
 
-def evidence(change: Change, runner: Runner) -> Iterator[str]:
-    if change.confidence is not None:
-        yield f"confidence {figures.confidence(change.confidence)}"
-    elif change.paired == "confirmed":
-        yield "not seen in the series itself"
+def place(change: Change) -> str:
+    """Say how well the change's commit is known."""
+    if change.kind == "environment":
+        return ""
     if change.last_commit != change.commit:
-        yield f"from {short(change.commit)} until {short(change.last_commit)}"
-    else:
-        yield f"within {short(change.good)}..{short(change.bad)}"
-    yield from map(shown, history_wording.remarks(change, runner))
+        return f"from {short(change.commit)} until {short(change.last_commit)}"
+    span = f"within {short(change.good)}..{short(change.bad)}"
+    return f"first seen here, {span}" if change.open and change.paired != "confirmed" else span
+
+
+def confidence(change: Change) -> str:
+    if change.confidence is not None:
+        return f"confidence {figures.confidence(change.confidence)}"
+    return "not seen in the series itself" if change.paired == "confirmed" else ""
 
 
 def machine(runner: Runner) -> str:
@@ -88,6 +100,8 @@ def machine(runner: Runner) -> str:
     hardware = runner.runs[-1].hardware
     known = [hardware[key] for key in ("machine", "hardware", "cpu", "gpu") if hardware.get(key, "none") != "none"]
     parts = [", ".join(known + ([f"{hardware['cores']} cores"] if "cores" in hardware else []))]
-    if not any(series.calibration for series in runner.series):
+    if any(series.paired for series in runner.series):
+        parts.append("Measured in pairs, so the machine's speed cancels out")
+    elif not any(series.calibration for series in runner.series):
         parts.append("No calibration, so a busy machine looks like slower code")
     return shown(". ".join(filter(None, parts)))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from tazza_bench.cli import main
@@ -10,9 +11,9 @@ from tazza_bench.core.target import Target
 from tazza_bench.scenarios import SCENARIOS
 from tazza_bench.scenarios.variants import comparisons
 from tazza_gate import dashboard
-from tazza_gate.dashboard import names, overview
+from tazza_gate.dashboard import links, names, overview, packing, whole
 from tazza_gate.dashboard.variants import latest_values
-from tazza_gate.history import History, Run, Runner, Series
+from tazza_gate.history import Change, History, Run, Runner, Series
 from tazza_gate.system.git import Repository
 
 RUNS = [Run(f"{k:040x}", f"2024-03-{k + 1:02}") for k in range(4)]
@@ -62,12 +63,9 @@ def test_variants_are_compared_within_one_run_that_is_no_spike():
     one.spikes, one.noise, other.noise = [2], 0.02, 0.02
     comparison, runner = dashboard.Comparison("box", "", "", {"a": 0, "b": 1}), Runner("box", RUNS, [one, other])
     found = latest_values(comparison, runner)
-    assert (found["run"], [(row["ratio"], row["close"]) for row in found["variants"]]) == (
-        1,
-        [(1, False), (1.05, True)],
-    )
+    assert (found.run, [(each.ratio, each.close) for each in found.variants]) == (1, [(1, False), (1.05, True)])
     other.noise = 0.01
-    assert not latest_values(comparison, runner)["variants"][1]["close"]
+    assert not latest_values(comparison, runner).variants[1].close
     one.runs, one.values = [3], [4]
     assert latest_values(comparison, runner) is None
 
@@ -88,23 +86,74 @@ def test_names_are_shortened_but_stay_distinct():
     assert list(names.runners(["a/py3", "b/py3", "b/py4", ""]).values()) == ["a", "b/py3", "b/py4", ""]
 
 
+def test_one_commit_that_slows_everything_does_not_hide_another():
+    def slower(commit, ratio):
+        return Change("", "", "step", *[commit] * 4, None, ratio, ratio, ratio, 1, 1, ratio, "seconds", 0, 1, 1)
+
+    listed = overview.largest_first([slower("b", 1.1), *(slower("a", 2 + k) for k in range(12))])
+    assert [each.ratio for each in listed.shown] == [13, 12, 11, 1.1]
+    assert [each.ratio for each in listed.folded] == [*range(10, 1, -1)]
+
+
+def test_a_run_keeps_its_key_and_shares_it_with_none():
+    commits = ["a", "a@2", "a", "", "a", "0" * 40]
+    keys = ["a", "a@2", "a@3", "?", "a@4", "0" * 10]
+    assert [packing.keys([*map(Run, commits[:count])]) for count in (3, 6)] == [keys[:3], keys]
+
+
+def test_each_name_in_a_warning_links_to_its_chart():
+    long, each = "x" * 130, ["series", "m.time_a(1)", "m.time_a(10)", "t.py::test[a, b]"]
+    one, other = (Runner(name, RUNS, [*map(series, [*each, long])]) for name in ("box/py3", "box/py3-gpu"))
+    first, second = ([f"#{links.anchor(runner, s)}" for s in runner.series] for runner in (one, other))
+    expected = {
+        "box/py3: 3 of 5 series are noisy: series, m.time_a(10), t.py::test[a, b]": [first[0], first[2], first[3]],
+        f"box/py3-gpu: 9 failed: m.time_a(1), {long[:120]} and 7 more": [second[1], second[4]],
+        "m.time_a(1) and m.time_a fail": ["#?q=m.time_a%281%29", "#?q=m.time_a"],
+        "m.time_a(2), m.time_ab and n.m.time_a(1) have no series": [],
+    }
+    found = links.linked(list(expected), History([one, other]))
+    assert {"".join(part.words for part in parts): [p.link for p in parts if p.link] for parts in found} == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_whole_project_moves_only_when_its_benchmarks_do(seed):
+    """Benchmarks of any size begin, end, skip runs and spike, with 3% of noise, and all slow by 10% at run 100."""
+    rng, members = np.random.default_rng(seed), []
+    for first, last in np.sort(rng.integers(0, 200, (60, 2))).tolist() + [(0, 199)] * 5:
+        runs, level = [*range(first, last + 1, 3 if first > 100 or last < 99 else 1)], 10 ** rng.uniform(-6, 1)
+        trend = [(run, level * (1.1 if run >= 100 else 1)) for run in runs]
+        values = [value * rng.normal(1, 0.03) * (5 if run == first + 3 else 1) for run, value in trend]
+        members.append(Series("", "seconds", {}, runs, values, current=last == 199, trend=trend, spikes=[first + 3]))
+    mean = whole.mean_of(members, 200, 0.05)
+    truth = np.where(np.array(mean.runs) >= 100, 1.1, 1)
+    assert mean.values == pytest.approx(truth, rel=0.04)
+    assert np.mean((mean.values / truth)[-50:]) == pytest.approx(1, abs=0.012)
+
+
+def test_the_whole_project_is_the_geometric_mean_of_benchmarks_that_stay():
+    values = np.random.default_rng(0).uniform(0.5, 2, (3, 4))
+    mean = whole.mean_of([replace(series("", values=row), paired=True) for row in values], 4, 0.05)
+    assert mean.values == pytest.approx((values / values[:, :1]).prod(0) ** (1 / 3))
+
+
 def test_a_runner_is_behind_by_the_later_commits_of_another():
     runners = [Runner("", runs, []) for runs in (RUNS, RUNS[:2], [Run("elsewhere", "2024-03-03")], [Run("undated")])]
     assert [overview.behind(runner, History(runners)) for runner in runners] == [0, 2, 1, 0]
 
 
 @pytest.mark.parametrize(
-    ("commit_url", "asv_site", "links"),
+    ("commit_url", "asv_site", "expected"),
     [
         ("https://example.org/c/", "asv/", ["asv/", f"https://example.org/c/{RUNS[-1].commit}"]),
         ("javascript:alert(1)//", "javascript:alert(1)", []),
-        ("#", "//example.org/", []),
+        ("//example.org/", "//example.org/", []),
     ],
 )
-def test_only_web_addresses_and_relative_paths_become_links(commit_url, asv_site, links):
+def test_only_web_addresses_and_relative_paths_become_links(commit_url, asv_site, expected):
     history = History([Runner("box", RUNS, [series("a")])])
     page = dashboard.page(history, title="", commit_url=commit_url, asv_site=asv_site)
-    assert re.findall(r'<a href="(?!#trends)([^"]*)', page) == links
+    assert re.findall(r'<a href="(?!#)([^"]*)', page) == expected
+    assert ('"commit_url":null' in page) == (not expected)
 
 
 def test_the_command_writes_the_page_with_subjects_and_spares_results(tmp_path, capsys):
@@ -117,7 +166,7 @@ def test_the_command_writes_the_page_with_subjects_and_spares_results(tmp_path, 
     page = tmp_path / "page.html"
 
     assert main(["history", str(sheet), "--html", str(page)]) == 1
-    assert re.search(rf"<h3><code>{commits[8]}</code> Pack &lt;weights&gt;</h3>.*\+50\.0%", page.read_text(), re.DOTALL)
+    assert re.search(rf"\+50\.0%.*<code>{commits[8]}</code> Pack &lt;weights&gt;", page.read_text(), re.DOTALL)
     assert (dashboard.is_page(page), dashboard.is_page(sheet)) == (True, False)
 
     for flags, message in [

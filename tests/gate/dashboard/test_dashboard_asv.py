@@ -146,5 +146,6 @@ def test_the_front_page_names_the_same_commit_and_may_replace_itself(project):
     for _ in range(2):
         assert main(["history", str(root), "--html", str(root / "index.html")]) == 1
     page = (root / "index.html").read_text()
-    assert re.findall("<h3>(.*)</h3>", page) == [f"<code>{commits[SLOWED][:10]}</code> Change {SLOWED}"]
+    listed = page.partition('id="regressions"')[2].partition("</section>")[0]
+    assert re.findall(r"<code>(\w+)</code> (Change \d+)", listed) == [(commits[SLOWED][:10], f"Change {SLOWED}")]
     assert "on gpu-runner" in page
