@@ -130,6 +130,8 @@ def _add_wholes(packed: RunnerCharts, runner: Runner, changes: list[Change], thr
         members = whole.members(runner, measure)
         if (count := len({links.anchor(runner, each) for each in members.values()})) > 1:
             mean = whole.mean_of(list(members.values()), len(runner.runs), threshold)
+            if not (mean.paired or mean.trend):  # nothing tells its noise, so any move would look like a change
+                continue
             packed.series.append(packing.series(mean, is_ratio=True))
             changed = marks.of_whole((change for change in changes if change.series in members), count)
             anchor, label = links.chart_id(runner.name, measure), f"{measure}, {plural(count, 'benchmark')}"

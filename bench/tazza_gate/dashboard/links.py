@@ -67,9 +67,9 @@ def _spellings(benchmark: str) -> set[str]:
 
 
 def _pattern(name: str) -> str:
-    """Match a whole name. One that could be a word or a number of the sentence must stand in a list."""
+    """Match a whole name. One that could be a word or a number of the sentence must stand in a list or in quotes."""
     if re.fullmatch(r"[^\W_]+( [^\W_]+)*", name):
-        return rf"(?:(?<=[:,] )|^){re.escape(name)}(?=$|, |[:;.](?!\S)| \(| and [\d,]+ more| fail)"
+        return rf"(?:(?<=[:,] )|(?<=')|^){re.escape(name)}(?=$|'|, |[:;.](?!\S)| \(| and [\d,]+ more| fail)"
     return rf"(?<![\w./-]){re.escape(name)}(?![\w(\[/-]|\.\w|::)"
 
 

@@ -109,6 +109,7 @@ def test_each_name_in_a_warning_links_to_its_chart():
         "box/py3: 3 of 5 series are noisy: series, m.time_a(10), t.py::test[a, b]": [first[0], first[2], first[3]],
         f"box/py3-gpu: 9 failed: m.time_a(1), {long[:120]} and 7 more": [second[1], second[4]],
         "m.time_a(1) and m.time_a fail": ["#?q=m.time_a%281%29", "#?q=m.time_a"],
+        "column 'series': it has no unit": ["#?q=series"],
         "m.time_a(2), m.time_ab and n.m.time_a(1) have no series": [],
     }
     found = links.linked(list(expected), History([one, other]))

@@ -88,6 +88,7 @@ def history():
     gpu = [
         series(asv("fc", "young"), [1e-3, 2e-3], 46),
         series(asv("fc", "large", "peak_bytes"), 1e6 * (1 + 2 * (NIGHTS[:48] >= 8)), unit="bytes"),
+        series(asv("fc", "spiking"), noisy(np.where(NIGHTS[:48] == 47, 2, 1))),
     ]
     history = History([Runner("cpu/py3", RUNS[:60], cpu), Runner("gpu/py3", RUNS[:48], gpu)])
     analyse(history, 0.05)
@@ -195,8 +196,12 @@ def test_the_worst_comes_first_in_one_list_that_fits_the_screen(show):
     assert texts(page, "#others .badge") == ["Refuted by a paired test"]
     assert texts(page, "#runners article:has(.late) :is(strong, .late)") == ["gpu", "12 commits behind"]
     assert texts(page, "#trends h3") == ["lstm 3", "embedding 1", "fc 2", "Calibration 1"]
-    assert texts(page, "#whole code") == ["Time, 6 benchmarks on cpu", "Time, 3 benchmarks on shared"]
-    assert numbers(texts(page, "#whole span")[1]) == pytest.approx([100 * (1.05 * 0.9) ** (1 / 3) - 100], abs=0.7)
+    assert texts(page, "#whole code") == [
+        "Time, 6 benchmarks on cpu",
+        "Time, 2 benchmarks on gpu",
+        "Time, 3 benchmarks on shared",
+    ]
+    assert numbers(texts(page, "#whole span")[2]) == pytest.approx([100 * (1.05 * 0.9) ** (1 / 3) - 100], abs=0.7)
 
 
 def test_a_chart_marks_changes_spikes_tags_and_restarts(show, history):
@@ -207,7 +212,7 @@ def test_a_chart_marks_changes_spikes_tags_and_restarts(show, history):
     }.items():
         page = show(address_of(history, name))
         marks = page.eval_on_selector_all("#large-plot g:has(> .mark)", "all => all.map(mark => mark.classList[0])")
-        assert marks == tones
+        assert sorted(marks) == tones
     old, new = corners(page, "#large-plot .trend")
     assert old[:, 0].max() < new[:, 0].min()
     assert texts(page, "#large-plot :is(.tag, .date)")[:2] == ["2024-01-01", "2024-02-29"]
@@ -244,7 +249,7 @@ def test_a_steady_step_of_five_percent_is_plain_and_noise_is_not(show, history):
     page.locator("#large").get_by_label("Axis from zero").check()
     assert texts(page, "#large-plot .tick")[0] == "0"
     page.keyboard.press("0")
-    assert texts(page, "#large-plot .label") == ["+5.0% step", "paired from here"]
+    assert texts(page, "#large-plot .label") == ["paired from here", "+5.0% step"]
     page = show(f"{address_of(history, FLAT)}?run=0030")
     assert texts(page, "#selected .environment") == ["+0.2% environment", "Packages numpy 2.1 to 2.2"]
 
@@ -305,7 +310,7 @@ def test_search_covers_every_runner_and_measure_and_back_keeps_it(show):
     assert texts(page, "#trends h3") == [
         "fc \u00b7 Memory on gpu 1",
         "fc \u00b7 Time on cpu 2",
-        "fc \u00b7 Time on gpu 1",
+        "fc \u00b7 Time on gpu 2",
     ]
     assert not page.is_visible("#summary")
     page.keyboard.insert_text(" gpu memory")
@@ -363,13 +368,19 @@ def test_two_tags_commits_or_dates_are_compared(show, history):
         )
 
     rows = compared(page := show("compare?runner=cpu/py3&base=v1.0&head=0030"))
-    assert rows[asv("lstm", "own-h128-n16-fixed")][0] == "Spikes"
+    assert re.search(r"0029f+ stands in for a spike of 3\d.\d ms at 0030f+", rows[asv("lstm", "own-h128-n16-fixed")][1])
     assert rows[asv("fc", "restarted")][1].endswith("Its series restarted in between")
     assert texts(page, "#overall :is(.faint, .caveat)") == [
-        "Geometric mean of 4 benchmarks",
-        "Leaves out 1 without an interval",
-        "Includes a change of the machine in 4",
+        "Geometric mean of 5 benchmarks",
+        "Includes a change of the machine in 5",
     ]
+    rows = compared(page := show("compare?runner=gpu/py3&base=0046&head=0047"))
+    assert {name: group for name, (group, _) in rows.items()} == {
+        asv("fc", "spiking"): "Spikes",
+        asv("fc", "young"): "No interval",
+        asv("fc", "large", "peak_bytes"): "No clear change",
+    }
+    assert texts(page, "#overall > :first-child > *")[1:3] == ["+100.0%", "Too few results for an interval"]
     for base, problem in {"v3": 'has the tag or commit "v3"', "2023-01-01": "or earlier", "0030": "one run"}.items():
         page = show(f"compare?base={base}&head=0030")
         assert (problem in page.inner_text("#compare-problem"), page.is_visible("#compared")) == (True, False)
@@ -395,6 +406,12 @@ def test_a_phone_in_the_dark_keeps_the_search_in_reach_and_reads_runs_by_touch(s
     for button, expected in {"Zoom in": (30, 15, 44), "Next run": (31, 15, 44), "Previous change": (10, 0, 29)}.items():
         page.get_by_role("button", name=button).tap()
         assert selected(page) == expected
+    box, dots = page.locator("#all-runs").bounding_box(), corners(page, "#all-runs .trend")[0]
+    x, touch = box["x"] + np.linspace(dots[0, 0], dots[-1, 0], 60), page.context.new_cdp_session(page)
+    for kind, runs in [("touchStart", [40]), ("touchMove", [50]), ("touchMove", [55]), ("touchEnd", [])]:
+        points = [{"x": x[run], "y": box["y"] + 20} for run in runs]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    assert selected(page) == (40, 40, 55)
     assert not overflows(page)
     page.get_by_role("link", name="Close").tap()
     assert page.evaluate("scrollY") == pytest.approx(scroll, abs=PHONE["height"] / 2)
@@ -462,7 +479,8 @@ def test_a_large_history_is_compact_is_drawn_only_where_seen_and_has_honest_inte
     margin = stats.t.ppf(0.975, 999) * noise * np.sqrt(2)
     expected = 100 * np.expm1(sizes[:, None] + [0, -margin, margin])
     assert np.array([numbers(rows[each.benchmark][1]) for each in own]) == pytest.approx(expected, abs=0.07)
-    assert {group for group, _ in rows.values()} == {"No clear change"}
+    assert {group for group, _ in rows.values()} <= {"No clear change", "Perhaps worse", "Perhaps better"}
+    assert [rows[each.benchmark][0] != "No clear change" for each in own] == list(abs(sizes) > margin)
     # What a night's benchmarks share does not average out, so this is eight times what independence would give.
     margin = stats.t.ppf(0.975, 999) * logs.mean(0).std() * np.sqrt(2)
     overall = numbers(texts(page, "#overall > div")[0])

@@ -39,7 +39,8 @@ function trendCard(chart, from) {
 function wholeCard(chart) {
   const [series] = chart.series;
   const level = series.trend.at(-1)?.[1] ?? pointsOf(series).at(-1).value;
-  const since = html("small", {}, ` since ${nameOf(chart.runner, firstRun(series))}`);
+  const first = chart.runner.runs[firstRun(series)];
+  const since = html("small", {}, ` since ${first.tags[0] || dayOf(first) || first.key}`);
   return card(chart, 0, chart.label + onRunner(chart.runner), [change(level), since]);
 }
 

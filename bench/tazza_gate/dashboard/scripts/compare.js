@@ -1,8 +1,10 @@
 // The view that compares two runs: one overall figure for each measure, and then each benchmark, the worst first.
 
 const NOT_CODE = { machine: "the machine", environment: "the environment" }; // by a mark's kind
-const GROUPS = ["Worse", "Better", "Changed", "Spikes", "No clear change", "Calibration"];
-const TONES = { Worse: "regression", Better: "faster", Changed: "changed" };
+const GROUPS = { // each with its tone
+  Worse: "regression", "Perhaps worse": "undecided", Better: "faster", "Perhaps better": "", Changed: "changed",
+  "Perhaps changed": "", Spikes: "", "No interval": "", "No clear change": "", Calibration: "",
+};
 
 function startCompare() {
   const form = byId("ends");
@@ -33,8 +35,10 @@ function foreignMarks({ chart, before, after }) {
 }
 
 function groupOf(estimate, measure, count) {
-  if (!isClear(estimate, count)) return estimate.isSpike ? "Spikes" : "No clear change";
-  return measure === "Other" ? "Changed" : harmOf(estimate, measure) > 0 ? "Worse" : "Better";
+  if (!estimate.margins) return estimate.isSpike ? "Spikes" : "No interval";
+  if (!isClear(estimate, 1)) return "No clear change";
+  const word = measure === "Other" ? "Changed" : harmOf(estimate, measure) > 0 ? "Worse" : "Better";
+  return isClear(estimate, count) ? word : `Perhaps ${word.toLowerCase()}`;
 }
 
 function overallTile(measure, rows) {
@@ -48,7 +52,7 @@ function overallTile(measure, rows) {
   const others = rows.length - counted.length;
   return html(
     "div",
-    { class: TONES[groupOf(overall, measure, 1)] ?? "" },
+    { class: GROUPS[groupOf(overall, measure, 1)] },
     html("h2", {}, `${measure} overall`),
     html("b", {}, change(Math.exp(size))),
     html("div", {}, margins ? `95% interval ${intervalOf(overall)}` : "Too few results for an interval"),
@@ -76,10 +80,10 @@ function chartLink(chart, ends) {
 function comparedRow(row, ends, reach) {
   const { chart, series, before, after, size, margins } = row;
   const standIns = [[before, ends.base], [after, ends.head]].filter(([point, run]) => point.run !== run);
-  const caveats = [
-    ...standIns.map(([point, run]) => `${nameOf(chart.runner, point.run)} stands in for ${nameOf(chart.runner, run)}`),
-    ...foreignMarks(row).map((mark) => `includes ${mark.label}`),
-  ];
+  const standIn = ([{ run, spike }, asked]) =>
+    `${nameOf(chart.runner, run)} stands in for ${spike ? `a spike of ${amount(spike.value, series.unit)} at ` : ""}` +
+    nameOf(chart.runner, spike?.run ?? asked);
+  const caveats = [...standIns.map(standIn), ...foreignMarks(row).map((mark) => `includes ${mark.label}`)];
   return html(
     "tr",
     {},
@@ -103,7 +107,7 @@ function uncomparedRow({ chart, problem }, ends) {
 
 function tableGroup(heading, rows) {
   const title = html("th", { colspan: 5, scope: "rowgroup" }, `${heading} `, html("small", {}, String(rows.length)));
-  return rows.length && html("tbody", { class: TONES[heading] ?? "" }, html("tr", {}, title), rows);
+  return rows.length && html("tbody", { class: GROUPS[heading] ?? "" }, html("tr", {}, title), rows);
 }
 
 function showDifferences(runner, ends) {
@@ -119,14 +123,14 @@ function showDifferences(runner, ends) {
   const groups = Map.groupBy(rows, (row) =>
     row.chart.calibration ? "Calibration" : groupOf(row, row.chart.measure, ofCode.length),
   );
-  groups.get("Better")?.reverse();
-  const reach = 1.2 * rows.reduce((most, row) => Math.max(most, row.isSpike ? 0 : Math.abs(row.size)), LEAST_SPAN);
+  for (const name of ["Better", "Perhaps better"]) groups.get(name)?.reverse();
+  const reach = 1.2 * rows.reduce((most, row) => Math.max(most, Math.abs(row.size)), LEAST_SPAN);
   const uncompared = all.filter((row) => row.problem && row.problem !== "neither");
-  const table = byId("differences");
+  const [table, tableRow] = [byId("differences"), (row) => comparedRow(row, ends, reach)];
   refill(
     table,
     table.tHead,
-    GROUPS.map((name) => tableGroup(name, groups.get(name)?.map((row) => comparedRow(row, ends, reach)) ?? [])),
+    Object.keys(GROUPS).map((name) => tableGroup(name, (groups.get(name) ?? []).map(tableRow))),
     tableGroup("Not compared", uncompared.map((row) => uncomparedRow(row, ends))),
   );
   return rows.length + uncompared.length;

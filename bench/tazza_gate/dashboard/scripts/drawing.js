@@ -1,7 +1,6 @@
 // Draws a chart as SVG, in a frame from frame.js.
 
 const DATE_ROOM = 150; // pixels for each label under a chart
-const TAG_ROOM = 12; // pixels for each tag, with less of which only those that have a label get a line
 
 const path = (kind, d, attributes) => d && svg("path", { class: kind, d, ...attributes });
 const text = (kind, x, y, words) => svg("text", { class: kind, x, y }, words);
@@ -40,25 +39,26 @@ function drawDates(runs, frame) {
   const isDated = runs[from].date && runs[to].date && dayOf(runs[from]) !== dayOf(runs[to]);
   const gaps = Math.max(Math.floor((right - left) / DATE_ROOM), 1);
   const between = Array.from({ length: gaps - 1 }, (_, k) => from + Math.round(((k + 1) * (to - from)) / gaps));
-  const place = labelRow(frame);
+  const [place, said] = [labelRow(frame), new Set([""])];
   return [from, to, ...between].map((run) => {
     const label = isDated ? dayOf(runs[run]) : runs[run].key.slice(0, 14);
-    const middle = label && place(label, x(run));
+    const middle = !said.has(label) && place(label, x(run));
+    said.add(label);
     return middle && [path("zero", `M${x(run)} ${bottom}v4`), text("date", middle, bottom + 15, label)];
   });
 }
 
 const runsWhere = (runs, { from, to }, test) => [...runs.keys()].slice(from, to + 1).filter((run) => test(runs[run]));
 
-// Newer tags get their labels first.
+// Newer tags get their labels first. One without room for a label gets only a short line.
 function drawTags(runs, frame) {
   const tagged = runsWhere(runs, frame, (run) => run.tags.length).reverse();
-  const [place, hasRoom] = [labelRow(frame), tagged.length * TAG_ROOM < frame.right - frame.left];
+  const place = labelRow(frame);
   return tagged.map((run) => {
     const label = runs[run].tags[0].slice(0, 20);
     const middle = place(label, frame.x(run));
     return [
-      (middle || hasRoom) && path("tagged", `M${frame.x(run)} ${frame.top}V${frame.bottom}`),
+      path("tagged", `M${frame.x(run)} ${middle ? frame.top : frame.floor - 8}V${frame.floor}`),
       middle && text("tag", middle, frame.bottom - 3, label),
     ];
   });
@@ -89,7 +89,7 @@ function drawMarks(marks, frame) {
   };
   const isInside = (mark) => mark.first <= to && mark.last >= (mark.kind === "restart" ? from + 1 : from);
   const shown = marks.filter((mark) => isInside(mark) || mark.tone === "regression");
-  return shown.sort((a, b) => rank(b) - rank(a)).map(draw);
+  return shown.sort((a, b) => rank(b) - rank(a)).map(draw).reverse();
 }
 
 // A steady series is a line through its values, in a band of their intervals. Any other is dots about its trend.
@@ -104,18 +104,21 @@ function drawLine({ series, points }, frame) {
     : line.map(({ run, value }) => ({ run, low: value / reach, high: value * reach }));
   const isOff = ({ value }) => value < low || value > high;
   const isRing = (point) => point.isSpike && !series.paired && !isOff(point);
-  const size = clamp(pitch * 0.8, 1.5, frame.isSpark ? 3 : line.length ? 4.5 : 6);
+  const smallest = floor - top > TAG_HEIGHT ? 3 : 1.5; // pixels across a dot
+  const size = clamp(pitch * 0.8, smallest, frame.isSpark ? 3 : line.length ? 4.5 : 6);
+  const [dotted, isDense] = [{ "stroke-width": size }, series.paired && pitch < size && points.length > 1];
+  const ring = ({ run, value }) => svg("circle", { class: "spike", cx: x(run), cy: y(value), r: 1 + size / 2.5 });
   const whisker = (point) => `M${x(point.run)} ${y(point.low)}V${y(point.high)}`;
   const triangle = ({ run, value }) => `M${x(run)} ${value > high ? `${top - 3}l4 7` : `${floor + 3}l4 -7`}h-8z`;
   const plain = points.filter((point) => !isOff(point) && !isRing(point));
   const raw = points.filter((point) => point.raw && point.raw >= low && point.raw <= high);
   return [
-    frame.raw && path("raw", dots(raw, "raw"), { "stroke-width": size }),
+    frame.raw && path("raw", dots(raw, "raw"), dotted),
     band.length && path("band", `M${[...at(band, "high"), ...at(band, "low").reverse()].join("L")}z`),
     series.paired && pitch > 2 * size && path("whiskers", band.map(whisker).join("")),
-    path(series.paired || !line.length ? "dots solid" : "dots", dots(plain, "value"), { "stroke-width": size }),
-    line.length && path("trend", `M${at(line, "value").join("L")}`),
-    points.filter(isRing).map(({ run, value }) => svg("circle", { class: "spike", cx: x(run), cy: y(value), r: 2.6 })),
+    !isDense && path(line.length && !series.paired ? "dots" : "dots solid", dots(plain, "value"), dotted),
+    line.length && path(isDense ? "trend thin" : "trend", `M${at(line, "value").join("L")}`),
+    points.filter(isRing).map(ring),
     path("beyond", points.filter(isOff).map(triangle).join("")),
   ];
 }

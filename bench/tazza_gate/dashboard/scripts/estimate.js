@@ -13,15 +13,27 @@ function marginsOf(series, { value, low, high, isSpike }) {
   return series.margin === null || isSpike ? null : { below: series.margin, above: series.margin };
 }
 
-// Compares a chart's values at two runs, or the latest before them. Where it cannot, the row has only a `problem`.
+// The point that speaks for a run: its own, or the latest before it. A spike gives way to its neighbour on the same
+// level, unless it is steady, and so the commit's own, or ends the series, and so may be the start of a change.
+function pointFor(series, run) {
+  const points = pointsOf(series);
+  const own = points.findLast((point) => point.run <= run);
+  if (!own.isSpike || series.paired) return own;
+  const later = points.find((point) => point.run > own.run && !point.isSpike);
+  const earlier = points.findLast((point) => point.run < own.run && !point.isSpike) ?? later;
+  const distance = (point) => Math.abs(trendAt(series, point.run) - trendAt(series, own.run));
+  return later ? { ...(distance(later) < distance(earlier) ? later : earlier), spike: own } : own;
+}
+
+// Compares a chart's values at two runs. Where it cannot, the row has only a `problem`.
 function compareChart(chart, base, head) {
   const series = chart.series.findLast((each) => covers(each, base) && covers(each, head));
   if (!series) {
     const [atBase, atHead] = [base, head].map((run) => chart.series.some((each) => covers(each, run)));
     return { chart, problem: atBase && atHead ? "restarted" : atBase ? "only base" : atHead ? "only head" : "neither" };
   }
-  const [before, after] = [base, head].map((run) => pointsOf(series).findLast((point) => point.run <= run));
-  if (before === after) return { chart, problem: "not between" };
+  const [before, after] = [base, head].map((run) => pointFor(series, run));
+  if (before.run === after.run) return { chart, problem: "not between" };
   const isCarried = before.measured === after.measured;
   if (isCarried) return { chart, series, before, after, size: 0, margins: { below: 0, above: 0 }, isCarried };
   const [a, b] = [before, after].map((point) => marginsOf(series, point));
@@ -33,7 +45,7 @@ function compareChart(chart, base, head) {
 // Says whether a change is clear of the noise, even as one among `count`, of which 1 in 20 would seem so by chance.
 function isClear({ size, margins }, count) {
   const widened = Math.sqrt(1 + WIDENING * Math.log(count));
-  return Boolean(margins) && Math.abs(size) > Math.max(widened * margins[size > 0 ? "below" : "above"], LEAST_CHANGE);
+  return Math.abs(size) > Math.max(widened * margins[size > 0 ? "below" : "above"], LEAST_CHANGE);
 }
 
 // The margin of one run's mean over the series, from how far that mean has strayed from their trends in all the runs.

@@ -3,8 +3,8 @@
 const LETTER = 6.6; // pixels, in a chart's text
 const LEAST_SPAN = 0.12; // of an axis, as a share of its values: a step of 5% then takes two fifths of the height
 const NOISE_SPAN = 8; // an axis spans this many margins of error, so that noise fills a quarter of the height at most
-const FAR = 1.5; // a spike that lies more than this factor beyond the other values would flatten them, and is left off
-const SPARK_HEIGHT = 90; // pixels, under which a chart has no room for axes and labels
+const FAR = 1.2; // a spike that lies more than this factor beyond the other values would flatten them, and is left off
+const SPARK_HEIGHT = 90; // pixels, under which a chart has no room for axes, labels and spikes
 const TAG_HEIGHT = 170; // pixels, from which a chart has room for a row of tags
 const TAG_ROW = 16; // pixels
 const TICK_ROOM = 55; // pixels for each tick of a tall chart
@@ -41,10 +41,10 @@ function ticksOf(low, high, most) {
 // Lays a chart out for `shown`, which holds the runs `from` and `to`, `zero` and `raw`. Null if it has no value there.
 function frameOf(chart, shown, width, height) {
   const { from, to } = shown;
-  const isShown = (point) => from <= point.run && point.run <= to;
+  const isSpark = height < SPARK_HEIGHT;
+  const isShown = (point) => from <= point.run && point.run <= to && !(isSpark && point.isSpike);
   const lines = chart.series.map((series) => ({ series, points: pointsOf(series).filter(isShown) }));
   if (!lines.some((line) => line.points.length)) return null;
-  const isSpark = height < SPARK_HEIGHT;
   const [low, high] = extentOf(lines, shown);
   const values = isSpark ? [] : ticksOf(low, high, Math.max(5, height / TICK_ROOM));
   const ticks = values.map((value) => ({ value, label: tickLabel(value, chart.series[0].unit, values.at(-1)) }));

@@ -11,7 +11,8 @@ function startFront() {
   data.runners.forEach(colourVariants);
   for (const node of document.querySelectorAll("[data-chart]")) {
     const chart = chartsById.get(node.dataset.chart);
-    const run = Number(node.dataset.run);
+    const [run, name] = [Number(node.dataset.run), node.parentNode.querySelector("h3 code")];
+    refill(name, breakable(name.textContent));
     const lead = Math.max(chart.runner.runs.length - run, 4 * LEAD);
     smallPlot(node, chart, run - lead, run > chart.start ? chart.start : 0);
   }
