@@ -1,8 +1,10 @@
 """Finds a side's asv suites from their configurations."""
 
+import contextlib
 import functools
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -18,6 +20,8 @@ OTHER_NAMES = ("asv*.conf*.json", "asv*.conf*.jsonc")  # such as asv.ci.conf.jso
 MAX_FILE_BYTES = 100_000  # ten times asv's own template, with all of its comments
 MIRROR = re.compile(rb"(?m)^(from|import) tazza_bench(\.asv\b| import asv\b)")
 OWN_BENCHMARK = re.compile(rb"(?im)^\s*def (time|timeraw|peakmem|mem|track)")
+ANY_BENCHMARK = re.compile(rb"\b(time|timeraw|mem|peakmem|track)_|\bdef (Time|Timeraw|Mem|PeakMem|Track)[A-Z_]")
+GATES_ENVIRONMENT = "tazza"  # the `environment_type` of tazza's plugin for asv, which needs no `benchmark_dir`
 OWN_VARIABLES = re.compile(r"PYTHON.*|PATH|TMPDIR|PWD")  # the gate sets these for each side
 
 Schema = TypeVar("Schema")
@@ -29,10 +33,15 @@ class _Config(msgspec.Struct):
     project: str = "project"
     repo: str | None = None
     repo_subdir: str | None = None
-    benchmark_dir: str = "benchmarks"
+    benchmark_dir: str | None = None
+    environment_type: str | None = None
     default_benchmark_timeout: float | None = None
     launch_method: str | None = None
     matrix: dict[str, object] | None = None
+
+    @property
+    def has_suite(self) -> bool:
+        return self.benchmark_dir is not None or self.environment_type != GATES_ENVIRONMENT
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ def find(side: Side, expected: Found | None = None, any_depth: bool = False) -> 
 
     One that lies deep may be a test's data or another project's, so it must point at this project, or have `any_depth`.
     """
+    if side.asv_config:
+        return _given(side, side.asv_config)
     found, known = Found(), {suite.config for suite in expected.suites.values()} if expected else set()
     project = PurePosixPath(side.project.relative_to(side.tree))
     for file in configurations(side.files):
@@ -68,7 +79,7 @@ def find(side: Side, expected: Found | None = None, any_depth: bool = False) -> 
             is_own = config.repo is not None and _inside(side, file.parent / config.repo) in (".", str(project))
             package = _inside(side, PurePosixPath(config.repo_subdir or ".")) or "."
             is_own = is_own or any_depth or _has_module(side.tree / package, config.project)
-            if is_near or (is_own and (project in file.parents or package == str(project))):
+            if config.has_suite and (is_near or (is_own and (project in file.parents or package == str(project)))):
                 suite = _suite(side, file, config, package)
                 if _has_own_modules(side, suite):
                     found.suites.setdefault(suite.folder, suite)
@@ -76,6 +87,16 @@ def find(side: Side, expected: Found | None = None, any_depth: bool = False) -> 
             if is_near or str(file) in known:
                 found.unusable[str(file)] = str(error)
     return found
+
+
+def _given(side: Side, path: Path) -> Found:
+    """The suite of a configuration in the work tree. A commit from before its folder was made has none."""
+    config, file = read(path, _Config), PurePosixPath(path.relative_to(side.work_tree))
+    with contextlib.suppress(BadInput):
+        suite = _suite(side, file, config, _inside(side, PurePosixPath(config.repo_subdir or ".")) or ".")
+        if config.has_suite and _has_own_modules(side, suite):
+            return Found({suite.folder: suite})
+    return Found()
 
 
 def configurations(files: list[str]) -> list[PurePosixPath]:
@@ -106,7 +127,7 @@ def _parse(content: bytes) -> object:
 
 
 def _suite(side: Side, file: PurePosixPath, config: _Config, package: str) -> AsvSuite:
-    written = config.benchmark_dir.replace("\\", "/")
+    written = ("benchmarks" if config.benchmark_dir is None else config.benchmark_dir).replace("\\", "/")
     folder = _inside(side, file.parent / written)
     if folder is None or not (side.tree / folder).is_dir():
         raise BadInput(f"its `benchmark_dir`, {written!r:.100}, is no folder of the repository")
@@ -117,8 +138,8 @@ def _suite(side: Side, file: PurePosixPath, config: _Config, package: str) -> As
         package,
         config.default_benchmark_timeout,
         spawns=config.launch_method == "spawn",
-        variables={"ASV_PROJECT": config.project, **_variables(config)},
-        mirrors=tuple(x for x in modules if _is_mirror(side.tree / x)),
+        variables={"ASV_PROJECT": config.project, **_variables(config, side.scratch.variables)},
+        mirrors=tuple(x for x in modules if is_mirror(side.tree / x)),
     )
 
 
@@ -128,7 +149,13 @@ def _has_module(project: Path, name: str) -> bool:
     return stem.isidentifier() and any(os.path.isfile(project / each) for each in paths)
 
 
-def _is_mirror(module: Path) -> bool:
+def may_hold_benchmarks(module: Path) -> bool:
+    """Whether a module's source shows a benchmark for asv: one of its own, or tazza's scenarios."""
+    source = module.read_bytes() if module.is_file() else b""
+    return bool(ANY_BENCHMARK.search(source) or MIRROR.search(source))
+
+
+def is_mirror(module: Path) -> bool:
     source = module.read_bytes() if module.is_file() else b""
     return bool(MIRROR.search(source) and not OWN_BENCHMARK.search(source))
 
@@ -139,13 +166,13 @@ def _has_own_modules(side: Side, suite: AsvSuite) -> bool:
     return not suite.mirrors or any(x.is_relative_to(suite.folder) and x.name != "__init__.py" for x in inside)
 
 
-def _variables(config: _Config) -> dict[str, str]:
-    """The first value of each variable in the matrix."""
+def _variables(config: _Config, chosen: Mapping[str, str]) -> dict[str, str]:
+    """The first value of each variable in the matrix, but for those that the gate's caller has `chosen`."""
     found = {}
     for table in ((config.matrix or {}).get(key) for key in ("env", "env_nobuild")):
         for name, values in table.items() if isinstance(table, dict) else ():
             first = next(iter(values), None) if isinstance(values, list) else values
-            if first is not None and not OWN_VARIABLES.fullmatch(name):
+            if first is not None and name not in chosen and not OWN_VARIABLES.fullmatch(name):
                 found[name] = str(first)
     return found
 

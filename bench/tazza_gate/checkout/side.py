@@ -34,6 +34,8 @@ class Side:
     own_modules: list[str] = field(default_factory=list)  # the top-level ones in `paths`
     is_listed: bool = False  # its suite has been listed, so its processes now import only what benchmarks need
     asv_package: str | None = None  # the folder that an asv suite measures, from the repository's root
+    asv_config: Path | None = None  # a file in the work tree, to use in place of the side's own
+    fixed_versions: Collection[str] = ()  # distributions that stay as installed, whatever the side asks for
     after_imports: Callable[[], None] = lambda: None  # called when its processes have tried further imports
 
     @functools.cached_property

@@ -5,6 +5,7 @@ Run as a program, this is asv's command line with some settings replaced and wit
 `command` gives its arguments.
 """
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import json
@@ -12,32 +13,45 @@ import os
 import pkgutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from tazza_gate.checkout import asv_config
+from tazza_gate.checkout.build import BUILD_SECONDS
+from tazza_gate.settings import SUITE_FORMATS
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.scratch import MARK, Scratch
 
 SUPPORTED = "asv>=0.6.6,<0.7"  # as in the `asv` extra of pyproject.toml
 USED = (
+    "asv.commands.publish:Publish.run",
     "asv.config:Config.from_json",
     "asv.config:Config.load",
+    "asv.console:log.enable",
+    "asv.environment:Environment._uninstall_project",
     "asv.environment:Environment.build_env_vars",
     "asv.environment:Environment.can_install_project",
+    "asv.environment:Environment.create",
     "asv.environment:Environment.dir_name",
     "asv.environment:Environment.env_vars",
     "asv.environment:Environment.find_executable",
     "asv.environment:Environment.install_project",
+    "asv.environment:Environment.installed_commit_hash",
     "asv.environment:Environment.name",
+    "asv.environment:Environment.python",
     "asv.environment:Environment.requirements",
     "asv.environment:get_environments",
     "asv.machine:MachineCollection.get_machine_file_path",
     "asv.main:main",
     "asv.plugin_manager:plugin_manager.import_plugin",
+    "asv.repo:get_repo",
+    "asv.results:Results.get_all_result_keys",
+    "asv.results:Results.get_result_params",
     "asv.results:Results.load",
     "asv.results:get_filename",
 )
+HAS_DEPENDENCIES_OF = "tazza-commit"  # the file in an environment's folder that names the commit last installed
 CHECKOUT = "project"  # the folder of an environment in which asv checks a commit out
 
 AsvMachine = Mapping[str, object]  # asv's description of a machine, recorded with each result; "machine" is its name
@@ -57,21 +71,33 @@ class AsvConfig:
     show_commit_url: str
     plugins: list[str]
     repo_subdir: str
+    environment_type: str | None
+    pythons: list[str]
+    matrix: dict[str, object]
+    install_timeout: float
     build_command: list[str] | str | None
     install_command: list[str] | str | None
 
 
 @dataclass(frozen=True)
 class AsvEnvironment:
+    """Where benchmarks run: in an environment that asv makes, or in the one that the gate chooses."""
+
     name: str
-    folder: Path
+    folder: Path | None  # None is the gate's
     variables: Mapping[str, str]
-    can_install_project: bool = True
+    python_version: str | None = None  # as the configuration gives it
+    requirements: Mapping[str, str] = field(default_factory=dict)  # of the matrix. An empty version is any
+    formats: tuple[str, ...] = SUITE_FORMATS  # of the suites that run there
+    is_optional: bool = False  # the configuration does not ask for it
+    note: str | None = None  # why it is used, if that may surprise
 
     @property
     def python(self) -> str | None:
         """Its interpreter, if that can run the paired test, which then sees the libraries that asv measured."""
-        return str(self.folder) if any(self.folder.glob("lib/*/site-packages/pytest_benchmark")) else None
+        return (
+            str(self.folder) if self.folder and any(self.folder.glob("lib/*/site-packages/pytest_benchmark")) else None
+        )
 
 
 def require() -> None:
@@ -91,26 +117,52 @@ def require() -> None:
 
 
 def read_config(path: Path) -> AsvConfig:
-    from asv.config import Config
-
-    loaded = Config.load(str(path))
+    loaded = _load(path, {})
     return AsvConfig(**{setting.name: getattr(loaded, setting.name) for setting in fields(AsvConfig)})
 
 
 def environments(path: Path) -> list[AsvEnvironment]:
-    """List a configuration's environments, without creating them. Its folder must be the current one."""
-    from asv.config import Config
-    from asv.environment import get_environments
-    from asv.plugin_manager import plugin_manager
+    """List those of a configuration's environments that this machine can have, without creating them.
 
-    loaded = Config.load(str(path))
-    for plugin in loaded.plugins:
-        plugin_manager.import_plugin(plugin)
+    The configuration's folder must be the current one.
+    """
+    loaded = _load(path, {})
     env_dir = Path(loaded.env_dir).resolve()
     return [
-        AsvEnvironment(found.name, env_dir / found.dir_name, dict(found.env_vars), found.can_install_project())
-        for found in get_environments(loaded, None, verbose=False)
+        AsvEnvironment(found.name, None, dict(found.env_vars))
+        if found.tool_name == asv_config.GATES_ENVIRONMENT
+        else AsvEnvironment(
+            found.name, env_dir / found.dir_name, dict(found.env_vars), found.python, found.requirements
+        )
+        for found in _environments(loaded)
+        if found.can_install_project()
     ]
+
+
+def _load(path: Path, settings: Mapping[str, object]) -> Any:
+    """Make asv's `Config`, with `settings` over those of the file, which is read in any encoding, as by the gate."""
+    from asv.config import Config
+
+    content = asv_config.read(path, dict[str, object])
+    if content.get("version") != Config.api_version:
+        raise BadInput(f'it should have "version": {Config.api_version}')
+    return Config.from_json({**content, **settings})
+
+
+def _import_plugins(loaded: Any) -> None:
+    from asv.plugin_manager import plugin_manager
+
+    for plugin in loaded.plugins:
+        plugin_manager.import_plugin(plugin)
+
+
+def _environments(loaded: Any) -> list[Any]:
+    from asv.environment import EnvironmentUnavailable, get_environments
+
+    _import_plugins(loaded)
+    with contextlib.suppress(EnvironmentUnavailable):
+        return list(get_environments(loaded, None, verbose=False)) if loaded.environment_type else []
+    return []
 
 
 def result_file(machine: str, commit: str, environment: str) -> Path:
@@ -120,15 +172,18 @@ def result_file(machine: str, commit: str, environment: str) -> Path:
     return Path(get_filename(machine, commit, environment))
 
 
-def can_load_result(file: Path) -> bool:
-    """Whether asv can read the file as a result of the machine that its folder is named for."""
+def parameters_in(file: Path) -> dict[str, list[list[str]]] | None:
+    """List the labels of each benchmark's parameters in a result file.
+
+    It is None if asv cannot read the file as a result of the machine that its folder is named for.
+    """
     from asv.results import Results
 
     try:
-        Results.load(os.fspath(file), file.parent.name)
+        loaded = Results.load(os.fspath(file), file.parent.name)
+        return {name: loaded.get_result_params(name) for name in loaded.get_all_result_keys()}
     except Exception:  # asv checks no types, so damage can raise anything
-        return False
-    return True
+        return None
 
 
 def command(config: Path, settings: Mapping[str, object], machine_file: Path, words: Sequence[str]) -> list[str]:
@@ -141,6 +196,14 @@ def command(config: Path, settings: Mapping[str, object], machine_file: Path, wo
 
 def _run_asv(config: str, settings_json: str, machine_file: str, *words: str) -> None:
     require()
+    if words[0] in ("publish", "prepare"):
+        from asv.console import log
+
+        log.enable()
+        os.chdir(Path(config).parent)
+        loaded = _load(Path(config), json.loads(settings_json))
+        _publish(loaded) if words[0] == "publish" else _prepare(loaded, *words[1:3])
+        return
     import asv.main
     from asv.config import Config
     from asv.machine import MachineCollection
@@ -156,6 +219,33 @@ def _run_asv(config: str, settings_json: str, machine_file: str, *words: str) ->
         _install_dependencies_too(Path(config), Path(settings["repo"]))
     sys.argv[1:] = [*words, f"--config={config}"]
     asv.main.main()
+
+
+def _publish(loaded: Any) -> None:
+    from asv.commands.publish import Publish
+
+    _import_plugins(loaded)
+    Publish.run(loaded, pull=False)
+
+
+def _prepare(loaded: Any, name: str, commit: str) -> None:
+    """Create an environment, and give it what a commit depends on by installing that commit.
+
+    The project itself is then removed. The gate builds each side's own, and this copy could only stand in for both.
+    """
+    from asv.repo import get_repo
+
+    loaded.install_timeout = max(loaded.install_timeout, BUILD_SECONDS)
+    environment = next(each for each in _environments(loaded) if each.name == name)
+    environment.create()
+    mark = Path(loaded.env_dir, environment.dir_name, HAS_DEPENDENCIES_OF)
+    if environment.installed_commit_hash or not mark.exists() or mark.read_text() != commit:
+        mark.unlink(missing_ok=True)
+        try:
+            environment.install_project(loaded, get_repo(loaded), commit)
+        finally:
+            environment._uninstall_project()
+        mark.write_text(commit)
 
 
 def _install_dependencies_too(config: Path, work_tree: Path) -> None:

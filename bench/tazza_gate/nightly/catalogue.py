@@ -3,6 +3,7 @@
 asv draws only the benchmarks and cases that this file lists.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from tazza_gate.saved.naming import StoreName
 FILE = "benchmarks.json"
 API_VERSION = 2  # of that file
 TYPES = {"time": "time", "timeraw": "time", "mem": "memory", "peakmem": "peakmemory"}  # all others are `track`
+TEST_PARAMETER = ("test",)  # the name of the one that holds a test's id
 TENSORS_COUNT = "peak bytes"  # among the counts that a scenario hands over
 
 # `value` is what one of asv's benchmarks returns in place of a time, and `tensors` is a scenario's TENSORS_COUNT.
@@ -46,7 +48,7 @@ def tracked(listing: Listing) -> list[Tracked]:
 
 def _series_of(name: str, listed: Listed) -> Iterator[Tracked]:
     if not (own := listed.description):
-        first = Tracked(name, "time", naming.of_test(name), None, "seconds", ("test",))
+        first = Tracked(name, "time", naming.of_test(name), None, "seconds", TEST_PARAMETER)
     else:
         kind = listed.asv.kind if listed.asv else "scenario"
         folder = name.removesuffix(listed.asv.name) if listed.asv else ""  # if another suite has taken the name
@@ -57,7 +59,7 @@ def _series_of(name: str, listed: Listed) -> Iterator[Tracked]:
     if own and own.counts_tensors:
         benchmark = first.stored.benchmark.removesuffix(naming.TIME) + naming.TENSORS
         yield replace(first, measure="tensors", stored=first.stored._replace(benchmark=benchmark), unit="bytes")
-    if first.measure == "time":
+    elif first.measure == "time":
         yield replace(first, measure="memory", stored=naming.of_memory(first.stored), unit="bytes", type="track")
 
 
@@ -86,6 +88,28 @@ def updated(listed: Mapping[str, object], series: Iterable[Tracked]) -> dict[str
         described |= {"version": first.version or old.get("version")}  # asv's own digest, which its results have
         entries[name] = {**old, **described, "params": params, "param_names": list(first.param_names)}
     return entries | {"version": API_VERSION}
+
+
+def own_cases(parameters: Mapping[str, list[list[str]]]) -> Iterator[StoreName]:
+    """Pick the cases that asv's own discovery does not find, given the parameters of a result file's benchmarks."""
+    for benchmark, labels in parameters.items():
+        if benchmark.startswith(f"{naming.TESTS}.") or benchmark.endswith(f".{naming.MEMORY}"):
+            yield from (StoreName(benchmark, each) for each in itertools.product(*labels))
+
+
+def restored(listed: Mapping[str, object], cases: Iterable[StoreName]) -> dict[str, object]:
+    """Add those of `own_cases` whose benchmarks a benchmarks.json lacks. Memory is described as its time is."""
+    series, counts = [], dict[str, int]()
+    for case in cases:
+        timed = case.benchmark.removesuffix(f".{naming.MEMORY}")
+        if case.benchmark in listed or counts.setdefault(case.benchmark, len(case.labels)) != len(case.labels):
+            continue
+        unit = "seconds" if timed == case.benchmark else "bytes"
+        if timed.startswith(f"{naming.TESTS}.") and len(case.labels) == 1:
+            series.append(Tracked("", "time", case, None, unit, TEST_PARAMETER))
+        elif isinstance(entry := listed.get(timed), dict) and _has_axes(entry, len(case.labels)):
+            series.append(Tracked("", "memory", case, entry.get("version"), unit, tuple(entry.get("param_names", ()))))
+    return updated(listed, series) if series else dict(listed)
 
 
 def _has_axes(entry: Mapping[str, object], count: int) -> bool:

@@ -10,20 +10,20 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tazza_gate import acceptance, patterns
+from tazza_gate import acceptance
 from tazza_gate.history import units as history_units
-from tazza_gate.metrics import MEMORY, METRICS, TYPICAL_CALL, Cause, shown_time
+from tazza_gate.metrics import MEMORY, METRICS, TYPICAL_CALL, VALUE, Cause, shown_time
 from tazza_gate.nightly.state import Estimate, Finding
-from tazza_gate.paired import bisect
-from tazza_gate.result import Benchmark, Dependency, Origin, Result
+from tazza_gate.paired import bisect, matching
+from tazza_gate.result import Benchmark, Dependency, Origin, Result, Value, Verdict
+from tazza_gate.saved import naming
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
 
-RunGate = Callable[[str, str, Collection[str]], Result]  # runs one gate, from base to head, on the tests of these names
-Units = Mapping[str, str | None]  # asv's benchmarks by name, each with its unit
+RunGate = Callable[[str, str, Collection[str]], Result]  # runs one gate, from base to head, on these ids
+Units = Mapping[str, str | None]  # series by name, each with its unit
 
-ASV_NAME = re.compile(r"(?:(?P<owner>[^(]*)\.)?(?:time|track|peakmem|mem)_(?P<function>\w+)(?:\((?P<values>.*)\))?")
-SCENARIO_METHODS = ("seconds", "peak_bytes")  # a scenario's class has these, and its test is named for the class
+ASV_NAME = re.compile(r"(?:[^(]*\.)?(?:time|track|peakmem|mem)_(?P<function>\w+)(?:\((?P<values>.*)\))?")
 WHY_NO_COMMIT = {
     "spread": "it is spread over these commits",
     "untestable": "the commits in between do not build or run",
@@ -33,7 +33,7 @@ WHY_NO_COMMIT = {
 
 @dataclass
 class RangeResult:
-    """What the paired test says of a range of commits. Benchmarks go by asv's names."""
+    """What the paired test says of a range of commits. Benchmarks go by the names of their series."""
 
     findings: list[Finding] = field(default_factory=list)  # slowdowns and speedups, all confirmed
     verdicts: dict[str, Benchmark] = field(default_factory=dict)  # between the range's ends
@@ -81,36 +81,50 @@ class _Confirmed(NamedTuple):
 
 @dataclass(frozen=True)
 class PairedTest:
-    """The gate and its bisection, for benchmarks that go by asv's names."""
+    """The gate and its bisection, for benchmarks that go by the names of their series."""
 
     repository: Repository
     run_gate: RunGate
 
     def compare(self, good: str, bad: str, units: Units) -> RangeResult:
         """Compare the two commits on these benchmarks."""
-        tests = {name: test for name, unit in units.items() if gate_unit(unit) and (test := counterpart(name))}
-        if not tests:
-            return RangeResult(error="no benchmark has a name and a unit that a test could match")
-        ends = self._compare_ends(good, bad, set(tests.values()))
+        ids = {name: naming.gate_ids(name) for name, unit in units.items() if gate_unit(unit)}
+        if not ids:
+            return RangeResult(error="no benchmark has a unit that says whether more is worse")
+        ends = self._for(units)._compare_ends(good, bad, {each for candidates in ids.values() for each in candidates})
         result = RangeResult(error=next(map(_first_and_last_lines, ends.errors), None))
-        for benchmark, test in tests.items():
-            if len(matches := [judged for judged in ends.benchmarks if patterns.matches(test, judged.name)]) == 1:
-                result.verdicts[benchmark] = matches[0]
+        by_id = {key: judged for judged in ends.benchmarks for key in matching.id_forms(judged.name)}
+        for name, candidates in ids.items():
+            if judged := next(filter(None, map(by_id.get, candidates)), None):
+                result.verdicts[name] = judged
         return result
 
     def examine(self, good: str, bad: str, units: Units) -> RangeResult:
         """Compare the two commits on these benchmarks, and search between them for the commit of each slowdown."""
         result = self.compare(good, bad, units)
         for benchmark, judged in result.verdicts.items():
-            if judged.verdict == "faster" and (ratio := judged.ratio) and gate_unit(units[benchmark]) == "s":
+            has_own_ratio = cause_of(judged, units[benchmark]) != MEMORY.name
+            if judged.verdict == "faster" and (ratio := judged.ratio) and has_own_ratio:
                 low, high = judged.low or ratio, judged.high or ratio
                 result.findings.append(Finding(benchmark, good, bad, ratio, low, high, "confirmed"))
-        for confirmed in self._bisect(good, bad, result.verdicts.values()):
+        for confirmed in self._for(units)._bisect(good, bad, result.verdicts.values()):
             for benchmark, judged in result.verdicts.items():
                 unit, slowdown = units[benchmark], confirmed.slowdown
-                if judged.name == slowdown.benchmark and gate_unit(unit) == METRICS[slowdown.quantity].unit:
+                is_its_quantity = judged.value or gate_unit(unit) == METRICS[slowdown.quantity].unit
+                if judged.name == slowdown.benchmark and is_its_quantity:
                     result.findings.append(self._finding(benchmark, unit, confirmed, bad))
         return result
+
+    def _for(self, units: Units) -> "PairedTest":
+        """Make the test in which a rate counts as its cost. To the gate, any value that rises gets worse."""
+        rates = {name for name, unit in units.items() if history_units.direction(unit) < 0}
+
+        def run_gate(base: str, head: str, tests: Collection[str]) -> Result:
+            result = self.run_gate(base, head, tests)
+            result.benchmarks = [_as_cost(each) if each.name in rates else each for each in result.benchmarks]
+            return result
+
+        return PairedTest(self.repository, run_gate)
 
     def _compare_ends(self, good: str, bad: str, tests: Collection[str]) -> Result:
         """Run the gate, and then once more on the tests that it left inconclusive."""
@@ -164,32 +178,55 @@ class PairedTest:
 
         trailers = self.repository.trailers(acceptance.TRAILER, *_pull_request_range(self.repository, good, bad, tip))
         judged = dataclasses.replace(confirmed.judged, verdict="slower", note="")
-        list(acceptance.accept([judged], trailers))  # its warnings are about trailers for other benchmarks
+        for name in (judged.name, *_test_for_the_same_work(judged.name)):
+            judged.name = name
+            list(acceptance.accept([judged], trailers))  # its warnings are about trailers for other benchmarks
         finding.accepted = judged.verdict != "slower"
         if judged.note:  # the trailer's reason, or why it does not suffice
             finding.note = f"accepted: {judged.note}" if finding.accepted else judged.note
         return finding
 
 
-def counterpart(benchmark: str) -> str | None:
-    """Name the pytest-benchmark test that does the work of this asv benchmark."""
-    if not (parts := ASV_NAME.fullmatch(benchmark)):
-        return None
-    owner, function = (parts["owner"] or "").rpartition(".")[2], parts["function"]
-    values = [value[1:-1] if value[:1] in ("'", '"') else value for value in (parts["values"] or "").split(", ")]
-    case = f"[{'-'.join(values)}]" if any(values) else ""
-    return f"test_{owner if function in SCENARIO_METHODS else function}{case}"
-
-
 def gate_unit(unit: str | None) -> Literal["s", "B"] | None:
-    """Return the unit of the gate's metrics that can confirm a change in an asv benchmark of this unit, if any can."""
-    name = history_units.base(unit).name
-    return "B" if name == "bytes" else "s" if name == "seconds" or history_units.direction(unit) < 0 else None
+    """Return the unit of the gate's metrics that stand for a series of this unit. A rate or a count is as a time.
+
+    It is None where the unit does not tell whether more is worse.
+    """
+    return "B" if history_units.base(unit).name == "bytes" else "s" if history_units.direction(unit) else None
 
 
 def cause_of(judged: Benchmark, unit: str | None) -> Cause:
-    """Name the metric whose figures stand for an asv benchmark of this unit."""
+    """Name the metric whose figures stand for a series of this unit."""
+    if judged.value:
+        return VALUE.name
     return MEMORY.name if gate_unit(unit) == MEMORY.unit else shown_time(judged.causes).name
+
+
+def _as_cost(judged: Benchmark) -> Benchmark:
+    """Turn the gate's verdict on a rate into one on its reciprocal."""
+    if not (judged.value and judged.ratio):
+        return dataclasses.replace(judged, verdict="same", causes=[]) if judged.verdict in bisect.SLOWER else judged
+    low, high = (1 / bound if bound else None for bound in (judged.high, judged.low))
+    opposites: dict[Verdict, Verdict] = {"faster": "slower", "slower": "faster", "accepted": "faster"}
+    verdict = opposites.get(judged.verdict, judged.verdict)
+    if verdict == "same" and 1 / judged.ratio > 1 + (judged.threshold or 0):  # a pass rules out only a rise
+        verdict = "inconclusive" if high else "slower"
+    cost = Value(judged.value.unit, 1 / judged.value.base, 1 / judged.value.head)
+    causes = [VALUE.name] * (verdict == "slower")
+    return dataclasses.replace(
+        judged, verdict=verdict, ratio=1 / judged.ratio, low=low, high=high, value=cost, causes=causes
+    )
+
+
+def _test_for_the_same_work(name: str) -> list[str]:
+    """Name the test that a project may gate in place of one of asv's benchmarks, and so names in its trailers.
+
+    It is `test_sort[100]` for `time_sort(100)`.
+    """
+    if not (parts := ASV_NAME.fullmatch(name)):
+        return []
+    case = "-".join(value.strip("'\"") for value in (parts["values"] or "").split(", "))
+    return [f"::test_{parts['function']}" + f"[{case}]" * bool(case)]
 
 
 def _first_and_last_lines(error: str) -> str:

@@ -128,10 +128,10 @@ class RangeJudge:
         unsettled = {
             judged.name + (f" ({figures.change(judged.ratio)})" if judged.ratio else "")
             for name, judged in result.verdicts.items()
-            if (judged.reached and not judged.ratio) or result.is_undecided(name, units[name])
+            if (judged.reached and not judged.ratio and not judged.value) or result.is_undecided(name, units[name])
         }
         if not result.verdicts:
-            why = result.error or "no test matches a benchmark"
+            why = result.error or "the gate does not select any of its benchmarks"
             self.warn(f"{commits} had no paired test, so only the history can show a slowdown: {why}")
         elif unsettled:
             names = first_few(sorted(unsettled))

@@ -173,7 +173,7 @@ class RunnerNight:
             base_python=environment.python,
             head_python=environment.python,
             pytest_args=self.options.pytest_args,
-            settings={**self.options.gate_settings, "formats": ("pytest",)},  # asv has measured its own
+            settings=self.options.gate_settings,
             only=tests,
             variables={**self.options.variables, **environment.variables},
         )

@@ -1,16 +1,16 @@
 """Makes the site: the dashboard as its front page, and asv's own site in a folder below that."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from tazza_gate.nightly import asv_internals
+from tazza_gate.nightly import asv_internals, catalogue
 from tazza_gate.nightly.hardware import ASV_VERSION, MACHINE_JSON
 from tazza_gate.nightly.html_dir import FRONT_PAGE, HtmlDir
-from tazza_gate.nightly.measuring import CATALOGUE
 from tazza_gate.nightly.project import AsvProject
 from tazza_gate.nightly.summary import NightSummary
 from tazza_gate.saved import document
+from tazza_gate.saved.naming import StoreName
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json, write_text
 from tazza_gate.system.scratch import Scratch
@@ -47,12 +47,25 @@ def _link_readable_results(results_dir: Path, readable: Path) -> None:
     The history names the files that are left out.
     """
     readable.mkdir()
-    (readable / CATALOGUE).symlink_to(results_dir / CATALOGUE)
-    for file in filter(asv_internals.can_load_result, results_dir.glob("*/*.json")):
+    (readable / catalogue.FILE).symlink_to(results_dir / catalogue.FILE)
+    cases: dict[StoreName, None] = {}
+    for file in sorted(results_dir.glob("*/*.json")):
+        if (parameters := asv_internals.parameters_in(file)) is None:
+            continue
         if not (folder := readable / file.parent.name).exists():
             folder.mkdir()
             write_json(folder / MACHINE_JSON, _machine_json(file.parent))
         (folder / file.name).symlink_to(file)
+        cases |= dict.fromkeys(catalogue.own_cases(parameters))
+    _restore_catalogue(results_dir / catalogue.FILE, cases)
+
+
+def _restore_catalogue(file: Path, cases: Iterable[StoreName]) -> None:
+    """List again what only tazza measures. `asv run` rewrites the list with the benchmarks that asv itself finds."""
+    with contextlib.suppress(BadInput):  # asv's failure to publish will name it
+        listed = {name: node.value for name, node in document.load(file).members().items()}
+        if (restored := catalogue.restored(listed, cases)) != listed:
+            write_json(file, restored)
 
 
 def _machine_json(folder: Path) -> dict[str, object]:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tazza_gate.paired.pairs import Both
-from tazza_gate.patterns import matches
 from tazza_gate.probe.messages import NOT_COLLECTED, Ending, Listing
 from tazza_gate.result import Benchmark
 from tazza_gate.system.errors import BadInput, Broken
@@ -55,7 +54,7 @@ def require_collected(head: Listing | Ending) -> Listing:
 def match_benchmarks(
     base: Listing, head: Listing, only: Collection[str] = (), regexes: Collection[str] = ()
 ) -> Matched:
-    """Sort the two suites' benchmarks. Given patterns in `only`, or `regexes`, it leaves out those that match none."""
+    """Sort the two suites' benchmarks. Given ids in `only`, or `regexes`, it leaves out those that match none."""
     in_head = [Benchmark(name, "inconclusive", added=name not in base.benchmarks) for name in head.benchmarks]
     in_skipped_files, removed = [], []
     for name, listed in base.benchmarks.items():
@@ -67,8 +66,10 @@ def match_benchmarks(
             removed.append(Benchmark(name, "removed"))
     _mark_renamed(removed, in_head, Both(base, head))
 
+    wanted = set(only)
+
     def is_selected(name: str) -> bool:
-        is_named = not only or any(matches(pattern, name) for pattern in only)
+        is_named = not wanted or not wanted.isdisjoint(id_forms(name))
         return is_named and (not regexes or any(re.search(regex, name) for regex in regexes))
 
     def selected(benchmarks: list[Benchmark]) -> list[Benchmark]:
@@ -76,6 +77,12 @@ def match_benchmarks(
 
     files = {listed.file for listing in (base, head) for listed in listing.benchmarks.values()}
     return Matched(selected(in_head), selected(in_skipped_files), selected(removed), files)
+
+
+def id_forms(name: str) -> list[str]:
+    """The exact ways to ask for a benchmark: its id and, for a test, the part of that from the first `::`."""
+    _, colons, test = name.partition("::")
+    return [name, colons + test] if colons else [name]
 
 
 def _mark_renamed(removed: list[Benchmark], in_head: list[Benchmark], listings: Both[Listing]) -> None:

@@ -34,8 +34,10 @@ class Request:
     pytest_args: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # fields of GateSettings, which override the project's
     device: str | None = None  # for the suite's own --device, so that a suite without one refuses it
-    only: Collection[str] = ()  # patterns; the other benchmarks that pytest selects are left out
+    only: Collection[str] = ()  # exact ids; the other benchmarks that pytest selects are left out
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment, on both sides
+    asv_config: Path | None = None  # in the work tree. It stands for all of either side's own
+    fixed_versions: Collection[str] = ()  # distributions that stay as installed, whatever a side asks for
     shard: tuple[int, int] | None = None  # its number, from 1, and how many there are
     is_full: bool = False  # give each benchmark a full trial, whatever changed
     is_pass_or_fail: bool = False  # one regression settles the matter, unlike in a bisection or a night
@@ -56,6 +58,8 @@ class Request:
 
     def routes(self, sides: Both[Side], chosen: GateSettings, warnings: list[str]) -> Routes:
         """Find the exported sides' suites, and give each side an interpreter that can run them."""
+        for side in sides:
+            side.asv_config, side.fixed_versions = self.asv_config, self.fixed_versions
         routes = Routes.of(formats.find(*sides, chosen, warnings), self.pytest_args, sides)
         if routes.suites.has_pytest:
             prepare.require_pytest(sides.base, self.base_python, sides)

@@ -14,12 +14,13 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+TESTS = "pytest"  # the first part of every test's name
 TIME, TENSORS = "track_seconds", "track_peak_bytes"  # the second is the engine's own count of a scenario's tensors
 MEMORY = "track_gate_memory"  # the peak of a timed benchmark. It follows that benchmark's name
 OF_MEMORY = " (memory)"  # follows the name of its series
 MOST_PART = 80  # characters of a file's or a function's name. With two, asv's files stay under 255 bytes
 
-TEST = re.compile(rf"pytest\.\w+\.\w+\.{TIME}\((?P<label>'.*'|\".*\")\)")
+TEST = re.compile(rf"{TESTS}\.\w+\.\w+\.{TIME}\((?P<label>'.*'|\".*\")\)")
 SCENARIO = re.compile(rf"(?:pr|nightly)\.(?P<name>\w+)\.(?:{TIME}|{TENSORS})\((?P<label>'.*'|\".*\")\)")
 
 
@@ -39,7 +40,7 @@ def of_test(test: str) -> StoreName:
     parts = (PurePosixPath(file).stem, function.partition("[")[0].replace("::", "_"))
     plain = (re.sub("[^a-z0-9]", "_", part.lower())[:MOST_PART] or "_" for part in parts)
     label = ascii(test).replace("<", r"\x3c").replace("&", r"\x26")  # asv's legends take a label for HTML
-    return StoreName(".".join(["pytest", *plain, TIME]), (label,))
+    return StoreName(".".join([TESTS, *plain, TIME]), (label,))
 
 
 def of_memory(timed: StoreName) -> StoreName:

@@ -18,6 +18,7 @@ from tazza_gate.patterns import matches
 from tazza_gate.probe.messages import AsvAddress, Listed, Listing
 from tazza_gate.settings import GateSettings, parse
 from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.scratch import Scratch
 
 SUITE = {"benchmarks/__init__.py": "", "benchmarks/speed.py": "def time_x(): ..."}
 PLAIN = {**SUITE, "asv.conf.json": '{"repo": "."}'}
@@ -30,7 +31,7 @@ def sides(tmp_path):
         made = []
         for name, files in (("base", old), ("head", old if new is None else new)):
             python = SimpleNamespace(prefix=Path(tmp_path, "python"))
-            side = Side(name, python, tmp_path / "work", SimpleNamespace(folder=tmp_path.resolve()), Path(start))
+            side = Side(name, python, tmp_path / "work", Scratch(tmp_path.resolve()), Path(start))
             for file, content in files.items():
                 (side.tree / file).parent.mkdir(parents=True, exist_ok=True)
                 (side.tree / file).write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -121,8 +121,9 @@ def _resolver(old: Declared, new: Declared, head: Side) -> Resolver:
     project_names = old.project_names | new.project_names
     found = distribution.find(head.python.search_path, head.python.facts.markers)
     installed = {name: each for name, each in found.items() if name not in project_names}
+    left_alone = {*project_names, *head.fixed_versions}
     of_base, of_head = (
-        [each for each in wants.with_extras(one.requirements, installed) if each.name not in project_names]
+        [each for each in wants.with_extras(one.requirements, installed) if each.name not in left_alone]
         for one in (old, new)
     )
     return Resolver(
