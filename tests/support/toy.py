@@ -50,7 +50,9 @@ HURRIED = """
 import os, sys
 from tazza_gate.paired import rule
 rule.LOOKS, rule.TWO_SPEEDS = (2, 4, *rule.LOOKS), 1e-9
-from tazza_gate.paired import allocations, explanation
+from tazza_gate.paired import allocations, explanation, ratios
+ratios.FEWEST_PAIRS = 1
+ratios.USUAL = ratios.CAREFUL = ratios.ROUGH = ratios.Precision(0, 1, 1)
 if "PROFILED" not in os.environ:
     explanation.PROFILED_PAIRS = 0
 if "WATCHED" not in os.environ:  # most toys are gated for what they do, with no change that matters
@@ -85,21 +87,6 @@ class Borrowed(Environment):
     def run(self, arguments, **options):
         return self.run_executable("python", arguments, **options)
 """
-TRACKED = """
-import os, pathlib, re, time
-
-
-def track_work():
-    source = pathlib.Path(os.environ["ASV_ENV_DIR"], "project/lib.py").read_text()
-    with open(os.environ["CALLS"], "a") as calls:
-        print(os.environ["ASV_COMMIT"], file=calls)
-    while "wait" in source and os.path.exists(os.environ["CALLS"] + ".hold"):
-        time.sleep(0.05)
-    return float(re.search(r"spend\\((.*)\\)", source)[1])
-
-
-track_work.unit, track_work.version = "seconds", "1"
-"""
 CONFIG = {
     "version": 1,
     "project": "toy",
@@ -113,7 +100,7 @@ CONFIG = {
 ASV_FILES = {
     "borrowed.py": PLUGIN,
     "benchmarks/__init__.py": "",
-    "benchmarks/speed.py": TRACKED,
+    "benchmarks/speed.py": "def track_answer():\n    return 42\n",
     "asv.conf.json": json.dumps(CONFIG),
     ".gitignore": ".asv/\n__pycache__/\n",
 }

@@ -1,4 +1,4 @@
-"""`tazza nightly`: measures new commits through asv, reports new regressions, and publishes the dashboard."""
+"""`tazza nightly`: measures new commits, reports new regressions, and publishes the dashboard."""
 
 import argparse
 import re
@@ -16,16 +16,36 @@ MOST_COMMITS = 1000  # more than any night can build
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "nightly",
-        help="measure new commits through asv, and publish the dashboard",
+        help="measure new commits, and publish the dashboard",
         usage="tazza nightly [OPTIONS] [-- PYTEST ARGS]",
-        description="Measures the commits since its last run with asv, confirms slowdowns with the gate's paired test, "
-        "and publishes the dashboard. Exit codes: 0 nothing new, 1 a new regression, 2 wrong usage, 3 broken.",
+        description="Measures the commits since its last run in pairs against an anchor commit, stores asv's results, "
+        "confirms slowdowns with the gate, and publishes the dashboard. "
+        "Exit codes: 0 nothing new, 1 a new regression, 2 wrong usage, 3 broken.",
     )
     add = parser.add_argument
     add("--config", type=Path, metavar="FILE", help="asv's configuration (asv.conf.json, here or above)")
     add("--machine", metavar="NAME", help="this runner's name in the results (the one that asv would use)")
     add("--commits", type=_commits, default=20, metavar="N", help="measure at most so many commits (20)")
-    add("--bench", type=_pattern, action="append", default=[], metavar="REGEX", help="only these of asv's benchmarks")
+    add("--bench", type=_pattern, action="append", default=[], metavar="REGEX", help="only the benchmarks that match")
+    add(
+        "--backfill",
+        action="append",
+        default=[],
+        metavar="RANGE",
+        help="also measure these older commits: `tags`, one commit, or a range such as v1.0..v2.0; may be repeated",
+    )
+    add(
+        "--python",
+        metavar="PATH",
+        help="the interpreter or environment to measure in (the one that the gate would choose)",
+    )
+    add(
+        "--night-budget",
+        "--night_budget",
+        type=gate.seconds,
+        metavar="SECONDS",
+        help="start no further commit after so long, and leave the rest for the next night (14400)",
+    )
     add(
         "--calibration",
         action="append",
@@ -44,27 +64,28 @@ def register(commands: Commands) -> None:
 def command(options: argparse.Namespace) -> int:
     from tazza_bench.scenarios.variants import comparisons
     from tazza_gate.nightly.night import night
-    from tazza_gate.nightly.options import NightOptions
+    from tazza_gate.nightly.options import NIGHT_SECONDS, NightOptions
     from tazza_gate.nightly.project import load
     from tazza_gate.system.console import show_plain
 
-    project = load(Path.cwd(), options.config)
+    project = load(Path.cwd(), options.config, options.python, options.passed_on)
     if options.json:
         require_writable(options.json)
         if options.json.resolve().is_relative_to(project.results_dir):
             raise BadInput(f"--json would put {options.json} among the results; name another file")
 
-    # Only asv's configuration chooses the target, and pytest needs a test for each of asv's cases.
+    # Only asv's configuration chooses the target, and a night measures the nightly cases too.
     variables = {f"TAZZA_{name.upper()}": "" for name in VARIABLES} | {"TAZZA_SIZE": "nightly"}
     chosen = NightOptions(
         project,
         comparisons,
         machine=options.machine,
         most_commits=options.commits,
+        seconds=options.night_budget or NIGHT_SECONDS,
+        backfill=options.backfill,
         patterns=options.bench,
         calibration=options.calibration,
         confirm=options.confirm,
-        pytest_args=options.passed_on,
         variables=variables,
         gate_settings=gate.chosen_settings(options),
         publish_only=options.publish_only,

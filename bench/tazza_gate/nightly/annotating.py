@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tazza_gate.history import Change, History
-from tazza_gate.history.changes import mark_open
 from tazza_gate.history.detector import LASTING
+from tazza_gate.history.opening import mark_open
 from tazza_gate.nightly import state, summary
-from tazza_gate.nightly.matching import Match, RunnerHistory, commit_positions, invert_rate
+from tazza_gate.nightly.matching import Match, RunnerHistory, invert_rate
 from tazza_gate.nightly.state import Estimate, Finding, UndecidedRange
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
@@ -35,7 +35,7 @@ def annotate(history: History, results_dir: Path, repository: Repository) -> Non
             history.warnings.append(f"skipped: {error}")
             continue
         tip = saved.checked and repository.find(saved.checked)
-        runner_history = RunnerHistory(history, name, commit_positions(repository, tip or "--all"))
+        runner_history = RunnerHistory.up_to(tip or "--all", history, name, repository)
         _apply_findings(runner_history, saved.findings)
         _add_undecided(runner_history, saved.undecided)
         history.changes.sort(key=lambda change: (change.runner, change.run))

@@ -1,19 +1,20 @@
-"""Puts a range of commits to the gate's paired test, and bisects what got slower."""
+"""Puts a range of commits to the gate's paired test, and finds the commits of what got slower."""
 
 import dataclasses
 import hashlib
 import math
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tazza_gate import acceptance
 from tazza_gate.history import units as history_units
-from tazza_gate.metrics import MEMORY, METRICS, TYPICAL_CALL, VALUE, Cause, shown_time
+from tazza_gate.metrics import MEMORY, METRICS, TYPICAL_CALL, VALUE, Cause, quantity_of, shown_time
+from tazza_gate.nightly import steering, trailers
 from tazza_gate.nightly.state import Estimate, Finding
+from tazza_gate.nightly.steering import Rise
+from tazza_gate.nightly.summary import first_and_last_lines
 from tazza_gate.paired import bisect, matching
 from tazza_gate.result import Benchmark, Dependency, Origin, Result, Value, Verdict
 from tazza_gate.saved import naming
@@ -23,7 +24,6 @@ from tazza_gate.system.git import Repository
 RunGate = Callable[[str, str, Collection[str]], Result]  # runs one gate, from base to head, on these ids
 Units = Mapping[str, str | None]  # series by name, each with its unit
 
-ASV_NAME = re.compile(r"(?:[^(]*\.)?(?:time|track|peakmem|mem)_(?P<function>\w+)(?:\((?P<values>.*)\))?")
 WHY_NO_COMMIT = {
     "spread": "it is spread over these commits",
     "untestable": "the commits in between do not build or run",
@@ -85,6 +85,7 @@ class PairedTest:
 
     repository: Repository
     run_gate: RunGate
+    rises: Callable[[str, str, str], list[Rise]] = lambda *_: []  # of a series' steady values, from good to bad
 
     def compare(self, good: str, bad: str, units: Units) -> RangeResult:
         """Compare the two commits on these benchmarks."""
@@ -92,7 +93,7 @@ class PairedTest:
         if not ids:
             return RangeResult(error="no benchmark has a unit that says whether more is worse")
         ends = self._for(units)._compare_ends(good, bad, {each for candidates in ids.values() for each in candidates})
-        result = RangeResult(error=next(map(_first_and_last_lines, ends.errors), None))
+        result = RangeResult(error=next(map(first_and_last_lines, ends.errors), None))
         by_id = {key: judged for judged in ends.benchmarks for key in matching.id_forms(judged.name)}
         for name, candidates in ids.items():
             if judged := next(filter(None, map(by_id.get, candidates)), None):
@@ -107,7 +108,7 @@ class PairedTest:
             if judged.verdict == "faster" and (ratio := judged.ratio) and has_own_ratio:
                 low, high = judged.low or ratio, judged.high or ratio
                 result.findings.append(Finding(benchmark, good, bad, ratio, low, high, "confirmed"))
-        for confirmed in self._for(units)._bisect(good, bad, result.verdicts.values()):
+        for confirmed in self._for(units)._search(good, bad, result.verdicts, units):
             for benchmark, judged in result.verdicts.items():
                 unit, slowdown = units[benchmark], confirmed.slowdown
                 is_its_quantity = judged.value or gate_unit(unit) == METRICS[slowdown.quantity].unit
@@ -124,7 +125,7 @@ class PairedTest:
             result.benchmarks = [_as_cost(each) if each.name in rates else each for each in result.benchmarks]
             return result
 
-        return PairedTest(self.repository, run_gate)
+        return dataclasses.replace(self, run_gate=run_gate)
 
     def _compare_ends(self, good: str, bad: str, tests: Collection[str]) -> Result:
         """Run the gate, and then once more on the tests that it left inconclusive."""
@@ -140,6 +141,32 @@ class PairedTest:
             return self.run_gate(good, bad, tests)
         except BadInput as error:
             return Result("paired", Origin(good), Origin(bad), errors=[str(error)])
+
+    def _search(self, good: str, bad: str, verdicts: Mapping[str, Benchmark], units: Units) -> list[_Confirmed]:
+        """Find the commits of the slowdowns. Only those that the steady values cannot place are bisected."""
+        steered: dict[str, tuple[Benchmark, list[Rise]]] = {}
+        by_commits: dict[tuple[str, str], list[Benchmark]] = defaultdict(list)
+        for name, judged in verdicts.items():
+            rises = self.rises(name, good, bad) if _is_in_series(judged, units[name]) else []
+            if (suspects := steering.suspects(rises, judged.threshold or 0)) is not None:
+                steered[judged.name] = judged, rises
+                for rise in suspects:
+                    by_commits[rise.commits].append(_with_size(judged, rise))
+        steps = {commits: self._bisect(*commits, group) for commits, group in by_commits.items()}
+        found = [each for confirmed in steps.values() for each in confirmed]
+        unplaced = [judged for judged in verdicts.values() if judged.name not in steered]
+        for name, (judged, rises) in steered.items():
+            own = [
+                (x, each.slowdown)
+                for x in rises
+                for each in steps.get(x.commits, ())
+                if each.slowdown.benchmark == name
+            ]
+            if spread := _spread(judged, rises, {rise for rise, _ in own}, math.prod(step.ratio for _, step in own)):
+                found.append(spread)
+            elif not own:
+                unplaced.append(judged)
+        return [*found, *self._bisect(good, bad, unplaced)]
 
     def _bisect(self, good: str, bad: str, verdicts: Collection[Benchmark]) -> list[_Confirmed]:
         """Search for the commits at which the slower benchmarks got slower."""
@@ -175,15 +202,7 @@ class PairedTest:
         if finding.named:
             authored = self.repository.git("log", "-1", "--no-show-signature", "--format=%at %ae %s", bad, "--")
             finding.authored = hashlib.sha1(os.fsencode(authored)).hexdigest()
-
-        trailers = self.repository.trailers(acceptance.TRAILER, *_pull_request_range(self.repository, good, bad, tip))
-        judged = dataclasses.replace(confirmed.judged, verdict="slower", note="")
-        for name in (judged.name, *_test_for_the_same_work(judged.name)):
-            judged.name = name
-            list(acceptance.accept([judged], trailers))  # its warnings are about trailers for other benchmarks
-        finding.accepted = judged.verdict != "slower"
-        if judged.note:  # the trailer's reason, or why it does not suffice
-            finding.note = f"accepted: {judged.note}" if finding.accepted else judged.note
+        trailers.apply(finding, confirmed.judged, self.repository, tip)
         return finding
 
 
@@ -202,6 +221,34 @@ def cause_of(judged: Benchmark, unit: str | None) -> Cause:
     return MEMORY.name if gate_unit(unit) == MEMORY.unit else shown_time(judged.causes).name
 
 
+def _is_in_series(judged: Benchmark, unit: str | None) -> bool:
+    """Whether a benchmark got slower in just what its series of this unit holds, and that series then rises."""
+    own = VALUE.name if judged.value else TYPICAL_CALL.name
+    is_only_cause = own in judged.causes and {*map(quantity_of, judged.causes)} == {own}
+    is_slower = judged.verdict in bisect.SLOWER and bool(judged.ratio)
+    return is_slower and is_only_cause and cause_of(judged, unit) == own and history_units.direction(unit) > 0
+
+
+def _spread(judged: Benchmark, rises: list[Rise], explained: set[Rise], traced: float) -> _Confirmed | None:
+    """Describe what the confirmed steps leave of a slowdown, if the steady values show it too, as many small rises.
+
+    The gate and those values come from different pairs, so each confirms the other. `traced` is the steps' ratio.
+    """
+    assert judged.ratio
+    ratio, low, high = ((figure or judged.ratio) / traced for figure in (judged.ratio, judged.low, judged.high))
+    threshold, (good, bad) = judged.threshold or 0, Rise(rises[0].before, rises[-1].after).commits
+    if (explained and low <= 1 + threshold) or not steering.is_spread(rises, explained, threshold):
+        return None
+    quantity = quantity_of(judged.causes[0])
+    return _Confirmed(bisect.Slowdown(judged.name, quantity, "spread", None, good, [bad], ratio, low, high), judged, [])
+
+
+def _with_size(judged: Benchmark, rise: Rise) -> Benchmark:
+    """Make the verdict from which a search of one rise starts. It only steers: the search confirms what it names."""
+    value = judged.value and Value(judged.value.unit, rise.before.value, rise.after.value)
+    return dataclasses.replace(judged, ratio=math.exp(rise.size), low=None, high=None, value=value)
+
+
 def _as_cost(judged: Benchmark) -> Benchmark:
     """Turn the gate's verdict on a rate into one on its reciprocal."""
     if not (judged.value and judged.ratio):
@@ -216,47 +263,3 @@ def _as_cost(judged: Benchmark) -> Benchmark:
     return dataclasses.replace(
         judged, verdict=verdict, ratio=1 / judged.ratio, low=low, high=high, value=cost, causes=causes
     )
-
-
-def _test_for_the_same_work(name: str) -> list[str]:
-    """Name the test that a project may gate in place of one of asv's benchmarks, and so names in its trailers.
-
-    It is `test_sort[100]` for `time_sort(100)`.
-    """
-    if not (parts := ASV_NAME.fullmatch(name)):
-        return []
-    case = "-".join(value.strip("'\"") for value in (parts["values"] or "").split(", "))
-    return [f"::test_{parts['function']}" + f"[{case}]" * bool(case)]
-
-
-def _first_and_last_lines(error: str) -> str:
-    """Shorten an error to one line. Where a log follows the message, its last line has the cause."""
-    first, *rest = error.strip().splitlines() or [""]
-    return " ".join([first, *rest[-1:]])
-
-
-@dataclass(frozen=True)
-class _Commit:
-    commit: str
-    tree: str
-    first_parent: str
-
-
-def _pull_request_range(repository: Repository, good: str, bad: str, tip: str) -> tuple[str, str]:
-    """Widen good..bad to the whole merge that brought it, and to the empty commits that follow.
-
-    That is the range which the pull request's gate saw, so a trailer that excused the slowdown there does so here.
-    """
-    descendants = set(repository.git("rev-list", "--ancestry-path", f"{bad}..{tip}", "--").split())
-    log = repository.git("log", "--first-parent", "--no-show-signature", "--format=%H %T %P", f"{bad}..{tip}", "--")
-    rows = map(str.split, reversed(log.splitlines()))
-    later = [_Commit(commit, tree, parents[0]) for commit, tree, *parents in rows if commit in descendants]
-    if later and later[0].first_parent != bad:
-        merge = later.pop(0)
-        good, bad = merge.first_parent, merge.commit
-    tree = repository.git("rev-parse", f"{bad}^{{tree}}")
-    for following in later:
-        if following.tree != tree:
-            break
-        bad = following.commit
-    return good, bad

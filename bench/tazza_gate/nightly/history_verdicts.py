@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tazza_gate.history import Change
-from tazza_gate.history.changes import mark_open
+from tazza_gate.history.opening import mark_open
+from tazza_gate.metrics import MEMORY
 from tazza_gate.nightly.alerts import Alerts
 from tazza_gate.nightly.confirming import PairedTest, RangeResult, gate_unit
 from tazza_gate.nightly.matching import RunnerHistory, as_cost
 from tazza_gate.nightly.state import TRIES, Finding
+from tazza_gate.saved import naming
 from tazza_gate.system import figures
 
 
@@ -79,8 +81,12 @@ def _unconfirmed(due: _Due, result: RangeResult | None) -> Finding:
         finding.tries_left = max(max((old.tries_left for old in due.unsettled), default=TRIES) - 1, 0)
     elif not result.is_undecided(name, change.unit):
         finding.tries_left = 0
-    # The gate measures memory in its own way, so it can name a commit for a change in bytes, but not refute it.
-    if gate_unit(change.unit) == "s" and judged and judged.ratio:
+    if name.endswith(naming.OF_MEMORY) and judged and judged.memory:
+        is_open = judged.verdict == "inconclusive" or MEMORY.name in judged.causes
+        finding.paired = "undecided" if is_open else "refuted"
+        finding.note = None if is_open else "side by side, it does not rise by as much as the gate would fail"
+    # The gate does not judge a scenario's tensors, so it can name a commit for a change in those, but not refute it.
+    elif judged and judged.ratio and (judged.value or gate_unit(change.unit) == "s"):
         finding.paired = "refuted" if judged.verdict in ("same", "faster") else "undecided"
         interval = figures.interval(judged.low, judged.high)
         finding.note = f"side by side, the commits differ by {figures.change(judged.ratio)} ({interval})"

@@ -4,13 +4,17 @@ The history's estimate of where a change lies moves as results come in. So a fin
 same if they have the same benchmark and direction, and their ranges of commits overlap.
 """
 
+import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from tazza_gate.history import Change, History, units
+from tazza_gate.history import Change, History, Runner, Series, units
 from tazza_gate.history.detector import LASTING
+from tazza_gate.history.opening import judged_together
 from tazza_gate.nightly.state import Estimate, Finding
+from tazza_gate.nightly.steering import Point, Rise
 from tazza_gate.system.git import Repository
 
 JUST_AFTER = 1e-6  # of a position, so that even the most runs that a history may have fit before the next commit
@@ -35,10 +39,22 @@ class Match(NamedTuple):
     change: Change | None  # None if the history does not show it
 
 
-def commit_positions(repository: Repository, tip: str) -> dict[str, float]:
-    """Number the commits that lead to `tip`, oldest first. A merged branch comes just before its merge."""
-    commits = (repository.try_git("rev-list", "--topo-order", "--reverse", tip, "--") or "").split()
-    return {commit: float(position) for position, commit in enumerate(commits)}
+def commit_positions(repository: Repository, tip: str, measured: Collection[str] = ()) -> dict[str, float]:
+    """Number the commits that lead to `tip`, oldest first. A merged branch comes just before its merge.
+
+    No commit comes before a `measured` one that lacks it, as it would after a merge the wrong way round.
+    """
+    listing = repository.try_git("rev-list", "--topo-order", "--reverse", "--parents", tip, "--") or ""
+    parents = {commit: rest for commit, *rest in map(str.split, listing.splitlines())}
+    first_in: dict[str, int] = {}  # for a commit, the number of the first measured one that has it
+    for number, commit in enumerate(each for each in parents if each in measured):
+        waiting = [commit]
+        while waiting:
+            if (ancestor := waiting.pop()) not in first_in:
+                first_in[ancestor] = number
+                waiting += parents[ancestor]
+    ordered = sorted(parents, key=lambda commit: first_in.get(commit, len(parents)))
+    return {commit: float(position) for position, commit in enumerate(ordered)}
 
 
 def as_cost(change: Change) -> Estimate:
@@ -60,24 +76,29 @@ class RunnerHistory:
     def __init__(self, history: History, name: str, positions: Mapping[str, float]) -> None:
         self.history, self.positions = history, dict(positions)
         self.threshold = history.threshold or 0.0
-        self.runners = {
-            runner.name: runner for runner in history.runners if name in (runner.name, runner.name.split(" (")[0])
-        }
+        self.runners = _runners_named(history, name)
         for runner in self.runners.values():
             previous = -1.0
             for run in runner.runs:  # a commit that was rebased away stays behind the one that was measured before it
                 previous = self.positions.setdefault(run.commit, previous + JUST_AFTER)
 
+    @classmethod
+    def up_to(cls, tip: str, history: History, name: str, repository: Repository) -> "RunnerHistory":
+        measured = {run.commit for runner in _runners_named(history, name).values() for run in runner.runs}
+        return cls(history, name, commit_positions(repository, tip, measured))
+
     def changes(self) -> list[Change]:
-        return [change for change in self.history.changes if change.runner in self.runners]
+        """List its changes. Those of the environment are left out: they were measured as such, and no commit's."""
+        return [x for x in self.history.changes if x.runner in self.runners and x.kind != "environment"]
 
     def changes_by_judged_series(self) -> list[list[Change]]:
-        """Group the changes by series, leaving out the series in which a slowdown is no regression."""
-        groups = defaultdict(list)
-        for change in self.changes():
-            if self.is_judged(change):
-                groups[change.runner, change.series].append(change)
-        return list(groups.values())
+        """Group the changes that can undo each other, and leave out the series in which a slowdown is no regression."""
+        changes = self.changes()
+        return [
+            group
+            for name, runner in self.runners.items()
+            for group in judged_together(runner, (change for change in changes if change.runner == name))
+        ]
 
     def is_judged(self, change: Change) -> bool:
         return self.runners[change.runner].series[change.series].can_be_open
@@ -93,12 +114,35 @@ class RunnerHistory:
         """A good and a bad commit that are sure to enclose the change.
 
         One time in twenty, a change lies outside the history's own range. A level lasts for `LASTING` results, so the
-        range can grow by that much without taking in another change.
+        range can grow by that much without taking in another change. Steady values need none of that.
         """
         runner = self.runners[change.runner]
+        if runner.series[change.series].paired:
+            return change.good, change.bad
         commits = [runner.runs[run].commit for run in runner.series[change.series].runs]
         good, bad = commits.index(change.good), commits.index(change.bad)
         return commits[max(good - LASTING + 1, 0)], commits[min(bad + LASTING - 1, len(commits) - 1)]
+
+    def rises(self, benchmark: str, good: str, bad: str) -> list[Rise]:
+        """List the moves between a benchmark's neighbouring steady values, if it has such values at both commits."""
+        span, points = self._between(good, bad), {}
+        for runner, series in self.steady_series.get(benchmark, ()):
+            for run, value, low, high in zip(series.runs, series.values, series.lows, series.highs, strict=False):
+                if span.good <= (position := self.positions[runner.runs[run].commit]) <= span.bad:
+                    points[position] = Point(runner.runs[run].commit, value, low, high)
+        line = [points[position] for position in sorted(points)]
+        is_whole = bool(line) and (line[0].commit, line[-1].commit) == (good, bad)
+        return [Rise(*pair) for pair in itertools.pairwise(line)] if is_whole else []
+
+    @functools.cached_property
+    def steady_series(self) -> dict[str, list[tuple[Runner, Series]]]:
+        """The current series of steady values, by benchmark. They do not depend on the hardware."""
+        found = defaultdict(list)
+        for runner in self.runners.values():
+            for series in runner.series:
+                if series.paired and series.current:
+                    found[series.benchmark].append((runner, series))
+        return found
 
     def match(self, findings: Iterable[Finding]) -> list[Match]:
         """Pair each finding that is still on the branch with the nearest change on each kind of hardware."""
@@ -119,3 +163,7 @@ class RunnerHistory:
 
     def _between(self, good: str, bad: str) -> Span:
         return Span(self.positions[good], self.positions[bad])
+
+
+def _runners_named(history: History, name: str) -> dict[str, Runner]:
+    return {runner.name: runner for runner in history.runners if name in (runner.name, runner.name.split(" (")[0])}

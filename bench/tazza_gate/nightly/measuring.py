@@ -1,175 +1,207 @@
-"""Takes one commit's results with asv, and moves them into the store whole.
-
-asv rewrites its files in place, so a kill would leave half of one. Here it writes to a scratch folder instead.
-"""
+"""Finds one commit's steady values, and moves the anchors that can no longer serve."""
 
 import contextlib
-import os
-import re
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from typing import TypeVar
 
-from tazza_gate.history import Entry
-from tazza_gate.history.calibration import ASV_PATTERN, SUPPLIED, is_calibration
-from tazza_gate.nightly import asv_internals, hardware, state
-from tazza_gate.nightly.asv_internals import AsvEnvironment, AsvMachine
-from tazza_gate.nightly.damaged import move_aside
-from tazza_gate.nightly.project import AsvProject
-from tazza_gate.saved import document
-from tazza_gate.saved.asv import case_names
-from tazza_gate.saved.run_file import read_run
+from tazza_gate.nightly.anchors import Anchors, Latest, Values, as_equal, steady_values, values_in
+from tazza_gate.nightly.catalogue import Measure
+from tazza_gate.nightly.pairing import Choose, Found, Pairing, Selected
+from tazza_gate.nightly.result_file import ResultFile, Value
+from tazza_gate.nightly.state import Anchor
+from tazza_gate.nightly.store import Results
+from tazza_gate.paired import ratios
+from tazza_gate.paired.ratios import Absence, Precision, Ratio
 from tazza_gate.system.errors import BadInput, Broken
-from tazza_gate.system.files import write_json, write_text
-from tazza_gate.system.scratch import Scratch
+from tazza_gate.system.text import first_few
 
-CATALOGUE = "benchmarks.json"  # asv's list of the benchmarks
-ONCE_A_NIGHT = "nightly."  # benchmarks in a module of this name are measured only on the newest commit
+MOST_ANCHORS = 4  # in force at once. Each costs every commit a build and its own processes
+
+Key = TypeVar("Key")
+Group = TypeVar("Group")
+AnchorOf = Callable[[str, str], Anchor | None]  # gives a benchmark's anchor for a commit
 
 
-@dataclass(frozen=True)
-class LocalRunner:
-    """This machine with one of asv's environments."""
+class CommitMeasuring:
+    """Gathers one commit's results, for the selected benchmarks that have no value in its file yet."""
 
-    project: AsvProject
-    machine: AsvMachine
-    environment: AsvEnvironment
-    scratch: Scratch
-    patterns: Sequence[str] = ()  # select benchmarks, as asv's --bench does
-    calibration: Sequence[str] = ()  # parts of the names that measure the machine, in place of the documented ones
+    def __init__(self, commit: str, stored: ResultFile, is_newest: bool, pairing: Pairing, anchors: Anchors) -> None:
+        self.commit, self.stored, self.is_newest = commit, stored, is_newest
+        self.pairing, self.anchors = pairing, anchors
+        self.results = Results()
+        self.suite: list[Selected] | None = None  # the commit's own, once it has been listed
+        self.settled: set[str] = set()  # the ids that have a value, or that the commit itself fails or skips
+        self.failures: dict[str, str] = {}  # the message, by id
+        self.errors: list[str] = []  # why comparisons did not take place
+        self.installed: dict[str, str] = {}  # the user's versions of what the benchmarks loaded
+
+    def carry(self, previous: str, file: ResultFile) -> None:
+        """Take over from the commit before the values of the benchmarks for which nothing that runs has changed."""
+        with contextlib.suppress(BadInput, Broken):  # measuring will tell what is wrong
+            is_unreached = self.pairing.unreached(previous, self.commit)
+            self.suite = list(is_unreached)
+            for benchmark in filter(self._is_open, self.suite):
+                if is_unreached[benchmark] and (values := values_in(file, benchmark)):
+                    self._settle(benchmark, values, {})
+
+    def measure(self) -> None:
+        """Measure the rest. Only the newest commit moves anchors: an older one has one on each side to choose from."""
+        self._pair_with_each(self.anchors.at, self._pair_with_earlier)
+        if not self.is_newest:
+            self._pair_with_each(self.anchors.after, self._pair_with_later)
+        elif self.is_incomplete:
+            self._become_anchor()
 
     @property
-    def name(self) -> str:
-        return f"{self.machine['machine']}/{self.environment.name}"
+    def is_incomplete(self) -> bool:
+        """Whether the commit's own suite could not be listed, or some of it is still to be measured."""
+        return self.suite is None or bool(self._open())
 
-    @property
-    def state_file(self) -> Path:
-        return self.project.results_dir / f"{self.name}{state.SUFFIX}"
+    def _is_open(self, benchmark: Selected) -> bool:
+        is_due = self.is_newest or not benchmark.is_once_a_night
+        return is_due and benchmark.id not in self.settled and not values_in(self.stored, benchmark)
 
-    def result_file(self, commit: str, results_dir: Path | None = None) -> Path:
-        relative = asv_internals.result_file(str(self.machine["machine"]), commit, self.environment.name)
-        return (results_dir or self.project.results_dir) / relative
+    def _open(self) -> list[Selected]:
+        return [*filter(self._is_open, self.suite or ())]
 
-    def entries(self, commit: str) -> dict[str, Entry]:
-        """Read the commit's stored results, without calibration. A damaged file has none; the history names it."""
+    def _pair_with_each(self, anchor_of: AnchorOf, pair: Callable[[str], None]) -> None:
+        """Call `pair` with each commit that is the anchor of open benchmarks, first with that of the most."""
+        tried: set[str] = set()
+        while True:
+            is_own_suite = self.suite is not None and anchor_of == self.anchors.at
+            names = [each.id for each in self._open()] if is_own_suite else self.anchors.by_id.keys() - self.settled
+            found = filter(None, (anchor_of(name, self.commit) for name in sorted(names)))
+            waiting = Counter(anchor.commit for anchor in found if anchor.commit not in tried).most_common()
+            if not waiting or (self.is_newest and len(tried) == MOST_ANCHORS - 1 and len(waiting) > 1):
+                return  # those that are left over move to this commit together
+            tried.add(waiting[0][0])
+            pair(waiting[0][0])
+
+    def _pair_with_earlier(self, earlier: str) -> None:
+        anchor_of = self._served_by(earlier, self.anchors.at)
+        precision = ratios.ROUGH if earlier == self.commit else ratios.USUAL
+        if found := self._compare(earlier, self.commit, anchor_of, precision, unless_edited=True):
+            for benchmark, own in found.ratios.items():
+                self._settle_against(anchor_of(benchmark), benchmark, as_equal(own) if earlier == self.commit else own)
+
+    def _pair_with_later(self, later: str) -> None:
+        """The anchor is head here, so that its benchmark code runs on both, as when its level was set."""
+        anchor_of = self._served_by(later, self.anchors.after)
+        if found := self._compare(self.commit, later, anchor_of, ratios.USUAL):
+            for benchmark, own in found.ratios.items():
+                self._settle_against(anchor_of(benchmark), benchmark, _inverted(own))
+            for benchmark, absence in found.absent.items():  # it may need what the commit does not have yet
+                self._settle_absent(benchmark, absence._replace(outcome="skipped"))
+                self.errors.append(f"{benchmark.id}: {absence.message}")
+
+    def _served_by(self, commit: str, anchor_of: AnchorOf) -> Callable[[Selected], Anchor | None]:
+        """Make the function that gives a benchmark's anchor, if that is this commit and has its version."""
+
+        def served(benchmark: Selected) -> Anchor | None:
+            anchor = anchor_of(benchmark.id, self.commit)
+            return anchor if anchor and (anchor.commit, anchor.version) == (commit, benchmark.version) else None
+
+        return served
+
+    def _become_anchor(self) -> None:
+        """Make this commit the anchor of the open benchmarks. Those that have earlier values go on from them."""
+        is_first = not self.anchors.store.among(self.anchors.positions)
+        if self.suite is None and not is_first and not self._compare(self.commit, self.commit, among(()), ratios.ROUGH):
+            return
+        latest = self.anchors.latest(self._open(), self.commit)
+        for last, group in grouped({each: found.commit for each, found in latest.items()}).items():
+            self._link(last, self._measured_again(last, {each: latest[each] for each in group}))
+        if (is_first or self._open()) and (
+            found := self._compare(self.commit, self.commit, lambda _: True, ratios.ROUGH)
+        ):
+            for benchmark, own in found.ratios.items():
+                start = latest[benchmark].as_anchor(None) if benchmark in latest else Anchor(self.commit, None, {})
+                self._move_here(benchmark, start, as_equal(own))
+            for benchmark, absence in found.absent.items():
+                self._settle_absent(benchmark, absence)
+            if unlinked := [benchmark.id for benchmark in found.ratios if benchmark in latest]:
+                problem = f"{first_few(unlinked)} could not be paired with any earlier commit"
+                self.pairing.warn(f"at {self.commit[:10]}, {problem}, so the steady values show no change there")
+
+    def _measured_again(self, last: str, latest: Mapping[Selected, Latest]) -> dict[Selected, Anchor]:
+        """Give the levels at the last commit, with extra care where the old anchor still runs: they will stay."""
+        levels = {benchmark: each.as_anchor(benchmark.version) for benchmark, each in latest.items()}
+        by_id = {benchmark.id: benchmark for benchmark in latest}
+        old = {name: anchor for name in by_id if (anchor := self.anchors.at(name, last)) and anchor.commit != last}
+        for commit, names in grouped({name: anchor.commit for name, anchor in old.items()}).items():
+            with contextlib.suppress(BadInput, Broken):
+                found = self.pairing.compare(commit, last, among(names), ratios.CAREFUL, unless_edited=True)
+                for benchmark, own in found.ratios.items():
+                    levels[by_id[benchmark.id]] = Latest(last, steady_values(old[benchmark.id], own)).as_anchor(None)
+        return levels
+
+    def _link(self, last: str, levels: Mapping[Selected, Anchor]) -> None:
+        """Measure this commit against the last with extra care: by its own benchmark code, or else by the last's."""
+        by_id = {benchmark.id: benchmark for benchmark in levels}
+        if found := self._compare(last, self.commit, among(by_id), ratios.CAREFUL):
+            for benchmark, own in found.ratios.items():
+                self._move_here(benchmark, levels[benchmark], own)
+        is_worth_a_try = found and not self.settled.issuperset(by_id)
+        if is_worth_a_try and (found := self._compare(self.commit, last, among(by_id), ratios.CAREFUL)):
+            for old, own in found.ratios.items():
+                self._move_here(by_id[old.id], levels[by_id[old.id]], _inverted(own))
+
+    def _compare(
+        self, base: str, head: str, choose: Choose, precision: Precision, unless_edited: bool = False
+    ) -> Found | None:
+        """Compare two commits on the chosen benchmarks that are open, and note what that tells of this commit."""
         try:
-            return self._read(self.result_file(commit))
-        except BadInput:
-            return {}
+            found = self.pairing.compare(base, head, lambda x: self._is_open(x) and choose(x), precision, unless_edited)
+        except (BadInput, Broken) as error:
+            self.errors.append(str(error))
+            return None
+        self.installed |= found.comparison.installed
+        self.results.packages |= found.comparison.loaded.head if head == self.commit else found.comparison.loaded.base
+        if head == self.commit:
+            self.suite = found.suite
+            for benchmark, absence in found.absent.items():
+                if absence.is_heads:
+                    self._settle_absent(benchmark, absence)
+        return found
 
-    def units(self, commit: str) -> dict[str, str | None]:
-        """List the benchmarks that have a value for the commit, each with its unit."""
-        return {name: entry.unit for name, entry in _with_values(self.entries(commit)).items()}
+    def _move_here(self, benchmark: Selected, start: Anchor, own: Mapping[Measure, Ratio]) -> None:
+        values = steady_values(start, own)
+        self.anchors.move(benchmark, Latest(self.commit, values))
+        self._settle(benchmark, values, own)
 
-    def measure(self, commit: str, is_newest: bool) -> None:
-        """Measure the commit and store its results.
+    def _settle_against(self, anchor: Anchor | None, benchmark: Selected, own: Mapping[Measure, Ratio]) -> None:
+        assert anchor
+        self._settle(benchmark, steady_values(anchor, own), own)
 
-        If everything fails, raise Broken and store nothing, since the machine may be to blame and be mended tomorrow.
-        """
-        with self._staging() as staged:
-            entries, log = self._run_asv(commit, [self._selection(is_newest)], staged)
-            if not entries and (staged / CATALOGUE).exists():
-                if is_newest:
-                    raise BadInput("no benchmark but calibration was selected; check --bench and asv's benchmark_dir")
-                return
-            if not entries or ({entry.value for entry in entries.values()} - {"skipped"}) == {"failed"}:
-                raise Broken(log)
-            if not os.path.lexists(self.result_file(commit)):
-                self._store(staged, commit)
+    def _settle(self, benchmark: Selected, values: Values, own: Mapping[Measure, Ratio]) -> None:
+        self.settled.add(benchmark.id)
+        for series in benchmark.series:
+            if series.measure in values:
+                self.results.steady[series] = values[series.measure]
+            if ratio := own.get(series.measure):
+                self.results.raw[series] = Value(ratio.head, ratio.head, ratio.head)
 
-    def missing_cases(self, commit: str) -> list[str]:
-        """List the selected cases without a value in the commit's file: they failed, or another run chose others."""
-        try:
-            stored = document.load(self.result_file(commit))
-            recorded = {key: stored.optional_text("params", key) for key in ("cpu", "gpu")}
-            if not all(hardware.is_same(key, model, self.machine.get(key)) for key, model in recorded.items()):
-                return []  # a file records one machine
-            cases = [*case_names(document.load(self.project.results_dir / CATALOGUE))]
-            done = _with_values(self._read(self.result_file(commit)))
-        except BadInput:
-            return []
-        return [name for name in cases if name not in done and self.selects(name)]
-
-    def selects(self, name: str) -> bool:
-        """Whether the benchmark is one of the code's, and is measured on the newest commit."""
-        return not is_calibration(name, self.calibration) and bool(re.search(self._selection(is_newest=True), name))
-
-    def complete(self, commit: str, cases: Sequence[str]) -> bool:
-        """Measure these cases into the commit's file, and say whether it gained a value.
-
-        asv drops a benchmark's stored values if its version or parameters have changed. The file then stays as it is.
-        """
-        before = {name: entry.value for name, entry in _with_values(self.entries(commit)).items()}
-        # asv records the machine anew, and another spelling would move the file's values to other graphs.
-        recorded = document.load(self.result_file(commit))["params"].value
-        machine = {**recorded, "machine": self.machine["machine"]} if isinstance(recorded, dict) else self.machine
-        with self._staging() as staged:
-            self.result_file(commit, staged).parent.mkdir()
-            shutil.copy(self.result_file(commit), self.result_file(commit, staged))
-            entries, _ = replace(self, machine=machine)._run_asv(
-                commit, [f"^{re.escape(name)}$" for name in cases], staged
-            )
-            after = {name: entry.value for name, entry in _with_values(entries).items()}
-            if has_gained := after.items() > before.items():
-                self._store(staged, commit)
-            return has_gained
-
-    def _selection(self, is_newest: bool) -> str:
-        """Write the regular expression for asv's --bench: the calibration, and what the user's patterns select."""
-        wanted = "|".join(f"(?:{pattern})" for pattern in self.patterns)
-        left_out = "" if is_newest else f"(?!{re.escape(ONCE_A_NIGHT)})"
-        listed = [f"(?i:{re.escape(part)})" for part in self.calibration]
-        calibration = [*listed, *(f"^{re.escape(name)}$" for name in sorted(SUPPLIED))] if listed else [ASV_PATTERN]
-        return "|".join([*calibration, f"^{left_out}.*(?:{wanted})"])
-
-    def _read(self, file: Path) -> dict[str, Entry]:
-        entries = read_run(file).entries
-        return {name: entry for name, entry in entries.items() if not is_calibration(name, self.calibration)}
-
-    def _run_asv(self, commit: str, selections: Sequence[str], staged: Path) -> tuple[dict[str, Entry], str]:
-        """Measure into the folder `staged`. Return the results and the end of asv's output."""
-        words = [f"{commit}^!", f"--machine={self.machine['machine']}", f"--environment={self.environment.name}"]
-        words += [f"--bench={selection}" for selection in selections]
-        _, log = self.project.asv(self.scratch, self.machine, "run", *words, "--show-stderr", results_dir=staged)
-        file = self.result_file(commit, staged)
-        return self._read(file) if file.exists() else {}, log
-
-    def _store(self, staged: Path, commit: str) -> None:
-        """Copy the commit's file from `staged` into the store, after the two files that asv needs to read it."""
-        catalogue_file, listed = self.project.results_dir / CATALOGUE, {}
-        if os.path.exists(catalogue_file):
-            try:
-                listed = {name: node.value for name, node in document.load(catalogue_file).members().items()}
-            except BadInput:  # it holds no result, and is made anew
-                move_aside(catalogue_file)
-        # Another runner may have benchmarks that this one lacks, and asv draws only those in the catalogue.
-        write_json(catalogue_file, listed | document.load(staged / CATALOGUE).value)
-        if not os.path.lexists(machine_json := self.result_file(commit).with_name(hardware.MACHINE_JSON)):
-            write_json(machine_json, {**self.machine, **hardware.ASV_VERSION})
-        write_text(self.result_file(commit), self.result_file(commit, staged).read_text("utf-8"))
-
-    @contextlib.contextmanager
-    def _staging(self) -> Iterator[Path]:
-        """Give asv an empty folder for its results, and mark the environment as in use meanwhile.
-
-        A run that was killed leaves the mark, and maybe a package half installed, so its environment is built again.
-        """
-        folder = self.environment.folder
-        mark = folder.with_name(f"{folder.name}.in-use")
-        if mark.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-        mark.touch()
-        try:
-            with tempfile.TemporaryDirectory(dir=self.scratch.folder) as staged:
-                yield Path(staged)
-        except (BadInput, Broken):
-            mark.unlink()
-            raise
-        mark.unlink()
+    def _settle_absent(self, benchmark: Selected, absence: Absence) -> None:
+        """Its time or value stands for all its series, so that it is counted once."""
+        self.settled.add(benchmark.id)
+        self.results.steady[benchmark.series[0]] = self.results.raw[benchmark.series[0]] = absence.outcome
+        if absence.outcome == "failed":
+            self.failures[benchmark.id] = absence.message
 
 
-def _with_values(entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    """Leave out the benchmarks that failed or were skipped."""
-    return {name: entry for name, entry in entries.items() if not isinstance(entry.value, str)}
+def grouped(table: Mapping[Key, Group]) -> dict[Group, list[Key]]:
+    """List the keys of a table by their values."""
+    groups = defaultdict(list)
+    for key, group in table.items():
+        groups[group].append(key)
+    return groups
+
+
+def among(ids: Collection[str]) -> Choose:
+    chosen = set(ids)
+    return lambda benchmark: benchmark.id in chosen
+
+
+def _inverted(own: Mapping[Measure, Ratio]) -> dict[Measure, Ratio]:
+    return {measure: ratio.inverted() for measure, ratio in own.items()}

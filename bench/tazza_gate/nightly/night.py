@@ -4,17 +4,20 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from tazza_gate import dashboard, settings
-from tazza_gate.history import History
+from tazza_gate import dashboard
+from tazza_gate.history import History, silence
 from tazza_gate.history.changes import analyse
-from tazza_gate.nightly import hardware, site, state
+from tazza_gate.nightly import environments, hardware, site, state
 from tazza_gate.nightly.annotating import annotate
-from tazza_gate.nightly.measuring import LocalRunner
+from tazza_gate.nightly.asv_internals import AsvEnvironment
 from tazza_gate.nightly.options import NightOptions
 from tazza_gate.nightly.project import AsvProject
+from tazza_gate.nightly.recording import NoneSelected
 from tazza_gate.nightly.runner_night import RunnerNight
+from tazza_gate.nightly.store import RunnerStore
 from tazza_gate.nightly.summary import NightSummary, first_line
-from tazza_gate.paired.request import Tell
+from tazza_gate.paired.request import Request, Tell
+from tazza_gate.paired.schedule import Budget
 from tazza_gate.report import history_wording
 from tazza_gate.saved.histories import read_history
 from tazza_gate.system import locks
@@ -31,25 +34,23 @@ def night(options: NightOptions, tell: Tell = lambda _: None) -> Iterator[NightS
     project, summary = options.project, NightSummary()
     detected = hardware.describe(options.machine)
     machine_dir = project.results_dir / detected["machine"]
-    project_threshold = settings.read(project.config.with_name("pyproject.toml"), "the project").threshold
-    threshold = options.gate_settings.get("threshold", project_threshold)
+    threshold = options.gate_settings.get("threshold", project.settings.threshold)
     with (
         _locked(project.env_dir, tell),
         _locked(machine_dir, tell),
         scratch(options.variables) as night_scratch,
     ):
-        tip, runner_nights = project.repository.commit(project.branch), []
+        tip, budget = project.repository.commit(project.branch), Budget(options.seconds)
+        runner_nights = []
         if not options.publish_only:
             machine = hardware.register(detected, machine_dir, summary.warnings)
             for environment in project.environments:
-                runner = LocalRunner(
-                    project, machine, environment, night_scratch, options.patterns, options.calibration
-                )
-                runner_nights.append(RunnerNight(runner, tip, options, summary, tell))
-        for runner_night in runner_nights:
-            runner_night.measure()
+                if request := _prepare(environment, tip, options, night_scratch, summary, tell):
+                    store = RunnerStore(project, machine, environment)
+                    runner_nights.append(RunnerNight(store, request, tip, options, summary, tell))
+        runner_nights = _measure(runner_nights, budget)
         tell("reading the history")
-        history = _read_history(project, {each.runner.name: tip for each in runner_nights}, summary)
+        history = _read_history(project, {each.store.name: tip for each in runner_nights}, summary)
         analyse(history, threshold, options.calibration)
         for runner_night in runner_nights:
             runner_night.judge(history)
@@ -59,6 +60,31 @@ def night(options: NightOptions, tell: Tell = lambda _: None) -> Iterator[NightS
         yield summary
         for runner_night in runner_nights:
             runner_night.mark_reported()
+
+
+def _prepare(
+    environment: AsvEnvironment, tip: str, options: NightOptions, folder: Scratch, summary: NightSummary, tell: Tell
+) -> Request | None:
+    """Get an environment ready. One that cannot be made breaks the night, but keeps no other from being measured."""
+    chosen = options.variables, options.gate_settings
+    try:
+        return environments.prepare(options.project, environment, tip, folder, *chosen, tell, summary.warnings.append)
+    except Broken as error:
+        summary.errors.append(str(error))
+        return None
+
+
+def _measure(runner_nights: list[RunnerNight], budget: Budget) -> list[RunnerNight]:
+    """Measure on each runner, and return those that have a selected benchmark. Each may have a suite of its own."""
+    measured = []
+    for runner_night in runner_nights:
+        try:
+            runner_night.measure(budget)
+            measured.append(runner_night)
+        except NoneSelected:
+            if not measured and runner_night is runner_nights[-1]:
+                raise
+    return measured
 
 
 def _read_history(project: AsvProject, tips: dict[str, str], summary: NightSummary) -> History:
@@ -73,10 +99,11 @@ def _publish(options: NightOptions, history: History, summary: NightSummary, nig
     """Give the history every runner's findings, complete the summary from it, and write the site."""
     project = options.project
     annotate(history, project.results_dir, project.repository)
+    silence.set_aside(history)
     known = {*summary.warnings, *map(first_line, summary.errors)}
     summary.warnings += [warning for warning in history.warnings if warning not in known]
     summary.open = [change for change in history.changes if change.open]
-    if history.unsettled or history.stopped_worse:
+    if history.verdict == "inconclusive" and history.has_doubts:
         summary.doubt = history_wording.doubt(history)
     subjects = dashboard.subjects(history, project.repository.root)
     blamed = [finding.bad for findings in summary.new.values() for finding in findings]

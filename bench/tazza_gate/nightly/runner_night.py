@@ -1,48 +1,53 @@
 """One runner's part of a night: it measures the new commits, and has them and its history judged."""
 
 import functools
-import os
-import shlex
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Iterator
 
-from tazza_gate.history import History
-from tazza_gate.nightly import commits, dependencies, state
+from tazza_gate.history import Entry, History
+from tazza_gate.nightly import commits, state
 from tazza_gate.nightly.alerts import Alerts
 from tazza_gate.nightly.confirming import PairedTest, gate_unit
 from tazza_gate.nightly.history_verdicts import judge_changes
 from tazza_gate.nightly.judging import RangeJudge
 from tazza_gate.nightly.matching import RunnerHistory, commit_positions
-from tazza_gate.nightly.measuring import ONCE_A_NIGHT, LocalRunner
 from tazza_gate.nightly.options import NightOptions
+from tazza_gate.nightly.pairing import ONCE_A_NIGHT, Pairing
+from tazza_gate.nightly.recording import Recorder
 from tazza_gate.nightly.state import AlertState, UndecidedRange
+from tazza_gate.nightly.store import RunnerStore
 from tazza_gate.nightly.summary import NightSummary, first_line
-from tazza_gate.paired import gate
 from tazza_gate.paired.request import Request, Tell
-from tazza_gate.result import Result
-from tazza_gate.system.errors import Broken
+from tazza_gate.paired.schedule import Budget
 from tazza_gate.system.text import first_few
 
 
 class RunnerNight:
     """The steps of one runner. Its state is saved after each step, so that a killed night is resumed."""
 
-    def __init__(self, runner: LocalRunner, tip: str, options: NightOptions, summary: NightSummary, tell: Tell) -> None:
-        self.runner, self.tip, self.options, self.summary, self.tell = runner, tip, options, summary, tell
-        self.repository = runner.project.repository
+    def __init__(
+        self, store: RunnerStore, request: Request, tip: str, options: NightOptions, summary: NightSummary, tell: Tell
+    ) -> None:
+        self.store, self.tip, self.options, self.summary = store, tip, options, summary
+        self.repository = store.project.repository
+        self.pairing = Pairing(request, options.patterns, tell, self._warn)
         self.positions = commit_positions(self.repository, tip)
-        self.state: AlertState = state.read_or_move_aside(runner.state_file, summary.warnings)
+        self.state: AlertState = state.read_or_move_aside(store.state_file, summary.warnings)
         self.since: str | None = None  # the commit that tonight's follow
 
-    def measure(self) -> None:
-        """Measure the commits since the last night, and give each new benchmark its base."""
+    def measure(self, budget: Budget) -> None:
+        """Measure the commits since the last night and those to backfill, and give each new benchmark its base."""
         self.state.problems = []
+        backfilled = [*self._backfilled()]
         self._follow_rewritten_branch()
         last_night = self.state.checked
         chosen = commits.since_last_night(self.repository, last_night, self.tip, self.options.most_commits)
-        self._measure_missing(chosen)
-        self._check_tip()
-        with_results = {commit: units for commit in chosen if (units := self.runner.units(commit))}
+        recorder = Recorder(self.store, self.pairing, self.state, self.positions, self.tip, self._fail)
+        # The last night's commit has only raw values if an earlier release measured it.
+        recorder.run([*filter(None, [last_night]), *chosen, *backfilled], budget)
+        self.summary.measured = sorted({*self.summary.measured, *recorder.measured}, key=self.positions.__getitem__)
+        self.summary.left = sorted({*self.summary.left, *self.state.waiting}, key=self.positions.__getitem__)
+
+        with_results = {commit: units for commit in chosen if (units := self._units(commit))}
         for number, (commit, units) in enumerate(with_results.items()):
             base = last_night if last_night and number == 0 else commit
             self.state.bases = dict.fromkeys(units, base) | self.state.bases
@@ -54,25 +59,24 @@ class RunnerNight:
 
     def judge(self, history: History) -> None:
         """Put the undecided ranges, tonight's commits and the history's changes to the paired test."""
-        alerts = Alerts(RunnerHistory(history, self.runner.name, self.positions), self.state)
-        paired_test = PairedTest(self.repository, self._run_gate) if self.options.confirm else None
+        own = RunnerHistory.up_to(self.tip, history, self.store.name, self.repository)
+        alerts = Alerts(own, self.state)
+        paired_test = PairedTest(self.repository, self.pairing.gate, own.rises) if self.options.confirm else None
         if paired_test and self.since and (newest := self.state.checked):
-            judge = RangeJudge(alerts, paired_test, lambda text: self._warn(f"{self.runner.name}: {text}"), self._save)
-            units = {
-                name: unit for name, unit in self.runner.units(newest).items() if not name.startswith(ONCE_A_NIGHT)
-            }
+            judge = RangeJudge(alerts, paired_test, lambda text: self._warn(f"{self.store.name}: {text}"), self._save)
+            units = {name: unit for name, unit in self._units(newest).items() if not name.startswith(ONCE_A_NIGHT)}
             judge.retry_undecided()
             judge.judge_commits(self.since, newest, units)
             if newest != self.since:
                 judge.recheck_other_metrics(newest, units)
         judge_changes(alerts, paired_test, self._save)
         if self.state.undecided:
-            self.summary.undecided[self.runner.name] = self.state.undecided
+            self.summary.undecided[self.store.name] = self.state.undecided
         if new := alerts.unreported():
-            self.summary.new[self.runner.name] = new
+            self.summary.new[self.store.name] = new
 
     def mark_reported(self) -> None:
-        for finding in self.summary.new.get(self.runner.name, []):
+        for finding in self.summary.new.get(self.store.name, []):
             finding.reported = True
         self._save()
 
@@ -81,7 +85,7 @@ class RunnerNight:
         last_shared = functools.cache(lambda commit: commits.last_shared(self.repository, commit, self.tip))
         if self.state.checked:
             first_parents = self.repository.git("rev-list", "--first-parent", self.tip, "--").split()
-            measured = (commit for commit in first_parents if self.runner.result_file(commit).exists())
+            measured = (commit for commit in first_parents if self.store.path(commit, suffix="").exists())
             self.state.checked = last_shared(self.state.checked) or next(measured, None)
         moved = {name: last_shared(base) or self.state.checked for name, base in self.state.bases.items()}
         self.state.bases = {name: base for name, base in moved.items() if base}
@@ -97,9 +101,9 @@ class RunnerNight:
 
         Pairing the newest commit would pass them over, though they may have got slower before they stopped.
         """
-        runner, newest = self.runner, measured[-1]
-        entries = {commit: runner.entries(commit) for commit in measured}
-        last_value = {name: commit for commit in measured for name in runner.units(commit)}
+        newest = measured[-1]
+        entries = {commit: self._entries(commit) for commit in measured}
+        last_value = {name: commit for commit in measured for name in self._units(commit)}
         tried = {
             name: entry.unit
             for commit in measured
@@ -115,77 +119,34 @@ class RunnerNight:
                 base = self.state.bases[name] = last_value[name]
             # One that fails breaks the night until it is mended. For the others, the gate can run base's version.
             fails = name in entries[newest] and entries[newest][name].value == "failed"
-            if not fails and runner.selects(name):
+            if not fails and self.pairing.selects(name):
                 self.state.undecided.append(UndecidedRange(name, unit, base, newest))
 
-    def _measure_missing(self, chosen: list[str]) -> None:
-        """Complete the newest commit's file, and measure those of the commits that have none."""
-        runner, measured = self.runner, set(self.summary.measured)
-        missing = [commit for commit in chosen if not os.path.lexists(runner.result_file(commit))]
-        problems: dict[str, list[str]] = defaultdict(list)  # each with the commits that have it
-        if cases := runner.missing_cases(self.tip):
-            self.tell(f"{self.tip[:10]} is being completed with {first_few(cases)}")
-            if runner.complete(self.tip, cases):
-                measured.add(self.tip)
-            self._note_dependencies(self.tip, problems)
-        for number, commit in enumerate(commits.in_measuring_order(missing, self.tip), 1):
-            self.tell(f"{commit[:10]} is being measured, {number} of {len(missing)}")
-            try:
-                runner.measure(commit, is_newest=commit == self.tip)
-            except Broken as error:
-                problem = f"{commit[:10]} does not build or run on {runner.name}"
-                if commit == self.tip:
-                    self._fail(f"{problem}\n{error}")
-                else:
-                    self._warn(f"{problem}, so it was left out: {dependencies.cause_in(str(error))}")
-            self._note_dependencies(commit, problems)
-        for problem, affected in problems.items():
-            self._warn(f"at {first_few([commit[:10] for commit in affected])} on {runner.name}, {problem}")
-        measured.update(commit for commit in missing if runner.result_file(commit).exists())
-        self.summary.measured = sorted(measured, key=self.positions.__getitem__)
+    def _entries(self, commit: str) -> dict[str, Entry]:
+        return self.store.entries(commit, self.options.calibration)
 
-    def _note_dependencies(self, commit: str, problems: dict[str, list[str]]) -> None:
-        """Save the versions that asv has just measured the commit with, and add to `problems` what went wrong."""
-        report = dependencies.read_report(self.runner.scratch, self.runner.environment.folder, commit)
-        for problem in report.problems:
-            problems[problem].append(commit)
-        if report.versions:
-            self.state.note_versions(commit, report.versions)
-            self._save()
+    def _units(self, commit: str) -> dict[str, str | None]:
+        """List the series that have a value for the commit, each with its unit."""
+        return {name: entry.unit for name, entry in self._entries(commit).items() if not isinstance(entry.value, str)}
 
-    def _check_tip(self) -> None:
-        """Break the night if one of the newest commit's benchmarks fails, or if none has a value."""
-        runner, tip = self.runner, self.tip
-        if failed := [name for name, entry in runner.entries(tip).items() if entry.value == "failed"]:
-            flags = [f"--config={runner.project.config}", f"--machine={runner.machine['machine']}", f"{tip[:10]}^!"]
-            advice = f"To see why: asv run --quick --dry-run --show-stderr {shlex.join(flags)}"
-            self._fail(f"{len(failed):,} benchmark(s) fail on {runner.name}: {first_few(failed)}\n{advice}")
-        elif os.path.lexists(file := runner.result_file(tip)) and not runner.units(tip):
-            advice = f"Every benchmark was skipped, or {file} is damaged; delete it to measure the commit again."
-            self._fail(f"{tip[:10]} has no usable result on {runner.name}\n{advice}")
-
-    def _run_gate(self, base: str, head: str, tests: Collection[str]) -> Result:
-        environment = self.runner.environment
-        request = Request(
-            self.runner.project.config.parent,
-            base=base,
-            head=head,
-            base_python=environment.python,
-            head_python=environment.python,
-            pytest_args=self.options.pytest_args,
-            settings=self.options.gate_settings,
-            only=tests,
-            variables={**self.options.variables, **environment.variables},
-        )
-        return gate.gate(request, lambda doing: self.tell(f"{base[:10]}..{head[:10]} {doing}"))
+    def _backfilled(self) -> Iterator[str]:
+        for wanted in self.options.backfill:
+            found, elsewhere = commits.to_backfill(self.repository, wanted, self.positions)
+            yield from found
+            if elsewhere:
+                shown = first_few([commit[:10] for commit in elsewhere])
+                self._warn(f"{len(elsewhere):,} commit(s) of `{wanted}` do not lead to {self.tip[:10]}: {shown}")
+            elif not found:
+                self._warn("this clone has no tags to backfill; run `git fetch --tags`")
 
     def _warn(self, message: str) -> None:
-        self.summary.warnings.append(message)
-        self.state.problems.append(first_line(message))
+        if message not in self.summary.warnings:
+            self.summary.warnings.append(message)
+            self.state.problems.append(first_line(message))
 
     def _fail(self, message: str) -> None:
         self.summary.errors.append(message)
         self.state.problems.append(first_line(message))
 
     def _save(self) -> None:
-        self.state.save(self.runner.state_file)
+        self.state.save(self.store.state_file)

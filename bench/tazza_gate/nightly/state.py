@@ -4,7 +4,6 @@ The file is JSON, under a suffix that asv passes over.
 """
 
 import contextlib
-import dataclasses
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from tazza_gate.history.data import Paired
-from tazza_gate.metrics import MEMORY, TYPICAL_CALL, Cause
+from tazza_gate.metrics import MEMORY, TYPICAL_CALL, VALUE, Cause
+from tazza_gate.nightly.catalogue import Measure
 from tazza_gate.nightly.damaged import move_aside
 from tazza_gate.result import Dependency
 from tazza_gate.saved import document
@@ -26,6 +26,7 @@ TRIES = 7  # nights in a row on which the gate may fail to run a range. A week i
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]  # of a benchmark or a commit
 Ratio = Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]  # bounded, so that logarithms and products stay finite
+Level = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -66,8 +67,8 @@ class Finding:
 
     @property
     def shows_in_series(self) -> bool:
-        """Whether asv measures what changed. It records only a typical call or a size."""
-        return self.cause in (None, TYPICAL_CALL.name, MEMORY.name)
+        """Whether a series holds what changed. Those record only a typical call, a size or a value."""
+        return self.cause in (None, TYPICAL_CALL.name, MEMORY.name, VALUE.name)
 
     @property
     def is_regression(self) -> bool:
@@ -95,20 +96,42 @@ class UndecidedRange:
 
 @dataclass
 class Versions:
-    """The versions of the declared dependencies with which asv measured some commits."""
+    """The versions of the dependencies with which some commits were measured."""
 
     by_name: dict[Name, str]
     commits: list[Name] = field(default_factory=list)
 
 
 @dataclass
+class Anchor:
+    """The commit that a benchmark is measured against, and its steady values there."""
+
+    commit: Name
+    version: str | None  # that the benchmark declared
+    levels: dict[Measure, Level]
+
+
+@dataclass
+class EnvironmentChange:
+    """A change of the installed versions that no commit's values show yet."""
+
+    after: Name  # the last commit that was measured before it
+    packages: list[Dependency]
+    ratios: dict[Name, Estimate]  # by case in the store, for those that it surely moved
+
+
+@dataclass
 class AlertState:
-    checked: Name | None = None  # the newest commit that ran, on the last night that measured all of its commits
+    checked: Name | None = None  # the newest commit that ran, on the last night that finished its measuring
     findings: list[Finding] = field(default_factory=list)
     bases: dict[Name, Name] = field(default_factory=dict)  # by benchmark, the commit where its next paired test starts
     problems: list[str] = field(default_factory=list)  # of the last night, for whichever runner draws the dashboard
     undecided: list[UndecidedRange] = field(default_factory=list)
     versions: list[Versions] = field(default_factory=list)
+    anchors: dict[Name, list[Anchor]] = field(default_factory=dict)  # by the gate's id
+    waiting: list[Name] = field(default_factory=list)  # the commits that a night has left for the next
+    installed: dict[Name, Name] = field(default_factory=dict)  # the user's versions of what the benchmarks load
+    environment_change: EnvironmentChange | None = None
 
     def note_versions(self, commit: str, by_name: dict[str, str]) -> None:
         """Record the versions that a commit was measured with. Most commits share theirs with the one before."""
@@ -119,14 +142,14 @@ class AlertState:
         same.commits.append(commit)
 
     def changed_dependencies(self, good: str, bad: str) -> list[Dependency]:
-        """List the dependencies of which asv measured two commits with different versions, as far as that is known."""
+        """List the dependencies of which two commits were measured with different versions, as far as that is known."""
         old, new = (
             next((each.by_name for each in self.versions if commit in each.commits), {}) for commit in (good, bad)
         )
         return [Dependency(name, old[name], new[name]) for name in new if old.get(name, new[name]) != new[name]]
 
     def save(self, path: Path) -> None:
-        write_json(path, {"format": FORMAT, **dataclasses.asdict(self)})
+        write_json(path, {"format": FORMAT, **msgspec.to_builtins(self)})
 
 
 def read(path: Path) -> AlertState:

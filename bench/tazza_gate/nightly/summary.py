@@ -1,6 +1,6 @@
 """What a night did and found, as data, as JSON and as lines for the terminal."""
 
-import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Literal
@@ -25,6 +25,12 @@ def first_line(problem: str) -> str:
     return problem.partition("\n")[0][:MAX_PROBLEM_CHARACTERS]
 
 
+def first_and_last_lines(error: str) -> str:
+    """Shorten an error to one line. Where a log follows the message, its last line has the cause."""
+    first, *rest = error.strip().splitlines() or [""]
+    return " ".join([first, *rest[-1:]])
+
+
 def remarks(finding: Finding) -> Iterator[str]:
     """Say what is known of a finding beside its size: the metric, the dependencies that changed, and its note."""
     if finding.cause not in (None, TYPICAL_CALL.name):
@@ -38,6 +44,7 @@ def remarks(finding: Finding) -> Iterator[str]:
 @dataclass
 class NightSummary:
     measured: list[str] = field(default_factory=list)  # commits, oldest first
+    left: list[str] = field(default_factory=list)  # the commits that the budget has left for the next night
     new: dict[str, list[Finding]] = field(default_factory=dict)  # regressions, by runner
     open: list[Change] = field(default_factory=list)  # on every runner in the store
     subjects: dict[str, str] = field(default_factory=dict)  # of the new regressions' commits
@@ -65,6 +72,9 @@ class NightSummary:
 
     def lines(self) -> Iterator[str]:
         yield f"Measured {len(self.measured):,} commit(s)." if self.measured else "No commit was measured."
+        if self.left:
+            commits = text.first_few([commit[:10] for commit in self.left])
+            yield f"The night's budget ran out, so {len(self.left):,} commit(s) are left for the next: {commits}"
         for runner, findings in self.new.items():
             yield from ("", f"New on {runner}", *self._regression_lines(findings))
         yield ""
@@ -80,8 +90,10 @@ class NightSummary:
         yield f"{ending} Inconclusive: {self.doubt}." if self.doubt else ending
 
     def _regression_lines(self, findings: list[Finding]) -> Iterator[str]:
-        ordered = sorted(findings, key=lambda finding: (self._commit_heading(finding), -finding.ratio))
-        for heading, group in itertools.groupby(ordered, self._commit_heading):
+        groups = defaultdict(list)
+        for finding in sorted(findings, key=lambda finding: -finding.ratio):
+            groups[self._commit_heading(finding)].append(finding)
+        for heading, group in groups.items():
             yield f"  {heading}"
             for finding in group:
                 interval = f"{figures.change(finding.low)} to {figures.change(finding.high)}"

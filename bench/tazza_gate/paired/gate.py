@@ -2,7 +2,8 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from tazza_gate import acceptance
 from tazza_gate.checkout import prepare, submodules
@@ -30,15 +31,34 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-def gate(request: Request, tell: Tell = lambda _: None) -> Result:
-    """Compare two versions of a repository. `tell` is given what the gate is doing."""
+class Prepared(NamedTuple):
+    """A request's two sides, exported and built."""
+
+    request: Request
+    repository: Repository
+    sides: Both[Side]
+    routes: Routes
+    settings: GateSettings
+
+    def factory(self) -> PairFactory:
+        return self.request.factory(self.sides, self.routes, self.settings)
+
+
+Compare = Callable[[Prepared, Result, Tell], None]  # it is called anew whenever a side needs other dependencies
+
+
+def gate(request: Request, tell: Tell = lambda _: None, compare: Compare | None = None) -> Result:
+    """Compare two versions of a repository. `tell` is given what the gate is doing.
+
+    `compare` is other work to do on the prepared sides, in place of judging their benchmarks.
+    """
     started, repository = time.monotonic(), Repository.around(request.folder)
     result = Result("paired", *request.origins(repository))
     if request.shard:
         result.shard = Shard(*request.shard, shards.digest_of_edits(repository) if result.head.has_edits else "")
     with scratch(request.variables) as temporary:
         try:
-            _run(request, repository, temporary, result, tell)
+            _run(request, repository, temporary, result, compare or _judge, tell)
         except Broken as error:
             result.errors.append(str(error))
             result.benchmarks.clear()  # whatever was measured may have been the wrong thing
@@ -53,7 +73,9 @@ def gate(request: Request, tell: Tell = lambda _: None) -> Result:
     return result
 
 
-def _run(request: Request, repository: Repository, temporary: Scratch, result: Result, tell: Tell) -> None:
+def _run(
+    request: Request, repository: Repository, temporary: Scratch, result: Result, compare: Compare, tell: Tell
+) -> None:
     """Prepare both sides and compare them. What is found goes into `result` at once."""
     tell("exporting both sides")
     base = prepare.export("base", result.base, request.base_python, request.folder, repository, temporary)
@@ -67,29 +89,16 @@ def _run(request: Request, repository: Repository, temporary: Scratch, result: R
         overview.refuse_before_building(request, Both(base, head), routes, chosen)
         tell("building both sides")
         prepare.build(base, head, chosen)
-        run_with_own_versions(
-            lambda: _compare(request, repository, Both(base, head), routes, chosen, result, tell),
-            base,
-            head,
-            result,
-            tell,
-        )
+        prepared = Prepared(request, repository, Both(base, head), routes, chosen)
+        run_with_own_versions(lambda: compare(prepared, result, tell), base, head, result, tell)
 
 
-def _compare(
-    request: Request,
-    repository: Repository,
-    sides: Both[Side],
-    routes: Routes,
-    chosen: GateSettings,
-    result: Result,
-    tell: Tell,
-) -> None:
-    """Match the sides' benchmarks and measure them. It starts again whenever a side needs other dependencies."""
-    base, head = sides
+def _judge(prepared: Prepared, result: Result, tell: Tell) -> None:
+    """Match the sides' benchmarks and measure them."""
+    request, repository, (base, head), routes, chosen = prepared
     result.errors.clear()
     tell("collecting benchmarks")
-    factory = request.factory(sides, routes, chosen)
+    factory = prepared.factory()
     whole, listing = _list_benchmarks(factory, request, chosen, result)
     matched = shards.part_of(whole, result.shard) if result.shard else whole
     result.benchmarks = matched.all

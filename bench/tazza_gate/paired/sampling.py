@@ -30,6 +30,7 @@ class Sampler:
         factory.checked.clear()  # the benchmark code may be another version
         self.plans: dict[str, Plan] = {}
         self.endings: dict[str, Both[Ending]] = {}  # of those that never ran on both sides
+        self.latest: dict[str, Both[Ending]] = {}  # how each one's latest pair ended
         self.have_run: set[str] = set()
         self.have_children: set[str] = set()
         self.have_clashed: set[str] = set()
@@ -58,6 +59,7 @@ class Sampler:
         for name, found, endings in self.factory.visit(list(by_name), work):
             trial, previous, start = by_name[name], start, time.monotonic()
             trial.seconds += start - previous
+            self.latest[name] = endings
             if found and all(ending.outcome == "passed" for ending in endings):
                 self.plans[name], samples = found
                 self.have_run.add(name)

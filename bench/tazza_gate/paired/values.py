@@ -154,7 +154,7 @@ class Values:
                     trial.write_up(why_stopped if is_last else "the gate was interrupted")
 
     def _run_pair(self, names: Sequence[str], budget: Budget) -> None:
-        for name, _, endings in self.factory.visit(names, _call_in_turns):
+        for name, _, endings in self.factory.visit(names, call_in_turns):
             trial, (base, head) = self.trials[name], endings
             if base.value is None or head.value is None or not base.outcome == head.outcome == "passed":
                 trial.is_withdrawn, trial.benchmark.blocking = True, False
@@ -172,7 +172,7 @@ class Values:
         return [each for each in self.trials.values() if each.outcome == "open" and not each.is_withdrawn]
 
 
-def _call_in_turns(name: str, pair: Pair) -> None:
+def call_in_turns(name: str, pair: Pair) -> None:
     """A value may be a time that the benchmark takes itself, so the other side is suspended meanwhile."""
     pair.place(on_core=True, hold=False)
     pair.ask(Time(1, 1))

@@ -17,7 +17,6 @@ from tazza_bench import asv
 from tazza_bench.cli import main
 from tazza_bench.core import timing
 from tazza_bench.project import declared
-from tazza_gate.nightly.confirming import counterpart
 from tazza_gate.system.errors import BadInput
 
 MANUAL = (ROOT / "docs/writing-scenarios.md").read_text()
@@ -271,7 +270,6 @@ def test_asv_has_a_series_for_each_figure_that_is_measured(project, checkout):
     assert not hasattr(pr["ranking"], "track_peak_bytes")
     assert pr["projection"]().track_peak_bytes("width64-batch_size32") > 4 * 64 * 64
     assert (pr["mine"].track_seconds.version, math.isnan(pr["mine"]().track_seconds("default"))) == ("3", True)
-    assert counterpart("pr.ranking.track_seconds('rows1000-k10')") == "test_ranking[rows1000-k10]"
     assert len(asv.benchmarks("history.calibration")) == 3
 
 

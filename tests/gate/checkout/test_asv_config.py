@@ -93,7 +93,7 @@ def test_the_folder_that_asv_would_build_is_built(sides, start, subdir):
         ('{"repo": ', "line 1"),
         ("", "cannot be read"),
         ("[" * 5000, "cannot be read"),
-        ('{"benchmark_dir": 3}', "Expected `str`"),
+        ('{"benchmark_dir": 3}', "Expected `str"),
         ('{"benchmark_dir": "gone"}', "'gone', is no folder"),
         ('{"benchmark_dir": ".."}', "is no folder"),
         (" " * 100_001, "limit"),

@@ -1,10 +1,10 @@
-"""Two projects for the nightly: one with real asv and the real gate, and one where both read a commit's costs."""
+"""Two projects for the nightly: one with real asv and real pairs, and one whose pairs read a commit's costs."""
 
 import contextlib
 import json
 import math
 import os
-import re
+import random
 import subprocess
 import sys
 
@@ -12,12 +12,17 @@ import pytest
 
 from support.processes import ROOT
 from support.toy import ASV_FILES, BENCHMARK, HURRIED, Toy, library
-from tazza_gate.nightly import hardware, night
+from tazza_gate.metrics import Reading
+from tazza_gate.nightly import environments, hardware, night
 from tazza_gate.nightly.asv_internals import AsvEnvironment
 from tazza_gate.nightly.options import NightOptions
 from tazza_gate.nightly.project import AsvProject
-from tazza_gate.paired import gate
-from tazza_gate.result import Benchmark, Origin, Result
+from tazza_gate.paired import estimating, gate
+from tazza_gate.paired.pairs import Both
+from tazza_gate.paired.ratios import Absence, Ratio
+from tazza_gate.probe.messages import AsvAddress, Description, Listed, Listing
+from tazza_gate.result import Benchmark, Dependency, Origin, Result
+from tazza_gate.system.errors import Broken
 from tazza_gate.system.git import Repository
 from tazza_gate.system.scratch import Scratch
 
@@ -34,10 +39,10 @@ def home(tmp_path_factory, monkeypatch):
 class Project(Toy):
     def __init__(self, folder):
         super().__init__(folder)
-        self.calls, self.store = folder / "calls", self.root / ".asv/results"
-        self.variables |= {"CALLS": str(self.calls)}
+        self.store = self.root / ".asv/results"
         self.variables["PYTHONPATH"] += os.pathsep + str(ROOT / "bench")
-        self.first = self.commit({"lib.py": library(), "test_speed.py": BENCHMARK, **ASV_FILES})
+        self.write(ASV_FILES)
+        self.first = self.commit({"lib.py": library(), "test_speed.py": BENCHMARK, "benchmarks/speed.py": None})
 
     def start(self, *arguments, command=("-c", HURRIED, "nightly")):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -52,9 +57,8 @@ class Project(Toy):
         assert (self.git("status", "--porcelain"), self.leftovers()) == ("", [])
         return process.returncode, out + err, json.loads(saved.read_text()) if saved.exists() else None
 
-    def result(self, commit, machine="box"):
-        [path] = self.store.glob(f"{machine}/{commit[:8]}-*.json")
-        return path
+    def result(self, commit, kind="-paired", machine="box"):
+        return self.store / f"{machine}/{commit[:8]}-tazza{kind}.json"
 
 
 @pytest.fixture
@@ -65,22 +69,27 @@ def project(tmp_path):
 class Branch(Toy):
     """The files `a` and `b` hold a benchmark's cost: null if it fails, and NaN if it is skipped.
 
-    A commit has one more file of its own.
+    A commit has one more file of its own. `size` stands for the benchmark code of `a`, whose work it multiplies.
     """
 
     def __init__(self, folder):
         super().__init__(folder)
         self.cpu, self.count, self.fault, self.costs = "One", 0, None, {}
-        self.names = {"speed.time_a": "a", "speed.time_b": "b"}
-        self.slowness = 1  # of the machine, which only asv sees
-        self.is_noisy, self.gates = False, 0  # a noisy gate is inconclusive
+        self.names, self.version = {"speed.time_a": "a", "speed.time_b": "b"}, None
+        self.slowness = 1  # of the machine, which slows both sides alike
+        self.is_noisy, self.gates = False, 0  # then gates are inconclusive, and steady values vague
+        self.noise, self.random = 0, random.Random(0)  # of one pair's ratio
+        self.timed, self.unbuilt = [], set()  # the base and head of each comparison that timed something
+        self.installed, self.fetchable = "1", True  # the version of `dep`
+        self.pinned = lambda commit: None  # the version that a commit asks for
+        self.factor = lambda commit, version: 1  # by which that version multiplies the cost of `a`
         self.store = self.root / ".asv/results"
         folders = self.store, self.root / ".asv/html", self.root / ".asv/env"
-        environments = [AsvEnvironment("env", folders[2] / "env", {})]
+        environments = [AsvEnvironment("env", None, {})]
         self.project = AsvProject(
             self.root / "asv.conf.json", "toy", Repository(self.root), "main", *folders, "#", environments
         )
-        self.first = self.commit({"a": "1", "b": "1", ".gitignore": ".asv"})
+        self.first = self.commit({"a": "1", "b": "1", "size": "1", ".gitignore": ".asv"})
 
     def change(self, message="Change", **costs):
         self.count += 1
@@ -89,36 +98,75 @@ class Branch(Toy):
 
     def cost(self, commit):
         if commit not in self.costs:
-            rows = (row.split(":")[1:] for row in self.git("grep", "", commit, "--", "a", "b").splitlines())
+            rows = (row.split(":")[1:] for row in self.git("grep", "", commit, "--", "a", "b", "size").splitlines())
             self.costs[commit] = {name: json.loads(cost) for name, cost in rows}
         return self.costs[commit]
 
-    def measure(self, commit, store, patterns=("",)):
-        file = store / f"box/{commit[:8]}-env.json"
-        rows = json.loads(file.read_text())["results"] if file.exists() else {}
-        for name, key in self.names.items():
-            if any(re.search(each, name) for each in patterns):
-                cost = self.cost(commit)[key]
-                rows[name] = [[cost and cost * self.slowness], [], "1"]
+    def measure(self, commit):
+        """Store raw values alone, as `asv run` does."""
+        rows = {name: [[self.cost(commit)[key] * self.slowness], [], "hash"] for name, key in self.names.items()}
         saved = {"version": 2, "commit_hash": commit, "env_name": "env", "date": 1.7e12 + 1000 * self.count}
         saved |= {"params": {"machine": "box", "cpu": self.cpu}, "result_columns": ["result", "params", "version"]}
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(saved | {"results": rows}))
-        (store / "benchmarks.json").write_text(json.dumps({name: {"params": []} for name in self.names}))
+        (self.store / "box").mkdir(parents=True, exist_ok=True)
+        (self.store / f"box/{commit[:8]}-env.json").write_text(json.dumps(saved | {"results": rows}))
 
-    def asv(self, scratch, machine, command, *words, results_dir, **folders):
-        if command == "run":
-            self.measure(words[0][:-2], results_dir, [each[8:] for each in words if each.startswith("--bench=")])
-        return True, ""
+    def listing(self):
+        def listed(name):
+            address = AsvAddress(*name.split("."), "", name, 0, "time")
+            return Listed("speed.py", name, address, Description(name, [], [], self.version, "seconds"))
+
+        return Listing({name: listed(name) for name in self.names})
+
+    def commits(self, request, choose, precision, unless_edited, tell, old=None):
+        sides, found = (request.base, request.head), estimating.Comparison(self.listing())
+        if not self.unbuilt.isdisjoint(sides):
+            raise Broken("it did not build.\nerror: no compiler")
+        size = self.cost(request.head)["size"]
+        for name in choose(found.listing):
+            key = self.names[name]
+            costs = [self.cost(commit)[key] for commit in sides]
+            if key == "a" and unless_edited and size != self.cost(request.base)["size"]:
+                continue
+            if wrong := [cost for cost in costs if not cost or math.isnan(cost)]:
+                is_heads = costs[1] in wrong
+                found.ratios.absent[name] = Absence("skipped" if wrong[-1] else "failed", is_heads, "it is wrong")
+                continue
+            for side, version in enumerate((old or self.installed, self.installed)):
+                costs[side] *= self.slowness * (size * self.factor(sides[side], version) if key == "a" else 1)
+            readings = []
+            while not precision.is_met([each.change for each in readings]):
+                readings.append(Reading.of(costs[0], costs[1] * math.exp(self.random.gauss(0, self.noise))))
+            found.ratios.times[name], found.installed = Ratio.of(readings), {"dep": self.installed}
+            if self.is_noisy:
+                ratio = found.ratios.times[name]
+                found.ratios.times[name] = ratio._replace(low=ratio.low / 1.5, high=ratio.high * 1.5)
+            found.loaded = Both(*({"dep": self.pinned(each) or self.installed} for each in sides))
+        self.timed += [sides] * bool(found.ratios.times)
+        return found
+
+    def environments(self, request, old, choose, tell):
+        if request.head in self.unbuilt:
+            raise Broken("it did not build.")
+        if old["dep"] == self.installed:
+            return estimating.Comparison()
+        choose = choose if self.fetchable else lambda _: ()
+        found = self.commits(request, choose, estimating.ratios.CAREFUL, False, tell, old["dep"])
+        found.changes, found.lost = [Dependency("dep", old["dep"], self.installed)], ["dep"] * (not self.fetchable)
+        return found
+
+    def steady(self, name="speed.time_a"):
+        """A benchmark's steady values along the branch, straight from asv's files."""
+        files = (self.store / f"box/{x[:8]}-env-paired.json" for x in self.git("rev-list", "--reverse", "@").split())
+        return [json.loads(file.read_text())["results"][name][0][0] for file in files if file.exists()]
 
     def gate(self, request, tell):
         self.gates += 1
         if isinstance(self.fault, BaseException):
             raise self.fault
         result = Result("paired", Origin(request.base), Origin(request.head), errors=[self.fault] * bool(self.fault))
-        for key in "ab":
-            name, old, new = f"test.py::test_{key}", self.cost(request.base)[key], self.cost(request.head)[key]
-            if self.fault or not any(name.endswith(each) for each in request.only):
+        for name, key in self.names.items():
+            old, new = self.cost(request.base)[key], self.cost(request.head)[key]
+            if self.fault or name not in request.only:
                 continue
             if not (old and new):
                 result.benchmarks.append(Benchmark(name, "failed"))
@@ -152,7 +200,11 @@ class Branch(Toy):
 @pytest.fixture
 def branch(tmp_path, tmp_path_factory, monkeypatch):
     toy = Branch(tmp_path.resolve())
-    monkeypatch.setattr(AsvProject, "asv", toy.asv)
+    monkeypatch.setattr(AsvProject, "asv", lambda *_, **__: (True, ""))
+    monkeypatch.setattr(environments, "prepare", lambda *given: environments.request(*given[:2]))
+    monkeypatch.setattr(estimating, "commits", toy.commits)
+    monkeypatch.setattr(estimating, "environments", toy.environments)
+    monkeypatch.setattr(estimating, "unreached", lambda *_: (toy.listing(), set(toy.names)))
     monkeypatch.setattr(gate, "gate", toy.gate)
     monkeypatch.setattr(hardware, "describe", lambda _: MACHINE | {"cpu": toy.cpu})
     monkeypatch.setattr(night, "scratch", lambda _: contextlib.nullcontext(Scratch(tmp_path_factory.mktemp("scratch"))))

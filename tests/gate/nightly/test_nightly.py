@@ -1,7 +1,6 @@
 """`tazza nightly` with real asv, real git and the real gate, on a library whose calls cost what it says."""
 
 import json
-import math
 import os
 import re
 import shutil
@@ -11,51 +10,65 @@ import sys
 import time
 
 import pytest
+from asv.results import Results
 
 from support.samples import assert_keeps_its_keys
-from support.toy import CONFIG, library
+from support.toy import BENCHMARK, CONFIG, library
 from tazza_bench.cli import main
 from tazza_gate.nightly import hardware
+
+ASV_SUITE = """
+import lib
+
+def track_errors(case):
+    return lib.ERRORS - case
+
+track_errors.params, track_errors.unit = [0, 1], "count"
+"""
 
 
 @pytest.mark.slow
 def test_a_slow_commit_is_named_once_and_the_store_is_plain_asv(project):
-    slow = project.commit({"lib.py": library(0.011)}, "<b>Slow</b>")
-    tip = project.commit({"notes": "Nothing"})
-    code, shown, report = project.nightly()
+    project.variables["WATCHED"] = "1"
+    first = project.commit({"benchmarks/other.py": ASV_SUITE, "lib.py": library() + "ERRORS = 1"})
+    slow = project.commit({"lib.py": library(0.011) + "ERRORS = 1"}, "<b>Slow</b>")
+    tip = project.commit({"README.md": "Nothing"})
+    code, shown, report = project.nightly("--commits=3", "--python", sys.executable)
     assert code == 1, shown
     assert f"Commit {slow[:10]}: <b>Slow</b>" in shown
     assert_keeps_its_keys("nightly", report)
-    assert report["measured"] == [project.first, slow, tip]
-    assert [(each["benchmark"], each["bad"], each["named"]) for each in report["new"]] == [
-        ("speed.track_work", slow, True)
-    ]
+    assert report["measured"] == [first, slow, tip]
+    named = [(each["benchmark"], each["bad"], each["named"]) for each in report["new"]]
+    assert named == [("test_speed.py::test_work", slow, True)]
     assert report["new"][0]["ratio"] == pytest.approx(1.1, abs=0.001)
-
-    code, shown, report = project.nightly()
-    assert (code, report["measured"], report["new"]) == (0, [], [])
-    assert "Nothing new; 1 open in all." in shown
-    assert len(project.calls.read_text().split()) == 3
     page = (project.root / ".asv/html/index.html").read_text()
     assert "&lt;b&gt;Slow" in page
     assert "asv/index.html" in page
 
-    stored = json.loads(project.result(slow).read_text())["params"]
-    assert stored.items() >= hardware.describe("box").items()
-    compared = project.start(project.first, slow, command=("-m", "asv", "compare")).communicate()[0]
-    assert re.search(r"10.0ms.*11.0ms.*speed.track_work", compared)
-    history = project.start(".asv/results", command=("-m", "tazza_bench", "history"))
-    assert (f"{slow[:10]}" in history.communicate()[0], history.returncode) == (True, 1)
+    before, after, carried = (Results.load(str(project.result(each))) for each in (first, slow, tip))
+    assert after.params.items() >= hardware.describe("box").items()
+    assert before.get_result_value("other.track_errors", [["0", "1"]]) == [1, 0]
+    names = set(after.get_all_result_keys())
+    assert len(names) == 3  # the test's memory is the third
+    for name in names:
+        params = after.get_result_params(name)
+        assert carried.get_result_value(name, params) == after.get_result_value(name, params)
+    assert [project.result(each, kind="").exists() for each in (first, slow, tip)] == [True, True, False]
+    compared = project.start(first, slow, command=("-m", "asv", "compare")).communicate()[0]
+    assert re.search(r"10.0.*ms.*11.0.*ms.*test_work.*tazza-paired", compared)
+    index = json.loads((project.root / ".asv/html/asv/index.json").read_text())
+    assert (set(index["benchmarks"]), index["params"]["values"]) == (names, [None, "paired"])
 
 
 @pytest.mark.slow
 def test_a_killed_run_is_resumed_by_the_one_that_waited_for_it(project):
-    held = project.commit({"lib.py": library() + "# wait\n"})
-    tip = project.commit({"lib.py": library()})
-    (hold := project.outside / "calls.hold").touch()
+    started, hold = project.outside / "started", project.outside / "hold"
+    wait = f"import os, time\nopen({str(started)!r}, 'w')\nwhile os.path.exists({str(hold)!r}): time.sleep(0.05)\n"
+    held, tip = project.commit({"lib.py": library() + wait}), project.commit({"lib.py": library()})
+    hold.touch()
     options = "--machine=box", "--no-confirm", "--commits=2"
     first = project.start(*options)
-    while not (project.calls.exists() and held in project.calls.read_text()):
+    while not started.exists():
         assert first.poll() is None
         time.sleep(0.05)
     kept, second = project.result(tip).read_bytes(), project.start(*options)
@@ -65,7 +78,6 @@ def test_a_killed_run_is_resumed_by_the_one_that_waited_for_it(project):
     hold.unlink()
     out, err = second.communicate(timeout=300)
     assert (second.returncode, out.splitlines()[0]) == (0, "Measured 1 commit(s)."), err
-    assert project.calls.read_text().split() == [tip, held, held]
     assert project.result(tip).read_bytes() == kept
     assert project.result(held).exists()
     assert project.leftovers() == []
@@ -73,8 +85,6 @@ def test_a_killed_run_is_resumed_by_the_one_that_waited_for_it(project):
 
 @pytest.mark.slow
 def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path):
-    project.write({"benchmarks/other.py": "def track_other():\n    return 1\n"})
-    project.commit({})
     gpus = tmp_path / "bin/nvidia-smi"
     gpus.parent.mkdir()
     gpus.write_text("#!/bin/sh\necho 'Big One'\necho 'Big One'\n")
@@ -83,50 +93,22 @@ def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path)
     assert project.nightly("--commits=1", machine="gpu")[0] == 0
     del project.variables["PATH"]
 
-    torn = project.commit({"benchmarks/other.py": None})
-    tip = project.commit({"notes": "Nothing"})
+    torn = project.commit({"test_speed.py": None, "test_other.py": BENCHMARK})
+    sound, broken = project.commit({"notes": "Nothing"}), project.commit({"lib.py": "nonsense"})
     (project.store / "box").mkdir()
-    [sound] = project.store.glob("gpu/*-*.json")
-    damaged = {project.store / "box" / (torn[:8] + sound.name[8:]): b"[]", sound.with_name("0-x.json"): b'{"\xff'}
+    damaged = {project.result(torn): b"[]", project.store / "gpu/0-x.json": b'{"\xff'}
     for path, content in damaged.items():
         path.write_bytes(content)
     (project.store / "gpu/machine.json").write_text("{")
-    code, shown, report = project.nightly("--commits=2", "--no-confirm")
-    assert (code, report["measured"]) == (0, [tip]), shown
+    code, shown, report = project.nightly("--commits=3", "--no-confirm")
+    assert (code, report["measured"]) == (3, [sound]), shown
+    assert f"{broken[:10]} does not build or run" in shown
+    assert "NameError" in shown
     assert all(path.name in shown and path.read_bytes() == content for path, content in damaged.items())
     index = json.loads((project.root / ".asv/html/asv/index.json").read_text())
     assert sorted(index["machines"]) == ["box", "gpu"]
-    assert sorted(index["benchmarks"]) == ["other.track_other", "speed.track_work"]
+    assert {name.split(".")[1] for name in index["benchmarks"]} == {"test_speed", "test_other"}
     assert "2 x Big One" in index["params"]["gpu"]
-
-    broken = project.commit({"lib.py": "nonsense"})
-    code, shown, report = project.nightly("--no-confirm")
-    assert (code, report["measured"]) == (3, [])
-    assert f"{broken[:10]} does not build or run" in shown
-    assert "TypeError" in shown
-
-
-@pytest.mark.slow
-def test_a_project_that_used_asv_by_hand_keeps_its_values_its_graphs_and_its_files(project, home):
-    cases = "import os\n\ndef track_pid(case):\n    return os.getpid()\n\ntrack_pid.params = ['a+', 'b']\n"
-    tip = project.commit({"benchmarks/speed.py": cases})
-    entry = {"machine": "box", "cpu": "Under the desk", "ram": "plenty"}
-    (home / ".asv-machine.json").write_text(json.dumps({"box": entry, "version": 1}))
-    project.start("run", "--bench=.b.[)]", f"{tip}^!", command=("-m", "asv")).communicate()
-    unselected, by_hand = json.loads(project.result(tip).read_text())["results"]["speed.track_pid"][0]
-    project.start("publish", command=("-m", "asv")).communicate()
-    project.write({".asv/html/CNAME": "example.org", ".asv/html/blog/post": "Not pushed"})
-    project.git("init", ".asv/html/blog")
-    site = project.root / ".asv/html"
-    theirs = {file: file.read_bytes() for file in (*site.rglob("*"), *home.glob(".asv*")) if file.is_file()}
-    assert b"airspeed velocity" in theirs.pop(site / "index.html")
-
-    code, shown, report = project.nightly("--commits=2", "--no-confirm")
-    assert (code, report["measured"], report["site"]) == (0, [project.first, tip], str(site / "index.html")), shown
-    assert {file: file.read_bytes() for file in theirs} == theirs
-    assert json.loads((site / "asv/index.json").read_text())["params"]["cpu"] == ["Under the desk"]
-    added, kept = json.loads(project.result(tip).read_text())["results"]["speed.track_pid"][0]
-    assert (math.isnan(unselected), added > 0, kept) == (True, True, by_hand)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +126,6 @@ def test_a_project_that_used_asv_by_hand_keeps_its_values_its_graphs_and_its_fil
         ({"repo": "git@example.invalid:someone/other.git"}, [], "its `repo` is git@"),
         ({"html_dir": "."}, [], "a folder of its own"),
         ({"html_dir": "benchmarks"}, [], "git tracks files in"),
-        ({"environment_type": "existing"}, [], "cannot change commits"),
         ({"branches": ["trunk"]}, [], "no commit is called 'trunk'"),
         ({}, ["--machine", "../up"], "cannot name a machine"),
         ({}, ["--json", ".asv/results/benchmarks.json"], "among the results"),

@@ -10,15 +10,13 @@ from hypothesis import strategies as st
 
 from support.processes import ROOT
 from support.toy import Toy
-from tazza_bench import asv
-from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.history import History, Run, Runner, Series
 from tazza_gate.history.changes import analyse
 from tazza_gate.metrics import METRICS
 from tazza_gate.nightly import state
 from tazza_gate.nightly.alerts import Alerts
 from tazza_gate.nightly.annotating import annotate
-from tazza_gate.nightly.confirming import PairedTest, counterpart
+from tazza_gate.nightly.confirming import PairedTest
 from tazza_gate.nightly.history_verdicts import judge_changes
 from tazza_gate.nightly.judging import RangeJudge
 from tazza_gate.nightly.matching import RunnerHistory, commit_positions
@@ -59,7 +57,7 @@ class Nights:
         self.gates += 1
         ratio = level(self.costs, self.commits.index(head)) / level(self.costs, self.commits.index(base))
         verdict = self.verdict or ("slower" if ratio > 1.035 else "faster" if ratio < 0.965 else "same")
-        found = Benchmark("test_speed.py::test_work", verdict, ratio, ratio * 0.99, ratio * 1.01, threshold=0.05)
+        found = Benchmark(NAME, verdict, ratio, ratio * 0.99, ratio * 1.01, threshold=0.05)
         found.causes = [self.cause] * (verdict == "slower")
         return Result("paired", Origin(base), Origin(head), [found])
 
@@ -217,38 +215,17 @@ def test_a_slowdown_of_some_calls_that_the_history_sees_too_is_one_alert(line, t
     assert len(nights.open) == 1
 
 
-@pytest.mark.parametrize("confirm", [True, False])
-def test_a_falling_rate_is_a_regression_and_a_rising_one_is_not(line, tmp_path, confirm):
+def test_a_falling_rate_is_a_regression_and_a_rising_one_is_not(line, tmp_path):
     nights = Nights(line, tmp_path, {10: 1.25}, unit="items/s")
     nights.values = [1 / value for value in nights.values]
-    assert nights.night(16, confirm=confirm) == [(16, 10, "confirmed") if confirm else (16, None, None)]
-    assert nights.night(17, confirm=confirm) == []
+    assert nights.night(16, confirm=False) + nights.night(17, confirm=False) == [(16, None, None)]
     assert [each.ratio for each in nights.open] == [pytest.approx(0.8, abs=0.02)]
     nights.values[18:] = [value * 2 for value in nights.values[18:]]
-    assert (nights.night(26, confirm=confirm), nights.open) == ([], [])
+    assert (nights.night(26, confirm=False), nights.open) == ([], [])
 
 
 def test_a_step_in_bytes_is_not_refuted_by_equal_times(line, tmp_path):
     assert Nights(line, tmp_path, {}, machine={10: 1.3}, noise=0, unit="bytes").night(20) == [(20, None, None)]
-
-
-@pytest.mark.parametrize(
-    ("benchmark_name", "test"),
-    [
-        ("speed.Suite.time_parse", "test_parse"),
-        ("speed.peakmem_load(10, 'json')", "test_load[10-json]"),
-        ("pr.inference.track_peak_bytes('models/a.b-n4')", "test_inference[models/a.b-n4]"),
-        ("speed.TimeThings.run", None),
-    ],
-)
-def test_a_benchmark_finds_its_test_by_name(benchmark_name, test):
-    assert counterpart(benchmark_name) == test
-
-
-def test_each_of_the_suites_asv_cases_has_a_test():
-    classes = [each for size in ("pr", "nightly") for each in asv.scenarios(size, size, ROOT).items()]
-    found = {counterpart(f"pr.{name}.track_seconds({case!r})") for name, kind in classes for case in kind.params[0]}
-    assert found == {f"test_{name}[{x.case_name}]" for name, kind in SCENARIOS.items() for x in kind.cases("nightly")}
 
 
 @pytest.mark.parametrize("verdict", [None, "inconclusive"])

@@ -1,13 +1,11 @@
 """An asv that has changed inside is refused by name, where a patch could otherwise do nothing."""
 
 import dataclasses
-import json
 import pkgutil
 import tomllib
 
 import pytest
 from asv.config import Config
-from asv.machine import MachineCollection
 
 from support.processes import ROOT
 from tazza_bench.cli import main
@@ -34,15 +32,6 @@ def test_a_renamed_setting_is_named(setting, monkeypatch):
     monkeypatch.setattr(Config, "__init__", lambda self: vars(self).update(defaults))
     with pytest.raises(BadInput, match=f"has no setting `{setting}`"):
         asv_internals.require()
-
-
-def test_asv_is_not_run_if_the_settings_would_not_reach_it(monkeypatch, tmp_path):
-    monkeypatch.setattr(Config, "load", lambda path: Config())
-    for owner, patched in [(Config, "from_json"), (MachineCollection, "get_machine_file_path")]:
-        monkeypatch.setattr(owner, patched, vars(owner)[patched])  # to be put back afterwards
-    monkeypatch.setattr("asv.main.main", lambda: pytest.fail("asv would have emptied the user's html_dir"))
-    with pytest.raises(BadInput, match="does not take its settings"):
-        asv_internals._run_asv("asv.conf.json", json.dumps({"html_dir": str(tmp_path)}), "machines.json", "publish")
 
 
 def test_the_supported_versions_are_those_of_the_extra():

@@ -43,16 +43,17 @@ def test_a_benchmark_that_sat_out_some_nights_is_paired_from_its_last_one(branch
 @pytest.mark.parametrize("fault", ["the disk is full", KeyboardInterrupt(), None], ids=repr)
 def test_a_paired_test_that_did_not_take_place_is_made_up_for(branch, fault):
     slow, branch.fault = branch.change(a=1.2), fault
+    branch.is_noisy = True  # or the steady values would alert by themselves
     for _ in range(2):
         with contextlib.suppress(KeyboardInterrupt):
             assert branch.night(confirm=fault is not None) == ["pass"]
         branch.change()
-    branch.fault = None
+    branch.fault, branch.is_noisy = None, False
     assert branch.night() == ["regression", ("a", slow)]
 
 
 def test_a_base_that_the_gate_cannot_run_is_given_up(branch):
-    branch.costs[branch.first] = {"a": None, "b": None}
+    branch.costs[branch.first] = {"a": None, "b": None, "size": 1}
     branch.change()
     assert branch.night() == ["pass"]
     slow = branch.change(a=1.2)
@@ -82,7 +83,7 @@ def test_results_of_a_topic_branch_raise_no_alert(branch, capsys):
     assert branch.night() == ["pass"]
     branch.git("switch", "-c", "topic")
     for _ in range(4):
-        branch.measure(branch.change(a=2), branch.store)
+        branch.measure(branch.change(a=2))
     assert (branch.night(), branch.open) == (["pass"], [])
     assert main(["history", str(branch.store)]) == 0
     assert "4 result(s) do not lead to" in capsys.readouterr().out
@@ -122,10 +123,9 @@ def test_a_size_that_a_trailer_states_is_a_limit(branch):
 def test_a_fix_measured_on_other_hardware_closes_the_regression(branch):
     for number in range(8):
         branch.cpu = "One" if number % 2 else "Two"
-        branch.measure(branch.change(), branch.store)
+        branch.measure(branch.change())
     slow = branch.change(a=1.2)
     assert (branch.night(), branch.open) == (["regression", ("a", slow)], [slow])
-    assert branch.report.open[0].runner == "box/env (One)"
     branch.cpu = "Two"
     branch.change(a=1)
     assert (branch.night(), branch.open) == (["pass"], [])

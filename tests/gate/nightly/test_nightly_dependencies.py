@@ -1,30 +1,16 @@
 """Each commit is measured with the versions that it asks for, with real asv and real pip on hand-made wheels."""
 
-import json
 import os
 import subprocess
 import venv
 
 import pytest
 
-from support.toy import CONFIG, PLUGIN, Toy
+from support.toy import Toy
 from support.wheels import unpack, wheel
 from tazza_gate.nightly import dependencies
 from tazza_gate.system.scratch import Scratch
 
-# As the borrowed kind of environment, but with a folder of packages of its own.
-OWN_PACKAGES = f"""{PLUGIN}
-def _setup(self):
-    import asv_runner, pathlib, shutil, venv
-    venv.create(self._path, symlinks=True)
-    (site,) = pathlib.Path(self._path).glob("lib/*/site-packages")
-    shutil.copytree(asv_runner.__path__[0], site / "asv_runner")
-    os.symlink("python", os.path.join(self._path, "bin/pip"))
-
-
-Borrowed._setup = _setup
-"""
-TRACKED = "import dep\n\ndef track_work():\n    return dep.SECONDS\n\ntrack_work.unit = 'seconds'\n"
 LOCK = '[[package]]\nname = "dep"\nversion = "{}"\n'
 
 
@@ -33,23 +19,6 @@ def wheels(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder := tmp_path / "wheels"))
     return {major: wheel(folder, "dep", f"{major}.0", {"dep.py": f"SECONDS = {major}"}) for major in (1, 2, 3)}
-
-
-@pytest.mark.slow
-def test_asv_measures_each_commit_with_its_own_pin_and_never_with_another(project, wheels):
-    config = CONFIG | {"install_command": ["in-dir={conf_dir} python -c pass -r requirements.txt"]}
-    files = {"borrowed.py": OWN_PACKAGES, "asv.conf.json": json.dumps(config), "benchmarks/speed.py": TRACKED}
-    commits = [project.commit(files | {"requirements.txt": f"dep=={major}.0"}) for major in (1, 2)]
-    code, shown, report = project.nightly("--commits=2", "--no-confirm")
-    assert (code, report["measured"]) == (0, commits), shown
-    values = [json.loads(project.result(each).read_text())["results"]["speed.track_work"][0] for each in commits]
-    assert values == [[1], [2]]
-
-    project.commit({"requirements.txt": "dep==9.0"})
-    code, shown, report = project.nightly("--no-confirm")
-    assert (code, report["measured"]) == (3, []), shown
-    reason = "dep==9.0 (from requirements.txt) could not be installed: No matching distribution found for dep==9.0"
-    assert reason in report["warnings"][0]
 
 
 class Installing(Toy):

@@ -4,7 +4,6 @@ import math
 
 import pytest
 
-from tazza_gate.nightly import dependencies
 from tazza_gate.paired import gate
 from tazza_gate.result import Dependency
 
@@ -16,7 +15,7 @@ GREEN = "No open regression"
 def measure_some(branch, count=6):
     """Add commits that change nothing, with their results."""
     for _ in range(count):
-        branch.measure(branch.change(), branch.store)
+        branch.measure(branch.change())
 
 
 def test_an_undecided_range_is_tried_again_until_it_is_settled(branch):
@@ -63,18 +62,28 @@ def test_an_undecided_range_survives_a_rebase(branch):
 
 
 @pytest.mark.parametrize("cost", [1, 1.3])
-def test_the_paired_test_settles_a_step_that_came_with_new_hardware(branch, cost):
+def test_new_hardware_neither_makes_nor_hides_a_step(branch, cost):
+    branch.cpu, branch.slowness = "Two", 1.5
+    first_on_two = branch.change(a=cost)
+    branch.change()
+    assert branch.night() == (["regression", ("a", first_on_two)] if cost > 1 else ["pass"])
+    assert [each.ratio for each in branch.report.open] == [pytest.approx(cost)] * (cost > 1)
+    assert (GREEN in branch.page) == (cost == 1)
+
+
+@pytest.mark.parametrize("cost", [1, 1.3])
+def test_the_paired_test_settles_a_step_in_raw_values_that_came_with_new_hardware(branch, cost):
+    for file in branch.store.glob("box/*env*"):
+        file.unlink()
     measure_some(branch)
     branch.cpu, branch.slowness = "Two", 1.5
-    branch.measure(first_on_two := branch.change(a=cost), branch.store)
+    branch.measure(first_on_two := branch.change(a=cost))
     measure_some(branch)
     assert branch.night(most_commits=1, confirm=False) == ["pass"]
     assert GREEN not in branch.page
 
-    (branch.store / "box/env.alerts").unlink()  # so that only the history can find it
-    assert branch.night(most_commits=1) == (["regression", ("a", first_on_two)] if cost > 1 else ["pass"])
+    assert branch.night() == (["regression", ("a", first_on_two)] if cost > 1 else ["pass"])
     assert [each.ratio for each in branch.report.open] == [pytest.approx(cost)] * (cost > 1)
-    assert (GREEN in branch.page) == (cost == 1)
     gates = branch.gates
     assert (branch.night(), branch.gates) == (["pass"], gates)
 
@@ -83,7 +92,7 @@ def test_another_spelling_of_the_hardware_excuses_nothing(branch):
     branch.cpu = "Intel(R) Xeon(R) Gold 6148 CPU @ 2.40GHz"
     measure_some(branch)
     branch.cpu = "Xeon Gold 6148"
-    branch.measure(slow := branch.change(a=1.3), branch.store)
+    branch.measure(slow := branch.change(a=1.3))
     measure_some(branch)
     assert (branch.night(confirm=False), branch.open) == (["regression", ("a", False)], [slow])
 
@@ -97,14 +106,10 @@ def test_a_benchmark_that_got_slower_and_stopped_on_one_night_is_reported_and_st
     assert "it stopped reporting after" in branch.page
 
 
-def test_without_a_paired_test_a_benchmark_that_stops_on_a_worse_result_is_not_green(branch):
-    measure_some(branch, 8)
-    branch.measure(branch.change(a=1.3), branch.store)
-    branch.measure(branch.change(a=math.nan), branch.store)
-    measure_some(branch, 3)
-    assert branch.night(confirm=False) == ["pass"]
-    assert GREEN not in branch.page
-    assert "Inconclusive: 1 benchmark(s) stopped reporting" in [*branch.report.lines()][-1]
+def test_without_a_paired_test_a_benchmark_that_stops_on_a_worse_result_is_reported(branch):
+    slow = branch.change(a=1.3)
+    branch.change(a=math.nan)
+    assert (branch.night(confirm=False), branch.open) == (["regression", ("a", False)], [slow])
 
 
 @pytest.mark.parametrize(
@@ -118,25 +123,17 @@ def test_only_documented_or_listed_names_measure_the_machine(branch, name, liste
     slow = branch.change(a=1.3)
     assert branch.night(calibration=listed) == (["regression", ("a", slow)] if is_judged else ["pass"])
 
-    tip = branch.change()
-    branch.night(calibration=listed, patterns=["time_b"])
-    assert (name in (branch.store / f"box/{tip[:8]}-env.json").read_text()) != is_judged
-
 
 @pytest.mark.parametrize("confirm", [True, False])
 def test_an_alert_names_the_dependencies_that_its_commit_changed(branch, monkeypatch, confirm):
-    def versions(commit):
-        return {"dep": str(branch.cost(commit)["a"]), "other": "5"}
-
     def gate_with_versions(request, tell):
         result = branch.gate(request, tell)
-        result.dependencies = [Dependency("dep", *(versions(each)["dep"] for each in (request.base, request.head)))]
+        result.dependencies = [Dependency("dep", *map(branch.pinned, (request.base, request.head)))]
         return result
 
     monkeypatch.setattr(gate, "gate", gate_with_versions)
-    monkeypatch.setattr(dependencies, "read_report", lambda *place: dependencies.Report(versions(place[-1])))
-    for cost in (1, 1, 1, 2, 2, 2) if not confirm else (2, 2.02):
-        branch.change(a=cost)
+    branch.pinned = lambda commit: str(branch.cost(commit)["a"])
+    branch.change(a=2)
     assert branch.night(confirm=confirm)[0] == "regression"
     assert [line for line in branch.report.lines() if line.endswith("; dependencies: dep 1 to 2")]
     assert "dependencies: dep 1 to 2" in branch.page

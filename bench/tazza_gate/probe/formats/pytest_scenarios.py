@@ -18,10 +18,11 @@ def describe(item: Any) -> Description | None:
     is_scenario = "tazza_timer" in getattr(item, "fixturenames", ()) and inspect.isfunction(item.obj)
     cells = item.obj.__closure__ or () if is_scenario else ()
     held = dict(zip(item.obj.__code__.co_freevars, (cell.cell_contents for cell in cells))) if cells else {}
-    if not hasattr(scenario := held.get("case", held.get("kind")), "revision"):
+    scenario: Any = held.get("case", held.get("kind"))
+    if not hasattr(scenario, "revision"):
         return None
     case = item.name.partition("[")[2][:-1]
-    owner = item.path if item.path.suffix == ".toml" else held.get("kind", type(scenario))
+    owner: Any = item.path if item.path.suffix == ".toml" else held.get("kind", type(scenario))
     benchmark = f"{'pr' if case in _pr_cases(owner) else 'nightly'}.{scenario.name}.track_seconds"
     version, counts_tensors = str(scenario.revision), bool(scenario.follows_target)
     return Description(benchmark, [repr(case)], ["case"], version, "seconds", counts_tensors)
