@@ -133,7 +133,7 @@ def main(seeds=200):
         print(f"| {name} | {int(truth is not None)} | {' | '.join(cells)} |", flush=True)
     print()
     for row in PAIRED_ROWS:
-        shares = [paired_outcomes(row, noise, 5 * seeds) for noise in (0.005, 0.01, 0.015)]
+        shares = [paired_outcomes(row, noise, 10 * seeds if row == "Flat" else seeds) for noise in (0.005, 0.01, 0.015)]
         cells = [" / ".join(f"{100 * each[outcome]:.1f}" for each in shares) for outcome in shares[0]]
         print(f"| {row} | {' | '.join(cells)} |", flush=True)
 

@@ -22,7 +22,7 @@ FEWEST_PAIRED = 2  # values with intervals, which need no others to show their n
 IN_TREND = 0.01  # the chance of noise below which a move is fitted; enough for a step in a creep, which is sure to move
 FREEDOM = 10  # the intervals tell as much of the noise as the scatter of so many results would
 REACH = 3  # standard errors by which a move may fall short of the threshold, or half of those of its size would be lost
-REFIT = 1.05  # times the noise that a fit leaves, beyond which the first estimate of it was too high to keep
+REFIT = 1.1  # times the noise that a fit leaves, beyond which the first estimate of it was too high to keep
 
 
 def detect(values: Floats, errors: Floats, threshold: float) -> Fit:
@@ -33,12 +33,16 @@ def detect(values: Floats, errors: Floats, threshold: float) -> Fit:
     # An interval from a few pairs is often narrow by luck, so only one that is wider than most changes a weight.
     usual = max(float(np.quantile(errors, 0.5, method="higher")), LEAST_NOISE * least)
     stated = np.maximum(errors, usual)
-    noise = max(usual, detector.neighbours_noise(logs)) if len(logs) >= FEWEST else usual
+
+    def pooled(scatter: float, freedom: float) -> float:
+        """The scatter, or if that is under what the intervals say, a mean of the two."""
+        mean = math.sqrt((FREEDOM * usual**2 + freedom * scatter**2) / (FREEDOM + freedom))
+        return max(scatter, mean, LEAST_NOISE * least)
+
+    noise = pooled(detector.neighbours_noise(logs), len(logs) / 2) if len(logs) >= FEWEST else usual
     model = _Model.of(logs, stated, noise, least)
-    scatter = noise * model.misfit
-    pooled = max(scatter, math.sqrt(np.average([usual**2, scatter**2], weights=[FREEDOM, model.freedom - FREEDOM])))
-    if noise > REFIT * pooled and pooled > LEAST_NOISE * least:
-        model = _Model.of(logs, stated, pooled, least)
+    if noise > REFIT * (left := pooled(noise * model.misfit, model.freedom - FREEDOM)):
+        model = _Model.of(logs, stated, left, least)
     return model.as_fit()
 
 

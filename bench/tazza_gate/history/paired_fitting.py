@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tazza_gate.history import fitting
-from tazza_gate.history.fitting import GRID, SHORTEST_RAMP, Floats
+from tazza_gate.history.fitting import SHORTEST_RAMP, Floats
 
 Ints = NDArray[np.int_]
 
@@ -20,8 +20,9 @@ SPIKE_COST = 3.5**2  # in variances; normal noise goes so far once in 2,000 resu
 RAMP_END_COST = 2.5  # in variances, beyond a step's cost, for each end of a ramp that is not an end of the series
 TIE = 1.0  # variances by which a spike costs less than a step at least, and a step than a ramp, so the simpler wins
 JUMP_WIDTHS = (1, 2, 3, 5)  # results either side of a place; few are noisy, and over many a slope looks like a jump
+GRID = 16  # places either side of a ramp's end that are tried at once; the work grows with its square
 NEIGHBOURS = 3  # the terms nearest to a new one, which are placed again
-MOST_CUTS = 8  # in a piece that is fitted at once, as the work grows with the square of its terms...
+MOST_CUTS = 4  # in a piece that is fitted at once, as the work grows with the square of its terms...
 LONG = 64  # ...unless it has no more results than this
 DEPENDENT = 1e-6  # of the least weight; a term of which the others leave less adds nothing to them
 
@@ -83,14 +84,16 @@ class _Piece:
         self.moments = [fitting.running_sums(weights * self.positions**power) for power in range(3)]
 
     def best_terms(self) -> list[Term]:
-        """Search from two starts, and keep the better end.
+        """Search from the best levels and from nothing, and keep the better end.
 
         From nothing, several steps may be taken for ramps. From the best levels, a creep may stay a staircase.
         """
         penalty = self.step_cost / float(np.median(self.weights))
         moves = fitting.with_ramps(self.y, fitting.partition(self.y, penalty, 2), penalty)  # it needs two a level
         from_levels = [Term(*move) for move in moves]
-        starts = [self._settled(from_levels, []), []] if moves else [[]]
+        starts = [self._settled(from_levels, [])]
+        if moves and len(self.y) <= LONG:  # in a longer piece, the levels are clear enough
+            starts.append([])
         return min(map(self._grown, starts), key=lambda terms: _Rest(self, terms).penalised_error)
 
     def _grown(self, terms: list[Term]) -> list[Term]:

@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from dateutil import parser
 
 NUMERIC_DATE = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?:[ ,T].*)?")  # as in 01/02/2024
+# The commonest spelling, for which dateutil would take much of the time that a long history needs.
+ISO_DATE = re.compile(r"[12]\d{3}-(0\d|1[012])-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 UNIX_TIME = re.compile(r"\d{9,13}(\.\d+)?")
 MOST_UNIX_SECONDS = 1e11  # the year 5138; a larger number counts milliseconds
 SPREADSHEET_DAYS = re.compile(r"[3-6]\d{4}([.,]\d+)?")  # from 1982 to 2091
@@ -44,6 +46,8 @@ def _parse(text: str, day_first: bool | None) -> datetime | None:
         first, second, year = map(int, match.groups())
         day, month = (first, second) if day_first else (second, first)
         return None if day_first is None else datetime(year + 2000 * (year < 100), month, day)
+    if ISO_DATE.fullmatch(text):
+        return datetime.fromisoformat(text)
     if not YEAR_OR_MONTH.search(text):
         return None
     # A zone's name alone, such as CET, counts as UTC.

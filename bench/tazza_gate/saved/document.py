@@ -16,6 +16,7 @@ from tazza_gate.system.text import line
 MAX_BYTES = 256_000_000  # JSON takes about ten times its size in memory
 MAX_BENCHMARKS = 50_000  # beyond real suites; a few short lists of asv's parameters can multiply to billions
 MAX_TEXT = 10_000  # characters in a name, which each report repeats
+USUAL_BYTES = 100_000  # read first, since to reserve room for the limit takes longer than to parse a small file
 
 WANTED = "name a file from pytest's --benchmark-json or --benchmark-save, or one of asv's results"
 
@@ -141,7 +142,9 @@ def read_bytes(path: Path, limit: int, fix: str) -> bytes:
     """Read a file or a pipe of up to `limit` bytes. `fix` is the advice for a larger one."""
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)
+            content = file.read(min(USUAL_BYTES, limit + 1))
+            if len(content) == USUAL_BYTES:
+                content += file.read(limit + 1 - USUAL_BYTES)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}; check the path") from None
     if len(content) > limit:

@@ -1,5 +1,6 @@
 """`tazza history` on each kind of store."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -12,9 +13,13 @@ from support import histories
 from support.processes import ROOT
 from tazza_bench.cli import main
 from tazza_gate import history
+from tazza_gate.history import silence
 from tazza_gate.history.changes import analyse
+from tazza_gate.report.history import show
 from tazza_gate.saved.histories import read_history
 from tazza_gate.saved.run_file import read_run
+from tazza_gate.system.errors import BadInput
+from tazza_gate.system.files import json_text
 
 FLAT, STEP = [1.0] * 20, [1.0] * 12 + [1.25] * 8
 
@@ -358,15 +363,19 @@ def test_a_rise_in_throughput_is_no_regression_and_parameters_are_no_units(run, 
     assert [(each["open"], each["after"]) for each in report["changes"]] == [(False, 1.25), (True, 1.25)]
 
 
-@pytest.mark.slow
-def test_a_mangled_csv_file_never_crashes(run, tmp_path):
+def test_a_mangled_csv_file_never_crashes(tmp_path):
     sound = sheet(tmp_path, date=[f"{k + 1}/1/2024" for k in range(20)], a=STEP).read_bytes()
-    rng = np.random.default_rng(0)
+    rng, verdicts = np.random.default_rng(0), []
     for _ in range(80):
         mangled = np.frombuffer(sound, np.uint8).copy()
         mangled[rng.integers(len(sound), size=6)] = rng.choice(list(b'\0\n",;.e-9\xff'), 6)
         (tmp_path / "history.csv").write_bytes(mangled.tobytes())
-        assert run(tmp_path / "history.csv")[0] in (0, 1, 2)
+        with contextlib.suppress(BadInput):
+            analyse(found := read_history(tmp_path / "history.csv"), 0.05)
+            silence.set_aside(found)
+            show(found, everything=False)
+            verdicts.append(json.loads(json_text(found.to_json()))["verdict"])
+    assert "regression" in verdicts
 
 
 @pytest.mark.slow
@@ -385,6 +394,14 @@ for name, function in vars(calibration).items():
     assert printed.splitlines() == [
         f"track_{name} seconds True" for name in ("multiply_add", "memory_copy", "python_loop")
     ]
+
+
+def test_progress_is_shown_only_once_it_takes_a_while(run, tmp_path, monkeypatch):
+    save_asv(tmp_path, 0, {"time_a": 1})
+    monkeypatch.setattr("tazza_bench.cli.history.QUIET_SECONDS", 1e9)
+    assert "reading" not in run(tmp_path)[2]
+    monkeypatch.setattr("tazza_bench.cli.history.QUIET_SECONDS", 0)
+    assert re.search("reading file 1 of 1.*analysing series 1 of 1", run(tmp_path)[2], re.DOTALL)
 
 
 def test_a_folder_gives_the_values_of_its_files_read_one_by_one(tmp_path):
