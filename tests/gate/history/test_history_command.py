@@ -363,6 +363,7 @@ def test_a_rise_in_throughput_is_no_regression_and_parameters_are_no_units(run, 
     assert [(each["open"], each["after"]) for each in report["changes"]] == [(False, 1.25), (True, 1.25)]
 
 
+@pytest.mark.slow
 def test_a_mangled_csv_file_never_crashes(tmp_path):
     sound = sheet(tmp_path, date=[f"{k + 1}/1/2024" for k in range(20)], a=STEP).read_bytes()
     rng, verdicts = np.random.default_rng(0), []

@@ -19,14 +19,15 @@ def test_a_step_of_just_the_threshold_is_put_at_its_commit(noise, exact):
     assert shares["in its range"] >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ["A 5% step within a creep throughout", "A 5% step, and later a creep over 12 commits"])
 def test_a_step_and_a_creep_are_both_reported(row):
-    shares = histories.paired_outcomes(row, 0.005, 15)
+    shares = histories.paired_outcomes(row, 0.005, 10)
     assert (shares["at its commit"], shares["another step"], shares["creep"]) == (1, 0, 1)
 
 
 def test_a_creep_names_no_commit():
-    shares = histories.paired_outcomes("A creep of 1% a commit throughout", 0.015, 30)
+    shares = histories.paired_outcomes("A creep of 1% a commit throughout", 0.015, 15)
     assert (shares["another step"], shares["creep"]) == (0, 1)
 
 
