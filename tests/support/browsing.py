@@ -17,9 +17,7 @@ def program(fix, *names):
     return (pytest.fail if os.environ.get("TAZZA_REQUIRE_BROWSER") else pytest.skip)(f"needs {names[0]}; {fix}")
 
 
-# Playwright keeps an event loop running in this thread, which the tests of other modules must not meet.
-@pytest.fixture(scope="module")
-def browser():
+def running_browser():
     chosen = os.environ.get("TAZZA_CHROMIUM")
     path = program("install it, or set TAZZA_CHROMIUM to its path", *([chosen] if chosen else BROWSERS))
     from playwright.sync_api import sync_playwright
@@ -27,6 +25,10 @@ def browser():
     with sync_playwright() as playwright:
         yield (browser := playwright.chromium.launch(executable_path=path, args=FLAGS))
         browser.close()
+
+
+# Playwright keeps an event loop running in this thread, which the tests of other modules must not meet.
+browser = pytest.fixture(running_browser, scope="module", name="browser")
 
 
 def watch(page):

@@ -3,6 +3,7 @@
 The tests share one browser, and most of them one loaded page, since those are what costs time.
 """
 
+import itertools
 import re
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
@@ -123,18 +124,19 @@ def main_file(history, tmp_path_factory):
 @pytest.fixture
 def show(tab, main_file, tmp_path):
     """Opens an address in the shared history's page, or in another's. It must raise no error, and ask for nothing."""
-    page, errors, requests = tab
+    (page, errors, requests), count = tab, itertools.count()
 
     def show(address="", size=DESKTOP, history=None, **options):
-        file = write(tmp_path / "index.html", history, **options) if history else main_file
-        page.set_viewport_size(size)
+        file = write(tmp_path / f"{next(count)}.html", history, **options) if history else main_file
+        if page.viewport_size != size:
+            page.set_viewport_size(size)
         page.goto(f"{file.as_uri()}#{address}")
         return page
 
     errors.clear()
     requests.clear()
     yield show
-    assert (errors, [url for url in requests if not re.match(r"file:[^#]*/index\.html", url)]) == ([], [])
+    assert (errors, [url for url in requests if not re.match(r"file:[^#]*/\w+\.html", url)]) == ([], [])
 
 
 def address_of(history, name):
@@ -448,7 +450,6 @@ def test_empty_and_one_run_histories_say_so_and_a_page_tells_its_age(show):
     analyse(history, 0.05)
     page.clock.set_system_time(datetime.now(UTC) + timedelta(3.5))
     page = show("?q=case", history=history)
-    page.reload()
     assert texts(page, "#summary h1") == ["Too few results to judge"]
     assert texts(page, "#made.late")[0].endswith("3 days ago")
     assert texts(page, "figcaption span") == [scaled(value, "s") for value in values]
@@ -464,7 +465,7 @@ def test_a_large_history_is_compact_is_drawn_only_where_seen_and_has_honest_inte
     trend = {"trend": [(0, 1e-3), (999, 1e-3)], "noise": noise}
     own = [series(asv("fc", f"case{k}"), row.tolist(), **trend) for k, row in enumerate(1e-3 * np.exp(logs))]
     page = show("trends", history=History([Runner("box", RUNS, own)]))
-    assert (tmp_path / "index.html").stat().st_size < 6.5 * logs.size
+    assert (tmp_path / "0.html").stat().st_size < 6.5 * logs.size
     page.get_by_role("button", name="Show 140 more").click()
     page.locator("figure:has(a:focus) svg").wait_for()
     assert len(corners(page, "figure:has(a:focus) .dots")[0]) == 100

@@ -18,10 +18,11 @@ function startCompare() {
 }
 
 // The names of the two runs: by default the latest tag before the newest run, or else the first run, and the newest.
+// Runs from before the steady values are passed over, since they cannot be compared with those.
 function endsOf(runner) {
-  const newest = runner.runs.length - 1;
+  const [first, newest] = [runner.wholes[0]?.start ?? 0, runner.runs.length - 1];
   const tagged = runner.runs.findLastIndex((run, index) => run.tags.length && index < newest);
-  return { base: view.base || nameOf(runner, Math.max(tagged, 0)), head: view.head || nameOf(runner, newest) };
+  return { base: view.base || nameOf(runner, Math.max(tagged, first)), head: view.head || nameOf(runner, newest) };
 }
 
 const harmOf = ({ size }, measure) => size * (measure === "Rate" ? -1 : 1);
