@@ -19,8 +19,6 @@ from tazza_gate.system import figures
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.text import first_few
 
-__all__ = ["analyse", "mark_open"]
-
 CALIBRATION_FALSE_ALARM = 0.05  # lenient, as its shifts count only where another series has one
 
 

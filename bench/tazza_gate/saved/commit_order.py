@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from tazza_gate.system.git import Repository
 from tazza_gate.system.text import first_few, line
 
 SHORTEST_HASH = 7  # characters, to which git abbreviates by default
+HASH = re.compile(f"[0-9a-f]{{{SHORTEST_HASH},}}")
 
 
 def by_ancestry(
@@ -48,6 +50,8 @@ def on_branch(
 
 def add_tags(runs: Iterable[Run], inside: Path) -> None:
     """Give the runs their commits' tags, if the file or folder is inside a repository. Hashes may be abbreviated."""
+    if not (runs := [run for run in runs if HASH.fullmatch(run.commit)]):
+        return
     try:
         listing = Repository(inside if os.path.isdir(inside) else inside.parent).git("show-ref", "--tags", "-d")
     except BadInput:  # no repository, or no tags
@@ -64,6 +68,8 @@ def add_tags(runs: Iterable[Run], inside: Path) -> None:
 
 def _ranks(store: Path, repository: Path | None, commits: Collection[str]) -> dict[str, int]:
     """Number the commits that git knows, parents first. Only a repository that the user named must know any."""
+    if not (repository or any(map(HASH.fullmatch, commits))):
+        return {}
     if repository and not os.path.isdir(repository):
         raise BadInput(f"{repository} is not a folder; give --repo a clone of the measured project")
     try:
