@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from tazza_gate.saved.naming import OF_MEMORY
+
 UNSORTED = "Benchmarks"
 STORE_FOLDERS = ("results", ".asv", ".benchmarks")
 
@@ -54,6 +56,6 @@ def title(path: Path) -> str:
 
 def _parts(name: str) -> tuple[str, str, str]:
     for spelling in SPELLINGS:
-        if match := spelling.fullmatch(name):
+        if match := spelling.fullmatch(name.removesuffix(OF_MEMORY)):
             return match["heading"], match["function"], re.sub(r"'([^']+)'", r"\1", match["case"])
     return UNSORTED, name, ""

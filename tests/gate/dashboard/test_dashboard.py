@@ -77,6 +77,7 @@ def test_names_are_shortened_but_stay_distinct():
         "nightly.fc.track_seconds('a')": ("fc", "nightly.fc.track_seconds('a')"),
         "m.Suite.time_a(1, 'x')": ("Suite", "time_a 1, x"),
         "m.Suite.time_b(1, 'x')": ("Suite", "time_b 1, x"),
+        "m.Other.time_a(2) (memory)": ("Other", "2"),
         "m.Suite.time_c": ("m", "Suite.time_c"),
         "tests/test_x.py::test_sort[a::b-1.5]": ("test_sort", "a::b-1.5"),
         "tests/test_x.py::TestY::test_z": ("tests/test_x.py", "TestY::test_z"),

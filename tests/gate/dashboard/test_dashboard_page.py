@@ -60,6 +60,7 @@ def steady_runner(rng):
     earlier = series(STEP, rng.uniform(1e-3, 1.4e-3, 20), current=False, continued=True, **trend)
     runs = [replace(run, packages={"numpy": "2.1" if k < 30 else "2.2"}) for k, run in enumerate(RUNS[:60])]
     own = [earlier, steady(STEP, 1.05, 44), steady(FLAT, 1, 44), steady(MOVED, 0.9, 30)]
+    own[1].environment = [EnvironmentEffect(44, 1.002, 1.001, 1.003)]
     own[2].environment = [EnvironmentEffect(30, 1.002, 1.001, 1.003)]
     runner = Runner("shared/tazza", runs, own)
     return runner, [
@@ -251,7 +252,7 @@ def test_a_steady_step_of_five_percent_is_plain_and_noise_is_not(show, history):
     page.locator("#large").get_by_label("Axis from zero").check()
     assert texts(page, "#large-plot .tick")[0] == "0"
     page.keyboard.press("0")
-    assert texts(page, "#large-plot .label") == ["paired from here", "+5.0% step"]
+    assert texts(page, "#large-plot .label") == ["paired from here", "+5.0% step, +0.2% environment"]
     page = show(f"{address_of(history, FLAT)}?run=0030")
     assert texts(page, "#selected .environment") == ["+0.2% environment", "Packages numpy 2.1 to 2.2"]
 

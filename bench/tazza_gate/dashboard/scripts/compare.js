@@ -37,9 +37,9 @@ function foreignMarks({ chart, before, after }) {
 
 function groupOf(estimate, measure, count) {
   if (!estimate.margins) return estimate.isSpike ? "Spikes" : "No interval";
-  if (!isClear(estimate, 1)) return "No clear change";
+  if (!isLikely(estimate)) return "No clear change";
   const word = measure === "Other" ? "Changed" : harmOf(estimate, measure) > 0 ? "Worse" : "Better";
-  return isClear(estimate, count) ? word : `Perhaps ${word.toLowerCase()}`;
+  return isSure(estimate, count) ? word : `Perhaps ${word.toLowerCase()}`;
 }
 
 function overallTile(measure, rows) {
@@ -74,7 +74,8 @@ function intervalBar({ size, margins }, reach) {
 function chartLink(chart, ends) {
   const [from, to] = extremes([ends.base, ends.head]);
   const href = link(largeView(chart, keysOf(chart, { from, to, selected: ends.head })));
-  const remark = [chart.measure !== "Time" && chart.measure, chart.settings].filter(Boolean).join(", ");
+  const isPlain = chart.measure === "Time" || chart.name.toLowerCase().includes(chart.measure.toLowerCase());
+  const remark = [!isPlain && chart.measure, chart.settings].filter(Boolean).join(", ");
   return [html("a", { href }, html("code", {}, breakable(chart.name))), remark && html("small", {}, ` ${remark}`)];
 }
 

@@ -74,10 +74,14 @@ function drawMarks(marks, frame) {
   const { from, to, top, bottom, isSpark } = frame;
   const x = (run) => frame.x(clamp(run, from - 0.5, to + 0.5));
   const rank = (mark) => (mark.tone === "regression") * 1000 + mark.weight;
-  const place = labelRow(frame);
+  const isInside = (mark) => mark.first <= to && mark.last >= (mark.kind === "restart" ? from + 1 : from);
+  const shown = marks.filter((mark) => isInside(mark) || mark.tone === "regression").sort((a, b) => rank(b) - rank(a));
+  const placeOf = (mark) => `${mark.first} ${mark.last}`;
+  const [place, together] = [labelRow(frame), Map.groupBy(shown, placeOf)]; // marks in one place share a label
   const draw = (mark) => {
     const [start, end, isGradual] = [x(mark.first - 0.5), x(mark.last), mark.last > mark.first];
-    const label = mark.last < from ? `\u25c4 ${mark.label}` : mark.first > to ? `${mark.label} \u25ba` : mark.label;
+    const words = together.get(placeOf(mark)).map((each) => each.label).join(", ");
+    const label = mark.last < from ? `\u25c4 ${words}` : mark.first > to ? `${words} \u25ba` : words;
     const middle = !isSpark && place(label, isGradual ? (start + end) / 2 : start);
     return svg(
       "g",
@@ -87,9 +91,7 @@ function drawMarks(marks, frame) {
       middle && text("label", middle, top - 8, label),
     );
   };
-  const isInside = (mark) => mark.first <= to && mark.last >= (mark.kind === "restart" ? from + 1 : from);
-  const shown = marks.filter((mark) => isInside(mark) || mark.tone === "regression");
-  return shown.sort((a, b) => rank(b) - rank(a)).map(draw).reverse();
+  return shown.map(draw).reverse();
 }
 
 // A steady series is a line through its values, in a band of their intervals. Any other is dots about its trend.

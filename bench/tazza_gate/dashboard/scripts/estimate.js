@@ -1,6 +1,6 @@
 // The arithmetic of a comparison between two runs. Sizes and margins are logarithms of ratios; margins are for 95%.
 
-const LEAST_CHANGE = Math.log(1.01); // exact values, such as bytes, would otherwise make any difference a clear one
+const LEAST_CHANGE = Math.log(1.01); // unchanged code can seem to move this much, even in paired measurements
 const WIDENING = 0.47; // sqrt(1 + this * ln(n)) is the ratio of the normal quantiles for 5% / n and 5%, to within 2%
 
 // Whether a series can speak for a run: it has begun by then, and either goes on or is still expected to.
@@ -42,11 +42,12 @@ function compareChart(chart, base, head) {
   return { chart, series, before, after, size: Math.log(after.value / before.value), margins, isSpike };
 }
 
-// Says whether a change is clear of the noise, even as one among `count`, of which 1 in 20 would seem so by chance.
-function isClear({ size, margins }, count) {
-  const widened = Math.sqrt(1 + WIDENING * Math.log(count));
-  return Math.abs(size) > Math.max(widened * margins[size > 0 ? "below" : "above"], LEAST_CHANGE);
-}
+const towardsZero = ({ size, margins }) => margins[size > 0 ? "below" : "above"];
+const isLikely = (estimate) => Math.abs(estimate.size) > Math.max(towardsZero(estimate), LEAST_CHANGE);
+
+// Says whether a change is beyond doubt, even as one among `count`, of which 1 in 20 would be likely by chance.
+const isSure = (estimate, count) =>
+  Math.abs(estimate.size) > Math.sqrt(1 + WIDENING * Math.log(count)) * towardsZero(estimate) + LEAST_CHANGE;
 
 // The margin of one run's mean over the series, from how far that mean has strayed from their trends in all the runs.
 // Noise that the benchmarks share, such as a slow night's, does not average out.

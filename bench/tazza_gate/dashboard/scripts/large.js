@@ -59,7 +59,8 @@ function describeSeries(series) {
 }
 
 function describeChart(chart) {
-  const related = allCharts.filter((other) => other.name === chart.name && other !== chart);
+  const stem = ({ name }) => name.replace(/ \(memory\)$/, "");
+  const related = allCharts.filter((other) => stem(other) === stem(chart) && other !== chart);
   const title = ({ measure, runner, settings }) => [measure + onRunner(runner), settings].filter(Boolean).join(", ");
   const about = [title(chart), !chart.variants && describeSeries(chart.series.at(-1))];
   refill(byId("large-name"), breakable(chart.name));
