@@ -24,7 +24,7 @@ FOLLOWED = [page for page in PAGES if blocks(page) and page.name != "architectur
 @pytest.mark.slow
 @pytest.mark.parametrize("page", FOLLOWED, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    reader = Reader(tmp_path.resolve(), with_asv=page.name == "nightly.md")
+    reader = Reader(tmp_path.resolve())
     monkeypatch.chdir(reader.root)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(declared, "RUN_SECONDS", 0.01)

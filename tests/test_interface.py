@@ -82,7 +82,7 @@ def pytest_options():
 
 def named_by_init():
     """`tazza init` has written these modules and variables into users' repositories."""
-    text = "".join(files.workflows("3", [], []).values()) + files._filled("conftest.py.in")
+    text = "".join(files.workflows("3", [], []).values()) + files._filled("conftest.py.in") + files.ASV_PLUGIN
     return re.findall(r"tazza_(?:gate|bench)\.[\w.]+|(?:INPUT|TAZZA)_[A-Z_]+", text)
 
 

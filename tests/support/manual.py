@@ -17,7 +17,7 @@ import sys
 from pathlib import Path
 
 from support.processes import ROOT
-from support.toy import ASV_FILES, BENCHMARK, HURRIED, SCRIPTED_CLOCK, Toy, library
+from support.toy import BENCHMARK, HURRIED, SCRIPTED_CLOCK, Toy, library
 from tazza_bench.cli import main
 
 NOT_RUN = re.compile(r"^# Not run in CI: \S.*\n", re.MULTILINE)
@@ -45,7 +45,7 @@ def commands(text):
 class Reader(Toy):
     """Has a library that got slower between v1.2 and main, a topic branch, a remote, and some models."""
 
-    def __init__(self, folder, with_asv):
+    def __init__(self, folder):
         super().__init__(folder)
         # Each look at this clock takes 10 ms, so code that spends nothing on it has a steady time, too.
         (folder / "clock/sitecustomize.py").write_text(SCRIPTED_CLOCK.replace("1e-9", "0.01"))
@@ -55,7 +55,6 @@ class Reader(Toy):
         for name, source in MODELS.items():
             (shutil.copy if "." in name else shutil.copytree)(ROOT / "tests/data" / source, self.root / "models" / name)
         suite = {"benchmarks/__init__.py": "", "benchmarks/test_speed.py": BENCHMARK}
-        suite = {"test_speed.py": BENCHMARK, **ASV_FILES} if with_asv else suite
         self.git("tag", "v1.2", self.commit({"lib.py": library(0.09), **suite}))
         self.commit({"lib.py": library(0.14)})
         self.git("clone", "--bare", ".", folder / "remote")
@@ -69,7 +68,6 @@ class Reader(Toy):
             "PYTHONPATH": os.pathsep.join(map(str, [folder / "clock", ROOT / "engine", ROOT / "bench"])),
             "TAZZA_CACHE_DIR": os.environ.get("TAZZA_CACHE_DIR", os.path.expanduser("~/.cache/tazza")),
             "HOME": str(folder),
-            "CALLS": os.devnull,
             "PYTHONDONTWRITEBYTECODE": "1",  # Python dates it to the second, and two checkouts can fall within one
         }
 

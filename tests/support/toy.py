@@ -100,7 +100,6 @@ CONFIG = {
 ASV_FILES = {
     "borrowed.py": PLUGIN,
     "benchmarks/__init__.py": "",
-    "benchmarks/speed.py": "def track_answer():\n    return 42\n",
     "asv.conf.json": json.dumps(CONFIG),
     ".gitignore": ".asv/\n__pycache__/\n",
 }

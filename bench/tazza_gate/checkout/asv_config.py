@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -35,7 +35,7 @@ class _Config(msgspec.Struct):
     repo_subdir: str | None = None
     benchmark_dir: str | None = None
     environment_type: str | None = None
-    default_benchmark_timeout: float | None = None
+    default_benchmark_timeout: Annotated[float, msgspec.Meta(ge=0)] | None = None
     launch_method: str | None = None
     matrix: dict[str, object] | None = None
 
@@ -87,6 +87,11 @@ def find(side: Side, expected: Found | None = None, any_depth: bool = False) -> 
             if is_near or str(file) in known:
                 found.unusable[str(file)] = str(error)
     return found
+
+
+def check(path: Path) -> None:
+    """Raise BadInput if the gate cannot read a configuration."""
+    read(path, _Config)
 
 
 def _given(side: Side, path: Path) -> Found:

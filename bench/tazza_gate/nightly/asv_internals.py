@@ -1,8 +1,7 @@
 """Everything that tazza takes from asv's Python modules, which are not a public interface.
 
-`require` checks that all of it is there, so that a change in asv is an error, and never a patch that does nothing.
-Run as a program, this is asv's command line with some settings replaced and with each commit's own dependencies;
-`command` gives its arguments.
+`require` checks that all of it is there, so that a change in asv is an error with a fix. Run as a program, this has asv
+publish its site or prepare an environment; `command` gives its arguments. by_hand.py, a plugin, has the rest.
 """
 
 import contextlib
@@ -21,29 +20,23 @@ from tazza_gate.checkout import asv_config
 from tazza_gate.checkout.build import BUILD_SECONDS
 from tazza_gate.settings import SUITE_FORMATS
 from tazza_gate.system.errors import BadInput
-from tazza_gate.system.scratch import MARK, Scratch
 
 SUPPORTED = "asv>=0.6.6,<0.7"  # as in the `asv` extra of pyproject.toml
 USED = (
     "asv.commands.publish:Publish.run",
     "asv.config:Config.from_json",
-    "asv.config:Config.load",
     "asv.console:log.enable",
     "asv.environment:Environment._uninstall_project",
-    "asv.environment:Environment.build_env_vars",
     "asv.environment:Environment.can_install_project",
     "asv.environment:Environment.create",
     "asv.environment:Environment.dir_name",
     "asv.environment:Environment.env_vars",
-    "asv.environment:Environment.find_executable",
     "asv.environment:Environment.install_project",
     "asv.environment:Environment.installed_commit_hash",
     "asv.environment:Environment.name",
     "asv.environment:Environment.python",
     "asv.environment:Environment.requirements",
     "asv.environment:get_environments",
-    "asv.machine:MachineCollection.get_machine_file_path",
-    "asv.main:main",
     "asv.plugin_manager:plugin_manager.import_plugin",
     "asv.repo:get_repo",
     "asv.results:Results.get_all_result_keys",
@@ -52,7 +45,6 @@ USED = (
     "asv.results:get_filename",
 )
 HAS_DEPENDENCIES_OF = "tazza-commit"  # the file in an environment's folder that names the commit last installed
-CHECKOUT = "project"  # the folder of an environment in which asv checks a commit out
 
 AsvMachine = Mapping[str, object]  # asv's description of a machine, recorded with each result; "machine" is its name
 
@@ -75,8 +67,6 @@ class AsvConfig:
     pythons: list[str]
     matrix: dict[str, object]
     install_timeout: float
-    build_command: list[str] | str | None
-    install_command: list[str] | str | None
 
 
 @dataclass(frozen=True)
@@ -91,13 +81,6 @@ class AsvEnvironment:
     formats: tuple[str, ...] = SUITE_FORMATS  # of the suites that run there
     is_optional: bool = False  # the configuration does not ask for it
     note: str | None = None  # why it is used, if that may surprise
-
-    @property
-    def python(self) -> str | None:
-        """Its interpreter, if that can run the paired test, which then sees the libraries that asv measured."""
-        return (
-            str(self.folder) if self.folder and any(self.folder.glob("lib/*/site-packages/pytest_benchmark")) else None
-        )
 
 
 def require() -> None:
@@ -186,39 +169,21 @@ def parameters_in(file: Path) -> dict[str, list[list[str]]] | None:
         return None
 
 
-def command(config: Path, settings: Mapping[str, object], machine_file: Path, words: Sequence[str]) -> list[str]:
-    """The command for `asv WORDS`, with `settings` over those of `config`, and `machine_file` for ~/.asv-machine.json.
-
-    asv has no flag for either. A second configuration would not do, since benchmarks find their project by its folder.
-    """
-    return [sys.executable, "-P", "-m", __name__, str(config), json.dumps(settings), str(machine_file), *words]
+def command(config: Path, settings: Mapping[str, object], words: Sequence[str]) -> list[str]:
+    """The command for `publish` or `prepare ENVIRONMENT COMMIT`, with `settings` over those of `config`."""
+    return [sys.executable, "-P", "-m", __name__, str(config), json.dumps(settings), *words]
 
 
-def _run_asv(config: str, settings_json: str, machine_file: str, *words: str) -> None:
-    require()
-    if words[0] in ("publish", "prepare"):
-        from asv.console import log
+def _main(config: str, settings_json: str, action: str, *words: str) -> None:
+    from asv.console import log
 
-        log.enable()
-        os.chdir(Path(config).parent)
-        loaded = _load(Path(config), json.loads(settings_json))
-        _publish(loaded) if words[0] == "publish" else _prepare(loaded, *words[1:3])
-        return
-    import asv.main
-    from asv.config import Config
-    from asv.machine import MachineCollection
-
-    settings, from_json = json.loads(settings_json), Config.from_json
-    Config.from_json = lambda given: from_json(given | settings)
-    MachineCollection.get_machine_file_path = lambda: machine_file
-    # Without the settings, asv would write into the store in place, and empty the user's html_dir.
-    loaded = Config.load(config)
-    if any(getattr(loaded, key, None) != value for key, value in settings.items()):
-        raise _unsupported("does not take its settings from Config.from_json")
-    if words[0] == "run":
-        _install_dependencies_too(Path(config), Path(settings["repo"]))
-    sys.argv[1:] = [*words, f"--config={config}"]
-    asv.main.main()
+    log.enable()
+    os.chdir(Path(config).parent)
+    loaded = _load(Path(config), json.loads(settings_json))
+    if action == "publish":
+        _publish(loaded)
+    else:
+        _prepare(loaded, *words)
 
 
 def _publish(loaded: Any) -> None:
@@ -248,49 +213,10 @@ def _prepare(loaded: Any, name: str, commit: str) -> None:
         mark.write_text(commit)
 
 
-def _install_dependencies_too(config: Path, work_tree: Path) -> None:
-    """Make asv follow each installation of a commit with that of its dependencies."""
-    from asv.environment import Environment
-
-    from tazza_gate.nightly import dependencies
-
-    install_project, settings, done = Environment.install_project, read_config(config), None
-
-    def install(environment: Any, loaded: object, repository: object, commit: str) -> None:
-        nonlocal done
-        if done == commit:  # asv installs a commit to list its benchmarks, and again to run them
-            install_project(environment, loaded, repository, commit)
-            return
-        done, os.environ[dependencies.STUBS] = None, ""
-        install_project(environment, loaded, repository, commit)
-        folder = (config.parent / settings.env_dir).resolve() / environment.dir_name
-        if not (folder / CHECKOUT).is_dir():
-            raise _unsupported(f"has no checkout in {folder / CHECKOUT}")
-        installation = dependencies.Installation(
-            commit,
-            settings.project,
-            work_tree,
-            start=Path(settings.repo_subdir or config.parent.resolve().relative_to(work_tree)),
-            checkout=folder / CHECKOUT,
-            environment=folder,
-            python=environment.find_executable("python"),
-            fixed=[name.removeprefix("pip+") for name, version in environment.requirements.items() if version],
-            commands=f"{settings.build_command} {settings.install_command}",
-            variables=environment.build_env_vars,
-        )
-        stubs = dependencies.install(installation, Scratch(Path(os.environ[MARK])))
-        done, os.environ[dependencies.STUBS] = commit, str(stubs or "")
-
-    Environment.install_project = install
-
-
 def _unsupported(problem: str) -> BadInput:
     installed = importlib.metadata.version("asv")
     return BadInput(f"asv {installed} {problem}, which the nightly needs; run: pip install '{SUPPORTED}'")
 
 
 if __name__ == "__main__":
-    try:
-        _run_asv(*sys.argv[1:])
-    except BadInput as error:
-        sys.exit(str(error))
+    _main(*sys.argv[1:])

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from tazza_gate.nightly import asv_internals
 from tazza_gate.nightly.asv_internals import AsvEnvironment
 from tazza_gate.nightly.project import AsvProject
-from tazza_gate.paired import overview
+from tazza_gate.paired import estimating, overview, ratios
 from tazza_gate.paired.request import Request, Tell
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.scratch import Scratch
@@ -43,7 +43,9 @@ def prepare(
         warn(environment.note)
     try:
         tell("listing the benchmarks")
-        overview.overview(dataclasses.replace(found, head=tip))
+        at_tip = dataclasses.replace(found, base=tip, head=tip)
+        if not overview.overview(at_tip).is_whole:  # only a build tells what it lacks. The cache keeps that for later
+            estimating.commits(at_tip, lambda _: (), ratios.ROUGH, False, tell)
     except (BadInput, Broken) as error:
         if environment.is_optional:
             warn(f"pytest's benchmarks were left out, and asv's measured: {error}")
@@ -85,7 +87,7 @@ def _have_asv_prepare(
         shutil.rmtree(environment.folder, ignore_errors=True)
     mark.parent.mkdir(parents=True, exist_ok=True)
     mark.touch()
-    is_done, log = project.asv(scratch, None, "prepare", environment.name, tip)
+    is_done, log = project.asv(scratch, "prepare", environment.name, tip)
     mark.unlink()
     if not environment.folder.is_dir():
         raise Broken(f"asv cannot create {environment.name}; mend its `matrix`, or give --python\n{log}")
@@ -100,7 +102,9 @@ def _cause(log: str) -> str:
 
 
 def _explained(project: AsvProject, error: Exception) -> str:
-    """Add to the reason why a suite cannot be listed, if that may be that it is not committed."""
+    """Add the likely fix to the reason why a suite cannot be listed."""
+    if "ModuleNotFoundError" in str(error):
+        return f"{error}\nInstall what the benchmarks import, activate the environment that has it, or give --python."
     untracked = project.repository.git("ls-files", "--others", "--exclude-standard", "--", "*.py").splitlines()
     hint = f"\nOnly commits are measured, so commit the benchmarks first. Git does not track {first_few(untracked)}."
     return str(error) + hint * bool(untracked)

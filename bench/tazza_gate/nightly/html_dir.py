@@ -46,6 +46,7 @@ class HtmlDir:
         self.path, self.project_name, self.warnings = path, project_name, warnings
         self.manifest = self._read_manifest()
         self._asv_projects: dict[str, object] = {}  # by folder; remembered, since each graph's file asks
+        self._asv_page: str | None = None  # the digest of asv's front page, before its scripts are bundled
 
     @contextlib.contextmanager
     def drafting(self) -> Iterator[Path]:
@@ -67,6 +68,7 @@ class HtmlDir:
 
     def front_page(self, asv_front_page: Path) -> str:
         """Name the dashboard's file: `index.html`, unless that is the user's. The one from `asv publish` is not."""
+        self._asv_page = _digest(asv_front_page)
         name = next(name for name in _names(FRONT_PAGE, "tazza", ".html") if self._can_replace(name, asv_front_page))
         if name != FRONT_PAGE:
             self.warnings.append(f"{FRONT_PAGE} in html_dir is not as tazza wrote it, so the dashboard is {name}")
@@ -98,7 +100,7 @@ class HtmlDir:
             return True
         if not (digest := _digest(file)):
             return False
-        if digest in (*self.manifest.files.get(name, ()), _digest(template)):
+        if digest in (*self.manifest.files.get(name, ()), _digest(template), self._asv_page):
             return True
         folder, _, within = name.partition("/")
         if within:  # asv's data differs from night to night, and asv's own commands may have written it

@@ -14,10 +14,9 @@ from tazza_gate import settings as gate_settings
 from tazza_gate.checkout import asv_config
 from tazza_gate.checkout.build import is_package
 from tazza_gate.nightly import asv_internals, choosing
-from tazza_gate.nightly.asv_internals import AsvConfig, AsvEnvironment, AsvMachine
+from tazza_gate.nightly.asv_internals import AsvConfig, AsvEnvironment
 from tazza_gate.settings import GateSettings
 from tazza_gate.system.errors import BadInput
-from tazza_gate.system.files import write_json
 from tazza_gate.system.git import UNSHALLOW, Repository
 from tazza_gate.system.scratch import Scratch
 from tazza_gate.system.text import first_few
@@ -53,14 +52,10 @@ class AsvProject:
     settings: GateSettings = field(default_factory=GateSettings)  # the work tree's, which hold for every commit
     python: str | None = None  # of the gate's environment, if the user has named one
 
-    def asv(self, scratch: Scratch, machine: AsvMachine | None, *words: str, **folders: Path) -> tuple[bool, str]:
-        """Run `asv WORDS`, with `folders` in place of the configuration's. Return its success and its last output."""
+    def asv(self, scratch: Scratch, *words: str, **folders: Path) -> tuple[bool, str]:
+        """Have asv do WORDS, with `folders` in place of the configuration's. Return its success and its last output."""
         settings = {key: str(path) for key, path in {"repo": self.repository.root, **folders}.items()}
-        machine_file = scratch.folder / "machines.json"
-        write_json(machine_file, {"version": 1, **({machine["machine"]: machine} if machine else {})})
-        command = asv_internals.command(
-            self.config, {**settings, "branches": [self.branch]}, machine_file, [*words, "--no-pull"]
-        )
+        command = asv_internals.command(self.config, {**settings, "branches": [self.branch]}, words)
         return scratch.run(command, None, variables={"TMPDIR": str(scratch.folder)})  # a killed asv leaves files there
 
 
@@ -78,6 +73,7 @@ def load(folder: Path, config: Path | None, python: str | None = None, pytest_ar
         try:
             read, own = asv_internals.read_config(config), asv_config.read(config, _OwnKeys)
             _check_types(read)
+            asv_config.check(config)
             configured = asv_internals.environments(config)
         except BadInput as error:
             raise BadInput(f"asv cannot use {config}: {error}") from None

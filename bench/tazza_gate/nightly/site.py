@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from tazza_gate.nightly import asv_internals, catalogue
+from tazza_gate.nightly import asv_internals, catalogue, offline
 from tazza_gate.nightly.hardware import ASV_VERSION, MACHINE_JSON
 from tazza_gate.nightly.html_dir import FRONT_PAGE, HtmlDir
 from tazza_gate.nightly.project import AsvProject
@@ -30,10 +30,12 @@ def publish(
         with html_dir.drafting() as draft:
             asv_folder = html_dir.asv_folder()
             # asv empties the folder that it publishes to, so it never gets the user's.
-            is_complete, log = project.asv(scratch, None, "publish", results_dir=readable, html_dir=draft / asv_folder)
+            is_complete, log = project.asv(scratch, "publish", results_dir=readable, html_dir=draft / asv_folder)
             if not is_complete:
                 summary.errors.append(f"asv could not publish its site\n{log}")
-            name = html_dir.front_page(draft / asv_folder / FRONT_PAGE)
+            name = html_dir.front_page(draft / asv_folder / FRONT_PAGE)  # it knows asv's page as asv writes it
+            if is_complete and (draft / asv_folder).exists():
+                offline.bundle(draft / asv_folder / FRONT_PAGE)
             write_text(draft / name, front_page(f"{asv_folder}/{FRONT_PAGE}" if is_complete else None))
             html_dir.publish(draft, name, is_complete)
     except OSError as error:

@@ -25,6 +25,7 @@ MARKED = "import pytest\n@pytest.mark.benchmark\ndef test_sort(): sorted([])"
 SCENARIO = "from tazza_bench.api import scenario"
 TIMED = "def time_it(): ..."
 GATE_FILES = {files.SOURCE, "pyproject.toml", *(f".github/workflows/{name}" for name in files.GATE_WORKFLOWS)}
+NIGHTLY_FILES = {f".github/workflows/{name}" for name in files.NIGHTLY_WORKFLOWS}
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def test_an_empty_repository_gets_a_working_setup_and_a_second_run_changes_nothi
     assert gate_settings.read(root / "pyproject.toml", "it").pytest_args == ("benchmarks",)
     assert load(root, None).results_dir == root / ".asv/results"
     manual = (ROOT / "docs/reference/github.md").read_text()
-    assert [name for name in written if name.rpartition("/")[2] not in manual and "history" not in name] == []
+    assert [name for name in written if name.rpartition("/")[2] not in manual] == []
     monkeypatch.setattr(declared, "RUN_SECONDS", 0.01)
     monkeypatch.setattr(sys, "path", list(sys.path))
     assert main(["run", "starter"]) == 0
@@ -111,6 +112,11 @@ def installs(root):
     return [" ".join(shlex.split(line)[5:]) for line in script.splitlines() if line[0] != "#"]
 
 
+def installs_at_night(root):
+    script = step(root, "nightly-runner.yml", "Install the measured environment")["run"]
+    return [" ".join(shlex.split(line)[5:]) for line in script.splitlines() if "pip install" in line]
+
+
 def selected(root):
     return step(root, "performance.yml", "Run the gate")["env"]["INPUT_PYTEST_ARGS"]
 
@@ -147,12 +153,14 @@ def selected(root):
     ],
     ids=range(5),
 )
-def test_a_pytest_suite_gets_the_gate_with_what_it_needs_and_nothing_else(root, init, existing, paths, installed):
+def test_a_pytest_suite_gets_the_gate_and_the_nightly_with_what_it_needs(root, init, existing, paths, installed):
     done = init(existing)
     assert (done.code, done.err) == (0, "")
-    assert contents(root).keys() == GATE_FILES | existing.keys()
-    assert (selected(root), installs(root)) == (paths, installed)
-    assert "tazza nightly" not in done.out
+    assert contents(root).keys() == GATE_FILES | NIGHTLY_FILES | {files.ASV, ".asv/.gitignore", *existing}
+    assert (selected(root), installs(root), installs_at_night(root)) == (paths, installed, installed)
+    project = load(root, None)
+    assert ([each.name for each in project.environments], "tazza nightly\n" in done.out) == (["tazza"], True)
+    assert project.settings.pytest_args == (paths or "tests",)
     if "pyproject.toml" in existing:
         assert f"tazza gate -- {paths}\n" in done.out
     else:
@@ -165,9 +173,8 @@ def test_an_asv_suite_gets_a_nightly_on_its_own_configuration(root, init):
     existing = {"speed/asv.conf.json": config, "speed/benchmarks/a.py": TIMED}
     done = init(existing)
     assert (done.code, done.err) == (0, "")
-    assert {name.rpartition("/")[2] for name in contents(root).keys() - GATE_FILES - existing.keys()} == {
-        *files.NIGHTLY_WORKFLOWS
-    }
+    assert contents(root).keys() == GATE_FILES | NIGHTLY_FILES | existing.keys()
+    assert "measured" not in contents(root)[".github/workflows/nightly-runner.yml"].partition("Install tazza")[0]
     assert (selected(root), installs(root)) == ("", ["numpy==2.1 six"])
     assert "tazza nightly --config speed/asv.conf.json\n" in done.out
     results = load(root, root / "speed/asv.conf.json").results_dir.relative_to(root)
@@ -177,9 +184,7 @@ def test_an_asv_suite_gets_a_nightly_on_its_own_configuration(root, init):
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
-        ({"environment_type": "conda"}, "is conda"),
-        ({"environment_type": None}, "is missing"),
-        ({"pythons": ["2.7"]}, "`pythons` lack"),
+        ({"benchmark_dir": "benchmarks", "html_dir": "a b"}, "plain paths"),
         ({"repo": "https://example.com/other.git"}, "not this repository"),
         ({"branches": ["gone"]}, "no branch gone"),
         ({"results_dir": "../results"}, "inside the repository"),
@@ -193,11 +198,18 @@ def test_a_mixed_suite_is_gated_whole_and_gets_no_nightly_that_would_fail(root, 
     assert (selected(root), reason in done.err, "tazza nightly" in done.out) == ("benchmarks tests", True, False)
 
 
+@pytest.mark.parametrize("config", [{"environment_type": "conda"}, {"environment_type": None}, {"pythons": ["2.7"]}])
+def test_where_asv_can_make_no_environment_the_nightly_installs_the_gates(root, init, config):
+    config = {"repo": ".", "environment_type": "virtualenv", "matrix": {"pip+six": []}} | config
+    done = init({"asv.conf.json": json.dumps(config), "benchmarks/a.py": TIMED})
+    assert (done.err, installs_at_night(root)) == ("", ["six"])
+
+
 def test_an_older_asv_setup_without_benchmarks_keeps_its_folder_to_itself(root, init):
     done = init({"asv.conf.json": "{}", "benchmarks/__init__.py": ""})
     assert [name for name in contents(root) if name.startswith("benchmarks")] == ["benchmarks/__init__.py"]
     assert "perf/test_starter.py" in contents(root)
-    assert "no benchmark in benchmarks/" in done.err
+    assert "no nightly was set up" in done.err
 
 
 def test_benchmarks_that_an_earlier_setup_leaves_out_are_named(root, init):
@@ -208,19 +220,17 @@ def test_benchmarks_that_an_earlier_setup_leaves_out_are_named(root, init):
 
 
 @pytest.mark.parametrize(
-    ("existing", "installed", "is_built"),
+    ("existing", "installed"),
     [
-        ({"pyproject.toml": PACKAGE}, ["."], True),
-        ({"requirements.txt": "numpy"}, ["-r", "requirements.txt"], False),
-        ({"pyproject.toml": "[project]\ndependencies = [\"a>=1; os_name == 'b'\"]"}, ["a>=1; os_name == 'b'"], False),
+        ({"pyproject.toml": PACKAGE}, ["."]),
+        ({"requirements.txt": "numpy"}, ["-r", "requirements.txt"]),
+        ({"pyproject.toml": "[project]\ndependencies = [\"a>=1; os_name == 'b'\"]"}, ["a>=1; os_name == 'b'"]),
     ],
 )
-def test_both_environments_get_the_project(root, init, existing, installed, is_built):
+def test_both_environments_get_the_project(root, init, existing, installed):
     init(existing | {"perf #1/test_a.py": PLAIN, "benchmarks/test_b.py": SCENARIO})
     assert installs(root) == [f"-r {files.SOURCE}", "pytest pytest-benchmark", " ".join(installed)]
-    settings = json.loads((root / "asv.conf.json").read_text())
-    assert bool(settings["build_command"]) == is_built
-    assert shlex.split(settings["install_command"][-1])[5:] == (["{wheel_file}"] if is_built else installed)
+    assert installs_at_night(root) == installs(root)
     selection = step(root, "performance.yml", "Run the gate")["env"]["INPUT_PYTEST_ARGS"]
     nightly = step(root, "nightly-runner.yml", "Measure and judge")["run"]
     assert shlex.split(selection) == shlex.split(nightly)[-2:] == ["benchmarks", "perf #1"]

@@ -293,11 +293,9 @@ def test_asv_times_the_commits_code_and_refuses_the_work_trees(project, checkout
 
 
 @pytest.mark.slow
-def test_after_init_asv_times_a_scenario_and_the_gates_step_runs_each_sides_own_code(project, tmp_path):
-    (project / "benchmarks/test_layers.py").unlink()
-    (project / "benchmarks/test_ranking.py").write_text(
-        (project / "benchmarks/test_ranking.py").read_text().replace(", 100_000", "")
-    )
+def test_after_init_scenarios_keep_their_names_and_the_gates_step_runs_each_sides_own_code(project, tmp_path):
+    shutil.copy(ROOT / "tests/data/onnx/resnet_script14.onnx", project / "m.onnx")
+    (project / "pyproject.toml").write_text('[[tool.tazza.models]]\npath = "m.onnx"\nsize = "nightly"')
     assert main(["init"]) == 0
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "GITHUB_"))}
     env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "RUNNER_TEMP": tmp_path}
@@ -308,12 +306,24 @@ def test_after_init_asv_times_a_scenario_and_the_gates_step_runs_each_sides_own_
 
     assert shell("git add . && git commit -m Track").returncode == 0
     (tmp_path / ".asv-machine.json").write_text('{"version": 1, "m": {"machine": "m"}}')
-    paths = env.get("PYTHONPATH", "")  # asv passes it on only under this name
-    timed = shell("asv run --python=same --machine=m --bench=ranking -e", HOME=tmp_path, ASV_PYTHONPATH=paths)
-    assert re.search(r"rows1000-k10 +[\d.]+", timed.stdout), timed.stdout + timed.stderr
+    listed = shell("asv run --machine=m --bench=just-discover", HOME=tmp_path)
+    assert listed.returncode == 0, listed.stdout + listed.stderr
+    found = json.loads((project / ".asv/results/benchmarks.json").read_text())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ASV_CONF_DIR", str(project))
+        classes = {f"{size}.{name}": x for size in ("pr", "nightly") for name, x in asv.benchmarks(size).items()}
+    expected = {
+        f"{name}.{method}": ([[*map(repr, kind.params[0])]], getattr(kind, method).version)
+        for name, kind in classes.items()
+        for method in dir(kind)
+        if method.startswith("track_")
+    }
+    assert found.keys() - expected.keys() == {"version", "pr.ranking.track_seconds.track_gate_memory"}
+    assert {name: (found[name]["params"], found[name]["version"]) for name in expected} == expected
+    assert "nightly.inference.track_peak_bytes" in expected
 
     with (project / "shop.py").open("a") as file:
         file.write("def top(scores, k): return scores[:k]\n")
-    inputs = {"INPUT_BASE": "HEAD", "INPUT_PYTHON": "python", "INPUT_PYTEST_ARGS": "benchmarks"}
+    inputs = {"INPUT_BASE": "HEAD", "INPUT_PYTHON": "python", "INPUT_PYTEST_ARGS": "benchmarks -k rows1000-"}
     assert shell("python -m tazza_gate.github.gate", GITHUB_STEP_SUMMARY="summary.md", **inputs).returncode == 3
     assert "on head: Failed: its check gave False" in (project / "summary.md").read_text()

@@ -1,21 +1,21 @@
-"""The site that real asv publishes from two runners' results, in Chromium."""
+"""The site that real asv publishes from two runners' results, in Chromium with no route to a CDN."""
 
 import functools
 import json
+import os
 import re
-import subprocess
-import tarfile
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support.browsing import program, watch
+from support.browsing import watch
 from support.processes import python
 from tazza_bench.cli import main
+from tazza_gate.nightly import offline
 from tazza_gate.system.git import Repository
 
-pytestmark = [pytest.mark.network, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 BENCHMARK, CASES = "pr.lstm.track_seconds", ["'own'", "'fused'"]
 RUNNERS = {
@@ -24,18 +24,10 @@ RUNNERS = {
 }
 COMMITS, SLOWED = 12, 6
 
-CDN = re.compile(
-    r"https://[^/\"]+/(?:npm/|ajax/libs/)?(?P<name>[a-z][a-z0-9-]*?)[-@/](?P<version>\d+\.\d+\.\d+)(?P<file>[^\"]+)"
-)
-FILES = {"jquery": "dist/jquery{}", "flot": "{}"}
-RENAMED = {"stupidtable": "stupid-table-plugin@1.1.3"}  # its only release on npm
-REBUILT = ("flot", "stupidtable")  # npm has other bytes than the CDN, so their integrity cannot be checked
-
 
 @pytest.fixture(scope="module")
 def project(browser, tmp_path_factory):
     """A repository, with a store in which one commit slows the fused case on the GPU, and its published site."""
-    program("install Node.js", "npm")
     root = tmp_path_factory.mktemp("project")
     git, commits = Repository(root).git, []
     git("init")
@@ -68,28 +60,8 @@ def project(browser, tmp_path_factory):
         (root / name).write_text(json.dumps(content))
     done = python("-m", "asv", "publish", "--html-dir", "asv", cwd=root)
     assert done.returncode == 0, done.stdout + done.stderr
+    offline.bundle(root / "asv/index.html")
     return root, commits
-
-
-@pytest.fixture(scope="module")
-def libraries(project, tmp_path_factory):
-    """Each file that asv's page wants from a CDN, by its address."""
-    index, folder = project[0] / "asv/index.html", tmp_path_factory.mktemp("npm")
-    wanted = list(CDN.finditer(page := index.read_text()))
-    packages = {each["name"]: RENAMED.get(each["name"], f"{each['name']}@{each['version']}") for each in wanted}
-    command = ["npm", "pack", "--ignore-scripts", "--prefer-offline", "--no-update-notifier", *packages.values()]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    found = {}
-    for each in wanted:
-        name, file = each["name"], each["file"].removeprefix("/")
-        path = FILES.get(name, "{}").format(file.replace(".min", "") if name == "flot" else file)
-        with tarfile.open(folder / f"{packages[name].replace('@', '-')}.tgz") as archive:
-            found[each[0]] = archive.extractfile(f"package/{path}").read()
-        if name in REBUILT:
-            page = re.sub(rf'(?<={re.escape(each[0])}") integrity="[^"]*"', "", page)
-    index.write_text(page)
-    return found
 
 
 @pytest.fixture(scope="module")
@@ -109,18 +81,12 @@ def lines(page, count):
     return dict(page.evaluate(f"{plotted}.map(s => [s.label, s.data.map(p => p[1])])"))
 
 
-def test_graphs_draw_for_both_runners_and_the_regression_is_listed(browser, project, libraries, server):
-    page = browser.new_page(viewport={"width": 800, "height": 500})
+def test_graphs_draw_for_both_runners_and_the_regression_is_listed(browser, project, server):
+    if not (project[0] / "asv" / offline.FOLDER).exists():
+        (pytest.fail if os.environ.get("TAZZA_REQUIRE_BROWSER") else pytest.skip)("needs tazza's whole `asv` extra")
+    page = browser.new_page(viewport={"width": 1200, "height": 500})
     errors = watch(page)
-
-    def answer(route):
-        if (url := route.request.url) not in libraries:
-            errors.append(f"asked for {url}")
-            return route.abort()
-        kind = "text/css" if url.endswith(".css") else "text/javascript"
-        return route.fulfill(body=libraries[url], content_type=kind, headers={"Access-Control-Allow-Origin": "*"})
-
-    page.route(lambda url: not url.startswith(server), answer)
+    page.route(lambda url: not url.startswith(server), lambda route: errors.append(route.request.url) or route.abort())
     page.goto(f"{server}asv/")
     page.locator("#summarygrid-display canvas").first.wait_for()
     page.locator(f"#summarygrid-display a[href='#{BENCHMARK}']").click()
@@ -131,6 +97,17 @@ def test_graphs_draw_for_both_runners_and_the_regression_is_listed(browser, proj
         ]
     pixels = "canvas => new Set(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data).size"
     assert page.locator("#main-graph canvas.flot-base").evaluate(pixels) > 10
+
+    assert page.locator("#graphdisplay-navigation b.caret-right").all_text_contents() == ["", ""]  # the tree's folders
+    page.locator(".panel", has_text="x-axis").get_by_text("case").click()
+    page.wait_for_function("$('#main-graph').data('plot').getData()[0].bars.show")
+    places = page.evaluate("$('#main-graph').data('plot').getData().map(s => s.datapoints.points[0])")
+    assert sorted(places) == pytest.approx([-0.15, 0.15])  # each runner's bar for the first case
+
+    page.get_by_role("link", name="Benchmark list").click()
+    for order in (["fused", "own"], ["own", "fused"]):
+        page.locator("#summarylist-body th", has_text="Value").click()
+        assert re.findall("own|fused", page.locator("#summarylist-body tbody").inner_text()) == order
 
     page.get_by_role("link", name="Regressions").click()
     (rows := page.locator("#regressions-body tbody tr:visible")).wait_for()

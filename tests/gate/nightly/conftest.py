@@ -42,7 +42,7 @@ class Project(Toy):
         self.store = self.root / ".asv/results"
         self.variables["PYTHONPATH"] += os.pathsep + str(ROOT / "bench")
         self.write(ASV_FILES)
-        self.first = self.commit({"lib.py": library(), "test_speed.py": BENCHMARK, "benchmarks/speed.py": None})
+        self.first = self.commit({"lib.py": library(), "test_speed.py": BENCHMARK})
 
     def start(self, *arguments, command=("-c", HURRIED, "nightly")):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

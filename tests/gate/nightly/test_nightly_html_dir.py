@@ -21,7 +21,7 @@ def publish(folder, night, graph="graphs/a/work.json"):
         data = {"info.json": '{"asv-version": "0.6"}', "index.json": json.dumps({"project": "toy", "night": night})}
         write(draft / asv, {"index.html": ASV_PAGE, "asv.css": "style", graph: str(night), **data})
         page = html_dir.front_page(draft / asv / "index.html")
-        write(draft, {page: f"dashboard {night}"})
+        write(draft, {f"{asv}/index.html": "asv's page with its scripts", page: f"dashboard {night}"})
         html_dir.publish(draft, page, is_complete=True)
     return page, asv, warnings
 
@@ -65,6 +65,13 @@ def test_a_front_page_of_the_users_is_named_and_that_of_asv_is_replaced(tmp_path
     write(tmp_path, {"index.html": ASV_PAGE})
     assert publish(tmp_path, 1) == ("index.html", "asv", [])
     assert not (tmp_path / "tazza.html").exists()
+
+
+def test_a_site_of_the_first_release_is_replaced_though_it_has_no_manifest(tmp_path):
+    data = {"info.json": '{"asv-version": "0.6"}', "index.json": '{"project": "toy"}'}
+    write(tmp_path / "asv", {"index.html": ASV_PAGE, **data})
+    assert publish(tmp_path, 1) == ("index.html", "asv", [])
+    assert contents(tmp_path)["asv/index.html"] == "asv's page with its scripts"
 
 
 @pytest.mark.parametrize("name", ["index.html", "asv", "asv/graphs"])

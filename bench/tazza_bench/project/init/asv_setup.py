@@ -13,7 +13,6 @@ from tazza_gate.nightly.project import is_another_project
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
 
-BENCHMARK = re.compile(rb"\b(time|timeraw|mem|peakmem|track)_|\bdef (Time|Timeraw|Mem|PeakMem|Track)[A-Z_]")
 PLAIN_PATH = re.compile(r"\w[\w./-]*|\.\w[\w./-]*", re.ASCII)  # which needs no quoting in a workflow
 
 
@@ -46,20 +45,21 @@ class AsvSetup:
     def folder(self) -> str:
         return self.path(self.config.benchmark_dir)
 
-    def nightly_obstacle(self, repository: Repository, python: str) -> str | None:
-        """Why the nightly's workflow, which has the version `python`, would fail with this setup."""
+    def makes_own_environment(self, python: str) -> bool:
+        """Whether asv can make its environment in the nightly's workflow, which has only the version `python`."""
+        has_python = not self.config.pythons or python in self.config.pythons
+        return bool(self.modules) and self.config.environment_type == "virtualenv" and has_python
+
+    def nightly_obstacle(self, repository: Repository) -> str | None:
+        """Why the nightly's workflow would fail with this setup."""
         config, folders = self.config, [self.path(self.config.results_dir), self.path(self.config.html_dir)]
         is_local = (repository.root / self.path(config.repo)).is_dir()
-        if not self.modules:
-            return f"there is no benchmark in {self.folder}/"
+        if not (repository.root / self.folder).is_dir():
+            return f"there is no folder {self.folder}/, which is its `benchmark_dir`"
         if not config.repo or is_another_project(
             str(repository.root / self.path(config.repo)) if is_local else config.repo, repository
         ):
             return "its `repo` is not this repository"
-        if (kind := config.environment_type or "missing") != "virtualenv":
-            return f"its `environment_type` is {kind:.40}, and the workflow has only virtualenv"
-        if config.pythons and python not in config.pythons:
-            return f"its `pythons` lack {python}, which the workflow has"
         if (branch := (config.branches or [None])[0]) and not repository.find(branch):
             return f"there is no branch {branch:.40}, which is the first of its `branches`"
         if not all(map(PLAIN_PATH.fullmatch, [self.file, *folders])):
@@ -89,12 +89,13 @@ def find(repository: Repository, files: list[str], own_mark: str) -> list[AsvSet
                 raise BadInput(f"{file}: {error}; mend that, since the gate needs it too") from None
             continue
         setup = AsvSetup(str(file), config, [])
-        if (is_near or setup.path(config.repo) == ".") and own_mark.encode() not in (root / file).read_bytes():
+        is_tazzas = config.environment_type == asv_config.GATES_ENVIRONMENT
+        is_tazzas |= own_mark.encode() in (root / file).read_bytes()
+        if (is_near or setup.path(config.repo) == ".") and not is_tazzas:
             found.append(AsvSetup(str(file), config, _modules(repository, files, setup.folder)))
     return found
 
 
 def _modules(repository: Repository, files: Sequence[str], folder: str) -> list[str]:
     inside = [each for each in files if each.endswith(".py") and PurePosixPath(each).is_relative_to(folder)]
-    sources = ((repository.root / each).read_bytes() for each in inside if (repository.root / each).is_file())
-    return inside if any(BENCHMARK.search(each) or asv_config.MIRROR.search(each) for each in sources) else []
+    return inside if any(asv_config.may_hold_benchmarks(repository.root / each) for each in inside) else []

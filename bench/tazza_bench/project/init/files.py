@@ -11,15 +11,12 @@ from typing import NamedTuple
 from tazza_bench.project import tracked
 from tazza_bench.project.init import needs
 from tazza_bench.project.init.repository import SOURCE, ProjectFacts
+from tazza_gate.checkout import asv_config
 
 GATE_WORKFLOWS = ("performance.yml", "performance-comment.yml")
 NIGHTLY_WORKFLOWS = ("nightly.yml", "nightly-runner.yml")
 ASV = "asv.conf.json"
-PARTS = {
-    "calibration": "fixed workloads that tell a slow machine from slow code",
-    "pr": "the project's scenarios and models, on each commit",
-    "nightly": "the cases that only the nightly has, on the newest commit",
-}
+ASV_PLUGIN = "tazza_bench.asv_plugin"
 
 
 class NightlyPaths(NamedTuple):
@@ -38,17 +35,17 @@ def planned(project: ProjectFacts, requirement: str, python: str) -> dict[str, s
     folder, files = suite_folder(project), {SOURCE: _filled("tazza-requirements.txt", SOURCE=requirement)}
     files[tracked.FILE] = _filled("pyproject.toml.in", PATHS=json.dumps(pytest_paths(project), ensure_ascii=False))
     paths, has_submodules = () if project.pytest_args else selection(project), ".gitmodules" in project.files
-    files |= workflows(python, needs.installs(project), paths, needs_plugin(project), nightly(project), has_submodules)
+    is_asvs_alone = bool(project.asv) and project.asv[0].makes_own_environment(python) and not pytest_paths(project)
+    installs, night = needs.installs(project), nightly(project)
+    files |= workflows(python, installs, paths, needs_plugin(project), night, has_submodules, not is_asvs_alone)
     if example := example_file(project):
         files[example] = _filled("starter.py.in")
     if not project.package and (example or project.scenarios) and _holds_only_scenarios(project, folder):
         files[f"{folder}/__init__.py"] = '"""This file makes pytest put the project\'s folder on the path."""\n'
     if needs_plugin(project) and not project.plugin_obstacle:
         files[conftest(project)] = _filled("conftest.py.in")
-    if needs_plugin(project) and not project.asv:
-        files[ASV] = _asv_configuration(project, f"{folder}/history")
-        files[f"{folder}/history/__init__.py"] = '"""asv\'s benchmark folder. It needs no changes."""\n'
-        files |= {f"{folder}/history/{part}.py": _filled("history.py.in", SUBJECT=PARTS[part]) for part in PARTS}
+    if not project.asv:
+        files[ASV] = _asv_configuration(project)
         files[".asv/.gitignore"] = "*\n!/.gitignore\n"
     return files
 
@@ -60,12 +57,17 @@ def workflows(
     needs_tazza: bool = True,
     night: NightlyPaths | None = OWN_NIGHTLY,
     has_submodules: bool = False,
+    night_installs: bool = False,
 ) -> dict[str, str]:
-    """The GitHub workflows, by path. Each of `installs` is the arguments of one `pip install`."""
+    """The GitHub workflows, by path. Each of `installs` is the arguments of one `pip install`.
+
+    The nightly's workflow runs those too if `night_installs`. It need not where asv makes the environment.
+    """
     wanted = [["-r", SOURCE], *installs] if needs_tazza else installs
     commands = [f"python -m pip install --quiet {shlex.join(each)}" for each in wanted if all(map(_is_inert, each))]
     install = f"\n{' ' * 10}".join(commands or ["# The suite needs no package."])
     values = {"PYTHON": python, "INSTALL": install, "SELECTION": json.dumps(shlex.join(paths), ensure_ascii=False)}
+    values["MEASURED"] = _filled("measured-step.yml.in", INSTALL=install) if night_installs else ""
     values["ARGUMENTS"] = f" -- {shlex.join(paths)}" if paths else ""
     values["SUBMODULES"] = f"\n{' ' * 10}submodules: recursive" if has_submodules else ""
     values |= {name.upper(): path for name, path in night._asdict().items()} if night else {}
@@ -74,9 +76,9 @@ def workflows(
 
 
 def nightly(project: ProjectFacts) -> NightlyPaths | None:
-    """What the nightly runs on, or None if it would fail. It tracks asv's benchmarks, and scenarios through asv."""
+    """What the nightly runs on, or None if it would fail."""
     if not project.asv:
-        return OWN_NIGHTLY if needs_plugin(project) else None
+        return OWN_NIGHTLY
     setup = project.asv[0]
     paths = NightlyPaths(setup.file, setup.path(setup.config.results_dir), setup.path(setup.config.html_dir))
     return None if project.asv_obstacle else paths
@@ -134,29 +136,19 @@ def _holds_only_scenarios(project: ProjectFacts, folder: str) -> bool:
     return names <= {*project.scenarios, f"{folder}/__init__.py", conftest(project)}
 
 
-def _asv_configuration(project: ProjectFacts, folder: str) -> str:
-    def pip(where: str, *words: str) -> str:
-        return f"in-dir={{{where}}} python -m pip install {shlex.join(words)}"
-
-    build, install = [], [pip("conf_dir", "-r", SOURCE)]
-    if project.package:
-        build.append("python -m pip wheel --no-deps --wheel-dir {build_cache_dir} {build_dir}")
-        install += [pip("env_dir", "--no-deps", "--force-reinstall", "{wheel_file}"), pip("env_dir", "{wheel_file}")]
-    elif project.dependencies:
-        install.append(pip("conf_dir", *project.dependencies))
-    settings = {
+def _asv_configuration(project: ProjectFacts) -> str:
+    """Configure asv to measure as the gate does. It names the suite's paths if the gate's settings cannot."""
+    settings: dict[str, object] = {
         "version": 1,
         "project": project.name,
         "repo": ".",
         "branches": ["HEAD"],
-        "benchmark_dir": folder,
+        "plugins": [f".{ASV_PLUGIN}"],  # without the dot, asv would look only among its own
+        "environment_type": asv_config.GATES_ENVIRONMENT,
         **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
-        "environment_type": "virtualenv",
-        "launch_method": "spawn",
-        "build_command": build,
-        "install_command": install,
-        "uninstall_command": [],
     }
+    if (project.root / tracked.FILE).exists() and not project.pytest_args and (paths := selection(project)):
+        settings["pytest_args"] = paths
     return json.dumps(settings, indent=4) + "\n"
 
 

@@ -40,8 +40,8 @@ class ProjectFacts:
     asv_obstacle: str | None  # why the nightly's workflow would fail with the first of `asv`
 
 
-def examine(repository: Repository, python: str) -> ProjectFacts:
-    """Read the repository's settings and look through its files. `python` is the workflows' version."""
+def examine(repository: Repository) -> ProjectFacts:
+    """Read the repository's settings and look through its files."""
     root = repository.root
     file = root / tracked.FILE
     rules, has_models = settings.read(file, "the project"), bool(tracked.cases(file, "nightly"))
@@ -67,7 +67,7 @@ def examine(repository: Repository, python: str) -> ProjectFacts:
         PLUGIN in str(toml.table(document, "tool", "pytest")),
         next(filter(None, (_plugin_obstacle(root, name) for name in sources)), None),
         rules.pytest_args,
-        asv[0].nightly_obstacle(repository, python) if asv else None,
+        asv[0].nightly_obstacle(repository) if asv else None,
     )
 
 

@@ -44,7 +44,7 @@ def set_up(folder: Path, given_source: str | None) -> Outcome:
             f"  `working-directory: {inner}`. For the nightly too, keep the benchmarks in {root}, and run init there."
         )
     python = platform.python_version().rpartition(".")[0]
-    project, is_named = examine(repository, python), os.path.lexists(root / SOURCE)
+    project, is_named = examine(repository), os.path.lexists(root / SOURCE)
     origin = ""
     if given_source is not None or not is_named:
         origin = source.requirement(source.installed() if given_source is None else given_source, root)
@@ -74,13 +74,11 @@ def _steps(project: ProjectFacts, has_new_settings: bool) -> Iterator[str]:
         yield f"So that a plain `tazza gate` selects the same, add to [tool.tazza.gate] in {tracked.FILE}: {setting}"
     if not (night := files.nightly(project)):
         yield "Push to GitHub. Comments start once this is merged."
-        if not project.asv:
-            yield "A nightly tracks only asv's benchmarks, scenarios and models. Once you have one, run this again."
         return
     if not importlib.util.find_spec("asv"):
         yield f"Install asv, from the top of the repository: pip install -r {SOURCE}"
     config = "" if night.config == files.ASV else f" --config {night.config}"
-    yield f"Measure the history, and draw its dashboard: tazza nightly{config}{paths}"
+    yield f"Measure the last commits, and draw their dashboard: tazza nightly{config}{paths if project.asv else ''}"
     yield "On GitHub, set the source of Pages to GitHub Actions, and push. Comments start once this is merged."
 
 
@@ -99,8 +97,6 @@ def _warnings(project: ProjectFacts, origin: str, plan: dict[str, str], new: lis
             yield f"{name} is not tazza's, so that workflow is missing; rename yours, and run `tazza init` again"
     if project.asv_obstacle:
         yield f"no nightly was set up, since it would fail with {project.asv[0].file}: {project.asv_obstacle}"
-    elif project.asv and files.pytest_paths(project):
-        yield f"the nightly times the benchmarks of {project.asv[0].file}; only the gate times those of pytest"
     yield from _left_out(project, new)
     conftest = files.conftest(project)
     if files.needs_plugin(project) and not (project.has_plugin or _mentions(project.root / conftest, PLUGIN.encode())):

@@ -46,7 +46,7 @@ jobs:
         with:
           python-version: "@PYTHON@"
 
-      - name: Install tazza
+@MEASURED@      - name: Install tazza
         run: |
           python -m venv --clear "$RUNNER_TEMP/tazza"
           "$RUNNER_TEMP/tazza/bin/pip" install --quiet -r .github/tazza-requirements.txt
