@@ -1,12 +1,14 @@
 """Keeps a runner's findings, so that each change is judged once and each regression is reported once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tazza_gate.history import Change
 from tazza_gate.nightly.matching import RunnerHistory, as_cost
 from tazza_gate.nightly.state import AlertState, Finding
+from tazza_gate.nightly.trailers import test_for_the_same_work
+from tazza_gate.paired.matching import id_forms
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,16 @@ class Alerts:
 
     def unreported(self) -> list[Finding]:
         return [finding for finding in self.regressions() if not finding.reported]
+
+    def take_as_reported(self, others: Iterable[Finding]) -> None:
+        """Count a test's regression as reported if that of asv's benchmark of the same work was, for the same commits.
+
+        A project that has both may start to track its tests long after its asv suite.
+        """
+        reported = [each for each in others if each.reported and each.is_regression]
+        known = {(test, each.good, each.bad) for each in reported for test in test_for_the_same_work(each.benchmark)}
+        for finding in self.unreported():
+            finding.reported = any((name, finding.good, finding.bad) in known for name in id_forms(finding.benchmark))
 
     def has_grown(self, change: Change, findings: list[Finding]) -> bool:
         """Whether a change is surely over the threshold above both its findings' sum and its size when last judged."""

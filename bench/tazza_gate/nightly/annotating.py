@@ -144,6 +144,9 @@ def _as_change(runner_history: RunnerHistory, finding: Finding, matched: Change 
     earlier_values = series.values[:first_affected][-LASTING:]
     size = invert_rate(Estimate(finding.ratio, finding.low, finding.high), series.unit)
     before = statistics.median(earlier_values or [series.values[after.number] / size.ratio])
+    level = before * size.ratio
+    if matched and not finding.shows_in_series:  # the series has moved, but not by the finding's ratio
+        before, level = matched.before, matched.after
     is_creep = matched is not None and matched.kind == "creep" and not finding.named
     first_run = series.runs[min(first_affected, after.number) if is_creep else after.number]
     return Change(
@@ -160,7 +163,7 @@ def _as_change(runner_history: RunnerHistory, finding: Finding, matched: Change 
         high=size.high,
         confidence=matched.confidence if matched else None,
         before=before,
-        after=before * size.ratio,
+        after=level,
         unit=series.unit,
         series=after.series,
         run=first_run,

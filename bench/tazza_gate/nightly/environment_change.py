@@ -34,6 +34,9 @@ def follow(last: str, state: AlertState, pairing: Pairing, anchors: Anchors) -> 
     if lost := [each for each in changes if each.name in found.comparison.lost]:
         problem = f"the environment has changed ({wording.dependencies(lost)}), and the old one cannot be had"
         pairing.warn(f"{problem}, so only the raw values show what that did")
+    if unmeasured := [each.id for each, absence in found.absent.items() if absence.outcome == "failed"]:
+        problem = f"{first_few(unmeasured)} did not run with both versions of {wording.dependencies(changes)}"
+        pairing.warn(f"{problem}, so only the raw values show what that change did")
 
     change = state.environment_change or EnvironmentChange(last, [], {})
     latest = anchors.latest([each for each in found.suite if each.id in state.anchors], last)

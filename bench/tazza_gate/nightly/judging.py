@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tazza_gate.metrics import MEMORY
 from tazza_gate.nightly.alerts import Alerts
 from tazza_gate.nightly.confirming import PairedTest, RangeResult, Units, cause_of, gate_unit
-from tazza_gate.nightly.state import TRIES, UndecidedRange
+from tazza_gate.nightly.state import TRIES, Finding, UndecidedRange
+from tazza_gate.result import Benchmark
 from tazza_gate.system import figures
 from tazza_gate.system.text import first_few
 
@@ -71,7 +73,7 @@ class RangeJudge:
             result = self.paired_test.compare(good, tip, {each.benchmark: units[each.benchmark] for each in findings})
             for finding in findings:
                 judged = result.verdicts.get(finding.benchmark)
-                finding.undone = judged is not None and judged.verdict in ("same", "faster")
+                finding.undone = judged is not None and _is_free_of(judged, finding)
             self.save()
 
     def _pair(self, base: str, tip: str, units: Units) -> list[str]:
@@ -137,3 +139,9 @@ class RangeJudge:
             names = first_few(sorted(unsettled))
             self.warn(f"in {commits}, the paired test settled nothing for {len(unsettled):,} benchmark(s): {names}")
         return result
+
+
+def _is_free_of(judged: Benchmark, finding: Finding) -> bool:
+    """Whether the gate rules out a finding's rise. Memory can be back though the benchmark is still slower."""
+    is_only_slower = judged.verdict == "slower" and MEMORY.name not in judged.causes and not judged.blocking
+    return judged.verdict in ("same", "faster") or (finding.cause == MEMORY.name and is_only_slower)

@@ -92,7 +92,7 @@ def _read_history(project: AsvProject, tips: dict[str, str], summary: NightSumma
     try:
         return read_history(project.results_dir, project.repository.root, state.tips(project.results_dir) | tips)
     except (BadInput, Broken) as error:
-        raise Broken("\n".join(["nothing has been measured", *summary.errors, str(error)])) from None
+        raise Broken("\n".join(["nothing has been measured", *(summary.errors or [str(error)])])) from None
 
 
 def _publish(options: NightOptions, history: History, summary: NightSummary, night_scratch: Scratch) -> None:

@@ -70,6 +70,7 @@ class RunnerNight:
             if newest != self.since:
                 judge.recheck_other_metrics(newest, units)
         judge_changes(alerts, paired_test, self._save)
+        alerts.take_as_reported(state.findings_on(self.store.state_file.parent))
         if self.state.undecided:
             self.summary.undecided[self.store.name] = self.state.undecided
         if new := alerts.unreported():

@@ -16,7 +16,7 @@ from tazza_gate.metrics import MEMORY, TYPICAL_CALL, VALUE, Cause
 from tazza_gate.nightly.catalogue import Measure
 from tazza_gate.nightly.damaged import move_aside
 from tazza_gate.result import Dependency
-from tazza_gate.saved import document
+from tazza_gate.saved import document, naming
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json
 
@@ -67,8 +67,12 @@ class Finding:
 
     @property
     def shows_in_series(self) -> bool:
-        """Whether a series holds what changed. Those record only a typical call, a size or a value."""
-        return self.cause in (None, TYPICAL_CALL.name, MEMORY.name, VALUE.name)
+        """Whether its figures are of what its series holds: a typical call, a value or a scenario's tensors.
+
+        Of the gate's peaks of memory, a series has only the resident one, which may rise far less than the allocated.
+        """
+        is_tensors = self.cause == MEMORY.name and not self.benchmark.endswith(naming.OF_MEMORY)
+        return is_tensors or self.cause in (None, TYPICAL_CALL.name, VALUE.name)
 
     @property
     def is_regression(self) -> bool:
@@ -180,6 +184,15 @@ def read_or_move_aside(path: Path, warnings: list[str]) -> AlertState:
 def files(results_dir: Path) -> dict[str, Path]:
     """Find each runner's state file, by the runner's name."""
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(results_dir.glob(f"*/*{SUFFIX}"))}
+
+
+def findings_on(machine_dir: Path) -> list[Finding]:
+    """List the findings of all of a machine's runners."""
+    findings = []
+    for path in sorted(machine_dir.glob(f"*{SUFFIX}")):
+        with contextlib.suppress(BadInput):
+            findings += read(path).findings
+    return findings
 
 
 def tips(results_dir: Path) -> dict[str, str]:

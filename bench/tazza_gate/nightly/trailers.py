@@ -16,7 +16,7 @@ def apply(finding: Finding, judged: Benchmark, repository: Repository, tip: str)
     """Note on a finding whether a trailer accepts it. `judged` is the verdict of the gate that confirmed it."""
     trailers = repository.trailers(acceptance.TRAILER, *_pull_request_range(repository, finding.good, finding.bad, tip))
     judged = dataclasses.replace(judged, verdict="slower", note="")
-    for name in (judged.name, *_test_for_the_same_work(judged.name)):
+    for name in (judged.name, *test_for_the_same_work(judged.name)):
         judged.name = name
         list(acceptance.accept([judged], trailers))  # its warnings are about trailers for other benchmarks
     finding.accepted = judged.verdict != "slower"
@@ -24,7 +24,7 @@ def apply(finding: Finding, judged: Benchmark, repository: Repository, tip: str)
         finding.note = f"accepted: {judged.note}" if finding.accepted else judged.note
 
 
-def _test_for_the_same_work(name: str) -> list[str]:
+def test_for_the_same_work(name: str) -> list[str]:
     """Name the test that a project may gate in place of one of asv's benchmarks, and so names in its trailers.
 
     It is `test_sort[100]` for `time_sort(100)`.

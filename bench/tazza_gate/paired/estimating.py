@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from tazza_gate.checkout.change import benchmarks
 from tazza_gate.checkout.dependencies import installed
-from tazza_gate.checkout.dependencies.store import Unobtainable
 from tazza_gate.checkout.suite import BenchmarkCode
 from tazza_gate.paired import gate, matching, ratios
 from tazza_gate.paired.gate import Prepared
@@ -56,16 +55,11 @@ def environments(request: Request, old: Mapping[str, str], choose: Choose, tell:
     def compare(prepared: Prepared, _: Result, tell: Tell) -> None:
         base, head = prepared.sides
         found.changes = installed.changes_since(old, head)
-        found.lost = [each.name for each in found.changes if not installed.may_be_fetched(each, head)]
-        if wanted := [each for each in found.changes if each.name not in found.lost]:
-            tell("fetching the old versions")
-            try:
-                installed.give_versions(wanted, base, head)
-            except Unobtainable:
-                found.lost = [each.name for each in found.changes]
         if found.changes:
-            can_compare = len(found.lost) < len(found.changes)
-            _estimate(prepared, choose if can_compare else lambda _: (), ratios.CAREFUL, False, found, tell)
+            tell("fetching the old versions")
+            given = installed.give_versions(found.changes, base, head)
+            found.lost = [each.name for each in found.changes if each.name not in given]
+            _estimate(prepared, choose if given else lambda _: (), ratios.CAREFUL, False, found, tell)
 
     _run(request, compare, tell)
     return found

@@ -180,6 +180,14 @@ def test_a_rebased_commit_counts_as_reported_only_for_the_same_benchmark(name, i
     assert still_to_report(old, state.Finding(name, "b", "c", *figures, authored="same")) == is_news
 
 
+@pytest.mark.parametrize(("test", "bad", "is_news"), [("work", "b", False), ("other", "b", True), ("work", "c", True)])
+def test_a_test_does_not_repeat_the_alert_of_asvs_benchmark_for_the_same_work(test, bad, is_news):
+    new = state.Finding(f"test_speed.py::test_{test}", "a", bad, 1.2, 1.1, 1.3, "confirmed")
+    alerts = Alerts(RunnerHistory(History([]), RUNNER, {"a": 0, "b": 1, "c": 2}), state.AlertState(findings=[new]))
+    alerts.take_as_reported([state.Finding(NAME, "a", "b", 1.2, 1.1, 1.3, "confirmed", reported=True)])
+    assert alerts.unreported() == [new] * is_news
+
+
 def test_an_error_does_not_hide_a_regression_that_is_reported_only_once():
     new = {RUNNER: [state.Finding(NAME, "a", "b", 1.2, 1.1, 1.3, "confirmed")]}
     assert [NightSummary(new=each, errors=["no site"]).verdict for each in (new, {})] == ["regression", "broken"]
@@ -206,6 +214,19 @@ def test_a_metric_that_asv_lacks_is_named_and_is_open_until_a_paired_test_finds_
     assert nights.night(10, since=9) == []
     assert [(each.reason, each.after / each.before) for each in nights.open] == [(METRICS[cause].label, 1)]
     assert (nights.night(11, since=10), nights.open) == ([], [])
+
+
+@pytest.mark.parametrize(("causes", "is_undone"), [([], True), (["time"], True), (["time", "memory"], False)])
+def test_a_rise_in_allocations_closes_once_the_gate_no_longer_finds_it(line, causes, is_undone):
+    """Resident memory rose by less, so its fall would never undo the finding."""
+    (repository, commits), name = line, f"{NAME} (memory)"
+    finding = state.Finding(name, *commits[:2], 600, 600, 600, "confirmed", True, reported=True, cause="memory")
+    own = RunnerHistory(History([]), RUNNER, commit_positions(repository, commits[2]))
+    judged = Benchmark(NAME, "slower" if causes else "same", 1, causes=causes)
+    paired_test = PairedTest(repository, lambda base, head, _: Result("paired", Origin(base), Origin(head), [judged]))
+    judge = RangeJudge(Alerts(own, state.AlertState(findings=[finding])), paired_test, print, lambda: None)
+    judge.recheck_other_metrics(commits[2], {name: "bytes"})
+    assert finding.undone == is_undone
 
 
 def test_a_slowdown_of_some_calls_that_the_history_sees_too_is_one_alert(line, tmp_path):

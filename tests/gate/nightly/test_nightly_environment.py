@@ -14,7 +14,7 @@ LIBRARY = "import dep\nfrom sitecustomize import spend\n\ndef work():\n    spend
 @pytest.mark.slow
 def test_the_old_version_is_fetched_unless_a_later_commit_asked_for_the_new(tmp_path, monkeypatch):
     toy, site, wheels = Toy(tmp_path.resolve()), environment(tmp_path / "env"), tmp_path / "wheels"
-    for name, version in (("dep", 2), ("dep", 3), ("pinned", 3)):
+    for name, version in (("dep", 2), ("dep", 3), ("pinned", 3), ("gone", 3)):
         made = wheel(wheels, name, f"{version}.0", {f"{name}.py": f"SECONDS = 0.0{version}"})
         if version == 3:
             unpack(made, site)
@@ -24,8 +24,12 @@ def test_the_old_version_is_fetched_unless_a_later_commit_asked_for_the_new(tmp_
     toy.commit({"lib.py": LIBRARY, "test_speed.py": BENCHMARK, "requirements.txt": "dep\npinned==2.0"})
 
     request = Request(toy.root, "HEAD", "HEAD", str(tmp_path / "env"), str(tmp_path / "env"))
-    old = {"dep": "2.0", "pinned": "2.0", "python": "3.0.0"}
+    old = {"dep": "2.0", "pinned": "2.0", "gone": "1.0", "python": "3.0.0"}
     found = estimating.environments(request, old, lambda listing: listing.benchmarks, lambda _: None)
-    assert (found.changes[0], len(found.changes), found.lost) == (Dependency("dep", "2.0", "3.0"), 2, ["python"])
+    assert (found.changes[0], len(found.changes), found.lost) == (
+        Dependency("dep", "2.0", "3.0"),
+        3,
+        ["gone", "python"],
+    )
     assert found.ratios.times["test_speed.py::test_work"].ratio == pytest.approx(1.5)
     assert ([each["dep"] for each in found.loaded], set(found.installed)) == (["2.0", "3.0"], {"dep", "python"})

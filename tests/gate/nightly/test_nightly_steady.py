@@ -124,7 +124,8 @@ def test_a_new_version_under_the_same_commit_is_shown_and_blames_no_commit(branc
     branch.night()
     branch.installed, branch.factor = "2", lambda _, version: 1.3 if version == "2" else 1
     assert branch.night() == ["pass"]
-    assert "(dep 1 to 2), which moved speed.time_a +30.0%" in branch.page
+    assert "(dep 1 to 2), which moved speed.time_a +30.0%" in branch.report.warnings[0]
+    assert "the next commit will show it" in branch.page
     entered, slow = branch.commit({"README.md": ""}), branch.change(a=1.1)
     assert (branch.night(), branch.open) == (["regression", ("a", slow)], [slow])
     assert branch.steady() == pytest.approx([1, 1, 1.3, 1.43])

@@ -1,5 +1,6 @@
 """Follows the versions in the user's environment, which can change under the same commit."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 from packaging.specifiers import SpecifierSet
@@ -8,7 +9,7 @@ from tazza_gate.checkout.dependencies import declared, distribution, usage, want
 from tazza_gate.checkout.dependencies.both_sides import Dependencies
 from tazza_gate.checkout.dependencies.distribution import Distribution
 from tazza_gate.checkout.dependencies.requirement import Requirement
-from tazza_gate.checkout.dependencies.store import Store
+from tazza_gate.checkout.dependencies.store import Store, Unobtainable
 from tazza_gate.checkout.dependencies.versions import Resolver
 from tazza_gate.checkout.side import Side
 from tazza_gate.result import Dependency
@@ -47,22 +48,22 @@ def changes_since(old: Mapping[str, str], side: Side) -> list[Dependency]:
     return [Dependency(name, old[name], now.get(name)) for name in differing if not is_forbidden(name)]
 
 
-def may_be_fetched(change: Dependency, side: Side) -> bool:
-    """Whether pip may be asked for the old version. One that came from a folder or a URL may not be an index's."""
-    present = of_user(side).get(change.name)
-    return change.name != PYTHON and present is not None and not present.installed.read_text("direct_url.json")
-
-
-def give_versions(changes: Sequence[Dependency], base: Side, head: Side) -> None:
-    """Give base the old versions and head its own copy of the new ones. It raises Unobtainable if pip cannot."""
-    declaration = declared.read(head)
+def give_versions(changes: Sequence[Dependency], base: Side, head: Side) -> list[str]:
+    """Give base the old versions, and head its own copy of the new ones. Return the names of those that it could."""
+    declaration, users = declared.read(head), of_user(head)
 
     def pinned(side: Side, by_name: Mapping[str, str | None]) -> wants.Wants:
         pins = [Requirement(name, SpecifierSet(f"==={version}")) for name, version in by_name.items()]
         return wants.combine(side.name, pins, set(), declaration.pip_options)
 
-    old, new = pinned(base, {x.name: x.base for x in changes}), pinned(head, {x.name: x.head for x in changes})
-    resolver = Resolver(old, new, of_user(head), declaration.project_names, Store(head.python, head.scratch))
-    dependencies = Dependencies(base, head, resolver)
-    dependencies.versions = resolver.resolve([each.name for each in changes])
+    # On an index, the name of one that came from a folder or a URL may belong to another project.
+    indexed = [x for x in changes if x.name in users and not users[x.name].installed.read_text("direct_url.json")]
+    old, new = pinned(base, {x.name: x.base for x in indexed}), pinned(head, {x.name: x.head for x in indexed})
+    resolver = Resolver(old, new, users, declaration.project_names, Store(head.python, head.scratch))
+    dependencies, given = Dependencies(base, head, resolver), list[str]()
+    for change in indexed:
+        with contextlib.suppress(Unobtainable):
+            dependencies.versions = resolver.resolve([*given, change.name])
+            given.append(change.name)
     dependencies.install()
+    return given
