@@ -13,7 +13,7 @@ import pytest
 from support.processes import ROOT
 from support.toy import ASV_FILES, BENCHMARK, HURRIED, Toy, library
 from tazza_gate.metrics import Reading
-from tazza_gate.nightly import environments, hardware, night
+from tazza_gate.nightly import environments, hardware, night, site
 from tazza_gate.nightly.asv_internals import AsvEnvironment
 from tazza_gate.nightly.options import NightOptions
 from tazza_gate.nightly.project import AsvProject
@@ -194,13 +194,16 @@ class Branch(Toy):
 
     @property
     def page(self):
-        return (self.root / ".asv/html/index.html").read_text()
+        return self.front_page(None)
+
+    def publish(self, project, scratch, front_page, summary):
+        self.front_page = front_page  # it is drawn only for the tests that read it
 
 
 @pytest.fixture
 def branch(tmp_path, tmp_path_factory, monkeypatch):
     toy = Branch(tmp_path.resolve())
-    monkeypatch.setattr(AsvProject, "asv", lambda *_, **__: (True, ""))
+    monkeypatch.setattr(site, "publish", toy.publish)
     monkeypatch.setattr(environments, "prepare", lambda *given: environments.request(*given[:2]))
     monkeypatch.setattr(estimating, "commits", toy.commits)
     monkeypatch.setattr(estimating, "environments", toy.environments)

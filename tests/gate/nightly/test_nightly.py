@@ -11,9 +11,10 @@ import time
 
 import pytest
 from asv.results import Results
+from asv.runner import BenchmarkResult
 
 from support.samples import assert_keeps_its_keys
-from support.toy import BENCHMARK, CONFIG, library
+from support.toy import CONFIG, library
 from tazza_bench.cli import main
 from tazza_gate.nightly import hardware
 
@@ -90,13 +91,33 @@ def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path)
     gpus.write_text("#!/bin/sh\necho 'Big One'\necho 'Big One'\n")
     gpus.chmod(0o755)
     project.variables["PATH"] = f"{gpus.parent}{os.pathsep}{os.environ['PATH']}"
-    assert project.nightly("--commits=1", machine="gpu")[0] == 0
-    del project.variables["PATH"]
+    other = Results({"machine": "gpu"}, {}, project.first, 1, "3.12", "env", {})
+    other.add_result(
+        {"name": "other.time_it", "params": [], "version": "1"}, BenchmarkResult([1], [[1]], [1], 0, "", None)
+    )
+    other.save(str(project.store))
 
-    torn = project.commit({"test_speed.py": None, "test_other.py": BENCHMARK})
+    torn = project.commit({})
+    (project.store / "benchmarks.json").write_text(
+        json.dumps(
+            {
+                "other.time_it": {
+                    "name": "other.time_it",
+                    "params": [],
+                    "param_names": [],
+                    "version": "1",
+                    "unit": "seconds",
+                }
+            }
+        )
+    )
     sound, broken = project.commit({"notes": "Nothing"}), project.commit({"lib.py": "nonsense"})
     (project.store / "box").mkdir()
-    damaged = {project.result(torn): b"[]", project.store / "gpu/0-x.json": b'{"\xff'}
+    damaged = {
+        project.result(torn): b"[]",
+        project.result(sound, kind=""): b"",
+        project.store / "gpu/0-x.json": b'{"\xff',
+    }
     for path, content in damaged.items():
         path.write_bytes(content)
     (project.store / "gpu/machine.json").write_text("{")
@@ -107,7 +128,7 @@ def test_damage_is_named_and_kept_and_runners_share_the_store(project, tmp_path)
     assert all(path.name in shown and path.read_bytes() == content for path, content in damaged.items())
     index = json.loads((project.root / ".asv/html/asv/index.json").read_text())
     assert sorted(index["machines"]) == ["box", "gpu"]
-    assert {name.split(".")[1] for name in index["benchmarks"]} == {"test_speed", "test_other"}
+    assert {name.split(".")[1] for name in index["benchmarks"]} == {"test_speed", "time_it"}
     assert "2 x Big One" in index["params"]["gpu"]
 
 
