@@ -42,8 +42,9 @@ class Sampler:
         by_name, side_by_side = {trial.name: trial for trial in trials}, set()
 
         def work(name: str, pair: Pair) -> tuple[Plan, SamplePair]:
-            is_long = by_name[name].wants_long_run
-            seconds = max(PAIR_SECONDS / len(trials), 0 if by_name[name].is_full else SCREEN_SECONDS)
+            trial = by_name[name]
+            is_long, is_screened = trial.wants_long_run, not (trial.is_full or trial.is_hurried)
+            seconds = max(PAIR_SECONDS / len(trials), SCREEN_SECONDS * is_screened)
             effort = Effort(name in self.must_be_exact, is_long, seconds, is_long and name not in self.had_long_run)
             if is_long:
                 self.had_long_run.add(name)
