@@ -31,8 +31,8 @@ class Precision(NamedTuple):
         return count >= self.most_pairs or (count >= self.least_pairs and rule.Estimate.of(changes).error <= self.error)
 
 
-# A step of 5% between neighbours is then 6 standard errors. Fewer than six pairs say too little of their own noise.
-USUAL = Precision(0.006, 6, 10)
+# A step of 5% between neighbours is then 8 standard errors. Fewer than six pairs say too little of their own noise.
+USUAL = Precision(0.004, 6, 15)
 CAREFUL = Precision(0.002, 15, 40)  # for a ratio whose error stays in all later values
 ROUGH = Precision(math.inf, FEWEST_PAIRS, FEWEST_PAIRS)  # where only head's amount is wanted
 
