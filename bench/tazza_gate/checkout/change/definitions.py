@@ -39,11 +39,19 @@ class Definition:
         return names | {"<lambda>" for node in self.walk() if isinstance(node, ast.Lambda)}
 
     @property
-    def mentions(self) -> Iterator[str]:
-        """The words that it uses. A test's parameters are left out, since each benchmark runs only one of them."""
-        marks = [each for node in self.nodes if isinstance(node, FUNCTIONS) for each in node.decorator_list]
-        parameters = {node for each in marks if ".parametrize(" in ast.unparse(each) for node in ast.walk(each)}
-        for node in set(self.walk()) - parameters:
+    def is_class(self) -> bool:
+        """Whether it is the head of a class: its name, bases and decorators."""
+        return any(isinstance(node, ast.Name) for node in self.nodes[:1])
+
+    def decorators(self, text: str) -> list[ast.expr]:
+        """Those of a function's decorators that hold some text."""
+        marks = (each for node in self.nodes if isinstance(node, FUNCTIONS) for each in node.decorator_list)
+        return [each for each in marks if text in ast.unparse(each)]
+
+    def mentions(self, with_parameters: bool) -> Iterator[str]:
+        """The words that it uses. A test's parameters can be left out, since each benchmark runs only one of them."""
+        left_out = [] if with_parameters else self.decorators(".parametrize(")
+        for node in set(self.walk()).difference(*map(ast.walk, left_out)):
             match node:
                 case ast.Name(word, ast.Load()) | ast.Attribute(attr=word) | ast.arg(word):  # an argument is a fixture
                     yield word
@@ -60,7 +68,7 @@ class Affected(NamedTuple):
         return not all(each.binds for each in (*self.changed, *self.dependent))
 
 
-def affected(old: Modules, new: Modules, others: Modules) -> Affected:
+def affected(old: Modules, new: Modules, others: Modules, with_parameters: bool = False) -> Affected:
     """Compare two versions of the changed files. `others` are the rest of the code that may run."""
     before, after = (list(_of_modules(modules)) for modules in (old, new))
     users = defaultdict(list)
@@ -68,7 +76,7 @@ def affected(old: Modules, new: Modules, others: Modules) -> Affected:
         changed = [*_lacking(before, after), *_lacking(after, before)]
         changed += [Definition(file, "", [], set()) for file in new if _has_other_effects(old[file], new[file])]
         for definition in (*after, *_of_modules(others)):
-            for word in set(definition.mentions):
+            for word in set(definition.mentions(with_parameters)):
                 users[word].append(definition)
     except (RecursionError, ValueError):  # generated code can be too deep, or hold too long a number, to be written out
         return Affected([Definition("", "", [], set())], [])
