@@ -75,7 +75,7 @@ class _Model:
         freedom = max(len(logs) - len(positions) - 2 * len(moves) - 1, 0)
         squares = float((np.delete((logs - trend) / errors, positions) ** 2).sum())
         misfit = math.sqrt(squares / freedom) if freedom else 1.0
-        return cls(trend, moves, positions, noise, misfit, freedom + FREEDOM, least)
+        return cls(trend, _without_pauses(moves, trend), positions, noise, misfit, freedom + FREEDOM, least)
 
     def as_fit(self) -> Fit:
         places = sorted({0, len(self.trend) - 1, *(end for move in self.moves for end in (move.start, move.end))})
@@ -118,6 +118,27 @@ class _Model:
         good, bad, before = min(each.good for each in moves), max(each.bad for each in moves), float(self.trend[start])
         margin = error * float(stdtrit(self.freedom, 0.975))
         return Shift(end - start > 1, start + 1, end, good, bad, before, before + size, error, margin, min(chance, 1))
+
+
+def _without_pauses(moves: list[Fitted], trend: Floats) -> list[Fitted]:
+    """Split up the moves that cancel each other, so that a pause in a steep climb is no speedup, nor the reverse.
+
+    The fit describes such a pause as a move the other way, which the trend does not make at even half its slope.
+    """
+
+    def slope(move: Fitted) -> float:
+        return move.size / (move.end - move.start)
+
+    def piece(start: int, end: int) -> Fitted:
+        shares = [(x, (end - start) / (x.end - x.start)) for x in tangled if x.start <= start and end <= x.end]
+        size, error = sum(x.size * share for x, share in shares), math.hypot(*(x.error * share for x, share in shares))
+        return Fitted(start, end, size, error, 0, start, end)
+
+    pauses = [x for x in moves if (np.diff(trend[x.start : x.end + 1]) / slope(x)).max() < 0.5]
+    tangled = [x for x in moves if any(x.start < pause.end and pause.start < x.end for pause in pauses)]
+    corners = sorted({end for move in tangled for end in (move.start, move.end)})
+    pieces = [each for ends in itertools.pairwise(corners) if (each := piece(*ends)).error]
+    return sorted([*(each for each in moves if each not in tangled), *pieces])
 
 
 def _counts_at_once(step: Fitted, spikes: list[Fitted], least: float) -> bool:

@@ -94,7 +94,18 @@ class _Piece:
         starts = [self._settled(from_levels, [])]
         if moves and len(self.y) <= LONG:  # in a longer piece, the levels are clear enough
             starts.append([])
-        return min(map(self._grown, starts), key=lambda terms: _Rest(self, terms).penalised_error)
+        best = min(map(self._grown, starts), key=self._error)
+        if any(each.end - each.start > 1 for each in best):  # steps close together fit a steep ramp and a fall as well
+            stairs = [Term(cut - 1, cut) for cut in fitting.partition(self.y, penalty, 1)]
+            best = self._grown(stairs) if self._error(stairs) < self._error(best) else best
+        for term in [*best]:  # later terms may have left one nothing to explain
+            best.remove(term)
+            if _Rest(self, best).tried(*np.array([term]).T)[0][0] > DEPENDENT:
+                best.append(term)
+        return best
+
+    def _error(self, terms: list[Term]) -> float:
+        return _Rest(self, terms).penalised_error
 
     def _grown(self, terms: list[Term]) -> list[Term]:
         """Add the best term and place its neighbours again, for as long as that lowers the penalised error.

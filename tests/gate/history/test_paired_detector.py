@@ -64,3 +64,11 @@ def test_any_series_gives_ordered_finite_shifts():
         assert all(0 <= each.good < each.first <= each.last <= each.bad < len(logs) for each in fit.shifts)
         assert all(abs(each.size) > 0.024 and 0 < each.margin < np.inf for each in fit.shifts)
         assert np.isfinite([fit.noise, *(level for _, level in fit.corners)]).all()
+
+
+@pytest.mark.parametrize("factor", [1.1, 1 / 1.1])
+@pytest.mark.parametrize("steps", [[0, 0, 0, 0, 1, 1, 1, 2, *[3] * 7], [*[0] * 12, 1, 2, 2, 3, 3, 3, 3]])
+def test_steps_close_together_show_no_move_the_other_way(steps, factor):
+    ratios = [ratio for *_, ratio in summary(factor ** np.array(steps))[0]]
+    assert {ratio > 1 for ratio in ratios} == {factor > 1}
+    assert np.prod(ratios) == pytest.approx(factor**3, rel=0.01)
