@@ -131,7 +131,8 @@ def _environment_changes(runner: Runner, index: int, threshold: float) -> Iterat
                 runner, index, Shift(False, run, run, good, run, before, before + math.log(ratio), 0, 0, 0)
             )
             change.kind, change.low, change.high, change.confidence = "environment", low, high, None
-            change.reason = ", ".join(runner.runs[run].environment_changes) or None
+            since = runner.runs[good + 1 : run + 1]
+            change.reason = ", ".join(text for each in since for text in each.environment_changes) or None
             yield change
 
 

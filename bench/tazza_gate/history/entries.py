@@ -29,7 +29,6 @@ class Steady(NamedTuple):
 
     entry: Entry
     raw: float | None
-    environment: tuple[float, float, float] | None  # the ratio, with its interval, of a new environment to the old
     is_carried: bool  # its whole run repeats the one before
 
 
@@ -39,3 +38,4 @@ class RunEntries(NamedTuple):
     run: Run
     entries: Mapping[str, Entry]  # the raw ones, apart from those that came from the pairs
     steady: Mapping[str, Steady] = {}
+    environment: Mapping[str, tuple[float, float, float]] = {}  # a new one's ratios to the old, with their intervals

@@ -1,7 +1,9 @@
 """Sorts the results of successive runs into runners, and into series of comparable values."""
 
 import itertools
+import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -112,14 +114,23 @@ def _raw_series(runs: list[RunEntries], ends: dict[tuple[str, str | None], int])
 
 
 def _paired_series(runs: list[RunEntries]) -> list[Series]:
-    """Gather the steady values, in the order in which their series begin."""
+    """Gather the steady values, in the order in which their series begin.
+
+    The effect of a new environment enters with a benchmark's next value, which the run that notes it may lack.
+    """
     found: dict[tuple[object, ...], Series] = {}
+    effects: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
     for index, run in enumerate(runs):
+        for benchmark, effect in run.environment.items():
+            effects[benchmark].append(effect)
         for benchmark, steady in run.steady.items():
             entry = steady.entry
             if not isinstance(entry.value, str) and RANGE[0] < entry.value < RANGE[1]:
                 if (key := (benchmark, entry.unit, *entry.conditions.items())) not in found:
                     found[key] = Series(benchmark, entry.unit, dict(entry.conditions), paired=True)
+                if (own := effects.pop(benchmark, None)) and found[key].runs:
+                    whole = (min(max(math.prod(each), RANGE[0]), RANGE[1]) for each in zip(*own, strict=True))
+                    found[key].environment.append(EnvironmentEffect(index, *whole))
                 _append(found[key], index, entry.value, steady)
     return list(found.values())
 
@@ -130,8 +141,6 @@ def _append(series: Series, run: int, value: float, steady: Steady) -> None:
     is_repeat = bool(series.runs) and (series.values[-1], series.lows[-1], series.highs[-1]) == (value, low, high)
     if is_repeat and (low < high or steady.raw is None or steady.is_carried):
         series.carried.append(run)
-    if steady.environment and series.runs:
-        series.environment.append(EnvironmentEffect(run, *steady.environment))
     series.runs.append(run)
     series.values.append(value)
     series.lows.append(low)

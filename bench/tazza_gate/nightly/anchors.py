@@ -65,6 +65,21 @@ class Anchors:
                 found[benchmark] = Latest(anchor.commit, {key: Value(x, x, x) for key, x in anchor.levels.items()})
         return found
 
+    def before_environment_change(
+        self, anchors: Mapping[Selected, Anchor], own: str, commit: str
+    ) -> dict[Selected, Anchor]:
+        """Give anchors their former levels, if those have since taken a change of the environment later than `commit`.
+
+        `own` is the anchors' commit. Its file has the former levels, and the notes of a later one have the change.
+        """
+        file = self.store.read(own) if anchors else None
+        stored = {each: Latest(own, values) for each in anchors if file and (values := values_in(file, each))}
+        former = {each: latest.as_anchor(each.version) for each, latest in stored.items()}
+        moved = {each: old for each, old in former.items() if not old.levels.items() <= anchors[each].levels.items()}
+        between = (x for x, at in self.positions.items() if self.positions[own] < at <= self.positions[commit])
+        files = filter(None, map(self.store.read, self.store.among(between) if moved else ()))
+        return {} if any(each.notes.environment_changes for each in files) else moved
+
     def _on_branch(self, name: str) -> list[Anchor]:
         kept = [each for each in self.by_id.get(name, []) if each.commit in self.positions]
         return sorted(kept, key=lambda each: self.positions[each.commit])

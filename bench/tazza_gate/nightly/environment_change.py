@@ -5,7 +5,9 @@ the anchors of the benchmarks that this has moved go to that commit, at the new 
 """
 
 import contextlib
+import dataclasses
 import math
+from collections.abc import Collection
 
 from tazza_gate.nightly.anchors import Anchors, Latest, Values, steady_values
 from tazza_gate.nightly.measuring import among, grouped
@@ -24,6 +26,7 @@ LEAST_MOVE = 0.01  # a smaller one is left out. Upgrades are many, and the error
 
 def follow(last: str, state: AlertState, pairing: Pairing, anchors: Anchors) -> None:
     """Find out whether the versions have changed since the commit `last` was measured, and record what that did."""
+    pairing = dataclasses.replace(pairing, patterns=())  # no later night could tell for those that --bench leaves out
     try:
         found = pairing.compare_environments(last, state.installed, lambda each: each.id in state.anchors)
     except (BadInput, Broken) as error:
@@ -38,7 +41,8 @@ def follow(last: str, state: AlertState, pairing: Pairing, anchors: Anchors) -> 
         problem = f"{first_few(unmeasured)} did not run with both versions of {wording.dependencies(changes)}"
         pairing.warn(f"{problem}, so only the raw values show what that change did")
 
-    change = state.environment_change or EnvironmentChange(last, [], {})
+    known = state.environment_change
+    change = known if known and known.after == last else EnvironmentChange(last, [], {})
     latest = anchors.latest([each for each in found.suite if each.id in state.anchors], last)
     moved = {each for each in latest if _apply(found, each, latest[each].values, change)}
     for benchmark in moved | _disagreeing({x: latest[x] for x in latest.keys() - moved}, pairing, anchors):
@@ -49,6 +53,13 @@ def follow(last: str, state: AlertState, pairing: Pairing, anchors: Anchors) -> 
         state.installed.pop(each.name)
         state.installed |= {each.name: each.head} if each.head else {}
     return None
+
+
+def forget_if_off_branch(state: AlertState, on_branch: Collection[str]) -> None:
+    """Have the last change measured again if its commit has left the branch, and its anchors with it."""
+    if (change := state.environment_change) and change.after not in on_branch:
+        state.installed |= {each.name: each.base for each in reversed(change.packages) if each.base}
+        state.environment_change = None
 
 
 def described(change: EnvironmentChange) -> str:

@@ -21,6 +21,11 @@ MOST_ANCHORS = 4  # in force at once. Each costs every commit a build and its ow
 Key = TypeVar("Key")
 Group = TypeVar("Group")
 AnchorOf = Callable[[str, str], Anchor | None]  # gives a benchmark's anchor for a commit
+Served = Callable[[Selected], Anchor | None]  # gives a benchmark's anchor, if that is the one in a comparison
+
+
+class Unlinked(Exception):
+    """A benchmark runs on no earlier commit that has values. The commits between those must be measured first."""
 
 
 class CommitMeasuring:
@@ -45,13 +50,16 @@ class CommitMeasuring:
                 if is_unreached[benchmark] and (values := values_in(file, benchmark)):
                     self._settle(benchmark, values, {})
 
-    def measure(self) -> None:
-        """Measure the rest. Only the newest commit moves anchors: an older one has one on each side to choose from."""
+    def measure(self, skips_commits: bool) -> None:
+        """Measure the rest. Only the newest commit moves anchors: an older one has one on each side to choose from.
+
+        `skips_commits` says that commits wait between this one and the last that has values.
+        """
         self._pair_with_each(self.anchors.at, self._pair_with_earlier)
         if not self.is_newest:
             self._pair_with_each(self.anchors.after, self._pair_with_later)
         elif self.is_incomplete:
-            self._become_anchor()
+            self._become_anchor(skips_commits)
 
     @property
     def is_incomplete(self) -> bool:
@@ -82,20 +90,19 @@ class CommitMeasuring:
         anchor_of = self._served_by(earlier, self.anchors.at)
         precision = ratios.ROUGH if earlier == self.commit else ratios.USUAL
         if found := self._compare(earlier, self.commit, anchor_of, precision, unless_edited=True):
-            for benchmark, own in found.ratios.items():
-                self._settle_against(anchor_of(benchmark), benchmark, as_equal(own) if earlier == self.commit else own)
+            own = {x: as_equal(each) if earlier == self.commit else each for x, each in found.ratios.items()}
+            self._settle_against(earlier, anchor_of, own)
 
     def _pair_with_later(self, later: str) -> None:
         """The anchor is head here, so that its benchmark code runs on both, as when its level was set."""
         anchor_of = self._served_by(later, self.anchors.after)
         if found := self._compare(self.commit, later, anchor_of, ratios.USUAL):
-            for benchmark, own in found.ratios.items():
-                self._settle_against(anchor_of(benchmark), benchmark, _inverted(own))
+            self._settle_against(later, anchor_of, {x: _inverted(own) for x, own in found.ratios.items()})
             for benchmark, absence in found.absent.items():  # it may need what the commit does not have yet
                 self._settle_absent(benchmark, absence._replace(outcome="skipped"))
                 self.errors.append(f"{benchmark.id}: {absence.message}")
 
-    def _served_by(self, commit: str, anchor_of: AnchorOf) -> Callable[[Selected], Anchor | None]:
+    def _served_by(self, commit: str, anchor_of: AnchorOf) -> Served:
         """Make the function that gives a benchmark's anchor, if that is this commit and has its version."""
 
         def served(benchmark: Selected) -> Anchor | None:
@@ -104,7 +111,7 @@ class CommitMeasuring:
 
         return served
 
-    def _become_anchor(self) -> None:
+    def _become_anchor(self, skips_commits: bool) -> None:
         """Make this commit the anchor of the open benchmarks. Those that have earlier values go on from them."""
         is_first = not self.anchors.store.among(self.anchors.positions)
         if self.suite is None and not is_first and not self._compare(self.commit, self.commit, among(()), ratios.ROUGH):
@@ -112,6 +119,8 @@ class CommitMeasuring:
         latest = self.anchors.latest(self._open(), self.commit)
         for last, group in grouped({each: found.commit for each, found in latest.items()}).items():
             self._link(last, self._measured_again(last, {each: latest[each] for each in group}))
+        if skips_commits and not latest.keys().isdisjoint(self._open()):
+            raise Unlinked  # to go on at the last level would cancel what all those commits did
         if (is_first or self._open()) and (
             found := self._compare(self.commit, self.commit, lambda _: True, ratios.ROUGH)
         ):
@@ -170,9 +179,15 @@ class CommitMeasuring:
         self.anchors.move(benchmark, Latest(self.commit, values))
         self._settle(benchmark, values, own)
 
-    def _settle_against(self, anchor: Anchor | None, benchmark: Selected, own: Mapping[Measure, Ratio]) -> None:
-        assert anchor
-        self._settle(benchmark, steady_values(anchor, own), own)
+    def _settle_against(
+        self, commit: str, anchor_of: Served, found: Mapping[Selected, Mapping[Measure, Ratio]]
+    ) -> None:
+        """Settle the benchmarks whose anchor is `commit`, given their ratios to it."""
+        anchors = {benchmark: anchor for benchmark in found if (anchor := anchor_of(benchmark))}
+        if not self.is_newest:
+            anchors |= self.anchors.before_environment_change(anchors, commit, self.commit)
+        for benchmark, own in found.items():
+            self._settle(benchmark, steady_values(anchors[benchmark], own), own)
 
     def _settle(self, benchmark: Selected, values: Values, own: Mapping[Measure, Ratio]) -> None:
         self.settled.add(benchmark.id)

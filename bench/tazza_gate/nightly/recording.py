@@ -2,14 +2,15 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tazza_gate.nightly import commits, environment_change
 from tazza_gate.nightly.anchors import Anchors
-from tazza_gate.nightly.measuring import CommitMeasuring
+from tazza_gate.nightly.measuring import CommitMeasuring, Unlinked
 from tazza_gate.nightly.pairing import Pairing
-from tazza_gate.nightly.state import AlertState
+from tazza_gate.nightly.state import AlertState, EnvironmentChange
 from tazza_gate.nightly.store import RunnerStore
 from tazza_gate.nightly.summary import first_and_last_lines
 from tazza_gate.paired.schedule import Budget
@@ -45,7 +46,7 @@ class Recorder:
         The newest commit is measured, or completed, whatever the budget. The state lists those that still wait.
         """
         state, stored = self.state, self.store.among(self.positions)
-        self._forget_shown_change()
+        environment_change.forget_if_off_branch(state, self.positions)
         if stored and state.installed:
             environment_change.follow(stored[-1], state, self.pairing, self.anchors)
         due = {each for each in (*wanted, *state.waiting) if each in self.positions and not self.store.has(each)}
@@ -57,18 +58,20 @@ class Recorder:
             if commit in due and commits.may_run_alike(repository, folder, previous, commit)
         }
         queue = commits.in_measuring_order([each for each in line if each in due], carried_from)
-        if state.environment_change and stored:  # it is noted on the first commit that has it
-            queue = [*line[line.index(stored[-1]) + 1 :][:1], *queue]
-        state.waiting = [*dict.fromkeys(queue if self.tip in queue else [self.tip, *queue])]
+        state.waiting = queue if self.tip in queue else [self.tip, *queue]
         self._save()
         while state.waiting and (self.tip in state.waiting or not budget.is_spent(with_overtime=False)):
-            commit = state.waiting[0]
+            commit, skipped = state.waiting[0], self._skipped_by(state.waiting[0])
+            if skipped and self._pending_change():  # it is noted on the first commit that has it, and runs
+                commit, skipped = skipped[0], []
             self.pairing.tell(f"{commit[:10]} is being measured; {len(state.waiting) - 1:,} more are waiting")
-            self._record(commit, carried_from.get(commit))
-            self._forget_shown_change()
-            state.waiting.pop(0)
-        if state.environment_change:
-            self.pairing.warn(environment_change.described(state.environment_change))
+            try:
+                self._record(commit, carried_from.get(commit), bool(skipped))
+                state.waiting.remove(commit)
+            except Unlinked:  # in their own order, only the commit that broke the benchmark shows no change
+                state.waiting = [*dict.fromkeys([*skipped, *state.waiting])]
+        if change := self._pending_change():
+            self.pairing.warn(environment_change.described(change))
         self._save()
 
     def _has_later(self, commit: str) -> bool:
@@ -76,25 +79,30 @@ class Recorder:
         position = self.positions[commit]
         return bool(self.store.among(each for each in self.positions if self.positions[each] > position))
 
-    def _forget_shown_change(self) -> None:
-        if (change := self.state.environment_change) and (
-            change.after not in self.positions or self._has_later(change.after)
-        ):
-            self.state.environment_change = None
+    def _skipped_by(self, commit: str) -> list[str]:
+        """List the waiting commits between this one and the last that has steady values, oldest first."""
+        last = max((self.positions[each] for each in self.store.among(self.positions)), default=math.inf)
+        between = (each for each in self.state.waiting if last < self.positions[each] < self.positions[commit])
+        return sorted(between, key=self.positions.__getitem__)
 
-    def _record(self, commit: str, carry_from: str | None) -> None:
+    def _pending_change(self) -> EnvironmentChange | None:
+        """The last change of the environment, if no commit shows it yet, or the one that did has left the branch."""
+        change = self.state.environment_change
+        return change if change and not self._has_later(change.after) else None
+
+    def _record(self, commit: str, carry_from: str | None, skips_commits: bool) -> None:
         """Measure what the commit's file lacks. Without any value no file is made: the machine may be to blame."""
         store, is_tip = self.store, commit == self.tip
         if not (file := store.read(commit)):
             return self.fail(f"{store.path(commit)} is damaged; delete it to measure {commit[:10]} again")
         is_newest = not self._has_later(commit)
         measuring, notes = CommitMeasuring(commit, file, is_newest, self.pairing, self.anchors), file.notes
-        change = self.state.environment_change
+        change = self._pending_change()
         brings_change = change is not None and is_newest and not store.has(commit)
         if carry_from and not brings_change and store.has(carry_from) and (before := store.read(carry_from)):
             measuring.carry(carry_from, before)
             notes.packages |= before.notes.packages
-        measuring.measure()
+        measuring.measure(skips_commits)
 
         results = measuring.results
         if is_tip and measuring.suite == []:

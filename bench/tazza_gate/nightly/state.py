@@ -117,7 +117,7 @@ class Anchor:
 
 @dataclass
 class EnvironmentChange:
-    """A change of the installed versions that no commit's values show yet."""
+    """The last change of the installed versions. It enters the series with the next commit that is measured."""
 
     after: Name  # the last commit that was measured before it
     packages: list[Dependency]

@@ -130,7 +130,7 @@ def _steady_run(content: RunEntries, notes: steady.Notes, raw: Mapping[str, Entr
     for name, entry in content.entries.items():
         beside = raw.get(name)
         value = beside.value if beside and beside.unit == entry.unit else "skipped"
-        values[name] = Steady(entry, None if isinstance(value, str) else value, effects.get(name), notes.carried)
+        values[name] = Steady(entry, None if isinstance(value, str) else value, notes.carried)
         if entry.value == "skipped":
             del values[name]
         elif beside and beside.started == entry.started:
@@ -138,7 +138,7 @@ def _steady_run(content: RunEntries, notes: steady.Notes, raw: Mapping[str, Entr
     changes = [f"{each.name} {each.base or 'absent'} to {each.head or 'absent'}" for each in notes.environment_changes]
     packages = {line(name): line(version) for name, version in notes.packages.items()}
     return RunEntries(
-        replace(content.run, packages=packages, environment_changes=[*map(line, changes)]), others, values
+        replace(content.run, packages=packages, environment_changes=[*map(line, changes)]), others, values, effects
     )
 
 

@@ -80,6 +80,7 @@ class Branch(Toy):
         self.is_noisy, self.gates = False, 0  # then gates are inconclusive, and steady values vague
         self.noise, self.random = 0, random.Random(0)  # of one pair's ratio
         self.timed, self.unbuilt = [], set()  # the base and head of each comparison that timed something
+        self.new_api = set()  # these commits run no other's code of `a`, nor do others run theirs
         self.installed, self.fetchable = "1", True  # the version of `dep`
         self.pinned = lambda commit: None  # the version that a commit asks for
         self.factor = lambda commit, version: 1  # by which that version multiplies the cost of `a`
@@ -127,6 +128,9 @@ class Branch(Toy):
             costs = [self.cost(commit)[key] for commit in sides]
             if key == "a" and unless_edited and size != self.cost(request.base)["size"]:
                 continue
+            if key == "a" and len(self.new_api.intersection(sides)) == 1 < len(set(sides)):
+                found.ratios.absent[name] = Absence("failed", False, "TypeError")
+                continue
             if wrong := [cost for cost in costs if not cost or math.isnan(cost)]:
                 is_heads = costs[1] in wrong
                 found.ratios.absent[name] = Absence("skipped" if wrong[-1] else "failed", is_heads, "it is wrong")
@@ -170,6 +174,8 @@ class Branch(Toy):
                 continue
             if not (old and new):
                 result.benchmarks.append(Benchmark(name, "failed"))
+            elif key == "a" and (request.base in self.new_api) != (request.head in self.new_api):
+                result.benchmarks.append(Benchmark(name, "new"))
             elif math.isnan(ratio := new / old):
                 result.benchmarks.append(Benchmark(name, "skipped"))
             elif self.is_noisy:

@@ -3,10 +3,12 @@
 import json
 import math
 import random
+import shutil
 import statistics
 
 import pytest
 
+from tazza_gate.history.changes import analyse
 from tazza_gate.metrics import Reading
 from tazza_gate.nightly import measuring
 from tazza_gate.nightly.anchors import steady_values
@@ -103,6 +105,14 @@ def test_commits_on_both_sides_of_an_edited_benchmark_get_values_in_one_night(br
     assert branch.steady() == pytest.approx([1, 1.2, 1.2, 1.5])
 
 
+def test_a_benchmark_that_a_commit_breaks_and_rewrites_hides_no_other_commit_of_the_night(branch):
+    slow, *later = branch.change(a=1.2), branch.change(size=10), branch.change(a=1.08)
+    branch.new_api = set(later)
+    assert branch.night(seconds=1e-9) == ["regression", ("a", slow)]
+    assert branch.steady() == pytest.approx([1, 1.2, 1.2, 1.08])
+    assert f"at {later[0][:10]}, speed.time_a could not be paired" in branch.report.warnings[0]
+
+
 def test_a_declared_version_starts_a_new_series_at_its_own_level(branch):
     branch.version = "2"
     branch.change(size=10)
@@ -133,6 +143,23 @@ def test_a_new_version_under_the_same_commit_is_shown_and_blames_no_commit(branc
     notes = json.loads((branch.store / f"box/{entered[:8]}-env-paired.json").read_text())["tazza"]
     assert (notes["packages"], notes["environment"]) == ({"dep": "2"}, {"speed.time_a": pytest.approx([1.3] * 3)})
     assert "the next commit will show it" not in branch.page
+
+
+@pytest.mark.parametrize("trouble", ["unselected", "amended", "dropped", "backfilled"])
+def test_a_new_version_enters_the_series_once_and_at_its_place(branch, trouble):
+    if trouble == "backfilled":  # the anchor is then the last commit, and the one before has no value yet
+        shutil.rmtree(branch.store)
+    branch.change()
+    branch.night(most_commits=1)
+    branch.installed, branch.factor = "2", lambda _, version: 0.7 if version == "2" else 1
+    branch.change(), branch.change()
+    branch.night(most_commits=1, patterns=["time_b"] * (trouble == "unselected"))
+    branch.git("reset", "--hard", {"amended": "@~1", "dropped": "@~3"}.get(trouble, "@"))
+    tip = branch.change()
+    assert branch.night(backfill=[f"{branch.first}..@"] * (trouble == "backfilled")) == ["pass"]
+    history = read_history(branch.store, branch.root, {"box/env": tip})
+    analyse(history, 0.05)
+    assert [(x.kind, x.ratio, x.reason) for x in history.changes] == [("environment", pytest.approx(0.7), "dep 1 to 2")]
 
 
 def test_a_version_that_cannot_be_had_is_named_and_makes_no_false_step(branch):
