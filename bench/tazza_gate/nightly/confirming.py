@@ -113,7 +113,7 @@ class PairedTest:
                 unit, slowdown = units[benchmark], confirmed.slowdown
                 is_its_quantity = judged.value or gate_unit(unit) == METRICS[slowdown.quantity].unit
                 if judged.name == slowdown.benchmark and is_its_quantity:
-                    result.findings.append(self._finding(benchmark, unit, confirmed, bad))
+                    result.findings.append(self._finding(benchmark, unit, self._narrowed(benchmark, confirmed), bad))
         return result
 
     def _for(self, units: Units) -> "PairedTest":
@@ -190,6 +190,20 @@ class PairedTest:
             )
 
         return [*map(with_its_gate, bisect.search(self.repository, good, bad, compare).slowdowns)]
+
+    def _narrowed(self, benchmark: str, confirmed: _Confirmed) -> _Confirmed:
+        """Let the steady values place a slowdown among commits that no gate can run, such as those before its test."""
+        slowdown = confirmed.slowdown
+        if slowdown.kind != "untestable" or slowdown.quantity not in (TYPICAL_CALL.name, VALUE.name):
+            return confirmed
+        if not (step := steering.only_step(self.rises(benchmark, slowdown.base, slowdown.commits[-1]), slowdown.ratio)):
+            return confirmed
+        good, bad = step.commits
+        commits = self.repository.git("rev-list", "--reverse", f"{good}..{bad}", "--").split()
+        slowdown = dataclasses.replace(slowdown, base=good, commits=commits)
+        if commits == [bad]:
+            slowdown = dataclasses.replace(slowdown, kind="commit", commit=bad)
+        return confirmed._replace(slowdown=slowdown)
 
     def _finding(self, benchmark: str, unit: str | None, confirmed: _Confirmed, tip: str) -> Finding:
         slowdown = confirmed.slowdown

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tazza_gate.nightly import commits, environment_change
 from tazza_gate.nightly.anchors import Anchors
 from tazza_gate.nightly.measuring import CommitMeasuring, Unlinked
-from tazza_gate.nightly.pairing import Pairing
+from tazza_gate.nightly.pairing import ONCE_A_NIGHT, Pairing
 from tazza_gate.nightly.state import AlertState, EnvironmentChange
 from tazza_gate.nightly.store import RunnerStore
 from tazza_gate.nightly.summary import first_and_last_lines
@@ -40,8 +40,8 @@ class Recorder:
     def anchors(self) -> Anchors:
         return Anchors(self.state.anchors, self.positions, self.store)
 
-    def run(self, wanted: Sequence[str], budget: Budget) -> None:
-        """Measure the wanted commits and those that earlier nights left, the newest first.
+    def run(self, wanted: Sequence[str], backfilled: Sequence[str], budget: Budget) -> None:
+        """Measure the wanted commits, those to backfill and those that earlier nights left, the newest first.
 
         The newest commit is measured, or completed, whatever the budget. The state lists those that still wait.
         """
@@ -49,7 +49,10 @@ class Recorder:
         environment_change.forget_if_off_branch(state, self.positions)
         if stored and state.installed:
             environment_change.follow(stored[-1], state, self.pairing, self.anchors)
-        due = {each for each in (*wanted, *state.waiting) if each in self.positions and not self.store.has(each)}
+        older = {each for each in (*backfilled, *state.waiting) if each in self.positions}
+        due = {each for each in (*wanted, *older) if each in self.positions and not self.store.has(each)}
+        latest = self._measured_in(stored[-1]) if stored else set()
+        due |= {each for each in older - due if not latest <= self._measured_in(each)}
         line = sorted({*stored, *due}, key=self.positions.__getitem__)
         repository, folder = self.store.project.repository, self.pairing.request.folder
         carried_from = {
@@ -73,6 +76,12 @@ class Recorder:
         if change := self._pending_change():
             self.pairing.warn(environment_change.described(change))
         self._save()
+
+    def _measured_in(self, commit: str) -> set[str]:
+        """The series that have a value for a commit, of those that an older one is measured for."""
+        entries = self.store.entries(commit).items()
+        with_value = (name for name, entry in entries if not isinstance(entry.value, str))
+        return {name for name in with_value if self.pairing.selects(name) and not name.startswith(ONCE_A_NIGHT)}
 
     def _has_later(self, commit: str) -> bool:
         """Whether a later commit has steady values."""

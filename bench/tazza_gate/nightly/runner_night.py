@@ -43,7 +43,7 @@ class RunnerNight:
         chosen = commits.since_last_night(self.repository, last_night, self.tip, self.options.most_commits)
         recorder = Recorder(self.store, self.pairing, self.state, self.positions, self.tip, self._fail)
         # The last night's commit has only raw values if an earlier release measured it.
-        recorder.run([*filter(None, [last_night]), *chosen, *backfilled], budget)
+        recorder.run([*filter(None, [last_night]), *chosen], backfilled, budget)
         self.summary.measured = sorted({*self.summary.measured, *recorder.measured}, key=self.positions.__getitem__)
         self.summary.left = sorted({*self.summary.left, *self.state.waiting}, key=self.positions.__getitem__)
 

@@ -53,3 +53,9 @@ def is_spread(rises: Sequence[Rise], explained: Collection[Rise], threshold: flo
     margin = math.hypot(whole.margin, *(rise.margin for rise in explained))
     largest = max((rise.size for rise in rises if rise not in explained), default=math.inf)
     return rest > max(margin, TYPICAL_CALL.fails_above * math.log1p(threshold)) and largest < bisect.MOST * rest
+
+
+def only_step(rises: Sequence[Rise], ratio: float) -> Rise | None:
+    """Find the one rise that surely holds most of a slowdown, if there is such a rise."""
+    steps = [rise for rise in rises if rise.size > max(rise.margin, bisect.MOST * math.log(ratio))]
+    return steps[0] if len(steps) == 1 else None

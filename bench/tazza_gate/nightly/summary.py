@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from tazza_gate.history import Change
-from tazza_gate.metrics import METRICS, TYPICAL_CALL
+from tazza_gate.metrics import METRICS, TYPICAL_CALL, VALUE
 from tazza_gate.nightly.state import Finding, UndecidedRange
 from tazza_gate.report import wording
 from tazza_gate.system import figures, text
@@ -33,7 +33,7 @@ def first_and_last_lines(error: str) -> str:
 
 def remarks(finding: Finding) -> Iterator[str]:
     """Say what is known of a finding beside its size: the metric, the dependencies that changed, and its note."""
-    if finding.cause not in (None, TYPICAL_CALL.name):
+    if finding.cause not in (None, TYPICAL_CALL.name, VALUE.name):
         yield METRICS[finding.cause].label
     if finding.dependencies:
         yield f"dependencies: {wording.dependencies(finding.dependencies)}"

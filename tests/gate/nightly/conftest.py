@@ -81,6 +81,7 @@ class Branch(Toy):
         self.noise, self.random = 0, random.Random(0)  # of one pair's ratio
         self.timed, self.unbuilt = [], set()  # the base and head of each comparison that timed something
         self.new_api = set()  # these commits run no other's code of `a`, nor do others run theirs
+        self.without_tests = set()  # these commits run only a later one's benchmarks
         self.installed, self.fetchable = "1", True  # the version of `dep`
         self.pinned = lambda commit: None  # the version that a commit asks for
         self.factor = lambda commit, version: 1  # by which that version multiplies the cost of `a`
@@ -172,7 +173,7 @@ class Branch(Toy):
             old, new = self.cost(request.base)[key], self.cost(request.head)[key]
             if self.fault or name not in request.only:
                 continue
-            if not (old and new):
+            if not (old and new) or request.head in self.without_tests:
                 result.benchmarks.append(Benchmark(name, "failed"))
             elif key == "a" and (request.base in self.new_api) != (request.head in self.new_api):
                 result.benchmarks.append(Benchmark(name, "new"))

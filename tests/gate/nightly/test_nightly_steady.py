@@ -193,6 +193,25 @@ def test_tags_and_ranges_are_backfilled_at_the_level_of_the_rest(branch):
             branch.night(backfill=[wrong])
 
 
+def test_a_backfill_completes_the_commits_that_a_trial_measured_in_part(branch):
+    for cost in (0.9, 0.8, 0.7):
+        branch.change(b=cost)
+    branch.night(patterns=["time_a"])
+    branch.night()
+    branch.night(backfill=[f"{branch.first}..@"])
+    assert branch.steady("speed.time_b") == pytest.approx([1, 0.9, 0.8, 0.7])
+    branch.timed.clear()
+    branch.night(backfill=[f"{branch.first}..@"])
+    assert branch.timed == []
+
+
+def test_steady_values_name_a_slow_commit_that_is_older_than_its_benchmark(branch):
+    old = [branch.change(a=cost) for cost in (1, 1.3, 1.3)]
+    branch.without_tests = set(old)
+    branch.change()
+    assert branch.night() == ["regression", ("a", old[1])]
+
+
 def test_a_store_of_raw_values_carries_on_and_repeats_no_alert(branch):
     for file in branch.store.glob("box/*-env*.json"):
         file.unlink()
