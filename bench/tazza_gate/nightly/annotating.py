@@ -44,7 +44,8 @@ def annotate(history: History, results_dir: Path, repository: Repository) -> Non
 
 def _apply_findings(runner_history: RunnerHistory, findings: list[Finding]) -> None:
     """Put each confirmed finding in place of the change that it explains, and give other changes their verdicts."""
-    history, matches = runner_history.history, runner_history.match(findings)
+    history = runner_history.history
+    matches = [match for match in runner_history.match(findings) if not _is_only_a_sum(runner_history, match)]
     explained = {id(change) for _, change in matches if change and _is_explained(change, matches, history.threshold)}
     changes = [change for change in history.changes if id(change) not in explained]
     outside_series: list[Change] = []
@@ -67,6 +68,20 @@ def _apply_findings(runner_history: RunnerHistory, findings: list[Finding]) -> N
     history.changes += outside_series
     for change in harmless:
         change.open = False
+
+
+def _is_only_a_sum(runner_history: RunnerHistory, match: Match) -> bool:
+    """Whether a finding over a range sums up changes that the history tells apart. It must not stand for one of them.
+
+    A speedup is never traced to its commit, so even one change in steady values says more.
+    """
+    finding = match.finding
+    if finding.named or finding.paired != "confirmed" or not (finding.shows_in_series and match.change):
+        return False
+    inside = [change for change in runner_history.within(finding) if change.is_of_code]
+    if finding.ratio > 1:
+        return finding.is_regression and any(change.harm < 0 for change in inside)
+    return any(change is not match.change or runner_history.series_of(change).paired for change in inside)
 
 
 def _is_explained(change: Change, matches: list[Match], threshold: float | None) -> bool:

@@ -18,6 +18,7 @@ from tazza_gate.nightly.summary import first_and_last_lines
 from tazza_gate.paired import bisect, matching
 from tazza_gate.result import Benchmark, Dependency, Origin, Result, Value, Verdict
 from tazza_gate.saved import naming
+from tazza_gate.system import figures
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.git import Repository
 
@@ -113,7 +114,9 @@ class PairedTest:
                 unit, slowdown = units[benchmark], confirmed.slowdown
                 is_its_quantity = judged.value or gate_unit(unit) == METRICS[slowdown.quantity].unit
                 if judged.name == slowdown.benchmark and is_its_quantity:
-                    result.findings.append(self._finding(benchmark, unit, self._narrowed(benchmark, confirmed), bad))
+                    finding = self._finding(benchmark, unit, self._narrowed(benchmark, confirmed), bad)
+                    _note_what_was_won_back(finding, judged, unit)
+                    result.findings.append(finding)
         return result
 
     def _for(self, units: Units) -> "PairedTest":
@@ -233,6 +236,14 @@ def cause_of(judged: Benchmark, unit: str | None) -> Cause:
     if judged.value:
         return VALUE.name
     return MEMORY.name if gate_unit(unit) == MEMORY.unit else shown_time(judged.causes).name
+
+
+def _note_what_was_won_back(finding: Finding, ends: Benchmark, unit: str | None) -> None:
+    """Say so if the ends of the range differ by clearly less than one of its commits cost."""
+    is_same_metric = finding.cause == cause_of(ends, unit) != MEMORY.name
+    if is_same_metric and ends.ratio and finding.low > (ends.high or ends.ratio) * (1 + (ends.threshold or 0)):
+        remark = f"with the commits around it, it came to {figures.change(ends.ratio)}"
+        finding.note = "; ".join(filter(None, [finding.note, remark]))
 
 
 def _is_in_series(judged: Benchmark, unit: str | None) -> bool:

@@ -100,8 +100,17 @@ class RunnerHistory:
             for group in judged_together(runner, (change for change in changes if change.runner == name))
         ]
 
+    def series_of(self, change: Change) -> Series:
+        return self.runners[change.runner].series[change.series]
+
     def is_judged(self, change: Change) -> bool:
-        return self.runners[change.runner].series[change.series].can_be_open
+        return self.series_of(change).can_be_open
+
+    def within(self, finding: Finding) -> list[Change]:
+        """List the changes of a finding's benchmark that lie wholly among its commits."""
+        span = self._between(finding.good, finding.bad)
+        own = ((x, self._between(x.good, x.bad)) for x in self.changes() if x.benchmark == finding.benchmark)
+        return [change for change, (good, bad) in own if span.good <= good and bad <= span.bad]
 
     def span(self, finding: Finding) -> Span | None:
         """The commits that a finding blames, or None if they have left the branch."""

@@ -12,6 +12,7 @@ from tazza_gate.history.changes import analyse
 from tazza_gate.metrics import Reading
 from tazza_gate.nightly import measuring
 from tazza_gate.nightly.anchors import steady_values
+from tazza_gate.nightly.annotating import annotate
 from tazza_gate.nightly.state import Anchor
 from tazza_gate.paired import ratios
 from tazza_gate.saved.histories import read_history
@@ -210,6 +211,23 @@ def test_steady_values_name_a_slow_commit_that_is_older_than_its_benchmark(branc
     branch.without_tests = set(old)
     branch.change()
     assert branch.night() == ["regression", ("a", old[1])]
+
+
+def test_a_nights_net_speedup_does_not_stand_for_the_fix_within_it(branch):
+    commits = [branch.change(a=cost) for cost in (1, 1.5, 1.5, 1.5, 0.9, 0.9)]
+    assert (branch.night(), branch.open) == (["pass"], [])
+    history = read_history(branch.store, branch.root, {})
+    analyse(history, 0.05)
+    annotate(history, branch.store, branch.project.repository)
+    assert [(x.commit, round(x.ratio, 2)) for x in history.changes] == [(commits[1], 1.5), (commits[4], 0.6)]
+
+
+def test_an_alert_says_what_the_same_night_won_back(branch):
+    commits = [branch.change(a=cost) for cost in (1, 1.5, 1.5, 1.5, 1.1, 1.1)]
+    assert branch.night() == ["regression", ("a", commits[1])]
+    ((finding,),), (change,) = branch.report.new.values(), branch.report.open
+    assert (finding.ratio, change.remaining) == pytest.approx((1.5, 1.1))
+    assert finding.note.endswith("it came to +10.0%")
 
 
 def test_a_store_of_raw_values_carries_on_and_repeats_no_alert(branch):
