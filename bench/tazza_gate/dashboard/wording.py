@@ -47,7 +47,7 @@ def tally(history: History) -> str:
     extent = f"{current:,} series over {plural(len(commits), 'commit')}, on {plural(len(history.runners), 'runner')}."
     if history.verdict == "inconclusive":
         return f"{extent} Inconclusive: {shown(history_wording.doubt(history))}."
-    return f"{extent} Changes under {figures.share(history.threshold)} are ignored." if history.threshold else extent
+    return f"{extent} The threshold is {figures.share(history.threshold)}." if history.threshold else extent
 
 
 def measure(unit: str | None) -> str:
