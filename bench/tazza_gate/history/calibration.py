@@ -6,7 +6,7 @@ Such a benchmark is never judged and can excuse others' slowdowns, so a name tha
 import re
 from collections.abc import Sequence
 
-ASV_PATTERN = r"^calibration\."  # for asv's --bench: everything in the module calibration.py
+ASV_PATTERN = r"^calibration\."  # everything in the module calibration.py
 
 # The workloads of tazza's own calibration.py, which `tazza init` also writes.
 SUPPLIED = frozenset(f"calibration.track_{name}" for name in ("multiply_add", "memory_copy", "python_loop"))

@@ -126,7 +126,7 @@ class RunnerHistory:
         range can grow by that much without taking in another change. Steady values need none of that.
         """
         runner = self.runners[change.runner]
-        if runner.series[change.series].paired:
+        if self.series_of(change).paired:
             return change.good, change.bad
         commits = [runner.runs[run].commit for run in runner.series[change.series].runs]
         good, bad = commits.index(change.good), commits.index(change.bad)

@@ -72,13 +72,6 @@ def load_catalogue(folder: Path) -> Node:
     return Node(None, folder)
 
 
-def case_names(catalogue: Node) -> Iterator[str]:
-    """List the cases in a benchmarks.json, under the names that `parse` gives their results."""
-    for benchmark, description in catalogue.members().items():
-        if benchmark != "version":
-            yield from _names(benchmark, description["params"])
-
-
 def started_at(root: Node) -> str | None:
     """Return when asv measured the results in a file that `parse` has accepted."""
     columns, times = root["result_columns"].value, root["started_at"].value

@@ -1,6 +1,7 @@
 """What marks one of asv's result files as holding steady values, and what the nightly notes in it.
 
-A steady value is an anchor commit's level times a paired ratio. docs/reference/files.md describes the files.
+A steady value is an anchor commit's level times a paired ratio. The columns `stats_ci_99_a` and `stats_ci_99_b` hold
+its 95% interval. docs/reference/files.md describes the files.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +14,6 @@ from tazza_gate.saved.document import Node
 
 PARAMETER, MARK = "values", "paired"  # among the file's `params`, so that asv gives it graphs of its own
 SUFFIX = f"-{MARK}"  # follows the name of the environment that has the raw values
-LEVEL = 0.95  # of the intervals in the columns `stats_ci_99_a` and `stats_ci_99_b`
 KEY = "tazza"  # holds the notes, at the top of the file. asv passes over it
 
 Ratio = Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]  # bounded, so that logarithms and products stay finite
