@@ -30,6 +30,29 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Move(Difference):
+    """The seconds that each call spends in a function or an operator."""
+
+    module: str = ""  # an operator's path in its model. The name then starts with it and a colon
+    detail: str = ""  # such as an operator's shapes, or what a function calls
+
+
+@dataclass(frozen=True)
+class Frame(Difference):
+    """The seconds that each call spends in one box of a flame graph, with those under it."""
+
+    depth: int = 0  # it lies in the last frame before it that is less deep
+
+
+@dataclass(frozen=True)
+class Flame:
+    """A differential flame graph."""
+
+    of: Literal["operators", "functions", "native frames"]
+    frames: list[Frame]  # the first is the whole call
+
+
+@dataclass(frozen=True)
 class Value:
     """What a benchmark gives in place of a time, on both sides. Higher is worse."""
 
@@ -56,7 +79,7 @@ class Benchmark:
     pairs: int = 0  # of processes; none in a comparison of saved runs
     causes: list[Cause] = field(default_factory=list)  # of a `slower` or `accepted` verdict
     memory: list[Difference] = field(default_factory=list)  # peak bytes; if memory is a cause, the first one is why
-    moved: list[Difference] = field(default_factory=list)  # seconds per call in operators or functions, largest first
+    moved: list[Move] = field(default_factory=list)  # the likeliest cause first
     counts: list[Difference] = field(default_factory=list)  # exact quantities that differ, such as FLOPs
     added: bool = False  # base's suite lacks it; it was still compared if base's code can run it
     renamed_from: str | None = None
@@ -69,6 +92,9 @@ class Benchmark:
     reached: bool = True  # false if nothing that runs has changed. It is then `same`, and was not timed
     screened: bool = False  # it is `same` by a few pairs that agreed, without a full trial
     value: Value | None = None  # it then has no seconds
+    flames: list[Flame] = field(default_factory=list)
+    undrawn: str = ""  # why a change of time has no flame graph, or none of native frames
+    layout: str = ""  # the native function whose time moved, if the change rebuilt it but touched nothing that ran
 
     def size_of(self, cause: Cause) -> float:
         """Head's amount over base's, for one of its causes."""

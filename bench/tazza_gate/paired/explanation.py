@@ -14,7 +14,7 @@ from tazza_gate.paired.schedule import OUT_OF_TIME, Budget
 from tazza_gate.paired.slices import Plan, long_run_calls, long_slices, warm_up
 from tazza_gate.paired.trial import Trial
 from tazza_gate.probe.messages import Parts, Profile
-from tazza_gate.result import Benchmark, Difference
+from tazza_gate.result import Benchmark, Move
 
 PROFILED_PAIRS = 3  # so that one process's luck does not name a function
 PROFILED_SECONDS = 0.035  # of a side's slices in each pair
@@ -85,7 +85,7 @@ def _profile(pair: Pair, plan: Plan, benchmark: Benchmark) -> list[Both[Seconds]
     return [named(slices)] if calls_of == "long run" else [named([each]) for each in slices]
 
 
-def moved(profiles: Sequence[Both[Seconds]], sign: int, by_mean: bool) -> list[Difference]:
+def moved(profiles: Sequence[Both[Seconds]], sign: int, by_mean: bool) -> list[Move]:
     """The parts that account for a change in the direction of `sign`, from adjacent profiles of base and head."""
     parts = []
     for name in dict.fromkeys(name for both in profiles for profile in both for name in profile):
@@ -94,7 +94,7 @@ def moved(profiles: Sequence[Both[Seconds]], sign: int, by_mean: bool) -> list[D
         if sign * move.value > (move.margin(rule.MISSES) if len(moves) > 3 else 0):
             before = (statistics.fmean if by_mean else statistics.median)([base.get(name, 0.0) for base, _ in profiles])
             is_gone = all(name not in head for _, head in profiles)
-            parts.append(Difference(name, before, 0.0 if is_gone else max(before + move.value, 0.0)))
+            parts.append(Move(name, before, 0.0 if is_gone else max(before + move.value, 0.0)))
     parts.sort(key=lambda part: -abs(part.head - part.base))
     whole = sum(abs(part.head - part.base) for part in parts)
     return [part for part in parts if abs(part.head - part.base) >= LEAST_SHARE * whole][:MOST_PARTS] or parts[:1]

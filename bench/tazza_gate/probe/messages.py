@@ -19,6 +19,7 @@ SETUP_CACHES = "setup_cache"  # the folder in a side's TMPDIR that keeps what as
 Keep = Literal["nothing", "result", "replay"]
 AsvKind = Literal["time", "timeraw", "peakmem", "mem", "track"]
 Sighting = Literal["nothing", "dependent", "changed"]
+Profiler = Literal["operators", "tracing", "sampling", "native"]
 
 
 class Message:
@@ -255,22 +256,30 @@ class Trace(Order[Peaks]):
 
 @dataclass
 class Part(Message):
-    """A function or an operator."""
+    """A function in one stack of callers, or an operator."""
 
     file: str
     name: str
-    seconds: float  # for each call of the benchmark
+    seconds: float  # in itself, for each call of the benchmark
+    caller: int | None = None  # a function's, as the index of an earlier part
+    calls: float = 0  # of a traced function, for each call of the benchmark
+    module: str = ""  # an operator's dotted path in its model
+    shapes: str = ""  # of an operator's inputs
+    is_backward: bool = False
 
 
 @dataclass
 class Parts(Message):
     parts: list[Part]
+    failure: str = ""  # why this profiler gave none
 
 
 @dataclass
 class Profile(Order[Parts]):
     calls: int
     rounds: int
+    by: Profiler = "operators"
+    program: str = ""  # py-spy, for native frames
 
 
 _TYPES.update((kind.__name__, kind) for kind in (*Message.__subclasses__(), *Order.__subclasses__()))

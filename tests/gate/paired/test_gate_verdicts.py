@@ -129,7 +129,8 @@ def test_a_benchmark_explains_its_change_with_the_data_that_it_hands_over(toy, p
     work = (found := toy.gate()).benchmarks["test_work"]
     assert_keeps_its_keys("gate", found.result)
     assert work["counts"] == [{"name": "FLOPs", "base": 100, "head": 120}]
-    assert work["moved"] == [{"name": "Gate", "base": pytest.approx(0.002), "head": pytest.approx(0.003)}]
+    (gate,) = work["moved"]
+    assert (gate["name"], gate["base"], gate["head"]) == ("Gate", pytest.approx(0.002), pytest.approx(0.003))
 
 
 def test_other_suites_are_explained_by_function(toy, profiled):
