@@ -38,6 +38,26 @@ class TimedPeer(NamedTuple):
     failed_forms: Mapping[str, str]  # each with its error
 
 
+class NodeTime(NamedTuple):
+    """One run of a node, as a runtime's own profiler saw it."""
+
+    layers: tuple[str, ...]
+    type: str
+    start_seconds: float  # from the start of the step
+    seconds: float
+    bytes: int
+    input_shapes: tuple[tuple[int, ...], ...]
+    output_shapes: tuple[tuple[int, ...], ...]
+
+
+class Runtime(NamedTuple):
+    """A library that runs a model's file by itself."""
+
+    name: str
+    version: str
+    profile: Callable[[], Sequence[NodeTime]]  # of one warm step
+
+
 @dataclass(frozen=True)
 class Workload:
     """A scenario, ready to time. Every call of `step` does the same work: `items` of `unit`, and `flops`."""
@@ -54,6 +74,7 @@ class Workload:
     loss: Callable[[], float] | None = None  # of the last step, if it is worth watching
     peer_inputs: PeerInputs | None = None
     peer: TimedPeer | None = None  # if another library runs in the engine's place
+    runtime: Runtime | None = None  # then there are no programs, and no FLOPs or peak bytes are known
 
     def counts(self) -> dict[str, int]:
         """The exact quantities of a step."""
@@ -63,8 +84,10 @@ class Workload:
         return {"operators": operators, "FLOPs": self.flops, "peak bytes": self.peak_bytes or 0}
 
     def operator_seconds(self) -> dict[str, float]:
-        """Run a step's programs, and give the time spent in each kind of operator."""
+        """Run a step's programs, and give the time spent in each kind of operator. A runtime's are by layer too."""
         seconds: dict[str, float] = defaultdict(float)
+        for node in self.runtime.profile() if self.runtime else ():
+            seconds[f"{node.layers[0]}: {node.type}"] += node.seconds
         for program in self.programs:
             for event in program.profile()[0]:
                 seconds[event.operator] += event.end_seconds - event.start_seconds
