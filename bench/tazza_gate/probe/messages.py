@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 TYPE_KEY = "type of message"  # it has spaces, so it is no field's or module's name
 NOT_COLLECTED = "the suite does not have it"
@@ -280,6 +280,55 @@ class Profile(Order[Parts]):
     rounds: int
     by: Profiler = "operators"
     program: str = ""  # py-spy, for native frames
+
+
+class Site(NamedTuple):
+    """Where a call that uses PyTorch spends time: in an operator or else in Python, inside a module or outside all."""
+
+    phase: Literal["forward", "backward", "recomputed", "optimizer", "data"] = "forward"
+    root: str = ""  # the class of the outermost module, or of the optimizer, or "DataLoader"
+    path: str = ""  # of the module, from its root
+    kind: str = ""  # the module's class
+    file: str = ""
+    function: str = ""  # the innermost one inside the module that is not torch's or Python's
+    operator: str = ""  # the outermost one. In the backward pass, the one whose gradient is computed
+    has_autograd: bool = False  # it was on, whether or not any input needed a gradient
+    is_compiled: bool = False  # under `torch.compile`
+    device: Literal["", "gpu", "wait"] = ""  # the time is a GPU's own, or that of waiting for one
+
+
+class GraphBreak(NamedTuple):
+    site: Site
+    line: int  # or 0 where Dynamo has given the whole function up
+
+
+@dataclass
+class TorchPart(Message):
+    """Its figures are for each call of the benchmark."""
+
+    site: Site
+    calls: float
+    seconds: dict[str, float]  # by the innermost operator or library function. The site's own is under ""
+    shapes: list[list[int]]  # of the inputs of the operator's largest call
+    dtype: str
+
+    def __post_init__(self) -> None:
+        self.site = Site(*self.site)  # JSON has only lists
+
+
+@dataclass
+class TorchParts(Message):
+    parts: list[TorchPart]  # in the order in which they first ran
+    breaks: list[GraphBreak]
+
+    def __post_init__(self) -> None:
+        self.breaks = [GraphBreak(Site(*site), line) for site, line in self.breaks]
+
+
+@dataclass
+class ProfileTorch(Order[TorchParts]):
+    calls: int
+    rounds: int
 
 
 _TYPES.update((kind.__name__, kind) for kind in (*Message.__subclasses__(), *Order.__subclasses__()))
