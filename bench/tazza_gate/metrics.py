@@ -28,6 +28,11 @@ class SamplePair(NamedTuple):
     base: Sample
     head: Sample
 
+    @property
+    def slice_changes(self) -> list[float]:
+        """log(head / base) of adjacent slices' best calls."""
+        return [math.log(new / old) for old, new in zip(self.base.best_seconds, self.head.best_seconds, strict=True)]
+
 
 class Reading(NamedTuple):
     """One metric in one pair of processes."""
@@ -71,11 +76,10 @@ class Metric:
 def _typical_call(pairs: Sequence[SamplePair]) -> list[Reading]:
     """The median ratio of adjacent slices' best calls. Whatever slowed the machine then slowed both."""
 
-    def read(base: Sample, head: Sample) -> Reading:
-        ratios = [math.log(new / old) for old, new in zip(base.best_seconds, head.best_seconds, strict=True)]
-        return Reading(*map(statistics.median, (ratios, base.best_seconds, head.best_seconds)))
+    def read(pair: SamplePair) -> Reading:
+        return Reading(*map(statistics.median, (pair.slice_changes, pair.base.best_seconds, pair.head.best_seconds)))
 
-    return [read(*pair) for pair in pairs]
+    return [read(pair) for pair in pairs]
 
 
 def _mean_call(pairs: Sequence[SamplePair]) -> list[Reading]:

@@ -46,9 +46,8 @@ def measure(
     for benchmark in (each for each in matched.in_head if each.name in untouched):
         benchmark.verdict, benchmark.reached = "same", False
     reached = [each for each in matched.in_head if each.reached]
-    survey_seconds = None if task.is_full else SURVEY_SHARE * settings.budget
     with code.version_of(head):
-        judge.reach = change.reach([each.name for each in reached], code.shared, survey_seconds)
+        judge.reach = change.reach([each.name for each in reached], code.shared, SURVEY_SHARE * settings.budget)
         withdrawn = judge.run(reached)
     if code.may_hide_a_slowdown():
         with code.version_of(head, with_kept=True):

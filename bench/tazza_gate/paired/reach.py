@@ -58,11 +58,8 @@ class Change:
                 found.remove(name)
         return found
 
-    def reach(self, names: Sequence[str], shared: Collection[str], survey_seconds: float | None) -> dict[str, Reach]:
-        """How near the change comes to each benchmark. `shared` are the files that both sides run one version of.
-
-        Without a survey, none is unlikely unless the code differs in nothing but its comments.
-        """
+    def reach(self, names: Sequence[str], shared: Collection[str], survey_seconds: float) -> dict[str, Reach]:
+        """How near the change comes to each benchmark. `shared` are the files that both sides run one version of."""
         found = dict.fromkeys(names, Reach.POSSIBLE)
         if len(names) <= FEW:
             return found
@@ -72,7 +69,7 @@ class Change:
         watch = Watch(_by_file(affected.changed), _by_file(affected.dependent), data)
         if is_understood and not affected.changed:
             return dict.fromkeys(names, Reach.UNLIKELY)
-        if survey_seconds is None or not (is_understood or watch.changed or data):
+        if not (is_understood or watch.changed or data):
             return found
         for name, endings in self._survey(names, watch, survey_seconds):
             sightings = {each.sighting for each in endings}

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from tazza_gate.metrics import METRICS, TYPICAL_CALL, Cause, Metric, Reading, SamplePair, quantity_of
 
-LOOKS = (6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60)  # after so many pairs. Each look spends some of the false alarms
+LOOKS = (6, 8, 10, 12, 15, 20, 25, 30, 40, 60, 100)  # after so many pairs. Each look spends some of the false alarms
+MOST_PAIRS = 60  # only a time or a peak that looks worse goes on to the last look
 FALSE_ALARMS = 0.01  # for a whole suite, shared out among its benchmarks, their metrics and the looks
 MISSES = 0.02  # at each look. Few changes are slowdowns, so this is not shared out
 TRIM = 0.2  # at each end: one pair in six may be far off, as when a process is unlucky in its memory layout

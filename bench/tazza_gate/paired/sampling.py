@@ -6,15 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tazza_gate.metrics import SamplePair
-from tazza_gate.paired import matching, rule
+from tazza_gate.paired import matching, pair_length, rule
 from tazza_gate.paired.pairs import Both, Pair, PairFactory
 from tazza_gate.paired.slices import Effort, Plan, time_benchmark
 from tazza_gate.paired.trial import Trial
 from tazza_gate.probe.messages import Counts, Ending
 from tazza_gate.result import Difference
 
-SCREEN_SECONDS = 0.02  # of a side's slices. A pair must be more exact here than in a full trial, which has six
-PAIR_SECONDS = 0.15  # of all a side's slices, at least: with few benchmarks, starting is most of a pair's cost
 NO_RESIDENT = "this system does not tell peak resident memory, so only Python's and NumPy's allocations were gated"
 UNSEEDED = (
     "two tests or the two sides drew the same random name or port and clashed, so each drew its own random inputs"
@@ -43,15 +41,17 @@ class Sampler:
 
         def work(name: str, pair: Pair) -> tuple[Plan, SamplePair]:
             trial = by_name[name]
-            is_long, is_screened = trial.wants_long_run, not (trial.is_full or trial.is_hurried)
-            seconds = max(PAIR_SECONDS / len(trials), SCREEN_SECONDS * is_screened)
+            is_long, plan = trial.wants_long_run, self.plans.get(name)
+            seconds = pair_length.side_seconds(
+                trial, plan.slice_seconds if plan and not plan.is_exact else 0, len(trials)
+            )
             effort = Effort(name in self.must_be_exact, is_long, seconds, is_long and name not in self.had_long_run)
             if is_long:
                 self.had_long_run.add(name)
-            if effort.is_side_by_side and name in self.plans and self.plans[name].is_solitary:
+            if effort.is_side_by_side and plan and plan.is_solitary:
                 side_by_side.add(name)
             try:
-                return time_benchmark(pair, self.plans.get(name), effort)
+                return time_benchmark(pair, plan, effort)
             finally:
                 if isinstance(pair.ready.asked, Counts) or pair.uses_up_result:
                     self.may_be_exact.add(name)

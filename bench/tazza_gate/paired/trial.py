@@ -44,7 +44,7 @@ class Trial:
 
     @property
     def has_pairs_left(self) -> bool:
-        return len(self.pairs) < rule.LOOKS[-1]
+        return len(self.pairs) < (rule.LOOKS[-1] if self.is_suspect else rule.MOST_PAIRS)
 
     @property
     def is_suspect(self) -> bool:

@@ -88,7 +88,7 @@ class ValueTrial:
         if self.outcome == "more":
             benchmark.causes = [VALUE.name]
         elif self.outcome == "open":
-            has_pairs_left = count < rule.LOOKS[-1]
+            has_pairs_left = count < rule.MOST_PAIRS
             is_unmeasured = count < rule.LOOKS[0] or not self.assessment.rules_out_twice_the_limit
             benchmark.looks_worse = bool(count) and self.assessment.looks_worse
             benchmark.blocking = benchmark.looks_worse or (has_pairs_left and is_unmeasured)
@@ -134,7 +134,7 @@ class Values:
         self._run(rule.LOOKS[0], budget, is_last=False)
 
     def finish(self, budget: Budget) -> None:
-        self._run(rule.LOOKS[-1], budget, is_last=True)
+        self._run(rule.MOST_PAIRS, budget, is_last=True)
 
     def _run(self, most_pairs: int, budget: Budget, is_last: bool) -> None:
         why_stopped = "the gate was interrupted"

@@ -15,7 +15,7 @@ from tazza_gate.result import Benchmark
 
 def judged(pairs, unit="unit", **options):
     trial = ValueTrial(Benchmark("suite.track_x({'a': 1})", "inconclusive"), 0.05, unit=unit, **options)
-    for pair in itertools.islice(pairs, rule.LOOKS[-1]):
+    for pair in itertools.islice(pairs, rule.MOST_PAIRS):
         trial.pairs.append(Both(*pair))
         trial.look(suite_size=1)
         if trial.outcome != "open":
