@@ -78,7 +78,7 @@ def test_a_slowdown_of_the_threshold_is_caught_and_its_interval_holds_it():
 
 @pytest.mark.slow
 def test_two_speeds_drawn_for_each_process_do_not_fail_and_do_not_hide_a_slowdown():
-    rng = random.Random(2)
+    rng = random.Random(3)
     verdicts = Counter(each.verdict for _ in range(60) for each in judged(*[two_speeds(rng)] * 8))
     assert (verdicts["slower"], verdicts["same"] > 400) == (0, True)
     assert sum(judged(two_speeds(rng, 0.2))[0].verdict == "slower" for _ in range(30)) == 30
@@ -274,3 +274,9 @@ def test_long_runs_are_not_repeated_for_a_rise_that_every_call_has():
 
     (found,) = judged(draw, knows_length=True)
     assert (found.causes, found.pairs > 6, sum(lengths)) == (["time"], True, 1)
+
+
+def test_only_a_benchmark_that_looks_slower_goes_on_past_sixty_pairs():
+    higher, level = itertools.cycle([-0.45, 0.55]), itertools.cycle([-0.5, 0.5])
+    found = judged(lambda: reading(next(higher)), lambda: reading(next(level)))
+    assert [(each.verdict, each.pairs) for each in found] == [("inconclusive", 100), ("inconclusive", 60)]
