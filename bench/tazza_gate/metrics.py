@@ -22,6 +22,8 @@ class Sample:
     resident_bytes: int | None = None
     first_seconds: float | None = None  # unless the suite declared a warm-up
     is_long: bool = True  # it holds as many calls as the suite's own tool would make
+    has_compiled: bool = False  # in its first call
+    is_cached: bool = False  # it could load what an earlier pair has compiled
 
 
 class SamplePair(NamedTuple):
@@ -65,6 +67,7 @@ class Metric:
 
     profiled: Literal["slices", "long run", "first call"] = "slices"  # the calls that explain a rise
     needs_long_run: bool = False  # a rise may show only after many calls
+    needs_cold_run: bool = False  # a rise may show only where nothing compiled is cached
     least_rise: float = 0  # in its unit. A smaller one is never a regression
     same_quantity_as: Cause | None = None  # one size in a trailer and one search of bisect then serve both
 
@@ -92,7 +95,8 @@ def _first_call(pairs: Sequence[SamplePair]) -> list[Reading]:
     if not (readings := [Reading.of(base, head) for base, head in firsts if base and head]):
         return []
     first, typical = (statistics.median_low(each.head for each in part) for part in (readings, _typical_call(pairs)))
-    return readings if any(first >= factor * typical + more for factor, more in DEAR_FIRST_CALL) else []
+    is_dear = any(first >= factor * typical + more for factor, more in DEAR_FIRST_CALL)
+    return readings if is_dear or any(pair.head.has_compiled for pair in pairs) else []
 
 
 def _resident_memory(pairs: Sequence[SamplePair]) -> list[Reading]:
@@ -144,6 +148,7 @@ FIRST_CALL = Metric(
     remark="The figures are those of the first call, which does work that later calls skip. "
     "If that is not what you want to measure, declare a warm-up.",
     profiled="first call",
+    needs_cold_run=True,
     least_rise=1e-4,  # what page faults alone add to one process's first call and not to another's
 )
 MEMORY = Metric(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tazza_gate.checkout import build
+from tazza_gate.checkout.compile_caches import CompileCaches
 from tazza_gate.checkout.environment import Environment, View
 from tazza_gate.checkout.imports import COMMAND, ImportLog, Loaded
 from tazza_gate.checkout.interpreter import Interpreter, user_paths
@@ -79,6 +80,9 @@ class Side:
         if self.asv_package is None or (self.asv_package == "." and build.is_package(self.project)):
             return self.project
         return self.tree / self.asv_package
+
+    def compile_caches(self, name: str) -> CompileCaches:
+        return CompileCaches(self.folder / "compiled" / name)
 
     def list_files(self) -> None:
         """Note the exported files, and turn links into the work tree into links within the export."""
@@ -159,6 +163,9 @@ class Side:
             "PWD": str(self.cwd),
             "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", str(seed)),
             "PYTHONDONTWRITEBYTECODE": "",  # every process would compile the project again
+            "TORCH_EXTENSIONS_DIR": str(self.folder / "extensions"),  # PyTorch tells those apart by their names alone
+            "TORCH_WARM_POOL": "0",  # or inductor's workers would start beside timed calls, even with nothing to do
+            "ORT_DISABLE_TELEMETRY": "1",  # or ONNX Runtime would start to upload in every process
         }
 
     def verify(self, modules: Mapping[str, str]) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from tazza_gate.probe import procfs
+from tazza_gate.probe import compiler_internals, procfs
 
 POLL_SECONDS = 1e-3  # a process can touch only a few megabytes in that time
 
@@ -44,12 +44,14 @@ class ChildWatcher:
         return [child for child in self._children() if child in self.peaks]
 
     def _children(self) -> list[int]:
+        """All its descendants but torch.compile's workers, which outlive their work."""
         import psutil
 
         try:
-            return [child.pid for child in psutil.Process(self.parent).children(recursive=True)]
+            children = [child.pid for child in psutil.Process(self.parent).children(recursive=True)]
         except psutil.Error:
             return []
+        return [x for x in children if compiler_internals.WORKER.encode() not in procfs.read(f"/proc/{x}/cmdline")]
 
     def _look(self) -> None:
         peaks = {child: peak for child in self._children() if (peak := procfs.status_bytes("VmHWM", child))}

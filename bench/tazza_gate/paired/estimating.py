@@ -100,7 +100,7 @@ def _estimate(
         chosen -= benchmarks.edited(whole.benchmarks, code.shared, base, head)
     names = [name for name in found.listing.benchmarks if name in chosen]
     with code.version_of(head):
-        found.ratios = ratios.measure(factory, names, precision, Budget(settings.budget), tell)
+        found.ratios = ratios.measure(factory, names, precision, Budget(settings.budget, factory.clock), tell)
     if names:
         users = installed.of_user(head)
         found.loaded = Both(*(installed.loaded_by(side, users) for side in prepared.sides))

@@ -103,7 +103,7 @@ class _Judge:
 
     def __init__(self, factory: PairFactory, task: Task, tell: Callable[[str], None]) -> None:
         self.factory, self.task, self.tell = factory, task, tell
-        self.budget = Budget(task.settings.budget)
+        self.budget = Budget(task.settings.budget, factory.clock)
         self.reach: dict[str, Reach] = {}
         self.trials: list[Trial] = []  # all so far
 

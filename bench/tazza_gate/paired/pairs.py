@@ -1,8 +1,10 @@
 """Starts a fresh process for each side, and takes the two through the benchmarks in step."""
 
 import contextlib
+import secrets
+import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Generic, NamedTuple, TypeVar, cast
 
@@ -54,6 +56,10 @@ class _EndedEarly(Exception):
     """The test has ended on one side, before the gate was done with it."""
 
 
+def _new_name() -> str:
+    return secrets.token_hex(4)
+
+
 @dataclass
 class PairFactory:
     sides: Both[Side]
@@ -67,6 +73,12 @@ class PairFactory:
     models: Sequence[str] = ()  # the paths of those that the project lists
     checked: set[str] = field(default_factory=set)  # the benchmarks whose tests need not check their results again
     watch: Watch | None = None  # for a survey
+    caches: str = field(default_factory=_new_name)  # the name of the compile caches that its pairs share
+    compiled: dict[str, float] = field(default_factory=dict)  # the seconds of each visit that first added to those
+
+    def clock(self) -> float:
+        """A clock that stands still while the compile caches are filled. That is done once, like a build."""
+        return time.monotonic() - sum(self.compiled.values())
 
     def list_benchmarks(self) -> Both[Listing | Ending]:
         """Each side's own benchmarks, or how its process ended before it could list them."""
@@ -88,10 +100,17 @@ class PairFactory:
                 process.await_exit()
         return self.routes.join(answers, self.sides.head)
 
-    def visit(self, names: Sequence[str], work: "Callable[[str, Pair], Value]") -> Iterator[Visit[Value]]:
-        """Do `work` on each benchmark, suite by suite."""
-        for batch in self.routes.batches(names, self.sides.head):
-            yield from self._visit(batch.asv, list(batch.names), work)
+    def visit(
+        self, names: Sequence[str], work: "Callable[[str, Pair], Value]", is_cold: bool = False
+    ) -> Iterator[Visit[Value]]:
+        """Do `work` on each benchmark, suite by suite. A cold visit, like a survey, has compile caches of its own."""
+        factory = replace(self, caches=_new_name(), compiled={}) if is_cold or self.watch else self
+        try:
+            for batch in self.routes.batches(names, self.sides.head):
+                yield from factory._visit(batch.asv, list(batch.names), work)
+        finally:
+            for side in self.sides if factory is not self else ():
+                side.compile_caches(factory.caches).remove()
 
     def _visit(
         self, asv: AsvSetup | None, waiting: list[str], work: "Callable[[str, Pair], Value]"
@@ -104,17 +123,31 @@ class PairFactory:
                 core = self.random.choice(affinity.cores())
                 while waiting and not (could_start and any(process.loss for process in processes)):
                     name, found = waiting.pop(0), None
-                    pair = Pair(self, processes, core, name in self.checked)
-                    if not pair.endings:
-                        with contextlib.suppress(_EndedEarly):
-                            found = work(name, pair)
-                    yield Visit(name, found, pair.finish())
+                    with self._noting_compilation(name, processes):
+                        pair = Pair(self, processes, core, name in self.checked)
+                        if not pair.endings:
+                            with contextlib.suppress(_EndedEarly):
+                                found = work(name, pair)
+                        endings = pair.finish()
+                    yield Visit(name, found, endings)
                 for process in processes if not waiting else ():
                     process.await_exit()
 
+    @contextlib.contextmanager
+    def _noting_compilation(self, name: str, processes: Both[ProbeProcess]) -> Iterator[None]:
+        def count_files() -> int:
+            return 0 if name in self.compiled else sum(process.caches.count_files() for process in processes)
+
+        before, start = count_files(), time.monotonic()
+        yield
+        if count_files() > before:
+            self.compiled[name] = time.monotonic() - start
+
     def _job(self, asv: AsvSetup | None, wanted: Sequence[str] | None) -> ProbeJob:
         seed = self.random.randrange(1, 2**32)
-        return ProbeJob(asv, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models, self.watch)
+        return ProbeJob(
+            asv, self.arguments, wanted, self.timeout, seed, self.shares_seed, self.models, self.watch, self.caches
+        )
 
     @contextlib.contextmanager
     def _start(self, asv: AsvSetup | None, wanted: Sequence[str] | None) -> Iterator[Both[ProbeProcess]]:

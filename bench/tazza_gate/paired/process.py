@@ -16,6 +16,7 @@ from typing import NamedTuple
 from tazza_gate import probe
 from tazza_gate.checkout.side import Side
 from tazza_gate.paired.children import ChildWatcher
+from tazza_gate.paired.silence import Silence, dump_stacks
 from tazza_gate.probe.messages import (
     AsvSetup,
     Ending,
@@ -35,6 +36,8 @@ from tazza_gate.system import scratch
 POLL_SECONDS = 0.25  # how often to look for its death: a child of its own may hold the socket open
 SUSPEND_SECONDS = 2.0  # a process stops at once, unless it is in a system call that cannot be interrupted
 EXIT_SECONDS = 10.0  # for the suite's own cleaning up
+# Compiled code would hide its functions from a survey, which has no use for it either.
+UNCOMPILED = {"TORCH_COMPILE_DISABLE": "1", "TORCHDYNAMO_DISABLE": "1"}
 LAUNCH = "import sys; sys.path[0] = sys.argv[1]; from tazza_probe.main import main; main(int(sys.argv[2]))"
 
 
@@ -49,6 +52,7 @@ class ProbeJob(NamedTuple):
     seeds_inputs: bool  # and of the suite's random inputs
     models: Sequence[str]
     watch: Watch | None = None
+    caches: str = "first"  # the name of the side's compile caches
 
 
 class ProbeProcess:
@@ -56,6 +60,7 @@ class ProbeProcess:
 
     def __init__(self, side: Side, job: ProbeJob) -> None:
         self.side, self.timeout, self.log = side, job.timeout, side.folder / "log"
+        self.stacks, self.caches = side.folder / "stacks", side.compile_caches(job.caches)
         self.loss: Ending | None = None
         self.own_timeout: float | None = None  # the current benchmark's
         self.is_slowed = False  # by the last order
@@ -67,7 +72,7 @@ class ProbeProcess:
             self.child = side.scratch.start(
                 [side.python.program, *launch],
                 self.log,
-                side.variables(job.seed),
+                side.variables(job.seed) | self.caches.variables() | (UNCOMPILED if job.watch else {}),
                 cwd=side.cwd,
                 pass_fds=[theirs.fileno()],
             )
@@ -81,6 +86,8 @@ class ProbeProcess:
             project=str(side.project),
             paths=[str(each) for each in side.paths],
             log=str(self.log),
+            stacks=str(self.stacks),
+            caches=self.caches.variables(),
             timeout=job.timeout,
             seed=job.seed if job.seeds_inputs else None,
             models=list(job.models),
@@ -99,15 +106,15 @@ class ProbeProcess:
     def receive(self) -> Message:
         """The next reply. Each module that it reports is checked to be this side's own."""
         timeout = max(self.own_timeout or self.timeout, self.timeout * self.is_slowed)
-        deadline, source = time.monotonic() + timeout, "its own `timeout`" if self.own_timeout else "see --timeout"
+        silence = Silence(timeout, lambda: dump_stacks(self.child.pid, self.stacks))
         while not self.loss and b"\n" not in self.unread:
             if select.select([self.socket], [], [], POLL_SECONDS)[0]:
                 self.unread += self._read()
             elif self.child.poll() is not None:
                 self._lose()
-            elif time.monotonic() > deadline:
+            elif problem := silence.problem("its own `timeout`" if self.own_timeout else "see --timeout"):
                 hint = "; both sides set up at once, so they cannot share a lock or a port" * self.is_setting_up
-                self._lose(Ending("failed", f"it hung: no answer within {timeout:g} s ({source}){hint}"))
+                self._lose(Ending("failed", problem + hint))
         if self.loss:
             return self.loss
         line, _, self.unread = self.unread.partition(b"\n")

@@ -18,6 +18,7 @@ LARGE = 2  # in thresholds. A typical call that rose by more in each of its firs
 LARGE_ALARMS = 0.0025  # what that adds to the suite's false alarms
 SCREEN_PAIRS = 2  # with one, too many slowdowns of a noisy benchmark would pass
 CLOSE = 0.25  # of a threshold. Whatever the noise, under 2% of slowdowns of its size give two pairs so near to zero
+CACHED_PAIRS = 12  # that may try to prove a slower compilation, before dear ones with empty caches take over
 INTERVAL = 0.025  # the chance on each side of a report's 95% interval
 
 Outcome = Literal["more", "same", "less", "open"]
@@ -67,6 +68,7 @@ class Assessment(NamedTuple):
     limit: float  # the logarithm of the threshold that holds for them
     implied: float = 0  # the typical call's rise, if that fails. Another time is judged by what it adds to that
     wants_long_run: bool = False
+    is_cold: bool = False  # it rests only on the pairs whose compile caches were empty
 
     @property
     def estimate(self) -> Estimate:
@@ -160,12 +162,12 @@ def _assess(
             return assessment
         return assessment._replace(outcome=judge(metric, assessment.excesses, limit, terms, is_last))
 
-    if not (readings := metric.read(pairs)):
-        return None
-    overall = by(readings)
-    if len(pairs) < LOOKS[0] and _passes_screen(overall, terms.screen):
+    overall = by(readings) if (readings := metric.read(pairs)) else None
+    if overall and len(pairs) < LOOKS[0] and _passes_screen(overall, terms.screen):
         overall = overall._replace(outcome="same")
-    if not metric.needs_long_run or all(pair.head.is_long for pair in pairs):
+    if metric.needs_cold_run and (cold := _cold_rise(metric, pairs, by, overall)):
+        return cold
+    if not overall or not metric.needs_long_run or all(pair.head.is_long for pair in pairs):
         return overall
     if not (long := metric.read([pair for pair in pairs if pair.head.is_long])):
         is_enough = overall.outcome == "more" or not terms.needs_long_run
@@ -179,6 +181,21 @@ def _assess(
     if is_confirmed or adds_nothing:
         return overall
     return in_long_runs._replace(wants_long_run=in_long_runs.outcome == "open")
+
+
+def _cold_rise(
+    metric: Metric,
+    pairs: Sequence[SamplePair],
+    by: Callable[[Sequence[Reading]], Assessment],
+    overall: Assessment | None,
+) -> Assessment | None:
+    """The assessment of the pairs with empty compile caches, if those show a rise that the cheaper ones do not."""
+    cold, cached = ([pair for pair in pairs if pair.head.is_cached == is_cached] for is_cached in (False, True))
+    if not cached or not (readings := metric.read(cold)) or (overall and overall.outcome == "more"):
+        return None
+    if len(cached) < CACHED_PAIRS and (cheap := metric.read(cached)) and by(cheap).is_over_the_line:
+        return None
+    return assessment._replace(is_cold=True) if (assessment := by(readings)).is_over_the_line else None
 
 
 def _passes_screen(assessment: Assessment, screen: Screen) -> bool:

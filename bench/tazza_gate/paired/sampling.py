@@ -1,7 +1,6 @@
 """Takes trials through live pairs of processes. Each gets a sample from both sides, or is withdrawn."""
 
 import re
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -37,7 +36,14 @@ class Sampler:
         self.had_long_run: set[str] = set()  # or began one. Only the first is made side by side
 
     def sample(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, SamplePair | None]]:
+        """Those that are to compile anew get a pair of their own, so that the others need not."""
+        cold = {trial.name for trial in trials if trial.wants_cold_run and trial.name in self.factory.compiled}
+        for is_cold in (False, True):
+            yield from self._sample([trial for trial in trials if (trial.name in cold) == is_cold], is_cold)
+
+    def _sample(self, trials: Sequence[Trial], is_cold: bool) -> Iterator[tuple[Trial, SamplePair | None]]:
         by_name, side_by_side = {trial.name: trial for trial in trials}, set()
+        cached = set() if is_cold else set(self.factory.compiled)
 
         def work(name: str, pair: Pair) -> tuple[Plan, SamplePair]:
             trial = by_name[name]
@@ -56,9 +62,9 @@ class Sampler:
                 if isinstance(pair.ready.asked, Counts) or pair.uses_up_result:
                     self.may_be_exact.add(name)
 
-        start = time.monotonic()
-        for name, found, endings in self.factory.visit(list(by_name), work):
-            trial, previous, start = by_name[name], start, time.monotonic()
+        start = self.factory.clock()
+        for name, found, endings in self.factory.visit(list(by_name), work, is_cold):
+            trial, previous, start = by_name[name], start, self.factory.clock()
             trial.seconds += start - previous
             self.latest[name] = endings
             if found and all(ending.outcome == "passed" for ending in endings):
@@ -70,7 +76,7 @@ class Sampler:
                     self.have_children.add(name)
                 if name in self.have_clashed:
                     self.factory.warnings.add(UNSEEDED)
-                yield trial, self._with_memory(samples, endings)
+                yield trial, self._completed(samples, endings, name in cached)
                 continue
             if name not in side_by_side and not self._arranges_another_try(trial, endings):  # they may share a file
                 trial.is_withdrawn = True
@@ -79,12 +85,12 @@ class Sampler:
                     self.endings[name] = endings
             yield trial, None
 
-    def _with_memory(self, samples: SamplePair, endings: Both[Ending]) -> SamplePair:
+    def _completed(self, samples: SamplePair, endings: Both[Ending], is_cached: bool) -> SamplePair:
         if not all(ending.resident_bytes for ending in endings):
             self.factory.warnings.add(NO_RESIDENT)
         return SamplePair(
-            replace(samples.base, resident_bytes=endings.base.resident_bytes),
-            replace(samples.head, resident_bytes=endings.head.resident_bytes),
+            replace(samples.base, resident_bytes=endings.base.resident_bytes, is_cached=is_cached),
+            replace(samples.head, resident_bytes=endings.head.resident_bytes, is_cached=is_cached),
         )
 
     def _arranges_another_try(self, trial: Trial, endings: Both[Ending]) -> bool:

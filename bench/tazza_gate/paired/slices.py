@@ -1,5 +1,6 @@
 """How one benchmark is timed in one pair of processes."""
 
+import functools
 import itertools
 import math
 import statistics
@@ -19,6 +20,7 @@ SLOW_SIDE_SECONDS = 2.0  # but slow calls get as few as two, to stay near this
 LONG_SLICE_SECONDS = 0.02  # in a long run only the mean counts, and changing sides less often saves time
 MOST_LONG_SECONDS = 10.0  # for a side's long run, unless the suite's own limit is higher: it may be repeated six times
 LEAST_KEPT = 0.1  # of a slice's time, when what it lost is taken off: the clocks that tell the loss are coarse
+MOST_RECOMPILING_CALLS = 3  # that count as part of the first. A benchmark may compile in every call
 TICK = 1e-9  # stands for a time of zero, which has no ratio
 
 
@@ -69,6 +71,18 @@ class Slice(NamedTuple):
     def calls(self) -> int:
         return self.order.calls * self.order.rounds
 
+    @property
+    def has_compiled(self) -> bool:
+        return any(timing.has_compiled for timing in self.timings)
+
+    def joined(self, other: "Slice") -> "Slice":
+        """Two single calls as one."""
+        timings = (
+            replace(a, seconds=[sum(a.seconds + b.seconds)], elapsed=a.elapsed + b.elapsed, lost=a.lost + b.lost)
+            for a, b in zip(self.timings, other.timings, strict=True)
+        )
+        return Slice(self.order, Both(*timings))
+
     def mean_seconds(self, side: int, is_held: bool) -> float:
         """A held thread loses time only to other programs, so that is taken off; but a GPU works on meanwhile."""
         timing = self.timings[side]
@@ -100,6 +114,8 @@ def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan,
 
     lacking = 0 if plan.is_exact else long_run_calls(pair.ready.asked, seconds) - sum(each.calls for each in slices)
     further = []
+    if plan.is_exact and not plan.warm_up and slices[0].has_compiled:
+        first = slices[0]
     if effort.is_long and lacking > 0:
         order, count = long_slices(plan, lacking, max(seconds))
         at_once = effort.is_side_by_side and plan.is_solitary and not any(x.uses_gpu for x in slices[-1].timings)
@@ -112,7 +128,8 @@ def time_benchmark(pair: Pair, plan: Plan | None, effort: Effort) -> tuple[Plan,
         timed = [*slices, *further]
         mean = statistics.fmean([each.mean_seconds(side, plan.hold) for each in timed], [each.calls for each in timed])
         first_seconds = first.mean_seconds(side, plan.hold) if first else None
-        return Sample(best, mean, first_seconds=first_seconds, is_long=effort.is_long or lacking <= 0)
+        is_long, has_compiled = effort.is_long or lacking <= 0, bool(first and first.has_compiled)
+        return Sample(best, mean, first_seconds=first_seconds, is_long=is_long, has_compiled=has_compiled)
 
     next_plan = plan if plan.is_exact else plan.resized(max(seconds), pair.ready.has_setup)
     return next_plan, SamplePair(sample(BASE), sample(HEAD))
@@ -127,9 +144,9 @@ def warm_up(pair: Pair, plan: Plan) -> tuple[Slice | None, list[Slice]]:
         pair.place(on_core=True, hold=False)
     first, early = None, []
     if plan.warm_up:
-        _make_calls(pair, plan.warm_up)
+        _make_calls(pair, plan.warm_up, plan.is_exact)
     elif not plan.is_exact:
-        (first,) = _time(pair, Time(1, 1), 1)
+        first = _first_call(pair)
     if not plan.is_frugal:
         early = _time(pair, Time(plan.calls, math.ceil(plan.rounds / 4)), 1)
     if plan.hold:
@@ -181,7 +198,7 @@ def _fit_plan(pair: Pair) -> tuple[Plan, Slice | None]:
     elif isinstance(asked, Limits) and asked.warm_up_calls:
         declared = _warm_up_within(pair, asked)
     else:
-        (first,) = _time(pair, Time(1, 1), 1)
+        first = _first_call(pair)
     pair.place(on_core=True, hold=False)
     for count in (4**power for power in itertools.count()):
         uses = pair.ask(WatchThreads(1, count) if has_setup else WatchThreads(count, 1))
@@ -207,8 +224,22 @@ def _warm_up_within(pair: Pair, limits: Limits) -> WarmUp:
     return WarmUp(math.ceil((made + 1) / rounds), rounds)
 
 
-def _make_calls(pair: Pair, calls: WarmUp) -> None:
-    pair.alternate(Time(calls.calls, 1), calls.rounds)
+def _make_calls(pair: Pair, calls: WarmUp, is_exact: bool = False) -> None:
+    made = _time(pair, Time(calls.calls, 1), calls.rounds)
+    if made and made[-1].has_compiled and not is_exact:
+        _recompilations(pair)
+
+
+def _first_call(pair: Pair) -> Slice:
+    """Time the first call. If it compiles, the calls that go on compiling right after it are part of it."""
+    (first,) = _time(pair, Time(1, 1), 1)
+    return functools.reduce(Slice.joined, _recompilations(pair), first) if first.has_compiled else first
+
+
+def _recompilations(pair: Pair) -> list[Slice]:
+    """Make calls until one compiles nothing. The second often does, as when the first has made an optimizer's state."""
+    calls = (_time(pair, Time(1, 1), 1)[0] for _ in range(MOST_RECOMPILING_CALLS))
+    return list(itertools.takewhile(lambda call: call.has_compiled, calls))
 
 
 def _may_be_held(use: ThreadUse) -> bool:

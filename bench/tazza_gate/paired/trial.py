@@ -73,6 +73,11 @@ class Trial:
             return any(assessment.wants_long_run for assessment in self.decision.assessments.values())
         return self.lacks_long_run and len(self.pairs) >= (rule.LOOKS[0] - 1 if self.is_suspect else 1)
 
+    @property
+    def wants_cold_run(self) -> bool:
+        """Whether the next pair is to compile anew."""
+        return not self.pairs or any(assessment.is_cold for assessment in self.decision.having("open"))
+
     def look(self, suite: Terms, is_last: bool) -> None:
         """Judge the pairs so far. `suite` has the terms that all benchmarks share."""
         if self.is_suspect and len(self.pairs) >= rule.LOOKS[0] - 1:  # so the change does seem to reach it
@@ -92,6 +97,8 @@ class Trial:
             self._explain_doubt(why_stopped)
         elif self.has_pairs_left and (hidden := self.decision.hidden_causes):
             benchmark.blocking, benchmark.note = True, f"{why_stopped}, with its {hidden[0].metric.noun} in doubt"
+        elif any(assessment.is_cold for assessment in self.decision.having("more")):
+            benchmark.note = "it compiles more slowly: the first call's figures are with empty compile caches"
         if not assessments:
             return
         times = _difference(assessments[shown.name])

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any, Callable, Mapping, Sequence
 
 from . import finishing, loops
+from .compiler_internals import compilation_mark
 from .gpus import Gpus
 from .jax_queue import JaxQueue
 from .messages import Counts, Keep, Limits, Timing
@@ -51,7 +52,8 @@ class Caller:
         self.loop: Any = None
 
     def time(self, calls: int, rounds: int, keep: Keep = "nothing") -> Timing:
-        stopwatch, is_first = Stopwatch(), not self.has_called
+        mark, is_first = compilation_mark(), not self.has_called
+        stopwatch = Stopwatch()
         seconds = [self.round(calls, keep) for _ in range(rounds)]
         elapsed, lost = stopwatch.stop()
         if not self.gpus.used:  # a first call may be the first to use one
@@ -63,7 +65,7 @@ class Caller:
                 self.call.on_round(calls, each)
         if self.call.clock:  # it may run faster than the wall's, and need not count what was lost
             elapsed, lost = max(elapsed, sum(seconds)), 0
-        return Timing(seconds, elapsed, lost, bool(self.gpus.used), self.uses_up_result)
+        return Timing(seconds, elapsed, lost, bool(self.gpus.used), self.uses_up_result, compilation_mark() != mark)
 
     def result(self) -> Any:
         """A result for the test to check. A coroutine or a generator is unused, as the suite's own tool gives it."""

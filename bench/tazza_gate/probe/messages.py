@@ -150,6 +150,8 @@ class Setup(Order[Listing]):
     project: str
     paths: list[str]  # searched first for imports
     log: str  # the file that holds this process's output
+    stacks: str  # the file to which it appends its threads' stacks on SIGURG
+    caches: dict[str, str]  # the variables that lead compilers to this side's caches
     timeout: float  # after so many seconds without a reply, the gate takes this process to have hung
     seed: int | None  # for the suite's random inputs
     models: list[str]  # the paths of those that the project lists
@@ -216,6 +218,7 @@ class Timing(Message):
     lost: float  # of that, to other programs or to a virtual machine's host
     uses_gpu: bool
     uses_up_result: bool = False  # the calls return something like a generator, which the probe runs to its end
+    has_compiled: bool = False  # torch.compile was at work in the calls
 
 
 @dataclass

@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from . import memory, profiles, threads
 from .calls import Call, Caller
+from .compiler_internals import compilation_mark
 from .forking import run_in_fork
 from .imports import LoadedModules
 from .messages import (
@@ -57,6 +58,7 @@ class Session:
         self.resident = memory.ResidentPeak()
         self.seeds = None if setup.seed is None else Seeds(setup.seed)
         self.children = memory.Children()
+        self.compilations = 0  # their latest mark
         self.measured: Ending | None = None  # how the current test's call went, once it has been handed over
         self.is_checked = False  # the current test has passed in an earlier pair
         self.watcher = Watcher(setup.watch, setup.root) if setup.watch else None
@@ -68,6 +70,7 @@ class Session:
         skipped or failed. With `forks`, each test runs in a copy of this process.
         """
         self.channel.send(replace(listing, modules=self.modules.new()))
+        os.environ.update(self.setup.caches)  # the suite's imports may have named one folder for both sides
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         _freeze_survivors()
@@ -105,6 +108,7 @@ class Session:
         self.channel.send(Ready(call.asked, bool(call.setup or call.teardown), bool(caller.gpus.used)))
         try:
             while not isinstance(order := self.channel.receive(), Finish):
+                self._forget_compilers()
                 self.channel.send(self._obey(order, caller))
         finally:
             self.pinning.release()
@@ -114,6 +118,11 @@ class Session:
             "passed", resident_bytes=self.resident.peak_bytes(), has_children=self.children.have_run(), counts=counts
         )
         return result
+
+    def _forget_compilers(self) -> None:
+        """The children that have ended by the end of a compilation were the compiler's. A call's own come again."""
+        if self.compilations != (mark := compilation_mark()):
+            self.compilations, self.children = mark, memory.Children()
 
     def _obey(self, order: Message, caller: Caller) -> Message:
         if isinstance(order, Time):

@@ -23,7 +23,7 @@ class Pinning:
         """Move this thread to `core` and the others off it, or free them all. Returns whether the system allows it."""
         try:
             self.allowed = self.allowed or os.sched_getaffinity(0)
-            for thread in _seconds_by_thread():
+            for thread in seconds_by_thread():
                 with contextlib.suppress(ProcessLookupError):
                     os.sched_setaffinity(thread, self.allowed - {core} or self.allowed)
             if core is not None:
@@ -63,9 +63,9 @@ class Stopwatch:
 
 def watch(calls: Callable[[], Timing], clock: Callable[[], float] = perf_counter) -> ThreadUse:
     """Make some calls, and find out who does their work."""
-    before, used_before, start = _seconds_by_thread(), _processor_seconds(), clock()
+    before, used_before, start = seconds_by_thread(), _processor_seconds(), clock()
     timing = calls()
-    spent = {thread: now - before.get(thread, 0) for thread, now in _seconds_by_thread().items()}
+    spent = {thread: now - before.get(thread, 0) for thread, now in seconds_by_thread().items()}
     transient, elapsed = _processor_seconds() - used_before - sum(spent.values()), clock() - start
     calling = spent.pop(threading.get_native_id(), 0) + timing.lost
     helpers = sum(seconds > BUSY_SHARE * elapsed for seconds in spent.values())
@@ -78,7 +78,7 @@ def _read_clocks(wall: Callable[[], float] = perf_counter, running: Callable[[],
     return _Clocks(wall(), running(), int(scheduled[1]) / 1e9 if scheduled else 0, sleeps)
 
 
-def _seconds_by_thread() -> dict[int, float]:
+def seconds_by_thread() -> dict[int, float]:
     """The processor time of each of this process's threads, where the system lists them."""
     seconds = {}
     for thread in map(int, os.listdir("/proc/self/task") if os.path.isdir("/proc/self/task") else ()):
