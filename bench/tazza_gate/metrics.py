@@ -166,6 +166,9 @@ MEMORY = Metric(
     needs_long_run=True,
     least_rise=5_000_000,  # allocators take memory from the system in steps of a few megabytes
 )
+# The peaks of tensors are exact, so they need a floor only to pass over trifles. What each call keeps adds up.
+IN_TENSORS, MADE_TENSORS, KEPT_TENSORS = "in tensors", "in tensors that calls make", "in tensors that each call keeps"
+LEAST_TENSOR_RISES = {IN_TENSORS: 100_000, MADE_TENSORS: 100_000, KEPT_TENSORS: 10_000}
 VALUE = Metric(
     "value",
     lambda _: [],  # it is what a benchmark gives in place of a time. paired/values.py reads it
@@ -185,6 +188,11 @@ METRICS: dict[Cause, Metric] = {each.name: each for each in (TYPICAL_CALL, MEAN_
 def shown_time(causes: Sequence[Cause]) -> Metric:
     """The metric whose figures a report gives as a benchmark's time: the first that is a cause, or the typical call."""
     return next((each for each in METRICS.values() if each.name in causes and each.unit == "s"), TYPICAL_CALL)
+
+
+def least_memory_rise(peak: str) -> float:
+    """The bytes by which the peak of that name may always grow."""
+    return LEAST_TENSOR_RISES.get(peak, MEMORY.least_rise)
 
 
 def quantity_of(cause: Cause) -> Cause:

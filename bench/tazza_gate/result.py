@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tazza_gate.metrics import MEMORY, VALUE, Cause
+from tazza_gate.metrics import MEMORY, VALUE, Cause, least_memory_rise
 
 FORMAT = 1
 UNFINISHED = "the last run has not finished, or it ended without a verdict; its output says why"
@@ -27,6 +27,11 @@ class Difference:
     @property
     def ratio(self) -> float:
         return self.head / self.base if self.base else math.inf
+
+
+def memory_growth(peak: Difference) -> float:
+    """Head's peak over base's. That may be next to nothing, and then no two runs would agree on a plain ratio."""
+    return 1 + (peak.head - peak.base) / max(peak.base, least_memory_rise(peak.name))
 
 
 @dataclass(frozen=True)
@@ -95,14 +100,14 @@ class Benchmark:
     flames: list[Flame] = field(default_factory=list)
     undrawn: str = ""  # why a change of time has no flame graph, or none of native frames
     layout: str = ""  # the native function whose time moved, if the change rebuilt it but touched nothing that ran
+    holders: list[Difference] = field(default_factory=list)  # bytes at a risen peak of tensors, by what made them
 
     def size_of(self, cause: Cause) -> float:
         """Head's amount over base's, for one of its causes."""
         if cause == VALUE.name and self.value:
             return self.value.growth
         if cause == MEMORY.name and self.memory:
-            peak = self.memory[0]  # base's may be next to nothing, and then no two runs would agree on a ratio
-            return 1 + (peak.head - peak.base) / max(peak.base, MEMORY.least_rise)
+            return memory_growth(self.memory[0])
         return next((each.ratio for each in self.rises if each.name == cause), self.ratio or 1)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tazza_gate.history import units as history_units
-from tazza_gate.metrics import MEMORY, METRICS, TYPICAL_CALL, VALUE, Cause, quantity_of, shown_time
+from tazza_gate.metrics import LEAST_TENSOR_RISES, MEMORY, METRICS, TYPICAL_CALL, VALUE, Cause, quantity_of, shown_time
 from tazza_gate.nightly import steering, trailers
 from tazza_gate.nightly.state import Estimate, Finding
 from tazza_gate.nightly.steering import Rise
@@ -216,6 +216,9 @@ class PairedTest:
         is_time = slowdown.quantity == TYPICAL_CALL.name  # for the search, that includes the mean call
         finding.cause = cause_of(confirmed.judged, unit) if is_time else slowdown.quantity
         finding.dependencies = confirmed.dependencies
+        if finding.cause == MEMORY.name and (peaks := confirmed.judged.memory) and peaks[0].name in LEAST_TENSOR_RISES:
+            peak = f"{peaks[0].name}: {figures.measured(peaks[0].base, peaks[0].head, 'B')}"  # no series shows it
+            finding.note = "; ".join(filter(None, [peak, finding.note]))
         if finding.named:
             authored = self.repository.git("log", "-1", "--no-show-signature", "--format=%at %ae %s", bad, "--")
             finding.authored = hashlib.sha1(os.fsencode(authored)).hexdigest()

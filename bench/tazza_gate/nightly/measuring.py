@@ -13,6 +13,9 @@ from tazza_gate.nightly.state import Anchor
 from tazza_gate.nightly.store import Results
 from tazza_gate.paired import ratios
 from tazza_gate.paired.ratios import Absence, Precision, Ratio
+from tazza_gate.probe.messages import Counted
+from tazza_gate.probe.pytorch import counting
+from tazza_gate.saved.steady import Usage
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.text import first_few
 
@@ -49,6 +52,8 @@ class CommitMeasuring:
             for benchmark in filter(self._is_open, self.suite):
                 if is_unreached[benchmark] and (values := values_in(file, benchmark)):
                     self._settle(benchmark, values, {})
+                    if usage := file.notes.usage.get(benchmark.id):
+                        self.results.usage[benchmark.id] = usage
 
     def measure(self, skips_commits: bool) -> None:
         """Measure the rest. Only the newest commit moves anchors: an older one has one on each side to choose from.
@@ -167,6 +172,9 @@ class CommitMeasuring:
             return None
         self.installed |= found.comparison.installed
         self.results.packages |= found.comparison.loaded.head if head == self.commit else found.comparison.loaded.base
+        for name, both in found.comparison.ratios.counted.items():
+            if (counted := both.head if head == self.commit else both.base).devices:
+                self.results.usage[name] = _usage(counted)
         if head == self.commit:
             self.suite = found.suite
             for benchmark, absence in found.absent.items():
@@ -216,6 +224,11 @@ def grouped(table: Mapping[Key, Group]) -> dict[Group, list[Key]]:
 def among(ids: Collection[str]) -> Choose:
     chosen = set(ids)
     return lambda benchmark: benchmark.id in chosen
+
+
+def _usage(counted: Counted) -> Usage:
+    framework, flops = {"name": "torch", "version": counted.version}, counted.counts.get(counting.FLOPS) or None
+    return Usage(framework, counting.main_device(counted.devices), counted.threads, flops, counted.peak_bytes)
 
 
 def _inverted(own: Mapping[Measure, Ratio]) -> dict[Measure, Ratio]:

@@ -119,6 +119,7 @@ class Recorder:
         if results.has_values:
             notes.carried = all(isinstance(each, str) for each in results.raw.values())
             notes.packages |= results.packages
+            notes.usage |= results.usage
             if change and brings_change:
                 notes.environment_changes, notes.environment = change.packages, {**change.ratios}
             self.state.installed |= measuring.installed

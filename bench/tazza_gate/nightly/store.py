@@ -20,6 +20,7 @@ from tazza_gate.nightly.result_file import ResultFile, Value
 from tazza_gate.saved import document, naming, steady
 from tazza_gate.saved.naming import StoreName
 from tazza_gate.saved.run_file import read_run
+from tazza_gate.saved.steady import Usage
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_json
 
@@ -31,6 +32,7 @@ class Results:
     steady: dict[Tracked, Value | Missing] = field(default_factory=dict)
     raw: dict[Tracked, Value | Missing] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)  # the versions that the benchmarks loaded, and Python's
+    usage: dict[str, Usage] = field(default_factory=dict)
 
     @property
     def has_values(self) -> bool:

@@ -1,65 +1,128 @@
-"""Gates the peaks that resident memory misses: allocations, the GPU's and child processes'.
+"""Gates the peaks that resident memory misses: allocations, tensors, the GPU's and child processes'.
 
-Tracing slows the code, so it has processes of its own.
+Tracing slows the code, so it has processes of its own. PyTorch's exact counts are taken there too.
 """
 
 import contextlib
-import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
-from tazza_gate.metrics import MEMORY, TYPICAL_CALL
-from tazza_gate.paired.pairs import Pair, PairFactory, first_message
+from tazza_gate.metrics import MEMORY, TYPICAL_CALL, least_memory_rise
+from tazza_gate.paired import tensors
+from tazza_gate.paired.pairs import Both, Pair, PairFactory, first_message
+from tazza_gate.paired.sampling import Sampler
 from tazza_gate.paired.schedule import OUT_OF_TIME, Budget
-from tazza_gate.paired.slices import Plan
-from tazza_gate.paired.trial import Trial
-from tazza_gate.probe.messages import Trace
-from tazza_gate.result import Benchmark, Difference
+from tazza_gate.paired.slices import Plan, warm_up
+from tazza_gate.paired.trial import RESIDENT, Trial
+from tazza_gate.probe.messages import Counted, Trace
+from tazza_gate.probe.pytorch import counting
+from tazza_gate.result import Benchmark, Difference, memory_growth
 
 ALLOCATED, ON_GPU, IN_CHILDREN = "allocated in calls", "on the GPU", "in child processes"
-KINDS = frozenset((ALLOCATED, ON_GPU, IN_CHILDREN))
+KINDS = frozenset((ALLOCATED, ON_GPU, IN_CHILDREN, *tensors.KINDS))
 TRACED_CALLS = 5  # enough for a leak to add up beyond one call's temporaries
 MAX_TRACED_SECONDS = 1.0  # tracing can make a call ten times slower
 CONFIRMATIONS = 6  # pairs that must all show a rise, as many as a verdict on time takes
 
 
+@dataclass
+class _Tracing:
+    """One benchmark's traced pairs."""
+
+    trial: Trial
+    plan: Plan
+    has_children: bool
+    has_torch: bool
+    compiles: bool
+    pairs: int = 0
+    risen: frozenset[str] = KINDS  # the peaks that rose in every pair so far
+    exact: frozenset[Difference] = frozenset()  # the peaks of tensors and the counts that all pairs agree on
+    obstacle: str = ""  # why its tensors are not counted
+
+    @property
+    def order(self) -> Trace:
+        seconds = min(reading.head for reading in TYPICAL_CALL.read(self.trial.pairs))
+        calls = min(self.plan.calls * self.plan.rounds, TRACED_CALLS)
+        counted_calls = tensors.counted_calls(self.plan, seconds, calls) if self.has_torch else None
+        is_cold = self.compiles and self.plan.is_exact and not self.plan.warm_up  # it would trace the compiler
+        return Trace(calls, seconds < MAX_TRACED_SECONDS and not is_cold, counted_calls)
+
+    @property
+    def is_needed(self) -> bool:
+        return self.order.allocations or self.order.counted_calls is not None or self.has_children
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether a rise is sure. One of tensors is so once a second pair has repeated it to the byte."""
+        return self.pairs >= CONFIRMATIONS or (self.pairs > 1 and any(each.name in self.risen for each in self.exact))
+
+    def add(self, peaks: list[Difference], counted: Both[Counted]) -> None:
+        benchmark, threshold = self.trial.benchmark, self.trial.thresholds[MEMORY.name]
+        benchmark.memory = [each for each in benchmark.memory if each.name not in KINDS] + peaks
+        self.risen &= {x.name for x in peaks if _has_risen(x, threshold) and not tensors.has_only_moved(x, counted)}
+        counts = tensors.differing_counts(counted) if (self.order.counted_calls or 0) >= tensors.LEAST_CALLS else []
+        exact = frozenset([*counts, *(each for each in peaks if each.name in tensors.KINDS)])
+        if self.pairs:
+            benchmark.counts = [each for each in benchmark.counts if each not in self.exact - exact]
+        else:
+            handed = {each.name for each in benchmark.counts}
+            benchmark.counts += [each for each in counts if each.name not in handed]
+        self.exact = self.exact & exact if self.pairs else exact
+        self.pairs, self.obstacle = self.pairs + 1, counted.head.obstacle or counted.base.obstacle
+
+
 def check(
-    factory: PairFactory,
-    trials: Sequence[Trial],
-    plans: Mapping[str, Plan],
-    have_children: Collection[str],
-    budget: Budget,
-    tell: Callable[[str], None],
+    factory: PairFactory, trials: Sequence[Trial], sampler: Sampler, budget: Budget, tell: Callable[[str], None]
 ) -> None:
     """Fail the benchmarks whose peak rises in every pair. The machine adds no noise to it, so one pair can clear it."""
-    unchecked = {trial.name: trial for trial in trials if _is_quick(trial) or trial.name in have_children}
-    risen = dict.fromkeys(unchecked, KINDS)  # the peaks that rose in every pair so far
 
-    def trace(name: str, pair: Pair) -> list[Difference]:
+    def start(trial: Trial, name: str) -> _Tracing:
+        compiles = name in factory.compiled or any(sample.has_compiled for sample in trial.pairs[0])
+        return _Tracing(
+            trial, sampler.plans[name], name in sampler.have_children, tensors.has_torch(sampler, name), compiles
+        )
+
+    tracings = [start(trial, trial.name) for trial in trials]
+    _trace(factory, {each.trial.name: each for each in tracings if each.is_needed}, budget, tell)
+    too_long = f"a call takes over {counting.MOST_SECONDS:g} s"
+    reasons = [too_long if x.has_torch and x.order.counted_calls is None else x.obstacle for x in tracings]
+    for reason in filter(None, set(reasons)):
+        factory.warnings.add(f"the tensors of {reasons.count(reason):,} benchmark(s) were not gated, since {reason}")
+
+
+def _trace(factory: PairFactory, unchecked: dict[str, _Tracing], budget: Budget, tell: Callable[[str], None]) -> None:
+    def trace(name: str, pair: Pair) -> bool:
         tell(f"tracing allocations: {len(unchecked):,} left")
-        return _peaks(pair, plans[name], _is_quick(unchecked[name]), name in have_children)
+        unchecked[name].add(*_peaks(pair, unchecked[name]))
+        return True
 
-    for number in range(1, CONFIRMATIONS + 1):
-        for name, peaks, endings in factory.visit(list(unchecked), trace):
-            trial, benchmark = unchecked[name], unchecked[name].benchmark
-            if peaks:
-                benchmark.memory = [each for each in benchmark.memory if each.name not in KINDS] + peaks
-                risen[name] &= {peak.name for peak in peaks if _has_risen(peak, trial.thresholds[MEMORY.name])}
-            if not peaks:
-                _leave_undecided(unchecked.pop(name).benchmark, f"it failed when traced ({first_message(endings)})")
-            elif not risen[name] or MEMORY.name in benchmark.causes:
-                del unchecked[name]
-            elif number == CONFIRMATIONS:
-                _fail(unchecked.pop(name).benchmark, risen[name])
+    while unchecked:
+        for name, is_traced, endings in factory.visit(list(unchecked), trace):
+            tracing = unchecked.pop(name)
+            benchmark = tracing.trial.benchmark
+            if not is_traced:
+                _leave_undecided(benchmark, f"it failed when traced ({first_message(endings)})")
+            elif MEMORY.name in benchmark.causes:
+                _put_first(benchmark, {RESIDENT, *(tracing.risen & tensors.KINDS)})
+            elif tracing.risen and tracing.is_proven:
+                _fail(benchmark, tracing.risen if tracing.pairs >= CONFIRMATIONS else tracing.risen & tensors.KINDS)
+            elif tracing.risen:
+                unchecked[name] = tracing
             if budget.is_spent():
-                for trial in unchecked.values():
-                    _leave_undecided(trial.benchmark, OUT_OF_TIME)
+                for each in unchecked.values():
+                    _leave_undecided(each.trial.benchmark, OUT_OF_TIME)
                 return
 
 
 def _fail(benchmark: Benchmark, risen: Collection[str]) -> None:
     benchmark.verdict, benchmark.note, benchmark.blocking, benchmark.looks_worse = "slower", "", False, False
     benchmark.causes.append(MEMORY.name)
-    benchmark.memory.sort(key=lambda peak: peak.name not in risen)
+    _put_first(benchmark, risen)
+
+
+def _put_first(benchmark: Benchmark, risen: Collection[str]) -> None:
+    """A trailer's size is held against the first peak, so that is the one which rose most."""
+    benchmark.memory.sort(key=lambda peak: -memory_growth(peak) if peak.name in risen else 0)
 
 
 def _leave_undecided(benchmark: Benchmark, reason: str) -> None:
@@ -69,25 +132,23 @@ def _leave_undecided(benchmark: Benchmark, reason: str) -> None:
         benchmark.blocking, benchmark.note = True, f"{reason}, so its memory was not checked"
 
 
-def _is_quick(trial: Trial) -> bool:
-    return min(reading.head for reading in TYPICAL_CALL.read(trial.pairs)) < MAX_TRACED_SECONDS
-
-
-def _peaks(pair: Pair, plan: Plan, with_allocations: bool, with_children: bool) -> list[Difference]:
-    pair.place(on_core=plan.hold, hold=False)
+def _peaks(pair: Pair, tracing: _Tracing) -> tuple[list[Difference], Both[Counted]]:
+    if tracing.compiles:
+        warm_up(pair, tracing.plan)
+    pair.place(on_core=tracing.plan.hold, hold=False)
     with contextlib.ExitStack() as stack:
-        for process in pair.processes if with_children else ():
+        for process in pair.processes if tracing.has_children else ():
             stack.enter_context(process.children.watching())
-        base, head = pair.ask(Trace(min(plan.calls * plan.rounds, TRACED_CALLS), with_allocations))
-    peaks = [Difference(ALLOCATED, base.allocated_bytes, head.allocated_bytes)] * with_allocations
+        base, head = pair.ask(tracing.order)
+    peaks = [Difference(ALLOCATED, base.allocated_bytes, head.allocated_bytes)] * tracing.order.allocations
     if base.gpu_bytes or head.gpu_bytes:
         peaks.append(Difference(ON_GPU, base.gpu_bytes, head.gpu_bytes))
-    if with_children:
+    if tracing.has_children:
         watched = [process.children.peak_bytes() for process in pair.processes]
         peaks.append(Difference(IN_CHILDREN, *map(max, watched, (base.child_bytes, head.child_bytes))))
-    return peaks
+    counted = Both(base.counted, head.counted)
+    return peaks + tensors.peaks(counted), counted
 
 
 def _has_risen(peak: Difference, threshold: float) -> bool:
-    base, head = max(peak.base, 1), max(peak.head, 1)
-    return math.log(head / base) > MEMORY.limit(threshold, base)
+    return peak.head - peak.base > max(threshold * peak.base, least_memory_rise(peak.name))

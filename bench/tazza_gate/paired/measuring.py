@@ -127,7 +127,7 @@ class _Judge:
 
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
         thorough = [trial for trial in timed if not trial.is_hurried or trial.benchmark.causes]
-        allocations.check(self.factory, thorough, sampler.plans, sampler.have_children, self.budget, self.tell)
+        allocations.check(self.factory, thorough, sampler, self.budget, self.tell)
         explanation.explain(self.factory, timed, sampler.plans, self.budget, self.tell)
         return sampler.endings
 

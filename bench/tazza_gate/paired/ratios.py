@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL, Reading
-from tazza_gate.paired import rule
+from tazza_gate.paired import rule, tensors
 from tazza_gate.paired.pairs import Both, PairFactory
 from tazza_gate.paired.sampling import Sampler
 from tazza_gate.paired.schedule import Budget
 from tazza_gate.paired.trial import Reach, Trial
 from tazza_gate.paired.values import call_in_turns
-from tazza_gate.probe.messages import Ending
+from tazza_gate.probe.messages import Counted, Ending
 from tazza_gate.result import Benchmark
 
 FEWEST_PAIRS = 3  # that give an interval. So many are taken even when the budget is spent
@@ -81,6 +81,7 @@ class Ratios:
     memory: dict[str, Ratio] = field(default_factory=dict)  # resident at the peak, where the system tells
     values: dict[str, Ratio] = field(default_factory=dict)  # of the benchmarks that give one in place of a time
     counts: dict[str, Both[Mapping[str, int]]] = field(default_factory=dict)
+    counted: dict[str, Both[Counted]] = field(default_factory=dict)  # of the benchmarks that use PyTorch
     absent: dict[str, Absence] = field(default_factory=dict)
 
 
@@ -123,6 +124,7 @@ def _time(
         found.counts[trial.name] = Both(*(ending.counts for ending in sampler.latest[trial.name]))
         if peaks := MEMORY.read(trial.pairs):
             found.memory[trial.name] = Ratio.of(peaks)
+    found.counted = tensors.count(factory, sampler, {name: max(x.base, x.head) for name, x in found.times.items()})
 
 
 def _read_values(

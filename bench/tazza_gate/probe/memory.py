@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import resource
+from typing import Any, ContextManager
 
 from . import procfs
 from .calls import Caller
 from .gpus import Gpus
-from .messages import Peaks
+from .messages import Peaks, Trace
+from .pytorch import counting
+from .pytorch.dynamo_internals import DynamoCounts
 
 
 class ResidentPeak:
@@ -47,21 +50,34 @@ class Children:
         return now if own and now > max(before, own) else 0
 
 
-def trace(caller: Caller, calls: int, allocations: bool) -> Peaks:
+def trace(caller: Caller, order: Trace, dynamo: DynamoCounts) -> Peaks:
     """The peaks of what some calls allocate. Unlike resident memory, they hold pages that are not touched yet."""
     import tracemalloc
 
-    children = Children()
-    caller.gpus.restart_peak()
-    if allocations:
-        tracemalloc.start()
-    try:
-        for _ in range(calls):
-            caller.round(1)
-        _, allocated_bytes = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    return Peaks(allocated_bytes, int(caller.call.gpu_bytes or Gpus().peak_bytes()), children.largest_bytes())
+    children, call, peaks = Children(), caller.call, Peaks(0, 0, 0)
+
+    def traced_calls(around: ContextManager[Any]) -> None:
+        caller.gpus.restart_peak()
+        if order.allocations:
+            tracemalloc.start()
+        try:
+            for _ in range(order.calls):
+                caller.round(1, around=around)
+            _, peaks.allocated_bytes = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        peaks.gpu_bytes, peaks.child_bytes = int(call.gpu_bytes or Gpus().peak_bytes()), children.largest_bytes()
+
+    holder = call.function, call.args, call.kwargs
+    if order.counted_calls == 0:
+        peaks.counted = counting.count(traced_calls, 1, holder)
+    else:
+        traced_calls(contextlib.nullcontext())
+    if order.counted_calls:
+        peaks.counted = counting.count(lambda around: caller.round(1, around=around), order.counted_calls, holder)
+    if peaks.counted.devices:
+        peaks.counted.counts = {**dynamo.counts(), **peaks.counted.counts}
+    return peaks
 
 
 def _restart_peak() -> int:

@@ -46,6 +46,7 @@ class Ending(Message):
     usage_error: str = ""  # why the suite's tool refused its arguments
     resident_bytes: int | None = None  # at the peak, where the system tells
     has_children: bool = False  # child processes ran during the test
+    has_torch: bool = False  # PyTorch is loaded, and the benchmark does not count its operators itself
     counts: dict[str, int] = field(default_factory=dict)  # exact quantities that the benchmark handed over
     modules: dict[str, str] = field(default_factory=dict)  # the files of those loaded since the last message
     sighting: Sighting = "nothing"  # of what is watched, the most that the test or the suite's imports have touched
@@ -245,16 +246,32 @@ class WatchThreads(Order[ThreadUse]):
 
 
 @dataclass
+class Counted(Message):
+    """What some calls did with PyTorch. Without `devices`, they did nothing with it or met an obstacle."""
+
+    counts: dict[str, int] = field(default_factory=dict)  # those that were the same in each call
+    peak_bytes: int = 0  # of the tensors that the calls hold, use or make
+    made_bytes: int = 0  # the peak of those that they make
+    kept_bytes: int = 0  # by which each call adds to those
+    devices: list[str] = field(default_factory=list)
+    threads: int = 0
+    version: str = ""
+    obstacle: str = ""  # why nothing could be counted
+
+
+@dataclass
 class Peaks(Message):
     allocated_bytes: int
     gpu_bytes: int
     child_bytes: int  # resident in the largest child process that has ended, or 0 where the system cannot tell
+    counted: Counted = field(default_factory=Counted)
 
 
 @dataclass
 class Trace(Order[Peaks]):
     calls: int
     allocations: bool  # trace those too, which can make a call ten times slower
+    counted_calls: int | None = None  # further ones, for PyTorch's counts. With 0, the traced ones serve for both
 
 
 @dataclass

@@ -31,6 +31,8 @@ from .messages import (
     decode,
     encode,
 )
+from .pytorch.counting import loaded_torch
+from .pytorch.dynamo_internals import DynamoCounts
 from .seeds import Seeds
 from .watching import Watcher
 
@@ -59,6 +61,7 @@ class Session:
         self.seeds = None if setup.seed is None else Seeds(setup.seed)
         self.children = memory.Children()
         self.compilations = 0  # their latest mark
+        self.dynamo = DynamoCounts()  # of the current test
         self.measured: Ending | None = None  # how the current test's call went, once it has been handed over
         self.is_checked = False  # the current test has passed in an earlier pair
         self.watcher = Watcher(setup.watch, setup.root) if setup.watch else None
@@ -88,7 +91,7 @@ class Session:
                 self.channel.send(Ending("failed", death, is_lost=True))
 
     def _run(self, name: str, run_test: Callable[[str], Ending | None]) -> None:
-        self.measured, self.children = None, memory.Children()
+        self.measured, self.children, self.dynamo = None, memory.Children(), DynamoCounts()
         if self.seeds:
             self.seeds.start_test()
         self.resident.restart()
@@ -115,7 +118,11 @@ class Session:
         result = caller.result()
         counts = {str(name): int(count) for name, count in call.counts.items()}
         self.measured = Ending(
-            "passed", resident_bytes=self.resident.peak_bytes(), has_children=self.children.have_run(), counts=counts
+            "passed",
+            resident_bytes=self.resident.peak_bytes(),
+            has_children=self.children.have_run(),
+            has_torch=bool(loaded_torch() and not call.parts),
+            counts=counts,
         )
         return result
 
@@ -132,7 +139,7 @@ class Session:
         if isinstance(order, WatchThreads):
             return threads.watch(lambda: caller.time(order.calls, order.rounds))
         if isinstance(order, Trace):
-            return memory.trace(caller, order.calls, order.allocations)
+            return memory.trace(caller, order, self.dynamo)
         assert isinstance(order, Profile)
         return profiles.profile(caller, order.calls, order.rounds)
 

@@ -20,6 +20,17 @@ Ratio = Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]  # bounded, so that lo
 
 
 @dataclass
+class Usage:
+    """What a call of a benchmark does with PyTorch. The fields are those of a saved result."""
+
+    framework: dict[str, str]  # its name and version
+    device: str
+    threads: int
+    flops: int | None
+    peak_bytes: int
+
+
+@dataclass
 class Notes:
     """What the nightly knows of a run beside its values."""
 
@@ -29,6 +40,7 @@ class Notes:
     environment_changes: list[Dependency] = field(default_factory=list)  # under the same code, since the run before
     # By case, the ratio by which those changes moved it, and the ends of its interval. The values include that.
     environment: dict[str, tuple[Ratio, Ratio, Ratio]] = field(default_factory=dict)
+    usage: dict[str, Usage] = field(default_factory=dict)  # by the gate's id
 
 
 def is_steady(root: Node) -> bool:
