@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tazza_bench.core.record import rate, where
 from tazza_bench.running.events import QUIET_SECONDS, Progress, RankLayout, RunResult, Scaling, Start
+from tazza_bench.running.percentiles import PERCENTS, steps_needed
 from tazza_gate.system.files import write_json
 from tazza_gate.system.units import scaled
 
@@ -57,8 +58,10 @@ class Printer:
         for note in start.notes:
             show_note(note)
         case, ranks = f"{start.scenario.name}[{start.scenario.case_name}]", start.ranks
-        threads = None if start.workload.peak_bytes is None else start.workload.threads
+        threads = start.workload.known_threads
         place = f"{where(start.target, threads)}, {start.machine}" if start.scenario.follows_target else start.machine
+        if runtime := start.workload.runtime:
+            place = f"{runtime.name} {runtime.version}, {start.target.device}, {threads} thread(s), {start.machine}"
         if ranks:
             print(f"{case} on {ranks.count} rank(s) over {ranks.library}, on {ranks.machines} machine(s)")
         print(f"Each rank: {place}" if ranks else f"{case} on {place}", flush=True)
@@ -66,7 +69,8 @@ class Printer:
     def progressed(self, progress: Progress) -> None:
         speed = rate(progress.items_per_second, progress.unit)
         loss = "" if progress.loss is None else f", loss {progress.loss:.4g}"
-        print(f"  step {progress.steps_done:,} of {progress.steps:,}: {speed}{loss}", flush=True)
+        left = f", about {_duration(progress.seconds_left)} left" if progress.seconds_left >= 1 else ""
+        print(f"  step {progress.steps_done:,} of {progress.steps:,}: {speed}{loss}{left}", flush=True)
 
     def profiled(self, profile: "Profile") -> None:
         show_profile(profile)
@@ -85,13 +89,35 @@ def _result_lines(result: RunResult) -> Iterator[str]:
     batches = f" of {workload.batches} batches" if workload.batches > 1 else ""
     flops = f", {scaled(workload.flops / median, 'FLOP/s')}" if workload.flops else ""
     yield f"Median step{batches}: {scaled(median, 's')}, {rate(workload.items / median, workload.unit)}{flops}"
+    if line := _percentiles_line(result):
+        yield line
     if losses:
         yield f"Loss: {losses[0]:.4g} at the first step, and {losses[-1]:.4g} at the last, counting the warm-up"
     memory = "GPU memory" if result.start.target.is_gpu and workload.programs else "memory"
+    if framework := workload.framework:
+        memory, threads = "memory in tensors", f", {framework.threads} thread(s)" * bool(framework.threads)
+        yield f"It ran on {framework.name} {framework.version}, {framework.device}{threads}"
     peak = "" if workload.peak_bytes is None else f"Peak {memory}: {scaled(workload.peak_bytes, 'B')}. "
     yield peak + ("The result was checked." if workload.check else "The result was not checked: give Step a `check`.")
     value, unit = result.metric
     yield f"Over all {result.steps:,} step(s): {f'{value:,.0f}' if value >= 1000 else f'{value:.4g}'} {unit}"
+
+
+def _percentiles_line(result: RunResult) -> str:
+    """The percentiles that the run has the samples for, and what the next one would take."""
+    if result.calls > 1:
+        return f"No percentiles: so quick a step is timed in groups of {result.calls:,}"
+    known = result.percentile_seconds
+    figures = ", ".join(f"{percent}th {scaled(seconds, 's')}" for percent, seconds in known.items())
+    lacking = [f" (the {each}th takes {steps_needed(each)} steps)" for each in PERCENTS if each not in known]
+    return figures and f"Percentiles of a step: {figures}{''.join(lacking[:1])}"
+
+
+def _duration(seconds: float) -> str:
+    """An estimate, in a unit that does not make it look exact."""
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def _scaling_lines(scaling: Scaling, ranks: RankLayout, unit: str) -> Iterator[str]:

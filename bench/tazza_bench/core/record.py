@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tazza_bench.core.scenario import Scenario, Workload
+from tazza_bench.core.scenario import Framework, Scenario, Workload
 from tazza_bench.core.target import Target
 from tazza_gate.system.units import scaled
 
@@ -25,25 +25,36 @@ def record(
         "precision": target.precision,
         "cuda_graph": target.is_gpu and target.cuda_graph,
         "nvtx": target.is_gpu and target.nvtx,
-        "threads": workload.threads,
+        "threads": workload.known_threads,
         "median_seconds": median_seconds,
         "items": workload.items,
         "unit": workload.unit,
         "items_per_second": workload.items / median_seconds,
         "flops": workload.flops,
         "peak_bytes": workload.peak_bytes,
+        "framework": None,
         "checked": workload.check is not None,
         "machine": dict(machine),
     }
     if scenario.origin:
         found["file"] = scenario.origin
-    if workload.peak_bytes is None:
-        found |= {"flops": None, "threads": None}
+    if not workload.flops and (workload.peak_bytes is None or workload.framework):
+        found["flops"] = None
     if not scenario.follows_target:
         found |= dict.fromkeys(["backend", "device", "precision", "cuda_graph", "nvtx"])
+    if workload.framework:
+        found |= about_framework(workload.framework)
+    if runtime := workload.runtime:
+        found |= {"backend": runtime.name, "framework": {"name": runtime.name, "version": runtime.version}}
     if peer := workload.peer:  # timings on different backends are never compared
         found |= {"backend": f"peer:{peer.name}", "peer": peer._asdict(), "peak_bytes": None}
     return found
+
+
+def about_framework(framework: Framework) -> dict[str, Any]:
+    """The keys of a saved result that a framework fills in."""
+    name, version, device, threads = framework
+    return {"framework": {"name": name, "version": version}, "device": device, "threads": threads}
 
 
 def where(target: Target, threads: int | None = None) -> str:

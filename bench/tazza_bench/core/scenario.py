@@ -58,6 +58,15 @@ class Runtime(NamedTuple):
     profile: Callable[[], Sequence[NodeTime]]  # of one warm step
 
 
+class Framework(NamedTuple):
+    """The library that a project's own step computes with."""
+
+    name: str
+    version: str
+    device: str
+    threads: int | None = None  # JAX does not tell
+
+
 @dataclass(frozen=True)
 class Workload:
     """A scenario, ready to time. Every call of `step` does the same work: `items` of `unit`, and `flops`."""
@@ -66,7 +75,7 @@ class Workload:
     check: Callable[[], None] | None  # raises WrongResult; a project's own scenario may have none
     items: int
     unit: str
-    peak_bytes: int | None  # None for a plain callable, whose FLOPs and threads are not counted either
+    peak_bytes: int | None  # None for a plain callable, unless `frameworks.counted` finds that it uses PyTorch
     flops: int = 0
     threads: int = 1
     batches: int = 1  # in a step
@@ -75,11 +84,20 @@ class Workload:
     peer_inputs: PeerInputs | None = None
     peer: TimedPeer | None = None  # if another library runs in the engine's place
     runtime: Runtime | None = None  # then there are no programs, and no FLOPs or peak bytes are known
+    framework: Framework | None = None
+
+    @property
+    def known_threads(self) -> int | None:
+        """None where a plain callable may use any number."""
+        if self.framework:
+            return self.framework.threads
+        return self.threads if self.runtime or self.peak_bytes is not None else None
 
     def counts(self) -> dict[str, int]:
         """The exact quantities of a step."""
         if not self.programs:
-            return {self.unit: self.items}  # its peak bytes are measured, and vary a little
+            flops = {"FLOPs": self.flops} if self.flops else {}
+            return {self.unit: self.items, **flops}  # its peak bytes are measured, and vary a little
         operators = sum(sum(program.operators.values()) for program in self.programs)
         return {"operators": operators, "FLOPs": self.flops, "peak bytes": self.peak_bytes or 0}
 

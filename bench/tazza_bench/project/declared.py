@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 PLUGIN = "tazza_bench.plugin"
 RUN_SECONDS = 2.0  # of timing in `tazza run`, since a project's scenario has no flag for its steps
+ROUND_SECONDS = 5e-5  # there, a longer step is timed singly, and so has percentiles. The clock adds under 0.5% to it
+MOST_FLOPS = 1e24  # more is a slip, or infinite
 NO_WORKSPACE = "it takes no `workspace`, so the backend, the device and the threads do not reach it"
 
 
@@ -32,7 +34,7 @@ class Step:
     """The work to time: a callable without arguments, or a program that has been fed. A call does `items` of `unit`.
 
     After the timing, `check` gets the result of one more call, or the program. It fails by raising AssertionError or by
-    giving False.
+    giving False. `flops` are those of one call. Without them, a program's and PyTorch's are counted.
     """
 
     run: "Callable[[], object] | tazza.Program"
@@ -40,6 +42,7 @@ class Step:
     check: Callable[[Any], object] | None = None
     items: int = 1
     unit: str = "steps"
+    flops: float | None = None
 
 
 @dataclass(frozen=True)
@@ -97,17 +100,17 @@ class Declared(Scenario):
             result = run()
             _run_check(step.check, program or result)
 
-        own = Workload(run, check if step.check else None, int(step.items), step.unit, None)
+        own = Workload(run, check if step.check else None, int(step.items), step.unit, None, round(step.flops or 0))
         if not program:
             return own
-        figures = program.peak_bytes, program.flops, program.threads
+        figures = program.peak_bytes, own.flops or program.flops, program.threads
         return Workload(run, own.check, own.items, own.unit, *figures, programs=[program])
 
     def run_length(self, workload: Workload) -> RunLength:
         def length(step: timing.Step, rounds: int, calls: int) -> RunLength:
             return RunLength(0, rounds, max(rounds // 4, 1), calls)
 
-        return timing.measure(workload.step, timing.Budget(RUN_SECONDS), length)
+        return timing.measure(workload.step, timing.Budget(RUN_SECONDS, round_seconds=ROUND_SECONDS), length)
 
 
 def declare(function: Any, cases: object, nightly: object, revision: object) -> type[Declared]:
@@ -182,6 +185,9 @@ def _step_problem(step: Step, run: Any) -> str | None:
         return f"items must be a whole number from 1, not {step.items!r:.40}"
     if not isinstance(step.unit, str) or not re.fullmatch(r"\w[\w -]{0,29}", step.unit):
         return f'unit must be a word such as "rows", not {step.unit!r:.40}'
+    is_number = isinstance(step.flops, numbers.Real) and not isinstance(step.flops, bool)
+    if step.flops is not None and not (is_number and 1 <= step.flops <= MOST_FLOPS):
+        return f"flops must be a number from 1 to {MOST_FLOPS:g}, not {step.flops!r:.40}"
     if _is_lazy(result := run()):
         getattr(result, "close", bool)()
         return f"its step only makes a {type(result).__name__}; do the work in it, with list() or asyncio.run()"

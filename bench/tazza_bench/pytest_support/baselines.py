@@ -57,5 +57,14 @@ def _environment(record: Record) -> Record:
         "the machine": "unshared" if record.get("sharing", {}).get("alone", True) else "shared",
         "the CPU": machine.get("cpu"),
         **{f"the peer's {key}": record.get("peer", {}).get(key) for key in ("version", "form")},
+        **_framework(record),
         **{library: machine.get(library) for library in ("torch", "cuda", "cudnn")},
     }
+
+
+def _framework(record: Record) -> Record:
+    """A project's own code chooses its device and threads, so a change in those is under test too."""
+    if not isinstance(framework := record.get("framework"), dict):
+        return {}
+    own = {} if record.get("backend") else {key: record.get(key) for key in ("device", "threads")}
+    return {f"{framework.get('name')} version": framework.get("version"), **own}

@@ -12,6 +12,7 @@ from tazza_bench.pytest_support import collectors, options
 from tazza_bench.pytest_support.gpu import Gpu
 from tazza_bench.pytest_support.internals import of_benchmark, of_pytest
 from tazza_bench.pytest_support.parallel import MARKER, start
+from tazza_bench.pytest_support.plain_tests import PlainTests
 from tazza_bench.pytest_support.saving import Saving
 from tazza_bench.pytest_support.stash import GPU, IS_LATE, PEER, SIZE, TARGET, lacks_gpu
 from tazza_bench.pytest_support.summary import Summary
@@ -62,6 +63,8 @@ def _read_options(config: pytest.Config) -> None:
 def _register_parts(config: pytest.Config) -> None:
     for part in (config.stash[GPU], Summary(config), Saving()):
         config.pluginmanager.register(part)
+    if of_benchmark.is_saving(config) or hasattr(config, "workerinput"):  # a worker's controller may be saving
+        config.pluginmanager.register(PlainTests())
     if config.stash[IS_LATE]:
         of_benchmark.require_supported(config)
         of_benchmark.load_saved_runs(config)  # again, so that the summary sees them

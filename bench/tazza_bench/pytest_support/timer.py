@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from tazza_bench.core import timing
+from tazza_bench.core import frameworks, timing
 from tazza_bench.core.record import record
 from tazza_bench.core.scenario import Scenario, Workload
 from tazza_bench.machine import description
@@ -55,7 +55,7 @@ class Timer:
         """Leave on the fixture what `tazza gate` times the step and explains a change with."""
         self.benchmark.tazza_is_warm = True
         self.benchmark.tazza_counts = workload.counts()
-        self.benchmark.tazza_parts = workload.operator_seconds if workload.programs else None
+        self.benchmark.tazza_parts = workload.operator_seconds if workload.programs or workload.runtime else None
         self.benchmark.tazza_gpu_bytes = workload.peak_bytes if self.target.is_gpu and workload.programs else None
 
     def _time_and_check(self, workload: Workload) -> None:
@@ -76,6 +76,8 @@ class Timer:
 
     def _record(self, case: Scenario, workload: Workload) -> None:
         timed, info = self.benchmark.stats, self.benchmark.extra_info
+        if case.origin and not hasattr(self.benchmark, "tazza_is_checked"):  # the gate takes its own counts
+            workload = frameworks.counted(workload, timed.stats.median)
         info.update(record(case, self.target, workload, timed.stats.median, description.describe(self.target)))
         how = {"warmup": True, "max_time": self.budget.seconds, "min_time": self.budget.round_seconds}
         of_benchmark.relabel(timed, baselines.full_name(info), f"@{workload.peer.name}" if workload.peer else "", how)

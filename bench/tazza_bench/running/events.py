@@ -12,6 +12,7 @@ from tazza_bench.core.record import record
 from tazza_bench.core.scenario import RunLength, Scenario, Workload
 from tazza_bench.core.target import Target
 from tazza_bench.machine import description
+from tazza_bench.running.percentiles import PERCENTS, percentiles
 
 if TYPE_CHECKING:
     from tazza_bench.profiling.profile import Profile
@@ -60,12 +61,16 @@ class Progress(NamedTuple):
     items_per_second: float  # since the last report
     unit: str
     loss: float | None
+    seconds_left: float  # of the timing
 
     @classmethod
-    def of(cls, workload: Workload, length: RunLength, done: int, recent: list[float], losses: list[float]) -> Self:
-        """The progress after `done` samples, of which `recent` are those since the last report."""
+    def of(
+        cls, workload: Workload, length: RunLength, done: int, recent: list[float], losses: list[float], spent: float
+    ) -> Self:
+        """The progress after `done` samples and `spent` seconds. `recent` are the samples since the last report."""
         speed, loss = workload.items / statistics.fmean(recent), losses[-1] if losses else None
-        return cls(done * length.calls, length.timed * length.calls, speed, workload.unit, loss)
+        left = spent / done * (length.timed - done)
+        return cls(done * length.calls, length.timed * length.calls, speed, workload.unit, loss, left)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,11 @@ class RunResult:
         return len(self.samples) * self.calls
 
     @property
+    def percentile_seconds(self) -> dict[int, float]:
+        """By percent. Steps that were timed in groups have none, since a group's mean hides its slow steps."""
+        return percentiles(self.samples) if self.calls == 1 else {}
+
+    @property
     def metric(self) -> tuple[float, str]:
         """The figure that Caffe2's script printed, and its unit."""
         return self.start.scenario.metric(self.start.workload, statistics.fmean(self.samples))
@@ -99,6 +109,8 @@ class RunResult:
             found["losses"] = [loss if math.isfinite(loss) else None for loss in self.losses]
         if start.ranks and self.scaling:
             found["ranks"] = dataclasses.asdict(start.ranks) | dataclasses.asdict(self.scaling)
+        known = self.percentile_seconds
+        found["percentile_seconds"] = {str(percent): known.get(percent) for percent in PERCENTS}
         return {**found, "steps": self.steps, "metric": {"value": value, "unit": unit}}
 
 

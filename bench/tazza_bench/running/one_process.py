@@ -1,9 +1,10 @@
 """Prepares, times and checks one workload in this process."""
 
+import statistics
 import time
 from collections.abc import Iterator
 
-from tazza_bench.core import timing
+from tazza_bench.core import frameworks, timing
 from tazza_bench.core.scenario import RunLength, Scenario, Workload
 from tazza_bench.core.target import Target
 from tazza_bench.machine import description, quota
@@ -40,6 +41,8 @@ def run(start: Start, listener: Listener) -> None:
         _check_and_profile(start, length, listener)
     else:
         start.workload.verify()
+    if start.scenario.origin:
+        start = start._replace(workload=frameworks.counted(start.workload, statistics.median(samples)))
     listener.finished(RunResult(start, samples, losses, length.calls))
 
 
@@ -70,11 +73,13 @@ def _time(workload: Workload, length: RunLength, listener: Listener) -> tuple[li
     with timing.isolated():
         for _ in range(length.warmup):
             one_step()
-        reported, last_report = 0, time.monotonic()
+        started = time.monotonic()
+        reported, last_report = 0, started
         for done in range(1, length.timed + 1):
             samples.append(one_step())
             if done % length.report_every == 0 or time.monotonic() - last_report > QUIET_SECONDS:
-                listener.progressed(Progress.of(workload, length, done, samples[reported:], losses))
+                spent = time.monotonic() - started
+                listener.progressed(Progress.of(workload, length, done, samples[reported:], losses, spent))
                 reported, last_report = done, time.monotonic()
     return samples, losses
 

@@ -83,6 +83,35 @@ def test_only_a_program_has_flops_bytes_and_a_backend(project, monkeypatch, caps
     assert (engine["items"], engine["unit"]) == (3, "rows")
 
 
+def test_a_step_on_pytorch_is_counted_after_its_check_and_its_own_flops_hold(project, capsys):
+    text = """
+import torch
+@scenario
+def product(flops=0.0):
+    x, calls = torch.ones(8, 8), []
+    def run():
+        calls.append(torch.autograd._profiler_enabled())
+        return x @ x
+    return Step(run, check=lambda _: not any(calls), flops=flops or None)
+@scenario
+def plain(): return Step(dict, flops=7)
+"""
+    write(project, text)
+
+    def run(*arguments):
+        assert main(["run", *arguments, "--json=out.json"]) == 0
+        saved = json.loads((project / "out.json").read_text())
+        return [saved[key] for key in ("framework", "device", "threads", "flops", "peak_bytes")]
+
+    found, torch = run("product"), sys.modules["torch"]
+    assert found == [{"name": "torch", "version": torch.__version__}, "cpu", torch.get_num_threads(), 2 * 8**3, 512]
+    assert re.search(
+        r"FLOP/s\n(.*\n)?It ran on torch .*, cpu, .*\nPeak memory in tensors: 512", capsys.readouterr().out
+    )
+    assert run("product", "--flops=5e9")[3] == 5_000_000_000
+    assert run("plain") == [None, None, None, 7, None]
+
+
 def test_parameters_keep_their_types_and_any_name(project, capsys):
     write(
         project,
@@ -153,6 +182,8 @@ def test_quick_steps_are_counted_as_they_were_called(project, tmp_path):
                 ("return Step(sorted([1]))", 2, "it gave a list to time"),
                 ("return lambda x: x", 2, "its step needs arguments"),
                 ("return lambda: (x for x in 'ab')", 2, "only makes a generator"),
+                ("return Step(int, flops=float('nan'))", 2, "flops must be a number from 1"),
+                ("return Step(int, flops='1G')", 2, "flops must be a number from 1"),
                 ("return Step(int, items=0.5)", 2, "items must be a whole number"),
                 ("return Step(int, unit=3)", 2, "unit must be a word"),
                 ("return Step(int, check=lambda: True)", 2, "must take the step's result"),

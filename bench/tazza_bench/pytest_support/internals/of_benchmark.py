@@ -4,6 +4,7 @@ Its modules are imported only when they are needed: pytest warns about a plugin 
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ SESSION_NAMES = (
     "save_json", "skip", "storage", "xdist_warning",
 )  # fmt: skip
 FILE_STORAGE_NAMES = ("get", "_next_num", "save")
+TIMING_NAMES = ("_raw", "_raw_pedantic")
 
 Timing = Any  # pytest-benchmark's `Metadata`: one benchmark's names, samples and `extra_info`
 Write = Callable[[Path, str], bool]  # writes a text to a file, and says whether it could
@@ -47,6 +49,10 @@ def saved_cases(config: pytest.Config) -> list[dict[str, object]]:
     return list(_session(config).compared_mapping.values())
 
 
+def is_saving(config: pytest.Config) -> bool:
+    return any(config.getoption(f"benchmark_{name}") for name in ("json", "save", "autosave"))
+
+
 def fails_on_regression(config: pytest.Config) -> bool:
     return bool(_session(config).compare_fail)
 
@@ -59,6 +65,34 @@ def is_regression(error: Exception) -> bool:
 def mark_failed(fixture: object) -> None:
     """Keep a benchmark's timing from being shown or saved."""
     LIBRARY.patch(fixture, has_error=True)
+
+
+def will_time(fixture: Any) -> bool:
+    """Whether this is pytest-benchmark's fixture, and will time a call in its usual way. The gate replaces that."""
+    is_own = getattr(getattr(fixture, "_raw", None), "__module__", None) == "pytest_benchmark.fixture"
+    return is_own and LIBRARY.get(fixture, "enabled") and not LIBRARY.get(fixture, "cprofile")
+
+
+def watch(fixture: Any, last_call: Callable[[Callable[[], Any]], Any], at_end: Callable[[object], None]) -> None:
+    """Have `last_call` make the untimed call that gives a test its result, and tell `at_end` what the calls held.
+
+    `pedantic` makes such a call only with several iterations. The timed calls stay as they are.
+    """
+    make_runner = LIBRARY.get(fixture, "_make_runner")
+
+    def watched(method: Callable[..., Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def untimed(*given: Any, **named: Any) -> Any:
+            return last_call(functools.partial(function, *given, **named))
+
+        LIBRARY.patch(fixture, _make_runner=lambda _, *arguments: make_runner(function, *arguments))
+        try:
+            result = method(untimed, *args, **kwargs)
+        finally:
+            del fixture._make_runner  # the fixture outlives the test, and would keep its model
+        at_end((function, args, kwargs, result))
+        return result
+
+    LIBRARY.patch(fixture, **{name: functools.partial(watched, LIBRARY.get(fixture, name)) for name in TIMING_NAMES})
 
 
 def relabel(timing: Timing, full_name: str, suffix: str, options: Mapping[str, object]) -> None:

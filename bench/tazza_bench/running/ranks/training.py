@@ -100,5 +100,7 @@ class _ProgressReports:
         self.done += len(timings.together[-1])
         self.recent += timings.together[-1]
         if len(self.recent) >= self.length.report_every or time.monotonic() - self.reported_at > QUIET_SECONDS:
-            self.listener.progressed(Progress.of(self.workload, self.length, self.done, self.recent, timings.losses))
+            spent = sum(map(sum, [*timings.alone, *timings.together]))
+            progress = Progress.of(self.workload, self.length, self.done, self.recent, timings.losses, spent)
+            self.listener.progressed(progress)
             self.recent, self.reported_at = [], time.monotonic()

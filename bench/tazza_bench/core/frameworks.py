@@ -1,0 +1,75 @@
+"""Finds out whether a project's own step computes with PyTorch or JAX, and what that tells of it."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tazza_bench.core.scenario import Framework, Workload
+from tazza_gate.probe.pytorch import counting, held
+
+
+class Usage(NamedTuple):
+    """What is known of one call."""
+
+    framework: Framework | None
+    flops: int | None = None
+    peak_bytes: int | None = None
+
+
+def is_loaded() -> bool:
+    return bool(counting.loaded_torch() or _loaded_jax())
+
+
+def counted(workload: Workload, seconds: float) -> Workload:
+    """Add what one more step tells, once the timing and the check are over. A step takes `seconds`."""
+    if workload.programs or workload.runtime or not is_loaded():
+        return workload
+    with _without_stderr():
+        _, (framework, flops, peak_bytes) = observe(workload.step, seconds)
+    return dataclasses.replace(workload, framework=framework, flops=workload.flops or flops or 0, peak_bytes=peak_bytes)
+
+
+def observe(call: Callable[[], Any], seconds: float) -> tuple[Any, Usage]:
+    """Make a call that takes about `seconds`, and give its result with what it used."""
+    results = []
+
+    def make_call(around: contextlib.AbstractContextManager[Any]) -> None:
+        with around:
+            results.append(call())
+
+    if seconds >= counting.MOST_SECONDS:
+        results.append(call())
+    elif (found := counting.count(make_call, 1, call)).devices:
+        framework = Framework("torch", found.version, counting.main_device(found.devices), found.threads)
+        return results[0], Usage(framework, found.counts.get(counting.FLOPS) or None, found.peak_bytes)
+    return results[0], Usage(holding((call, results)))
+
+
+def holding(holder: object) -> Framework | None:
+    """The framework whose arrays something holds. This makes no call."""
+    torch, jax = counting.loaded_torch(), _loaded_jax()
+    if torch and (devices := {device for (device, _), _ in counting.storages(torch, holder)}):
+        return Framework("torch", str(torch.__version__), counting.main_device(devices), torch.get_num_threads())
+    arrays = [each for each in held.instances(jax.Array, holder) if not each.is_deleted()] if jax else []
+    if devices := {device.platform for array in arrays for device in array.devices()}:
+        return Framework("jax", jax.__version__, counting.main_device(devices))
+    return None
+
+
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """PyTorch's profiler warns there of each tensor that is older than itself, and no setting stops that."""
+    sys.stderr.flush()
+    with open(os.devnull, "w") as null, open(os.dup(2), "w") as former:
+        os.dup2(null.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(former.fileno(), 2)
+
+
+def _loaded_jax() -> Any:
+    return jax if hasattr(jax := sys.modules.get("jax"), "Array") else None
