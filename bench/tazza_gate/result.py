@@ -98,7 +98,7 @@ class Benchmark:
     screened: bool = False  # it is `same` by a few pairs that agreed, without a full trial
     value: Value | None = None  # it then has no seconds
     flames: list[Flame] = field(default_factory=list)
-    undrawn: str = ""  # why a change of time has no flame graph, or none of native frames
+    undrawn: str = ""  # a sentence on a flame graph that it lacks, unless `unexplained` says it
     layout: str = ""  # the native function whose time moved, if the change rebuilt it but touched nothing that ran
     holders: list[Difference] = field(default_factory=list)  # bytes at a risen peak of tensors, by what made them
 

@@ -283,15 +283,14 @@ class Part(Message):
     seconds: float  # in itself, for each call of the benchmark
     caller: int | None = None  # a function's, as the index of an earlier part
     calls: float = 0  # of a traced function, for each call of the benchmark
-    module: str = ""  # an operator's dotted path in its model
-    shapes: str = ""  # of an operator's inputs
-    is_backward: bool = False
+    events: float = 0  # likewise, the calls and returns that tracing noted in it
 
 
 @dataclass
 class Parts(Message):
     parts: list[Part]
     failure: str = ""  # why this profiler gave none
+    event_seconds: float = 0  # that tracing adds with each event
 
 
 @dataclass

@@ -141,7 +141,7 @@ class Session:
         if isinstance(order, Trace):
             return memory.trace(caller, order, self.dynamo)
         assert isinstance(order, Profile)
-        return profiles.profile(caller, order.calls, order.rounds)
+        return profiles.profile(caller, order)
 
 
 def _freeze_survivors() -> None:

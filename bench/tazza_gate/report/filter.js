@@ -1,7 +1,7 @@
 // Filters the report's benchmarks by text and by verdict. Without this script the page shows no controls.
 const form = document.querySelector("form");
 const { words, verdict, count } = form.elements;
-const folds = [...document.querySelectorAll("details")];
+const folds = [...document.querySelectorAll("details:not(.flame)")];
 const parts = [...document.querySelectorAll("section, .group")];
 const textOf = (element, selector) =>
   [...(element?.querySelectorAll(selector) ?? [])].map((each) => each.textContent).join("\n");

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from tazza_gate.report import outline, wording
+from tazza_gate.report import flames, outline, wording
 from tazza_gate.report.plot import Axis
 from tazza_gate.result import Result
 from tazza_gate.system import text
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Of a large suite. The rest is folded, and has no plot, which keeps the page small and quick.
 MOST_PLOTTED = 20  # changes of one verdict
+MOST_DRAWN = 100  # benchmarks with flame graphs, of which merged shards may have thousands
+MOST_OPEN = 3  # benchmarks of one verdict whose flame graphs are not folded
 MOST_NAMED = 3  # benchmarks that share a cause
 
 
@@ -32,10 +34,13 @@ def render(result: Result) -> str:
     most = {"change": outline.SMALL_SUITE, "same": outline.SMALL_SUITE} if is_small else {"change": MOST_PLOTTED}
     plotted = {part.title: part.benchmarks[: most.get(part.kind, 0)] for part in parts}
     on_axis = [benchmark for benchmarks in plotted.values() for benchmark in benchmarks]
+    drawn = [each.name for part in parts for each in part.benchmarks if each.flames][:MOST_DRAWN]
     template = environment().from_string(_source("page.html"))
     return template.render(
         result=result,
         is_small=is_small,
+        drawn=set(drawn),
+        most_open=MOST_OPEN,
         parts=parts,
         plotted=plotted,
         most_named=outline.SMALL_SUITE if is_small else MOST_NAMED,
@@ -44,6 +49,7 @@ def render(result: Result) -> str:
         style=_source("page.css"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        flames=flames,
         outline=outline,
         wording=wording,
         text=text,

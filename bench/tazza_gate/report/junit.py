@@ -44,7 +44,7 @@ def _case(benchmark: Benchmark) -> Element:
     lines = [wording.summary(benchmark), *wording.remarks(benchmark)]
     message = "; ".join(lines)
     for title, rows in wording.reasons(benchmark):
-        lines += [f"{title}:", *(f"  {name}: {figures}" for name, figures in rows)]
+        lines += [f"{title}:", *(f"  {row}" for row in rows)]
     outcome = "skipped" if wording.is_untimed(benchmark) else OUTCOMES.get(benchmark.verdict)
     if tag := "failure" if benchmark.blocking else outcome:
         body = SubElement(case, tag, message=message, type=wording.label(benchmark))

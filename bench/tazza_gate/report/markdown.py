@@ -177,12 +177,16 @@ def _explanation(benchmark: Benchmark) -> list[str]:
     # A space of no width keeps a remark such as "1. Slow" from starting a list.
     lines = [f"  - {re.sub(r'^(?=[0-9]+[.)])', '&#8203;', _prose(remark))}" for remark in wording.remarks(benchmark)]
     for title, rows in wording.reasons(benchmark):
-        lines += [f"  - {title}:", *(f"    - {_code(name)}: {figures}" for name, figures in rows[:10])]
+        lines += [f"  - {title}:", *(f"    - {_evidence(row)}" for row in rows[:10])]
         if rows[10:]:
             lines.append(f"    - and {len(rows) - 10:,} more")
     if details := text.lines(benchmark.details):
         lines += [f"  {line}" for line in _fenced(details).split("\n")]
     return lines
+
+
+def _evidence(row: wording.Row) -> str:
+    return ": ".join(map(_code, row.names)) + row._replace(detail=_prose(row.detail)).rest
 
 
 def _prose(sentence: str) -> str:

@@ -212,7 +212,7 @@ def _brief_explanation(benchmark: Benchmark, detail: Detail, width: int, with_ev
 def _evidence(reasons: Sequence[wording.Reason], details: Sequence[str], width: int) -> Iterator[Line]:
     for title, rows in reasons:
         yield from _wrapped(f"{title}:", width, 4)
-        yield from ((f"      {name}: {figures}", "") for name, figures in rows)
+        yield from ((f"      {row}", "") for row in rows)
     yield from ((f"    | {line}", "dim") for line in details)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tazza_gate import acceptance
 from tazza_gate.metrics import METRICS, VALUE, shown_time
-from tazza_gate.result import COMPARED, Benchmark, Dependency, Origin, Result, Value, Verdict
+from tazza_gate.result import COMPARED, Benchmark, Dependency, Difference, Move, Origin, Result, Value, Verdict
 from tazza_gate.settings import GateSettings
 from tazza_gate.system import figures, text
 
@@ -26,6 +26,14 @@ ACCEPT = (
 INTERRUPTED = "The gate was interrupted, so these are only the verdicts so far, and memory may not have been checked."
 SCREENED = " A screened benchmark had a few pairs that agreed and no full trial, so it may have no interval."
 VALUES = " A value is in its own unit, and fails if it rises by more than the threshold."
+FLAMES = (
+    "Each frame lies under the one that calls or holds it, and is as wide as its time. "
+    "Point at one, or tap it, for its figures."
+)
+LAYOUT = (
+    "Layout may be the cause: the time moved in {}, which the change did not touch, but its extension was rebuilt. "
+    "Where code lies in a library can change its speed, and so can data that changed code has prepared for it."
+)
 NOTHING_TIMED = "Pass: nothing that runs has changed, so nothing was timed; --all times them anyway"
 
 
@@ -42,11 +50,27 @@ class Cells(NamedTuple):
 COLUMNS = Cells("Time", "95% interval", "Base", "Head", "Threshold")
 
 
+class Row(NamedTuple):
+    """One line of evidence."""
+
+    names: tuple[str, ...]  # a module and its operator, or one name
+    figures: str
+    detail: str = ""  # it may hold users' text
+
+    @property
+    def rest(self) -> str:
+        """What follows the names."""
+        return f"{', ' if self.names[1:] else ': '}{self.figures}{self.detail and f'; {self.detail}'}"
+
+    def __str__(self) -> str:
+        return ": ".join(self.names) + self.rest
+
+
 class Reason(NamedTuple):
-    """Evidence of one kind, as pairs of a name and its figures."""
+    """Evidence of one kind."""
 
     title: str
-    rows: list[tuple[str, str]]
+    rows: list[Row]
 
 
 def plural(count: int, noun: str) -> str:
@@ -212,6 +236,8 @@ def remarks(benchmark: Benchmark) -> list[str]:
     nouns: dict[str, str] = {metric.name: metric.noun for metric in METRICS.values()}
     for rise in benchmark.rises[1:]:  # the first is in the table
         found.append(f"Also slower in its {nouns.get(rise.name)}: {figures.measured(rise.base, rise.head, 's')}")
+    if benchmark.layout:
+        found.append(LAYOUT.format(benchmark.layout))
     if benchmark.unexplained:
         found.append(f"No function is named: {benchmark.unexplained}")
     if benchmark.renamed_from is not None:
@@ -225,20 +251,33 @@ def reasons(benchmark: Benchmark) -> list[Reason]:
     """Exact counts are always worth showing. Measured evidence is shown for a change only: elsewhere it is noise."""
     changed = benchmark.verdict in CHANGED
     memory = [
-        (text.line(row.name), figures.measured(row.base, row.head, "B"))
+        _row(row, "B")
         for row in benchmark.memory
         if "memory" in benchmark.causes or (changed and abs(row.head - row.base) > MEMORY_NOISE * row.base)
     ]
-    moved = [(text.line(row.name), figures.measured(row.base, row.head, "s")) for row in benchmark.moved if changed]
+    moved = [_row(row, "s") for row in benchmark.moved if changed]
     found = [
         Reason("Where time moved (under a profiler, so it need not add up)", moved),
-        Reason(
-            "Exact counts",
-            [(text.line(row.name), figures.counted(int(row.base), int(row.head))) for row in benchmark.counts],
-        ),
+        Reason("Exact counts", [Row((text.line(row.name),), _counted(row)) for row in benchmark.counts]),
     ]
     found.insert(0 if "memory" in benchmark.causes else len(found), Reason("Peak memory", memory))
     return [reason for reason in found if reason.rows]
+
+
+def _row(row: Difference, unit: str) -> Row:
+    module, detail = (row.module, row.detail) if isinstance(row, Move) else ("", "")
+    operator = row.name.removeprefix(f"{module}: ")
+    names = (module, operator) if module and operator != row.name else (row.name,)
+    return Row(tuple(map(text.line, names)), figures.measured(row.base, row.head, unit), text.line(detail))
+
+
+def _counted(row: Difference) -> str:
+    """Bytes and FLOPs take a prefix, unless that would hide their difference."""
+    base, head = int(row.base), int(row.head)
+    unit = "B" if "bytes" in row.name.split() else "" if row.name == "FLOPs" else None
+    if unit is None or abs(head - base) < max(0.01 * base, 1000):
+        return figures.counted(base, head)
+    return figures.measured(base, head, unit)
 
 
 def warnings(result: Result) -> list[str]:

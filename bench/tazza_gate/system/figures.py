@@ -49,7 +49,7 @@ def value(number: float, unit: str) -> str:
 
 def measured(base: float, head: float, unit: str) -> str:
     """Two amounts and their difference, which three digits of each may hide."""
-    before, after, step = (amount(x, unit) or "?" for x in (base, head, head - base))
+    before, after, step = (amount(x, unit) or "?" if x else "0" for x in (base, head, head - base))
     return f"{before} to {after} ({'+' if head > base else ''}{step})"
 
 

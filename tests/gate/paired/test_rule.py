@@ -13,7 +13,7 @@ from scipy import stats
 
 from support.readings import reading
 from tazza_gate.metrics import METRICS
-from tazza_gate.paired.explanation import moved
+from tazza_gate.paired.blame import moved
 from tazza_gate.paired.pairs import Both
 from tazza_gate.paired.rule import Estimate
 from tazza_gate.paired.schedule import Schedule, budget_needed

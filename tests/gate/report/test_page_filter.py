@@ -3,8 +3,9 @@
 import pytest
 
 from support.browsing import watch
-from support.reports import KINDS, name_of, suite_of
+from support.reports import KINDS, name_of, result_of, suite_of, timed
 from tazza_gate.report import html
+from tazza_gate.result import Flame, Frame
 
 pytestmark = pytest.mark.slow
 
@@ -61,3 +62,20 @@ def test_without_scripts_there_is_no_dead_control_and_every_fold_opens(browser, 
     assert (page.is_visible("form"), row.is_visible()) == (False, False)
     page.locator("details", has=row).locator("summary").press("Enter")
     assert row.is_visible()
+
+
+def test_a_flame_graph_works_on_a_phone_without_scripts(browser, tmp_path):
+    frames = [Frame("all", 2, 4), Frame("<b>new", 0, 3, 1), Frame("old", 2, 1, 1)]
+    (path := tmp_path / "report.html").write_text(html.render(result_of(timed(flames=[Flame("functions", frames)]))))
+    page, errors = opened(browser, path.as_uri(), java_script_enabled=False, has_touch=True)
+
+    def quarters():
+        boxes = [page.get_by_text(each.name, exact=True).bounding_box() for each in frames]
+        return [(round((box["x"] - 16) / 82), round(box["width"] / 82)) for box in boxes]
+
+    assert quarters() == [(0, 4), (0, 3), (3, 1)]
+    assert page.locator(".frames small:visible").count() == 0
+    page.get_by_text("<b>new", exact=True).tap()
+    assert page.locator(".frames small:visible").all_inner_texts() == ["<b>new: 0 to 3.00 s (+3.00 s)"]
+    page.check(".flame input")
+    assert (quarters(), errors) == ([(0, 2), (0, 0), (0, 2)], [])

@@ -12,9 +12,21 @@ from hypothesis import strategies as st
 
 from support.reports import GFM, Page, result_of, screen, timed
 from tazza_gate.metrics import Cause
-from tazza_gate.report import html, junit, markdown, wording
+from tazza_gate.report import flames, html, junit, markdown, wording
 from tazza_gate.report.plot import Axis
-from tazza_gate.result import COMPARED, Benchmark, Dependency, Difference, Origin, Result, Value, Verdict
+from tazza_gate.result import (
+    COMPARED,
+    Benchmark,
+    Dependency,
+    Difference,
+    Flame,
+    Frame,
+    Move,
+    Origin,
+    Result,
+    Value,
+    Verdict,
+)
 from tazza_gate.system import figures, text
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -28,6 +40,8 @@ texts = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 ratios = st.none() | st.floats(1e-9, 1e9) | st.sampled_from([0.0, math.inf, math.nan])
 seconds = st.none() | st.floats(0, 1e4)
 changes = st.lists(st.builds(Difference, texts, st.integers(-10, 10**15), st.integers(0, 10**15)), max_size=2)
+moves = st.lists(st.builds(Move, texts, st.floats(0, 9), st.floats(0, 9), texts, texts), max_size=2)
+frames = st.lists(st.builds(Frame, texts, st.floats(), st.floats(), st.integers(-1, 30)), max_size=3)
 origins = st.builds(Origin, texts, st.none() | texts, st.none() | texts, st.none() | texts)
 benchmarks = st.builds(
     Benchmark,
@@ -35,8 +49,10 @@ benchmarks = st.builds(
     value=st.none() | st.builds(Value, texts, st.integers(-5, 5), st.integers(-5, 5)),
     threshold=st.none() | st.floats(0.001, 100),
     causes=st.lists(st.sampled_from(get_args(Cause)), unique=True),
-    **dict.fromkeys(("memory", "moved", "counts", "rises"), changes),
-    **dict.fromkeys(("note", "details", "renamed_from", "unexplained"), texts),
+    **dict.fromkeys(("memory", "counts", "rises"), changes),
+    moved=moves,
+    flames=st.lists(st.builds(Flame, st.just("functions"), frames), max_size=1),
+    **dict.fromkeys(("note", "details", "renamed_from", "unexplained", "undrawn", "layout"), texts),
 )
 results = st.builds(
     Result,
@@ -54,6 +70,16 @@ def test_a_regression_comes_with_its_interval_its_reasons_and_a_way_out(read):
         assert fact in report
     for fact in ["100,000,000,000,000,001 (+1)", "Accept-Slowdown: test_a.py::test_a: ", shlex.join(words)]:
         assert fact in report
+
+
+def test_an_operator_is_named_with_its_module_and_counts_with_their_units(read):
+    softmax = Move("blocks.0.attention: aten::_softmax", 0, 0.0031, "blocks.0.attention", "shapes 2x4")
+    counts = [Difference("bytes allocated", 1_200_000, 3_400_000), Difference("graph breaks", 0, 1)]
+    report = read(result_of(timed(moved=[softmax], counts=counts, layout="quote (quoting.c)")))
+    assert "blocks.0.attention: aten::_softmax, 0 to 3.10 ms (+3.10 ms); shapes 2x4" in report
+    assert "bytes allocated: 1.20 MB to 3.40 MB (+2.20 MB)" in report
+    assert "graph breaks: 0 to 1 (+1)" in report
+    assert "Layout may be the cause: the time moved in quote (quoting.c)" in report
 
 
 def test_more_memory_is_not_called_slower(read):
@@ -225,7 +251,7 @@ def test_the_page_stands_alone_and_shows_every_name_as_text(result):
     page = Page(source := html.render(result).encode().decode())
     assert page.tags.isdisjoint({"link", "img", "a"})
     assert source.count("<script") == 1
-    controls = {"role", "hidden", "type", "value", "autocapitalize", "autocomplete", "spellcheck"}
+    controls = {"role", "hidden", "type", "value", "autocapitalize", "autocomplete", "spellcheck", "open", "checked"}
     assert page.attributes - controls <= {
         "lang",
         "charset",
@@ -235,6 +261,7 @@ def test_the_page_stands_alone_and_shows_every_name_as_text(result):
         "class",
         "style",
         "aria-hidden",
+        "tabindex",
     }
     assert [benchmark for benchmark in result.benchmarks if text.line(benchmark.name) not in page.text] == []
 
@@ -259,3 +286,13 @@ def test_every_mark_lies_on_the_axis(rows):
     axis = Axis.fitting(rows)
     places = [place for marks in map(axis.marks, rows) for place in (marks.point, marks.threshold, *(marks.bar or ()))]
     assert all(place is None or 0 <= place <= 100 for place in places)
+
+
+def test_a_deep_flame_graph_joins_its_callers_and_still_shows_the_cause():
+    chain = [Frame(f"caller {depth}", 10, 15, depth) for depth in range(60)]
+    boxes = flames.boxes([*chain, Frame("steady", 8, 8, 60), Frame("cause", 0, 5, 60)])
+    assert [(box.name, box.row, box.shade) for box in boxes if box.shade] == [
+        ("caller 0", 0, 3),
+        ("caller 59, under 58 more", 1, 3),
+        ("cause", 2, 3),
+    ]

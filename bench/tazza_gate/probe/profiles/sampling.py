@@ -1,0 +1,76 @@
+"""Looks at the stack at random moments. That adds nothing to a call, but Python stops only at calls and in loops."""
+
+from __future__ import annotations
+
+import dis
+import random
+import signal
+import sys
+import threading
+from time import monotonic
+from types import CodeType, FrameType
+
+from ..calls import Caller
+from ..messages import Parts, Profile
+from .tree import Node
+
+MEAN_SECONDS = 2e-4  # between samples
+RESUME = dis.opmap.get("RESUME")  # the instruction with which a function starts, from Python 3.11
+
+
+class Sampler:
+    """Samples while it is entered. The waits have no memory, so no rhythm of the calls can hide a part of them."""
+
+    def __init__(self) -> None:
+        self.root, self.random = Node(), random.Random()
+        self.seconds = self.weight = 0.0  # of the calls, and of their samples
+
+    def __enter__(self) -> None:
+        self.outside: FrameType | None = sys._getframe(1)
+        self._wait()
+
+    def __exit__(self, *_: object) -> None:
+        self.outside = None
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        self.seconds += monotonic() - self.since
+
+    def sample(self, _: int, frame: FrameType | None) -> None:
+        if not self.outside:
+            return
+        now = monotonic()
+        codes: list[CodeType] = []
+        if frame and (frame.f_lasti < 0 or frame.f_code.co_code[frame.f_lasti] == RESUME):
+            frame = frame.f_back  # nothing has run in it yet
+        while frame and frame is not self.outside:
+            if not codes or codes[-1] is not frame.f_code:  # a recursion stays one node
+                codes.append(frame.f_code)
+            frame = frame.f_back
+        node = self.root
+        for code in reversed(codes):
+            node = node.add_code(code)
+        weight = MEAN_SECONDS + max(now - self.due, 0)  # compiled code keeps the signal waiting until it returns
+        node.seconds += weight
+        self.weight += weight
+        self.seconds += now - self.since
+        self._wait()
+
+    def _wait(self) -> None:
+        seconds = 1e-6 + self.random.expovariate(1 / MEAN_SECONDS)
+        self.since = monotonic()
+        self.due = self.since + seconds
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def profile(caller: Caller, order: Profile) -> Parts:
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGALRM) is None:
+        return Parts([], "its thread cannot be sampled")
+    sampler = Sampler()
+    timer, handler = signal.setitimer(signal.ITIMER_REAL, 0), signal.signal(signal.SIGALRM, sampler.sample)
+    signal.siginterrupt(signal.SIGALRM, False)  # compiled code may not try a system call again
+    try:
+        for _ in range(order.rounds):
+            caller.round(order.calls, around=sampler)
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+    return Parts(sampler.root.parts(sampler.seconds / (sampler.weight or 1) / (order.calls * order.rounds)))
