@@ -1,14 +1,16 @@
 """`tazza profile`: where the time of one workload's step goes."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
-from tazza_bench.cli.parsing import Commands, chosen_case, scenario_parsers
+from tazza_bench.cli.parsing import Commands, Parser, chosen_case, scenario_parsers
 from tazza_bench.cli.run import prepare
 from tazza_bench.cli.run_output import show_profile
-from tazza_bench.core.record import record, where
+from tazza_bench.core.record import FORMAT, record, where
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.machine import description
+from tazza_gate.system.console import show_plain
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import require_writable, write_json, write_text
 
@@ -18,6 +20,7 @@ def register(commands: Commands) -> None:
     for own in scenario_parsers(parser):
         add_flags(own)
         own.set_defaults(command=lambda options: run(options, chosen_case(options)))
+    parser.epilog += " Or give the id of a pytest benchmark, such as benchmarks/test_model.py::test_train."
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +31,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, scenario: Scenario) -> None:
     from tazza_bench.profiling import files, measure
 
-    if options.trace:
-        require_writable(options.trace)
-        if options.json and options.json.resolve() == options.trace.resolve():
-            raise BadInput("--json and --trace name one file; give each its own")
+    _check_files(options)
     start = prepare(options, scenario)
     target, workload = start.target, start.workload
     profile = measure(workload, scenario.run_length(workload), target.is_gpu)
@@ -48,3 +48,31 @@ def run(options: argparse.Namespace, scenario: Scenario) -> None:
             options.trace, files.trace(profile, title, workload.threads, "stream" if target.is_gpu else "worker")
         )
     show_profile(profile, options.all)
+
+
+def run_test(test: str, flags: Sequence[str]) -> int:
+    """Profile a benchmark of pytest-benchmark or CodSpeed, by its id."""
+    from tazza_bench.profiling import files, tests
+
+    parser = Parser(prog="tazza profile TEST", description="Profile the call that a pytest benchmark times.")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result there")
+    add_flags(parser)
+    options = parser.parse_args(flags)
+    _check_files(options)
+    json, trace = (each and each.absolute() for each in (options.json, options.trace))  # a test may change the folder
+    name, profile = tests.measure(test, with_slices=bool(trace))
+    if json:
+        result = {"format": FORMAT, "test": name, "median_seconds": profile.plain_seconds}
+        write_json(json, result | {"machine": description.basics()} | files.summary(profile))
+    if trace:
+        write_text(trace, files.trace(profile, name, 1))
+    show_plain([name])
+    show_profile(profile, options.all)
+    return 0
+
+
+def _check_files(options: argparse.Namespace) -> None:
+    for file in filter(None, (options.json, options.trace)):
+        require_writable(file)
+    if options.json and options.trace and options.json.resolve() == options.trace.resolve():
+        raise BadInput("--json and --trace name one file; give each its own")

@@ -24,6 +24,8 @@ def main(arguments: Sequence[str]) -> int:
     from tazza_bench.project import discovery
 
     command, name, *flags = arguments
+    if command == "profile" and (name.endswith(".py") or "::" in name):
+        return profile.run_test(name, flags)
     root = tracked.project_root(Path.cwd())
     kind = discovery.named(name, root, show_note)
     parser = Parser(prog=f"tazza {command} {name}", description=kind.__doc__)

@@ -1,10 +1,21 @@
 """Where a step's time goes: measured, then shown as tables, saved as JSON or written as a trace."""
 
 from tazza_bench.core.scenario import RunLength, Workload
-from tazza_bench.profiling import functions, operators
+from tazza_bench.profiling import functions, operators, pytorch
 from tazza_bench.profiling.profile import Profile
+from tazza_gate.probe.calls import Call, Caller
+
+PATIENCE = 600  # seconds, for the work that a first call has only started
 
 
 def measure(workload: Workload, length: RunLength, on_gpu: bool = False) -> Profile:
-    """Profile a workload by operator or, if it runs none, by Python function."""
-    return operators.measure(workload, length, on_gpu) if workload.programs else functions.measure(workload, length)
+    """Profile a workload by the engine's operators or, if it runs none, as any other call."""
+    if workload.programs:
+        return operators.measure(workload, length, on_gpu)
+    return of_calls(Caller(Call(workload.step), PATIENCE), length)
+
+
+def of_calls(caller: Caller, length: RunLength) -> Profile:
+    """Profile calls by PyTorch's operators or, if they run none, by Python function."""
+    caller.time(1, 1)  # it may import torch, and start a GPU
+    return pytorch.measure(caller, length) or functions.measure(caller, length)

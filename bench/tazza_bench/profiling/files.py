@@ -22,9 +22,16 @@ def summary(profile: Profile) -> dict[str, Any]:
     def operator(row: Row) -> dict[str, Any]:
         return {"layers": row.names, **kind(row), "input_shapes": row.input_shapes, "output_shapes": row.output_shapes}
 
-    tables: dict[str, list[dict[str, Any]]] = {"operators": [], "types": []}
+    tables: dict[str, list[Any]] = {"operators": [], "types": []}
     if profile.subject == "operators":
         tables |= {"operators": list(map(operator, profile.rows)), "types": list(map(kind, profile.types))}
+    elif profile.subject == "pytorch":
+        tables["operators"] = [
+            {"layers": row.names, "type": row.type, **timed(row), **_site(row)} for row in profile.rows
+        ]
+        tables["types"] = [{"type": row.type, **timed(row)} for row in profile.types]
+        tables["layers"] = [row._asdict() for row in profile.modules]
+        tables["graph_breaks"] = list(profile.graph_breaks)
     else:
         tables["functions"] = [{"function": row.names[0], "module": row.type, **timed(row)} for row in profile.rows]
         tables["modules"] = [{"module": row.type, **timed(row)} for row in profile.types]
@@ -36,6 +43,14 @@ def summary(profile: Profile) -> dict[str, Any]:
         "notes": profile.notes,
         **tables,
     }
+
+
+def _site(row: Row) -> dict[str, Any]:
+    assert row.part
+    site, part = row.part.site, row.part
+    place = {"root": site.root, "path": site.path, "function": site.function, "file": site.file}
+    work = {"phase": site.phase, "device": site.device, "input_shapes": part.shapes, "dtype": part.dtype}
+    return {**place, **work, "inner_seconds": part.seconds}
 
 
 def trace(profile: Profile, title: str, workers: int, kind: str = "worker") -> str:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from tazza_bench.core import timing
 from tazza_bench.core.scenario import RunLength
+from tazza_gate.probe.messages import TorchPart
 
 Shapes = tuple[tuple[int, ...], ...]
 Taken = TypeVar("Taken")
@@ -32,6 +33,7 @@ class Row(NamedTuple):
     threads: int = 1  # the most that one call kept busy
     input_shapes: Shapes = ()
     output_shapes: Shapes = ()
+    part: TorchPart | None = None  # the whole record, in a profile of PyTorch code
 
     def share_of(self, total: "Row") -> float:
         return self.seconds / total.seconds if total.seconds else 0.0
@@ -43,6 +45,19 @@ class Row(NamedTuple):
     @property
     def is_winograd(self) -> bool:
         return "Winograd" in self.type
+
+
+class ModuleRow(NamedTuple):
+    """The seconds of one step in a PyTorch module, with all its parts."""
+
+    name: str
+    kind: str
+    forward_seconds: float
+    backward_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return self.forward_seconds + self.backward_seconds
 
 
 class Span(NamedTuple):
@@ -60,7 +75,7 @@ class Span(NamedTuple):
 class Profile:
     """Where a step's time went. `rows` are in the order in which they first ran, each with its median time."""
 
-    subject: Literal["operators", "functions"]
+    subject: Literal["operators", "functions", "pytorch"]
     rows: Sequence[Row]
     steps: int
     plain_seconds: float  # the median step without the profiler
@@ -68,6 +83,8 @@ class Profile:
     notes: Sequence[str]  # what it takes to read the figures rightly
     slices: Callable[[], Iterable[Span]]  # of one step
     fallbacks: Sequence[str] = ()
+    modules: Sequence[ModuleRow] = ()
+    graph_breaks: Sequence[str] = ()
 
     @property
     def total(self) -> Row:
@@ -96,19 +113,26 @@ def summed(type: str, rows: Sequence[Row]) -> Row:
 
 
 def alternate(step: timing.Step, profiled: Callable[[], Taken], length: RunLength) -> tuple[float, list[Taken]]:
+    """`alternate_timed`, for a step that is timed whole."""
+    return alternate_timed(lambda: timing.sample(step, 1, 1)[0], profiled, length, step)
+
+
+def alternate_timed(
+    timed: Callable[[], float], profiled: Callable[[], Taken], length: RunLength, untimed: timing.Step | None = None
+) -> tuple[float, list[Taken]]:
     """Warm up, then take turns between plain and profiled steps, so that a drift of the machine touches both.
 
     It gives the median plain step's seconds, and what each profiled step gave.
     """
     plain: list[float] = []
-    taken = []
+    taken, step = [], untimed or timed
     with timing.isolated():
         for _ in _limited(max(length.warmup, 1), 1, MOST_WARMUP_SECONDS):
             step()
         for _ in _limited(min(length.timed, MOST_STEPS), ENOUGH_STEPS, MOST_SECONDS):
             if plain and plain[-1] < QUICK_SECONDS:
                 step()
-            plain += timing.sample(step, 1, 1)
+            plain.append(timed())
             taken.append(profiled())
     return statistics.median(plain), taken
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from tazza_bench.profiling.profile import Profile, Row, summed
+from tazza_gate.paired import sites
 from tazza_gate.system import text
 from tazza_gate.system.units import scaled
 
@@ -14,6 +15,11 @@ SHOWN_ROWS = 20  # about a screen
 LONGEST_NAME = 200  # a model file may give a layer a name of any length
 WIDEST_COLUMN, NARROW_COLUMN = 32, 12  # a longer cell pushes the rest of its own line aside
 GAP, INDENT = "  ", "    "
+HEADINGS = {  # of a row's kind and of its name
+    "operators": ("type", "layers"),
+    "functions": ("module", "function"),
+    "pytorch": ("phase", "module: operator [inputs]"),
+}
 
 
 class Line(NamedTuple):
@@ -24,11 +30,16 @@ class Line(NamedTuple):
 
 def lines(profile: Profile, width: int, every_row: bool) -> Iterator[str]:
     """The tables and the notes, laid out for a terminal of `width` columns."""
-    each, kind = ("operator", "type") if profile.subject == "operators" else ("function", "module")
+    each, kind = ("function", "module") if profile.subject == "functions" else ("operator", "type")
     most = len(profile.rows) if every_row else SHOWN_ROWS
     for title, rows, is_named in ((each, profile.rows, True), (kind, profile.types, False)):
         yield from ("", f"One step by {title}:")
         yield from _laid_out(_table(profile, rows, most, is_named), width)
+    if profile.modules:
+        yield from ("", "One step by module, each with its parts:")
+        yield from _laid_out(_module_table(profile, len(profile.modules) if every_row else most), width)
+    if profile.graph_breaks:
+        yield from ("", "Under torch.compile:", *(GAP + text.line(each) for each in profile.graph_breaks))
     yield ""
     for paragraph in _closing(profile, is_cut=len(profile.rows) > most + 1):
         yield from textwrap.wrap(paragraph, width, break_long_words=False, break_on_hyphens=False)
@@ -49,7 +60,8 @@ def _closing(profile: Profile, is_cut: bool) -> Iterator[str]:
 
 def _table(profile: Profile, rows: Sequence[Row], most: int, is_named: bool) -> list[Line]:
     """The slowest rows, one that stands for the rest, and under the types a total."""
-    total, has_work = profile.total, profile.subject == "operators"
+    total = profile.total
+    has_work = bool(total.flops or total.bytes)
 
     def figures(row: Row, members: Sequence[Row] = ()) -> list[str]:
         cells = [scaled(row.seconds, "s"), f"{row.share_of(total):.1%}", f"{row.calls:,}"]
@@ -61,19 +73,45 @@ def _table(profile: Profile, rows: Sequence[Row], most: int, is_named: bool) -> 
 
     def line(row: Row, members: Sequence[Row] = ()) -> Line:
         extras = ["x".join(map(str, row.output_shapes[0])) or "1", str(row.threads)] if row.output_shapes else ["", ""]
-        names = [text.clipped(text.line(name), LONGEST_NAME) for name in row.names]
-        return Line(figures(row, members), ["! " * row.fallback + row.type, *extras], names)
+        if profile.subject == "pytorch" and is_named:
+            return Line(figures(row), [row.part.site.phase if row.part else ""], [_shown(_torch_name(row))])
+        kind = "! " * row.fallback + _shown(row.type)
+        return Line(figures(row, members), [kind, *extras], list(map(_shown, row.names)))
 
     headings = ["time", "share", "calls", *["FLOPs", "GFLOP/s", "bytes"] * has_work]
-    words = ["type" if has_work else "module"]
-    if has_work and is_named:
+    word, name = HEADINGS[profile.subject]
+    words = ["type" if profile.subject == "pytorch" and not is_named else word]
+    if profile.subject == "operators" and is_named:
         words += ["output", "threads"] if total.threads > 1 else ["output"]
     ranked = sorted(rows, key=lambda row: -row.seconds)
     shown, rest = (ranked[:most], ranked[most:]) if len(ranked) > most + 1 else (ranked, [])
-    table = [Line(headings, words, ["layers" if has_work else "function"] * is_named), *map(line, shown)]
+    table = [Line(headings, words, [name] * is_named), *map(line, shown)]
     if rest:
         table.append(line(summed(f"({len(rest):,} more)", rest), rest))
     return table if is_named else [*table, line(total._replace(type="(total)"), rows)]
+
+
+def _module_table(profile: Profile, most: int) -> list[Line]:
+    """The slowest modules, in the order of their tree."""
+    slowest = set(sorted(profile.modules, key=lambda row: -row.seconds)[:most])
+    table, total = [Line(["time", "share", "forward", "backward"], ["class"], ["module"])], profile.total.seconds
+    for row in (each for each in profile.modules if each in slowest):
+        passes = [scaled(each, "s") if each else "-" for each in (row.forward_seconds, row.backward_seconds)]
+        figures = [scaled(row.seconds, "s"), f"{row.seconds / total:.1%}", *passes]
+        table.append(Line(figures, [_shown(row.kind)], [_shown(row.name)]))
+    return table
+
+
+def _torch_name(row: Row) -> str:
+    if not row.part:
+        return row.type
+    work = sites.work_name(row.part.site._replace(phase="forward"), row.part.seconds)  # the phase has a column
+    inputs = sites.inputs_name(row.part).removesuffix(" in float32")
+    return f"{row.names[0]}: {work}" + f" [{inputs}]" * bool(inputs)
+
+
+def _shown(name: str) -> str:
+    return text.clipped(text.line(name), LONGEST_NAME)
 
 
 def _laid_out(table: Sequence[Line], width: int) -> Iterator[str]:

@@ -22,6 +22,7 @@ from .messages import (
     Place,
     Placed,
     Profile,
+    ProfileTorch,
     Ready,
     Setup,
     Start,
@@ -31,6 +32,7 @@ from .messages import (
     decode,
     encode,
 )
+from .pytorch import profiling
 from .pytorch.counting import loaded_torch
 from .pytorch.dynamo_internals import DynamoCounts
 from .seeds import Seeds
@@ -140,6 +142,8 @@ class Session:
             return threads.watch(lambda: caller.time(order.calls, order.rounds))
         if isinstance(order, Trace):
             return memory.trace(caller, order, self.dynamo)
+        if isinstance(order, ProfileTorch):
+            return profiling.profile(caller, order.calls, order.rounds)
         assert isinstance(order, Profile)
         return profiles.profile(caller, order)
 

@@ -1,0 +1,119 @@
+"""Profiles calls that use PyTorch: by module and operator, and between the operators by Python function."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import math
+import sys
+from typing import Any, Callable, Iterable
+
+from ..calls import Caller
+from ..gpus import Gpus
+from ..messages import GraphBreak, Site, TorchPart, TorchParts
+from . import profiler_internals as internals
+from .frames import Frames
+from .timeline import OUTSIDE, Span, Timeline
+
+BATCH_FRAMES, BATCH_CALLS = 20_000, 500  # then the events are summed up, so that many calls need little memory
+
+
+class Recording:
+    """Runs torch's profiler while it is entered. Enter its `frames` for each call, inside that."""
+
+    def __init__(self, torch: Any, **options: bool) -> None:
+        self.torch, self.options, self.on_gpu = torch, options, bool(Gpus().used)
+        self.events: list[Any] = []  # the profiler's own, once it has stopped
+        self.frames = Frames(torch, self._give_way)
+        self.has_given_way = False
+
+    def __enter__(self) -> Recording:
+        self.profiler = internals.Profiler(self.torch, self.on_gpu, **self.options)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.events = self.profiler.stop()
+
+    @property
+    def is_spoiled(self) -> bool:
+        """Whether the benchmark has run a profiler of its own, so that the recording is not whole."""
+        return self.has_given_way or self.frames.was_replaced
+
+    def timeline(self) -> Timeline:
+        return Timeline(self.torch, self.frames, list(internals.events(self.events, self.on_gpu)))
+
+    def _give_way(self) -> None:
+        """Stop, since torch cannot run two profilers."""
+        self.has_given_way = True
+        self.profiler.stop()
+
+
+def usable_torch() -> Any:
+    """The suite's torch, or None if it has none whose profiler can be started."""
+    torch = sys.modules.get("torch")
+    return torch if internals.is_available(torch) else None
+
+
+def profile(caller: Caller, calls: int, rounds: int, on_call: Callable[[float], object] = bool) -> TorchParts:
+    """The mean of some calls. There are no parts if they cannot be profiled in this way.
+
+    `on_call` is told the seconds of each.
+    """
+    torch, total, left = usable_torch(), Total(), calls * rounds
+    while torch and left and not caller.call.parts:
+        with Recording(torch) as recording:
+            frames = recording.frames
+            while left and len(frames.finished) < BATCH_FRAMES and frames.calls < BATCH_CALLS:
+                on_call(caller.round(1, around=frames))
+                left -= 1
+        if recording.is_spoiled:
+            return TorchParts([], [])
+        with _without_collections():
+            total.add(recording.timeline())
+    return TorchParts([], []) if left else total.mean(calls * rounds)
+
+
+class Total:
+    """Sums the spans of timelines by site."""
+
+    def __init__(self) -> None:
+        self.parts: dict[Site, TorchPart] = {}
+        self.breaks: dict[GraphBreak, None] = {}
+
+    def add(self, timeline: Timeline) -> None:
+        self.breaks.update(timeline.breaks)
+        for span in _counted([*timeline.spans, *timeline.kernels]):
+            part = self.parts.get(span.site) or self.parts.setdefault(span.site, TorchPart(span.site, 0, {}, [], ""))
+            part.seconds[span.inner] = part.seconds.get(span.inner, 0) + max(span.own - max(span.overhead, 0), 0) / 1e9
+            part.calls += span.is_call
+            if span.is_call and span.event and span.site.operator:
+                shapes, dtype = internals.inputs(span.event.raw)
+                if sum(map(math.prod, shapes)) >= sum(map(math.prod, part.shapes)):
+                    part.shapes, part.dtype = shapes, dtype
+
+    def mean(self, calls: int) -> TorchParts:
+        parts = [
+            TorchPart(
+                site, part.calls / calls, {k: v / calls for k, v in part.seconds.items()}, part.shapes, part.dtype
+            )
+            for site, part in self.parts.items()
+        ]
+        return TorchParts(parts, list(self.breaks))
+
+
+def _counted(spans: Iterable[Span]) -> Iterable[Span]:
+    """Leave out the probe's own wait for the GPUs, whose kernels are counted."""
+    last_wait = OUTSIDE._replace(device="wait")
+    return (span for span in spans if span.site != last_wait)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Any:
+    """Spans are many and hold no cycle, so the collector would only take time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
