@@ -23,6 +23,7 @@ from tazza_gate.probe.messages import (
     Listing,
     Message,
     Profile,
+    ProfileTorch,
     Running,
     Setup,
     Start,
@@ -36,6 +37,7 @@ from tazza_gate.system import scratch
 POLL_SECONDS = 0.25  # how often to look for its death: a child of its own may hold the socket open
 SUSPEND_SECONDS = 2.0  # a process stops at once, unless it is in a system call that cannot be interrupted
 EXIT_SECONDS = 10.0  # for the suite's own cleaning up
+SLOWING_ORDERS = (Trace, Profile, ProfileTorch)
 # Compiled code would hide its functions from a survey, which has no use for it either.
 UNCOMPILED = {"TORCH_COMPILE_DISABLE": "1", "TORCHDYNAMO_DISABLE": "1"}
 LAUNCH = "import sys; sys.path[0] = sys.argv[1]; from tazza_probe.main import main; main(int(sys.argv[2]))"
@@ -98,7 +100,7 @@ class ProbeProcess:
 
     def send(self, order: Message) -> None:
         self.resume()
-        self.is_setting_up, self.is_slowed = isinstance(order, Start), isinstance(order, Trace | Profile)
+        self.is_setting_up, self.is_slowed = isinstance(order, Start), isinstance(order, SLOWING_ORDERS)
         self.own_timeout = None if self.is_setting_up else self.own_timeout
         with contextlib.suppress(OSError):  # `receive` will tell what became of it
             self.socket.sendall(encode(order))

@@ -110,7 +110,8 @@ def _time(
         return not trial.is_withdrawn and wants_more([each.change for each in TYPICAL_CALL.read(trial.pairs)])
 
     # Only the typical call is wanted, and a trial that is unlikely to be reached gets no long run.
-    trials = [Trial(Benchmark(name, "inconclusive"), {}, reach=Reach.UNLIKELY) for name in names]
+    thresholds = {TYPICAL_CALL.name: TYPICAL_CALL.default_threshold}  # sets the length of a pair
+    trials = [Trial(Benchmark(name, "inconclusive"), thresholds, reach=Reach.UNLIKELY) for name in names]
     sampler = Sampler(factory)
     while waiting := [*filter(is_open, trials)]:
         tell(f"timing pair {len(waiting[0].pairs) + 1}: {len(waiting):,} of {len(trials):,} left")
