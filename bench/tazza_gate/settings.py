@@ -27,6 +27,7 @@ MAX_SECONDS = 1_000_000  # over eleven days; much larger timeouts overflow the s
 Schema = TypeVar("Schema")
 Reader = Callable[[Any], Any]
 ModelSize = Literal["smoke", "pr", "nightly"]
+RuntimeName = Literal["tazza", "onnxruntime", "openvino"]
 
 
 def seconds(value: object) -> float:
@@ -124,6 +125,10 @@ class Model:
     net_type: Annotated[str | None, _like('"serial" or "pool"', _is_text)] = None
     num_workers: Annotated[int | None, _like("2", _is_whole)] = None
     size: Annotated[ModelSize, _like('"smoke", "pr" or "nightly"', typing.get_args(ModelSize).__contains__)] = "pr"
+    runtime: Annotated[
+        RuntimeName, _like('"tazza", "onnxruntime" or "openvino"', typing.get_args(RuntimeName).__contains__)
+    ] = "tazza"
+    tolerance: Annotated[float | None, parse_share] = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from support.nets import workspace_on
+from tazza_bench.runtimes import loading
 
 
 def saved(model, folder):
@@ -26,8 +27,7 @@ def ours(net, feeds, backend="cpu", workspace=None):
 
 def theirs(model, feeds):
     """ONNX Runtime's outputs by name, for a model or its path."""
-    import onnxruntime  # only here, since the GPU kit does not bring it
-
+    onnxruntime = loading.load("onnxruntime")  # only here, since the GPU kit does not bring it
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,7 +1,7 @@
 """Where a step's time goes: measured, then shown as tables, saved as JSON or written as a trace."""
 
 from tazza_bench.core.scenario import RunLength, Workload
-from tazza_bench.profiling import functions, operators, pytorch
+from tazza_bench.profiling import functions, nodes, operators, pytorch
 from tazza_bench.profiling.profile import Profile
 from tazza_gate.probe.calls import Call, Caller
 
@@ -9,7 +9,9 @@ PATIENCE = 600  # seconds, for the work that a first call has only started
 
 
 def measure(workload: Workload, length: RunLength, on_gpu: bool = False) -> Profile:
-    """Profile a workload by the engine's operators or, if it runs none, as any other call."""
+    """Profile a workload by the engine's operators or its runtime's, or, if it runs none, as any other call."""
+    if workload.runtime:
+        return nodes.measure(workload.step, workload.runtime, length, on_gpu)
     if workload.programs:
         return operators.measure(workload, length, on_gpu)
     return of_calls(Caller(Call(workload.step), PATIENCE), length)

@@ -9,6 +9,7 @@ from tazza_gate.system.errors import BadInput
 
 FILE = settings.FILE
 FOLDER, SPARE_FOLDER = "benchmarks", "perf"  # the second is for a project whose older asv setup has the first
+AS_FLAGS = ("inputs", "net_type", "num_workers", "runtime", "tolerance")  # the keys that are passed on as they are
 MAX_CASES = 1000  # more would take a night to run, and comes from a slip
 
 
@@ -48,7 +49,7 @@ def _cases_of(number: int, model: settings.Model) -> list[Inference]:
     path = model.path.replace("\\", "/")
     batch_sizes = model.batch_size if isinstance(model.batch_size, list) else [model.batch_size]
     shapes = ",".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in model.shapes.items())
-    given = {key: value for key in ("inputs", "net_type", "num_workers") if (value := getattr(model, key)) is not None}
+    given = {key: value for key in AS_FLAGS if (value := getattr(model, key)) is not None}
     try:
         return [Inference(f"./{path}" if path in ZOO else path, each, shapes, **given) for each in batch_sizes]
     except BadInput as error:

@@ -16,6 +16,7 @@ from tazza_bench.pytest_support.plain_tests import PlainTests
 from tazza_bench.pytest_support.saving import Saving
 from tazza_bench.pytest_support.stash import GPU, IS_LATE, PEER, SIZE, TARGET, lacks_gpu
 from tazza_bench.pytest_support.summary import Summary
+from tazza_bench.runtimes import loading
 from tazza_bench.versus.peers import registry
 from tazza_gate.system.errors import BadInput
 
@@ -24,6 +25,7 @@ def configure(config: pytest.Config) -> None:
     """Read the options, register the plugin's parts, and refuse a run that could not work."""
     import tazza
 
+    loading.disable_telemetry()  # a suite's own modules may import ONNX Runtime
     config.addinivalue_line("markers", f"{MARKER}: under xdist, run this benchmark alone, on every core")
     try:
         _read_options(config)

@@ -5,14 +5,16 @@ import functools
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+from tazza_bench.core.checks import LOOSEST
 from tazza_bench.core.scenario import PeerInputs, RunLength, Scenario, Size, Workload, flag
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
+from tazza_gate.settings import RuntimeName
 from tazza_gate.system.errors import BadInput
 from tazza_gate.system.files import write_text
 
@@ -21,12 +23,14 @@ if TYPE_CHECKING:
 
     import tazza
     from tazza.ir import Node
+    from tazza_bench.scenarios.inference_data import Inputs
 
 ZOO = (
     "bvlc_alexnet", "zfnet512", "vgg19", "inception_v1", "inception_v2", "resnet50", "densenet121", "squeezenet",
     "shufflenet",
 )  # fmt: skip
 MODELS = f"an .onnx file, a Caffe2 folder, or one of {', '.join(ZOO)}"
+ENGINE: RuntimeName = "tazza"
 BATCH = "N"
 SIZE = rf"(?:[1-9][0-9]{{0,9}}|{BATCH})"
 SIZES = re.compile(rf" *[\[(]?{SIZE}(?: *[x,] *{SIZE})*[\])]?(?:[,; ]+|$)")
@@ -51,6 +55,8 @@ class Inference(Scenario):
     net_type: NetType = flag("serial", "the executor", short="")
     num_workers: int = flag(2, "workers of the pool; 0 is one per core", short="workers", least=0, most=256)
     inputs: str | None = flag(None, "an .npz file with arrays for some inputs, in place of random ones", short="")
+    runtime: RuntimeName = flag(ENGINE, "what runs the model", short="")
+    tolerance: float | None = flag(None, "the share by which a runtime's outputs may be off", least=0, most=LOOSEST)
     iterations: int = flag(10, "timed runs")
     warmup_iterations: int = flag(10, "runs before those", least=0)
     layer_wise_benchmark: bool = flag(False, "also print the time of each layer")
@@ -85,6 +91,8 @@ class Inference(Scenario):
         }
 
     def peer_obstacles(self) -> Mapping[str, str]:
+        if self.runtime != ENGINE:
+            return dict.fromkeys([*self.peers, "numpy"], f"it is for {self.runtime} alone")
         return {"numpy": "it has no layers for whole models"}
 
     def peer_tolerance(self, name: str) -> float:
@@ -94,7 +102,7 @@ class Inference(Scenario):
 
     @property
     def is_pooled(self) -> bool:
-        return self.net_type != "serial"
+        return self.net_type != "serial" and self.runtime == ENGINE
 
     @property
     def file(self) -> Path | None:
@@ -103,27 +111,58 @@ class Inference(Scenario):
     def net(self) -> "tazza.Net":
         return self._net(self.file, self.batch_size)
 
+    def obstacle(self, target: Target) -> str | None:
+        """Leave a runtime out where it would ignore the target, and so be timed again under another name."""
+        if self.runtime == ENGINE:
+            return None
+        if target.is_gpu and self.runtime == "openvino":
+            return "openvino runs on the CPU here; leave out the GPU"
+        if not target.is_gpu and target.backend != "cpu":
+            return f"{self.runtime} does not use the engine's {target.backend} backend; leave that out"
+        return (
+            f"{self.runtime} computes in the file's types; leave out bfloat16"
+            if target.precision == "bfloat16"
+            else None
+        )
+
     def prepare(self, target: Target, rng: "Generator") -> Workload:
+        if obstacle := self.obstacle(target):
+            raise BadInput(obstacle)
+        return self._on_engine(target, rng) if self.runtime == ENGINE else self._on_runtime(target, rng)
+
+    def _on_runtime(self, target: Target, rng: "Generator") -> Workload:
+        from tazza_bench.runtimes import loading
+
+        loading.require(self.runtime)
+        from tazza_bench.scenarios import inference_runtime
+
+        source = self.file if self.file and not self.file.is_dir() else self.net()
+        model = inference_runtime.outline(source, self.runtime, *self._sizes(self.batch_size))
+        self._require_batch(model.inputs)
+        self._tell_shapes(model.inputs)
+        return inference_runtime.workload(
+            model, self.runtime, target, rng, self.inputs, self.batch_size, self.tolerance
+        )
+
+    def _on_engine(self, target: Target, rng: "Generator") -> Workload:
         import tazza
         from tazza_bench.scenarios import inference_check, inference_data
 
         path, net = self.file, self.net()
-        self._require_batch(net)
+        self._require_batch(net.inputs, net.nodes)
         tensors = [*net.parameters.values(), *net.inputs.values(), *net.outputs.values()]
         workspace = target.workspace(2 * sum(x.type.nbytes for x in tensors))
         workers = pool_size(self.num_workers, target)
         compile = functools.partial(workspace.compile, executor=self.net_type, workers=workers)
         program = compile(net)
-        batch = {**inference_data.seeded_inputs(net, rng), **inference_data.saved_inputs(net, self.inputs)}
+        batch = {**inference_data.seeded_inputs(net, rng), **inference_data.saved_inputs(net.inputs, self.inputs)}
         program.feed(**batch)
         if not all(x.type.is_float for x in net.inputs.values()):
             try:
                 program.run()  # an index that is out of range must be an error of the input, not of the timing
             except tazza.RangeError as error:
                 raise BadInput(f"{error}. Give inputs that suit the model with --inputs FILE.npz") from None
-        if path:
-            shapes = ", ".join(f"{name!r} is {list(x.shape)}" for name, x in net.inputs.items())
-            logging.getLogger("tazza").info("%.200s; a run counts as %d sample(s)", shapes, self.batch_size)
+        self._tell_shapes(net.inputs)
         if self.dump_model:
             write_text(dump := Path(f"{path.stem if path else self.model}_batch_{self.batch_size}.txt"), f"{net}\n")
             logging.getLogger("tazza").info("wrote the net to %s", dump)
@@ -149,6 +188,10 @@ class Inference(Scenario):
         return workload.items / seconds_per_step, "FPS"
 
     def ignored_flags(self) -> Iterator[tuple[str, str]]:
+        if self.runtime != ENGINE:
+            yield from ((name, f"on {self.runtime}") for name in ("net_type", "num_workers", "dump_model"))
+        else:
+            yield "tolerance", "without --runtime"
         if self.net_type == "serial":
             yield "num_workers", "without --net_type pool"
         yield ("shapes", "on a zoo model") if self.model in ZOO else ("order", "on a file, which has its own")
@@ -183,39 +226,55 @@ class Inference(Scenario):
             )
         return path
 
+    def _sizes(self, batch_size: int) -> tuple[int | None, dict[str, list[int]]]:
+        """The batch size and the shapes to read a file with."""
+        given = self._given_shapes().items()
+        shapes = {name: [batch_size if size == BATCH else int(size) for size in sizes] for name, sizes in given}
+        is_first = all(sizes[0] == BATCH for _, sizes in given)  # or the file's first size may be something else
+        return batch_size if is_first else None, shapes
+
     def _net(self, path: Path | None, batch_size: int) -> "tazza.Net":
         import tazza
 
         if not path:
             return tazza.models.zoo(str(self.model), batch_size, self.order)
-        given = self._given_shapes().items()
-        shapes = {name: [batch_size if size == BATCH else int(size) for size in sizes] for name, sizes in given}
-        is_first = all(sizes[0] == BATCH for _, sizes in given)  # or the file's first size may be something else
+        batch, shapes = self._sizes(batch_size)
         try:
-            return tazza.load_model(path, batch_size if is_first else None, shapes=shapes or None)
+            return tazza.load_model(path, batch, shapes=shapes or None)
         except tazza.ModelError as error:
             hint = ". If its first size is no batch, spell out --shapes" * ("batch size is fixed" in str(error))
+            if "not supported: " in str(error) or path.suffix.lower() == ".xml":
+                hint = (
+                    f". To time it as it is, set its runtime to {'onnxruntime or ' * (path.suffix != '.xml')}openvino"
+                )
             raise tazza.ModelError(f"{error}{hint}") from None
 
-    def _require_batch(self, net: "tazza.Net") -> None:
+    def _tell_shapes(self, inputs: "Inputs") -> None:
+        if self.file:
+            logging.getLogger("tazza").info("%.200s; a run counts as %d sample(s)", _listed(inputs), self.batch_size)
+
+    def _require_batch(self, inputs: "Inputs", nodes: Sequence["Node"] = ()) -> None:
         """Refuse a model in which no input holds `batch_size` samples, since the rate counts that many in a run."""
         given = self._given_shapes() if self.model not in ZOO else {}
         if self.batch_size == 1 and given and not any(BATCH in sizes for sizes in given.values()):
             return  # the caller has said that this is one sample
-        for node in net.nodes if not given else ():
+        for node in nodes if not given else ():
             steps, batch = _recurrence(node)
             if steps == self.batch_size and batch % steps:
                 fix = f"give --shapes with {BATCH} for the batch, such as x=50x{BATCH}x8"
                 raise BadInput(f"the input's first size is time, not the batch: {fix}")
         if not any(
             BATCH in given[name] or x.shape[0] == self.batch_size if name in given else self.batch_size in x.shape
-            for name, x in net.inputs.items()
+            for name, x in inputs.items()
         ):
-            inputs = ", ".join(f"{name!r} is {list(x.shape)}" for name, x in net.inputs.items()) or "it reads none"
             raise BadInput(
-                f"no input of the model holds a batch of {self.batch_size} ({inputs:.200}); "
+                f"no input of the model holds a batch of {self.batch_size} ({_listed(inputs):.200}); "
                 f"write {BATCH} for the batch in --shapes, or change --batch_size"
             )
+
+
+def _listed(inputs: "Inputs") -> str:
+    return ", ".join(f"{name!r} is {list(x.shape)}" for name, x in inputs.items()) or "it reads none"
 
 
 def _recurrence(node: "Node") -> tuple[int, int]:

@@ -1,11 +1,12 @@
 """Inputs for any model."""
 
 import io
+import math
 import os
 import zipfile
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,25 +14,37 @@ import tazza
 from tazza.errors import require_choice
 from tazza_gate.system.errors import BadInput
 
+if TYPE_CHECKING:
+    from tazza_bench.runtimes.outline import Input
+
 Arrays = Mapping[str, Any]
+Inputs = Mapping[str, "tazza.Value | Input"]
 
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit for the header of an .npy file
 
 
 def seeded_inputs(net: tazza.Net, rng: np.random.Generator) -> Arrays:
-    """Standard-normal floats, and integers that cover the tables they index. Masks and other integers are ones."""
-    rows, inputs = _table_rows(net), {}
-    for name, x in net.inputs.items():
-        if "mask" in name.lower() or not (x in rows or x.type.is_float):
+    rows = _table_rows(net)
+    return drawn(net.inputs, {name: rows[x] for name, x in net.inputs.items() if x in rows}, rng)
+
+
+def drawn(declared: Inputs, rows: Mapping[str, int], rng: np.random.Generator) -> Arrays:
+    """Standard-normal floats, uniform bytes, and indices that cover their `rows`. Masks and other integers are ones."""
+    inputs = {}
+    for name, x in declared.items():
+        is_bytes = x.dtype in (np.int8, np.uint8)
+        if "mask" in name.lower() or not (name in rows or is_bytes or x.dtype.kind == "f"):
             inputs[name] = np.ones(x.shape, x.dtype)
-        elif x in rows:
-            inputs[name] = rng.integers(max(rows[x], 1), size=x.shape).astype(x.dtype)
+        elif name in rows or is_bytes:
+            inputs[name] = rng.integers(max(rows.get(name, 256), 1), size=x.shape).astype(x.dtype)
         else:
-            inputs[name] = rng.standard_normal(x.shape, x.dtype)
+            inputs[name] = rng.standard_normal(x.shape, np.promote_types(x.dtype, np.float32)).astype(
+                x.dtype, copy=False
+            )
     return inputs
 
 
-def saved_inputs(net: tazza.Net, file: str | None) -> Arrays:
+def saved_inputs(declared: Inputs, file: str | None) -> Arrays:
     """The arrays of an .npz file, each broadcast to its input's shape, so that one sample can fill a batch."""
     if file is None:
         return {}
@@ -39,9 +52,9 @@ def saved_inputs(net: tazza.Net, file: str | None) -> Arrays:
     try:
         with zipfile.ZipFile(os.path.expanduser(file)) as archive:
             for entry in archive.infolist():
-                require_choice("input", name := entry.filename.removesuffix(".npy"), net.inputs)
-                if entry.file_size > 8 * (x := net.inputs[name]).type.size + MAX_HEADER_BYTES:
-                    raise ValueError(f"{name!r} is larger than the input, which is {x.type}")
+                require_choice("input", name := entry.filename.removesuffix(".npy"), declared)
+                if entry.file_size > 8 * math.prod((x := declared[name]).shape) + MAX_HEADER_BYTES:
+                    raise ValueError(f"{name!r} is larger than the input, which is {x.dtype}{list(x.shape)}")
                 array = np.lib.format.read_array(io.BytesIO(archive.read(entry)))
                 inputs[name] = np.broadcast_to(array, x.shape).astype(x.dtype, casting="same_kind")
     except (OSError, ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:

@@ -7,14 +7,14 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from tazza_gate import settings
+from tazza_gate.checkout import models
 from tazza_gate.checkout.asv_config import AsvSuite
 from tazza_gate.checkout.build import place
 from tazza_gate.checkout.side import Side
 from tazza_gate.checkout.workload import asv_folder
 from tazza_gate.checkout.workload.sources import SuiteSources
 from tazza_gate.probe.messages import SETUP_CACHES
-from tazza_gate.system.errors import BadInput, Broken
+from tazza_gate.system.errors import Broken
 from tazza_gate.system.text import first_few
 
 SUITE_FOLDERS = {"test", "tests", "bench", "benches", "benchmark", "benchmarks", "benchmarking", "perf", "performance"}
@@ -124,9 +124,7 @@ def _may_be_measured(
     for side in sides if files else ():
         sources = SuiteSources(side.tree, side.files, holders, folders, side.own_modules)
         found |= {file for file in files.intersection(side.files) if not sources.only_makes_workload(file)}
-        with contextlib.suppress(BadInput):  # the plugin that collects the models reports it
-            models = [side.project / each.path for each in settings.read_models(side.project / settings.FILE)]
-            found |= files.intersection(os.path.relpath(each, side.tree) for each in models)
+        found |= models.among(files - found, side)
     return found
 
 

@@ -52,6 +52,15 @@ def test_a_cases_name_holds_everything_that_decides_its_work(tmp_path):
     assert names("[tool.other]", tmp_path) == []
 
 
+def test_a_model_is_another_case_on_each_runtime(tmp_path):
+    entries = (
+        f'[[tool.tazza.models]]\npath = "m.onnx"\nruntime = "{x}"\n' for x in ("tazza", "onnxruntime", "openvino")
+    )
+    text = "".join(entries) + 'tolerance = "20%"\nnet_type = "pool"'
+    assert names(text, tmp_path) == ["m.onnx-n1", "m.onnx-n1-onnxruntime", "m.onnx-n1-openvino"]
+    assert tracked.cases(tmp_path / "pyproject.toml", "pr")[-1].tolerance == 0.2
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -66,9 +75,10 @@ def test_a_cases_name_holds_everything_that_decides_its_work(tmp_path):
         (RANKER + "shapes = { x = [-1, 3] }", "shapes must be like"),
         (RANKER + "size = 'all'", "size must be like"),
         (RANKER + "net_type = 'fast'", "choose from serial"),
+        (RANKER + "runtime = 'ort'", 'runtime must be like "tazza", "onnxruntime" or'),
         (RANKER + "=", "not TOML"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_slip_is_named(text, message, tmp_path):
     with pytest.raises(BadInput, match=message):

@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
+from tazza_gate.checkout import models
 from tazza_gate.checkout.change.running import RunningCode
 from tazza_gate.checkout.side import Side
 
@@ -64,6 +65,7 @@ def find(files: Collection[str], side: Side, running: RunningCode) -> set[str]:
 
     candidates = {file for file in files if is_aside(file, side) or _is_report(side.tree / file)}
     unused = {file for file in candidates if running.is_complete and not may_be_used(file)}
+    unused -= models.among(unused, side)
     unused -= _named_in_other_sources(unused, side, running)
     return unused | {file for file in files if "__pycache__/" in file}  # Python checks those against their sources
 

@@ -107,18 +107,26 @@ class Tensors:
             raise ModelError(f"{what} does not hold the data that its shape {list(shape)} needs") from None
         return np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else array
 
-    def _external(self, what: str, tensor: TensorProto, dtype: np.dtype[Any]) -> Array:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location, count = entries.get("location", ""), math.prod(tensor.dims)
+    def weight_file(self, tensor: TensorProto) -> Path:
+        """The file that holds a tensor's external data."""
+        what, location = f"the tensor {shown(tensor.name)}", _entries(tensor).get("location", "")
         path = Path(os.path.realpath(self.folder / location))
         climbs = os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir
         if climbs or not any(map(path.is_relative_to, self.homes)):
             raise ModelError(f"{what} is kept in {shown(location)}, outside the model's folder; move it inside")
         if not path.is_file():
             raise ModelError(f"the weight file {shown(location)} is missing; put it beside the model")
+        return path
+
+    def _external(self, what: str, tensor: TensorProto, dtype: np.dtype[Any]) -> Array:
+        path, entries, count = self.weight_file(tensor), _entries(tensor), math.prod(tensor.dims)
         offset, nbytes = int(entries.get("offset", 0)), count * dtype.itemsize
         if offset < 0 or int(entries.get("length", nbytes)) != nbytes:
             raise ValueError
         if offset + nbytes > path.stat().st_size:
-            raise ModelError(f"the weight file {shown(location)} ends before {what} does; download it again")
+            raise ModelError(f"the weight file {shown(entries['location'])} ends before {what} does; download it again")
         return np.fromfile(path, dtype, count, offset=offset)
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}

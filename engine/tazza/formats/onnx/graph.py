@@ -14,6 +14,7 @@ from tazza.formats.onnx.call import CONVERTERS, Call
 from tazza.formats.onnx.files import Tensors
 from tazza.formats.onnx.known import Known
 from tazza.formats.onnx.limits import Unsupported, check_size, shown
+from tazza.formats.onnx.names import layer_names
 from tazza.formats.onnx.operators import COMPOSITES
 from tazza.formats.onnx.sorting import name_of, needed, reads, subgraphs
 from tazza.ir import Value, ancestors, as_tuple, constant, layer
@@ -46,7 +47,7 @@ class Walk:
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self._unsupported: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the names for each, in order
         self._errors: list[TazzaError] = []
-        self._node_count = 0
+        self._node_count, self._layers = 0, layer_names(model.graph)
 
     def outputs(self, inputs: Mapping[str, Value], names: Sequence[str]) -> list[Value]:
         self._counted(self._model.graph.node, 0, {})
@@ -121,7 +122,8 @@ class Walk:
             return self._inline(function, node, inputs, inner)
         if scope.composite:
             kind, name = f"{scope.composite[0]} through {kind}", scope.composite[1]
-        with self.noting(kind, name), contextlib.suppress(_Skipped), _naming_errors(kind, name), layer(name):
+        named = layer(self._layers.get(name, name))
+        with self.noting(kind, name), contextlib.suppress(_Skipped), _naming_errors(kind, name), named:
             results = self._standard(node, inputs, attributes, scope, (kind, name))
             for number, output in enumerate(node.output):
                 if output in wanted and (number >= len(results) or not results[number]):

@@ -45,7 +45,7 @@ class Sizes:
     def input(self, info: ValueInfoProto) -> Value:
         if info.type.WhichOneof("value") not in ("tensor_type", None):
             raise Unsupported("that are not tensors")
-        dtype, shape = dtype_of(info.type.tensor_type.elem_type), self._shape(info.name)
+        dtype, shape = dtype_of(info.type.tensor_type.elem_type), self.shape(info.name)
         check_size(f"the input {shown(info.name)}", shape, dtype.itemsize)
         return input(info.name, shape, dtype)
 
@@ -69,7 +69,7 @@ class Sizes:
             if isinstance(size, str) and size and self._symbols.setdefault(size, given) != given:
                 raise UsageError(f"the size {shown(size)} cannot be both {self._symbols[size]} and {given}")
 
-    def _shape(self, name: str) -> Shape:
+    def shape(self, name: str) -> Shape:
         if name not in self._declared:
             raise ModelError(f"the file gives no shape for the input {shown(name)}; give one in `shapes`")
         declared, given = self._declared[name], self._shapes.get(name)

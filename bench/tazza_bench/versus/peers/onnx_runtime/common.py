@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from tazza_bench.runtimes import loading
 from tazza_bench.versus.peers import tuning
 from tazza_bench.versus.peers.task import Array, Prepared, Task
+
+onnxruntime = loading.load("onnxruntime")
 
 OPSET, IR_VERSION = 20, 9  # fixed, since the newest that the onnx package writes may be too new for ONNX Runtime
 
