@@ -12,6 +12,7 @@ UNFINISHED = "the last run has not finished, or it ended without a verdict; its 
 
 Verdict = Literal["same", "slower", "faster", "inconclusive", "accepted", "new", "removed", "skipped", "failed"]
 Overall = Literal["pass", "regression", "inconclusive", "broken"]
+Drawn = Literal["operators", "functions", "native frames"]
 
 COMPARED: tuple[Verdict, ...] = ("same", "slower", "faster", "inconclusive", "accepted")
 
@@ -53,7 +54,7 @@ class Frame(Difference):
 class Flame:
     """A differential flame graph."""
 
-    of: Literal["operators", "functions", "native frames"]
+    of: Drawn
     frames: list[Frame]  # the first is the whole call
 
 

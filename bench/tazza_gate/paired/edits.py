@@ -31,8 +31,7 @@ class Edits:
     """It learns of a function as it gives that its name."""
 
     def __init__(self, sides: Both[Side]) -> None:
-        self.sides = base, head = sides
-        self.files = [file for file in head.differing if not _is_same(file, base, head)]  # benchmark code now is
+        self.sides = sides
         self.own: set[str] = set()  # the project's functions, and those of dependencies that differ
         self.edited: set[str] = set()
         self.compiled: set[str] = set()  # the project's native functions
@@ -66,6 +65,11 @@ class Edits:
             if self._is_edited(file, part.name):
                 self.edited.add(name)
         return name
+
+    @functools.cached_property
+    def files(self) -> list[str]:
+        """Those that differ now that both sides have the same benchmark code."""
+        return [file for file in self.sides.head.differing if not _is_same(file, *self.sides)]
 
     @functools.cached_property
     def is_rebuilt(self) -> bool:

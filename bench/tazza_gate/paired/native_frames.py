@@ -14,7 +14,7 @@ from tazza_gate.paired.pairs import Both, Pair
 from tazza_gate.paired.slices import Plan
 from tazza_gate.paired.stacks import Stacks
 from tazza_gate.probe.messages import Profile
-from tazza_gate.result import Benchmark, Flame, Move
+from tazza_gate.result import Benchmark, Move
 
 MOST_REBUILT, MOST_OTHERS = 20, 3  # benchmarks that are sampled, at 2 to 3 s each: if an extension changed, and if not
 FEWEST_SAMPLES = 40  # of a side
@@ -65,7 +65,7 @@ def fill_in(benchmark: Benchmark, samples: Both[Stacks], edits: Edits, traced: B
     times = benchmark.base_seconds or 0, benchmark.head_seconds or 0
     worth = [time / sum(side.values()) for time, side in zip(times, samples, strict=True)]  # of a sample, in seconds
     seconds = Both[Stacks](*({x: count * worth[at] for x, count in side.items()} for at, side in enumerate(samples)))
-    benchmark.flames.append(Flame("native frames", stacks.frames(seconds)))
+    benchmark.flames.append(stacks.flame("native frames", seconds))
 
     def is_sure(move: Move) -> bool:
         """A function's share of the samples is binomial."""

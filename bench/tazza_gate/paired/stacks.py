@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tazza_gate.checkout.side import INSTALLED, Side
 from tazza_gate.paired.pairs import Both
 from tazza_gate.paired.rule import TRIM
-from tazza_gate.result import Frame
+from tazza_gate.result import Drawn, Flame, Frame
 
 WHOLE = "the whole call"
 MOST_FRAMES = 120  # of a flame graph, which keeps a result and its page small
@@ -57,8 +57,8 @@ class _Box(NamedTuple):
     inner: dict[str, "_Box"]
 
 
-def frames(seconds: Both[Stacks]) -> list[Frame]:
-    """A flame graph's frames, each before those within it. It keeps those that are widest or changed most."""
+def flame(of: Drawn, seconds: Both[Stacks]) -> Flame:
+    """A flame graph of the frames that are widest or changed most."""
     root, boxes = _Box([0, 0], {}), []
     for side, stacks in enumerate(seconds):
         for stack, own in stacks.items():
@@ -84,4 +84,4 @@ def frames(seconds: Both[Stacks]) -> list[Frame]:
             if id(inner) in kept:
                 yield from listed(inner_name, inner, depth + 1)
 
-    return list(listed(WHOLE, root, 0))
+    return Flame(of, list(listed(WHOLE, root, 0)))

@@ -256,11 +256,18 @@ def reasons(benchmark: Benchmark) -> list[Reason]:
         if "memory" in benchmark.causes or (changed and abs(row.head - row.base) > MEMORY_NOISE * row.base)
     ]
     moved = [_row(row, "s") for row in benchmark.moved if changed]
+    is_only_memory = benchmark.causes == ["memory"]
     found = [
-        Reason("Where time moved (under a profiler, so it need not add up)", moved),
+        Reason(
+            "What head adds" if is_only_memory else "Where time moved (under a profiler, so it need not add up)", moved
+        ),
         Reason("Exact counts", [Row((text.line(row.name),), _counted(row)) for row in benchmark.counts]),
     ]
-    found.insert(0 if "memory" in benchmark.causes else len(found), Reason("Peak memory", memory))
+    peaks = [
+        Reason("Peak memory", memory),
+        Reason("What holds the added memory", [_row(x, "B") for x in benchmark.holders]),
+    ]
+    found = peaks + found if "memory" in benchmark.causes else found + peaks
     return [reason for reason in found if reason.rows]
 
 

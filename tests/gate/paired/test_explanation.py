@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from support.reports import timed
-from tazza_gate.paired import explanation, stacks
+from tazza_gate.paired import explanation, stacks, study
 from tazza_gate.paired.pairs import Both
 from tazza_gate.paired.schedule import Budget
 from tazza_gate.paired.slices import Plan
-from tazza_gate.probe.messages import Part, Parts, Time, Timing
+from tazza_gate.probe.messages import Part, Parts, ProfileTorch, TorchParts
 from tazza_gate.result import Difference
 
 LIBRARY = "def main(): pass\ndef update(): pass\ndef check(): pass\ndef find(): pass\n"
@@ -27,7 +27,7 @@ class Scripted:
         old = {"lib.py": LIBRARY, "x.c": SOURCE, "setup.py": ""}
         new = old | {file: old[file].replace(*edit) for file, edit in edits.items()}
         self.sides = Both(*(self._side(folder / name, files, edits) for name, files in (("base", old), ("head", new))))
-        self.replies, self.asked, self.pairs = replies, [], 0
+        self.replies, self.asked, self.pairs, self.compiled = replies, [], 0, {}
 
     def _side(self, tree, files, differing):
         tree.mkdir()
@@ -49,8 +49,8 @@ class Scripted:
         return [self.ask(order) for _ in range(times)]
 
     def ask(self, order):
-        if isinstance(order, Time):
-            return Both(*[Timing([1], 1, 0, False)] * 2)
+        if isinstance(order, ProfileTorch):
+            return Both(*[TorchParts([], [])] * 2)
         self.asked.append(order.by)
         if order.by not in self.replies:
             return Both(*[Parts([], f"there is no {order.by} here")] * 2)
@@ -77,7 +77,7 @@ class Scripted:
 @pytest.fixture
 def explain(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda *_, **__: "py-spy")
-    monkeypatch.setattr(explanation, "warm_up", lambda *_: None)
+    monkeypatch.setattr(study, "warm_up", lambda *_: None)
 
     def run(edits, head=13, count=1, **replies):
         """A benchmark that took 10 ms on base."""
@@ -128,7 +128,7 @@ def test_sampling_decides_where_tiny_calls_may_only_look_like_the_cause(explain)
 
 def test_a_small_move_is_profiled_in_every_pair_and_a_graph_is_drawn_though_nothing_is_named(explain):
     found = explain({}, tracing=({"main find": 10}, {"main find": 10.1}))
-    assert (found.moved, found.unexplained, explain.factory.pairs) == ([], explanation.UNSEEN, 3)
+    assert (found.moved, found.unexplained, explain.factory.pairs) == ([], study.UNSEEN, 3)
     assert [(each.name, each.depth) for each in found.flames[0].frames[1:]] == [
         ("main (lib.py)", 1),
         ("find (lib.py)", 2),
@@ -174,7 +174,7 @@ def test_without_py_spy_the_graph_is_drawn_and_says_what_it_lacks(explain, monke
 
 def test_a_graph_of_any_size_keeps_its_totals_and_the_frame_that_changed():
     base = {("main", f"f{k // 10}", f"g{k}"): 1.0 for k in range(200)} | {("deep",) * 3000: 1.0}
-    frames = stacks.frames(Both(base, base | {("main", "f19", "g199"): 3.0}))
+    frames = stacks.flame("functions", Both(base, base | {("main", "f19", "g199"): 3.0})).frames
     assert (len(frames), frames[0].base, frames[0].head) == (stacks.MOST_FRAMES, 201, 203)
     assert [each.name for each in frames if each.head > each.base] == [stacks.WHOLE, "main", "f19", "g199"]
     assert all(inner.depth <= outer.depth + 1 for outer, inner in itertools.pairwise(frames))

@@ -49,7 +49,7 @@ benchmarks = st.builds(
     value=st.none() | st.builds(Value, texts, st.integers(-5, 5), st.integers(-5, 5)),
     threshold=st.none() | st.floats(0.001, 100),
     causes=st.lists(st.sampled_from(get_args(Cause)), unique=True),
-    **dict.fromkeys(("memory", "counts", "rises"), changes),
+    **dict.fromkeys(("memory", "counts", "rises", "holders"), changes),
     moved=moves,
     flames=st.lists(st.builds(Flame, st.just("functions"), frames), max_size=1),
     **dict.fromkeys(("note", "details", "renamed_from", "unexplained", "undrawn", "layout"), texts),
@@ -75,9 +75,11 @@ def test_a_regression_comes_with_its_interval_its_reasons_and_a_way_out(read):
 def test_an_operator_is_named_with_its_module_and_counts_with_their_units(read):
     softmax = Move("blocks.0.attention: aten::_softmax", 0, 0.0031, "blocks.0.attention", "shapes 2x4")
     counts = [Difference("bytes allocated", 1_200_000, 3_400_000), Difference("graph breaks", 0, 1)]
-    report = read(result_of(timed(moved=[softmax], counts=counts, layout="quote (quoting.c)")))
+    held = [Difference("feed: aten::gelu", 0, 2e6)]
+    report = read(result_of(timed(moved=[softmax], counts=counts, holders=held, layout="quote (quoting.c)")))
     assert "blocks.0.attention: aten::_softmax, 0 to 3.10 ms (+3.10 ms); shapes 2x4" in report
     assert "bytes allocated: 1.20 MB to 3.40 MB (+2.20 MB)" in report
+    assert "feed: aten::gelu: 0 to 2.00 MB" in report
     assert "graph breaks: 0 to 1 (+1)" in report
     assert "Layout may be the cause: the time moved in quote (quoting.c)" in report
 

@@ -1,0 +1,209 @@
+"""Profiles one changed benchmark. The profilers are tried in turn, until one accounts for the change."""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from tazza_gate.metrics import shown_time
+from tazza_gate.paired import blame, native_frames, operators, stacks
+from tazza_gate.paired.blame import LEAST_SHARE, Blame
+from tazza_gate.paired.edits import Edits, Profiled
+from tazza_gate.paired.pairs import Both, Pair
+from tazza_gate.paired.schedule import OUT_OF_TIME
+from tazza_gate.paired.slices import Plan, long_run_calls, long_slices, warm_up
+from tazza_gate.paired.stacks import Stacks
+from tazza_gate.probe.messages import Parts, Profile, Profiler, ProfileTorch, Reply, TorchParts
+from tazza_gate.result import Benchmark, Move
+
+Method = Profiler | Literal["torch"]
+
+# In the order in which they are tried, with the share of the change that each must account for to be the last.
+ENOUGH: dict[Method, float] = {"operators": 0.25, "torch": LEAST_SHARE, "tracing": 0.5, "sampling": 0.5}
+BEYOND_LUCK = 0.2  # of a function's own time. A larger move needs no second pair
+PROFILED_SECONDS = 0.035  # of a side's slices in each pair
+SAMPLED_SECONDS, SAMPLED_SLICES = 0.3, 20  # likewise. Samples must be many to show a small change
+MOST_PROFILED_SLICES = 40  # bounds the cost of a suite that declares many rounds
+FEWEST_TORCH_PROFILES = 3  # so that one which was interrupted stands out
+MOST_EVENTS = 1_500_000  # calls and returns that a side may trace in a pair, which takes a second or two
+UNEVEN = 0.05  # of the time that tracing adds: so much may differ between two processes
+UNSEEN = "under the profiler, no function of the calling thread took longer by enough to account for it"
+
+
+class Finding(NamedTuple):
+    """What one profiler shows."""
+
+    by: Method
+    moved: list[Move]
+    seconds: Both[Stacks]
+
+
+class Study:
+    def __init__(self, benchmark: Benchmark, plan: Plan, edits: Edits, compiles: bool) -> None:
+        self.benchmark, self.plan, self.edits = benchmark, plan, edits
+        self.calls_of = shown_time(benchmark.causes).profiled
+        self.by_mean = self.calls_of == "long run"
+        self.sign = -1 if benchmark.verdict == "faster" else 1 if benchmark.rises else 0  # or else only memory rose
+        self.is_repeatable = self.calls_of != "first call" and not plan.is_exact
+        self.methods = list(ENOUGH)  # that are still worth a try
+        if not self.sign:
+            self.methods = ["torch"]
+        elif self.calls_of == "first call":  # it is imports and compilation, not operators
+            self.methods = ["sampling"] if compiles else ["operators", "tracing", "sampling"]
+        self.profiles: dict[Method, list[Both[Profiled]]] = defaultdict(list)
+        self.torch_profiles: list[Both[TorchParts]] = []
+        self.findings: dict[Method, Finding] = {}
+        self.calls: Both[Stacks] = Both({}, {})  # their counts, if they were traced
+        self.native: Both[Stacks] | str | None = None  # samples, or why there are none though they would help
+        self.why_none = OUT_OF_TIME
+
+    @property
+    def best(self) -> Finding | None:
+        findings = self.findings.values()
+        return next(filter(self._is_enough, findings), max(findings, key=self._share, default=None))
+
+    @property
+    def is_done(self) -> bool:
+        """Whether a further pair would tell no more."""
+        if not (best := self.best) or not self.sign:
+            return not self.methods or bool(best)
+        is_large = all(blame.size(each) > BEYOND_LUCK * min(each.base, each.head) for each in best.moved[:1])
+        is_scant = best.by == "torch" and len(self.torch_profiles) < FEWEST_TORCH_PROFILES and not self.by_mean
+        return self._is_enough(best) and is_large and not is_scant
+
+    def add(self, pair: Pair, spy: native_frames.Spy) -> None:
+        """Profile in one more pair."""
+        if self.calls_of != "first call":
+            warm_up(pair, self.plan)
+        for by in list(self.methods):
+            has_called = self._by_torch(pair) if by == "torch" else self._by_function(pair, by)
+            if by in self.findings and self._is_enough(self.findings[by]):
+                break
+            if has_called and not self.is_repeatable:  # its calls are used up, so the next method has the next pair
+                self.methods = [each for each in self.methods if each != by] or self.methods
+                break
+        best = self.best
+        is_python = best and best.by in ("tracing", "sampling")
+        if best and is_python and self.native is None and native_frames.would_help(best.seconds, self.sign, self.edits):
+            self.native = spy.sample(pair, self.plan, self.edits) if self.is_repeatable else native_frames.NO_REPEAT
+
+    def fill_in(self) -> None:
+        benchmark, best = self.benchmark, self.best
+        if not self.sign:
+            benchmark.moved = best.moved if best else []
+        elif not best:
+            leave_out(benchmark, self.why_none)
+        else:
+            benchmark.moved = best.moved if self._share(best) >= LEAST_SHARE else []
+            benchmark.flames = [
+                stacks.flame("operators" if best.by in ("operators", "torch") else "functions", best.seconds)
+            ]
+            if isinstance(self.native, str):
+                benchmark.undrawn = f"Native frames are missing, because {self.native}"
+            elif self.native:
+                native_frames.fill_in(benchmark, self.native, self.edits, self.calls)
+            benchmark.unexplained = UNSEEN if benchmark.rises and not benchmark.moved else ""
+
+    def _share(self, finding: Finding) -> float:
+        """How much of the measured change it accounts for."""
+        change = abs((self.benchmark.head_seconds or 0) - (self.benchmark.base_seconds or 0))
+        return sum(map(blame.size, finding.moved)) / (change or math.inf)
+
+    def _is_enough(self, finding: Finding) -> bool:
+        return self._share(finding) >= ENOUGH[finding.by]
+
+    def _slices(self, pair: Pair, by: Method) -> tuple[int, int, int]:
+        """The calls and the rounds of a slice, and how many slices hold the calls that the figures are about."""
+        plan, seconds = self.plan, self.benchmark.base_seconds or 1
+        if self.calls_of == "first call":
+            return 1, 1, 1
+        if self.by_mean and not plan.is_exact:
+            calls = long_run_calls(pair.ready.asked, Both(seconds, seconds))
+            order, count = long_slices(plan, max(calls, plan.calls * plan.rounds * plan.slices), seconds)
+            return order.calls, order.rounds, count
+        if by == "sampling" and not plan.is_exact:
+            joined = max(math.ceil(SAMPLED_SECONDS / SAMPLED_SLICES / plan.slice_seconds), 1)
+            return plan.calls, plan.rounds * joined, plan.slices_for(SAMPLED_SECONDS / joined)
+        return plan.calls, plan.rounds, min(plan.slices_for(PROFILED_SECONDS), MOST_PROFILED_SLICES)
+
+    def _grouped(self, slices: Sequence[Both[Reply]]) -> list[Both[Sequence[Reply]]]:
+        """Each side's replies, for each profile. A rare cost is in few slices, so they then make one profile."""
+        groups = [slices] if self.by_mean else [[each] for each in slices]
+        return [Both(*zip(*group, strict=True)) for group in groups]
+
+    def _by_torch(self, pair: Pair) -> bool:
+        """Profile by module and operator, if the calls run any. It returns whether it made calls."""
+        calls, rounds, count = self._slices(pair, "torch")
+        is_worthwhile = not self.is_repeatable or operators.is_worthwhile(pair)
+        slices = pair.alternate(ProfileTorch(calls, rounds), count * is_worthwhile)
+        replies = [reply for both in slices for reply in both]
+        if not (all(reply.parts for reply in replies) and any(map(operators.runs_operators, replies))):
+            self.methods.remove("torch")
+            return any(reply.parts for reply in replies)
+        namers = [functools.partial(stacks.file_name, side=side) for side in self.edits.sides]
+        self.torch_profiles += [Both(*map(operators.seen, both, namers)) for both in self._grouped(slices)]
+        moved = operators.moved(self.torch_profiles, self.sign, self.by_mean)
+        seconds = stacks.typical(operators.stacks(self.torch_profiles), self.by_mean)
+        self.findings["torch"] = Finding("torch", moved, seconds)
+        return True
+
+    def _by_function(self, pair: Pair, by: Profiler) -> bool:
+        """Profile by function, or by the parts that the benchmark names. It returns whether it made calls."""
+        calls, rounds, count = self._slices(pair, by)
+        slices = [first := pair.ask(Profile(calls, rounds, by))]
+        failure = first.base.failure or first.head.failure
+        if by == "tracing" and not failure:
+            self.calls = Both(*(each.calls for each in self._named(*self._grouped(slices))))
+            events = max(sum(part.events for part in reply.parts) for reply in first) * calls * rounds * count
+            failure = "it makes too many calls to trace" * (events > MOST_EVENTS and self.is_repeatable)
+        slices += pair.alternate(Profile(calls, rounds, by), 0 if failure else count - 1)
+        if failure := failure or next((reply.failure for both in slices for reply in both if reply.failure), ""):
+            self.methods.remove(by)
+            self.why_none = self.why_none if by == "operators" else failure
+            return by != "operators"
+        self.profiles[by] += map(self._named, self._grouped(slices))
+        self.findings[by] = self._find(by)
+        return True
+
+    def _named(self, replies: Both[Sequence[Parts]]) -> Both[Profiled]:
+        """The same cost of tracing is taken off both sides, so that it cancels out."""
+        event_seconds = min(side[0].event_seconds for side in replies)
+        return Both(*map(self.edits.named, replies, self.edits.sides, itertools.repeat(event_seconds)))
+
+    def _find(self, by: Profiler) -> Finding:
+        profiles = self.profiles[by]
+        seconds = stacks.typical([Both(base.seconds, head.seconds) for base, head in profiles], self.by_mean)
+        blamed = Blame.of(seconds, self.calls, self.edits.own, self.edits.edited)
+        by_function = [Both(*(blamed.by_function(each.seconds) for each in both)) for both in profiles]
+        moved = blame.moved(by_function, self.sign, self.by_mean)
+        if by == "operators":
+            return Finding(by, [replace(x, module=x.name.rpartition(": ")[0]) for x in moved], _by_module(seconds))
+        base, head = (blamed.by_function(each.overhead) for each in profiles[0])
+
+        def is_sure(move: Move) -> bool:
+            """Whether the time that tracing adds cannot have made it."""
+            old, new = base.get(move.name, 0), head.get(move.name, 0)
+            return blame.size(move) > self.sign * (new - old) + UNEVEN * new
+
+        return Finding(by, list(map(blamed.detailed, itertools.takewhile(is_sure, moved))), seconds)
+
+
+def leave_out(benchmark: Benchmark, why: str) -> None:
+    """Say why a change of time has no profile."""
+    if benchmark.rises:
+        benchmark.unexplained = f"it was not profiled, because {why}"
+    elif benchmark.verdict == "faster":
+        benchmark.undrawn = f"It was not profiled, because {why}"
+
+
+def _by_module(seconds: Both[Stacks]) -> Both[Stacks]:
+    """Make a stack of each part that a benchmark has named as "module.path: operator"."""
+
+    def stack_of(name: str) -> stacks.Stack:
+        module, _, operator = name.rpartition(": ")
+        return *filter(None, module.split(".")), operator
+
+    return Both(*({stack_of(name): own for (name,), own in side.items()} for side in seconds))
