@@ -29,6 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, scenario: Scenario) -> None:
+    from tazza_bench.core import frameworks
     from tazza_bench.profiling import files, measure
 
     _check_files(options)
@@ -37,6 +38,7 @@ def run(options: argparse.Namespace, scenario: Scenario) -> None:
     profile = measure(workload, scenario.run_length(workload), target.is_gpu)
     workload.check_result()
     if options.json:  # before the tables, whose reader may stop early
+        workload = frameworks.counted(workload, profile.plain_seconds) if scenario.origin else workload
         write_json(
             options.json,
             record(scenario, target, workload, profile.plain_seconds, description.describe(target))

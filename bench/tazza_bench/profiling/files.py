@@ -15,9 +15,11 @@ def summary(profile: Profile) -> dict[str, Any]:
     def timed(row: Row) -> dict[str, Any]:
         return {"calls": row.calls, "seconds": row.seconds, "share": row.share_of(total)}
 
+    def work(row: Row) -> dict[str, Any]:
+        return {"type": row.type, **timed(row), "flops": row.flops, "gflops_per_second": row.gflops_per_second}
+
     def kind(row: Row) -> dict[str, Any]:
-        work = {"flops": row.flops, "gflops_per_second": row.gflops_per_second, "bytes": row.bytes}
-        return {"type": row.type, **timed(row), **work, "threads": row.threads, "fallback": row.fallback}
+        return {**work(row), "bytes": row.bytes, "threads": row.threads, "fallback": row.fallback}
 
     def operator(row: Row) -> dict[str, Any]:
         return {"layers": row.names, **kind(row), "input_shapes": row.input_shapes, "output_shapes": row.output_shapes}
@@ -26,10 +28,8 @@ def summary(profile: Profile) -> dict[str, Any]:
     if profile.subject == "operators":
         tables |= {"operators": list(map(operator, profile.rows)), "types": list(map(kind, profile.types))}
     elif profile.subject == "pytorch":
-        tables["operators"] = [
-            {"layers": row.names, "type": row.type, **timed(row), **_site(row)} for row in profile.rows
-        ]
-        tables["types"] = [{"type": row.type, **timed(row)} for row in profile.types]
+        tables["operators"] = [{"layers": row.names, **work(row), **_site(row)} for row in profile.rows]
+        tables["types"] = list(map(work, profile.types))
         tables["layers"] = [row._asdict() for row in profile.modules]
         tables["graph_breaks"] = list(profile.graph_breaks)
     else:

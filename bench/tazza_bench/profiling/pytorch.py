@@ -1,5 +1,6 @@
 """The profile of a step that uses PyTorch, from torch's own profiler."""
 
+import dataclasses
 import os
 import statistics
 import sys
@@ -67,14 +68,15 @@ def _medians(steps: Sequence[TorchParts]) -> list[TorchPart]:
         calls = statistics.median_low(step[site].calls if site in step else 0 for step in by_site)
         if total or calls:
             seconds = {name: each * scale for name, each in inner.items()}
-            medians.append(TorchPart(site, calls, seconds, last.shapes, last.dtype))
+            medians.append(dataclasses.replace(last, calls=calls, seconds=seconds))
     return medians
 
 
 def _row(part: TorchPart, with_roots: bool) -> Row:
     site = part.site
     kind = sites.work_name(site, {}) if site.operator else PYTHON
-    return Row((sites.place_name(site, with_roots),), kind, round(part.calls), sum(part.seconds.values()), part=part)
+    figures = round(part.calls), sum(part.seconds.values()), round(part.flops)
+    return Row((sites.place_name(site, with_roots),), kind, *figures, part=part)
 
 
 def _modules(parts: Sequence[TorchPart], with_roots: bool) -> list[ModuleRow]:

@@ -61,15 +61,14 @@ def _closing(profile: Profile, is_cut: bool) -> Iterator[str]:
 def _table(profile: Profile, rows: Sequence[Row], most: int, is_named: bool) -> list[Line]:
     """The slowest rows, one that stands for the rest, and under the types a total."""
     total = profile.total
-    has_work = bool(total.flops or total.bytes)
+    has_flops, has_bytes = bool(total.flops), bool(total.bytes)
 
     def figures(row: Row, members: Sequence[Row] = ()) -> list[str]:
         cells = [scaled(row.seconds, "s"), f"{row.share_of(total):.1%}", f"{row.calls:,}"]
-        if has_work:
+        if has_flops:
             speed, mark = row.gflops_per_second, "*" if any(each.is_winograd for each in members or [row]) else ""
             cells += [scaled(row.flops), f"{speed:.1f}{mark}"] if speed else ["-", "-"]
-            cells.append(scaled(row.bytes, "B"))
-        return cells
+        return cells + [scaled(row.bytes, "B")] * has_bytes
 
     def line(row: Row, members: Sequence[Row] = ()) -> Line:
         extras = ["x".join(map(str, row.output_shapes[0])) or "1", str(row.threads)] if row.output_shapes else ["", ""]
@@ -78,7 +77,7 @@ def _table(profile: Profile, rows: Sequence[Row], most: int, is_named: bool) -> 
         kind = "! " * row.fallback + _shown(row.type)
         return Line(figures(row, members), [kind, *extras], list(map(_shown, row.names)))
 
-    headings = ["time", "share", "calls", *["FLOPs", "GFLOP/s", "bytes"] * has_work]
+    headings = ["time", "share", "calls", *["FLOPs", "GFLOP/s"] * has_flops, *["bytes"] * has_bytes]
     word, name = HEADINGS[profile.subject]
     words = ["type" if profile.subject == "pytorch" and not is_named else word]
     if profile.subject == "operators" and is_named:

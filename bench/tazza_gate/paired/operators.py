@@ -17,6 +17,7 @@ from typing import NamedTuple
 from tazza_gate.paired import rule, sites
 from tazza_gate.paired.pairs import Both, Pair
 from tazza_gate.probe.messages import GraphBreak, ProfileTorch, Site, TorchPart, TorchParts
+from tazza_gate.probe.pytorch.profiling import share_of
 from tazza_gate.result import Move
 
 LEAST_IN_OPERATORS = 0.02  # of a side's time. A benchmark with less is Python code that happens to touch a tensor
@@ -99,8 +100,7 @@ def seen(replies: Sequence[TorchParts], file_name: Callable[[str], str]) -> Torc
         return site._replace(file=site.file and file_name(site.file))
 
     def share(part: TorchPart) -> TorchPart:
-        seconds = {inner: each / len(replies) for inner, each in part.seconds.items()}
-        return TorchPart(renamed(part.site), part.calls / len(replies), seconds, part.shapes, part.dtype)
+        return dataclasses.replace(share_of(part, len(replies)), site=renamed(part.site))
 
     breaks = dict.fromkeys(GraphBreak(renamed(site), line) for reply in replies for site, line in reply.breaks)
     return TorchParts([share(part) for reply in replies for part in reply.parts], list(breaks))

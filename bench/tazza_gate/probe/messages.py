@@ -330,6 +330,7 @@ class TorchPart(Message):
     seconds: dict[str, float]  # by the innermost operator or library function. The site's own is under ""
     shapes: list[list[int]]  # of the inputs of the operator's largest call
     dtype: str
+    flops: float = 0  # of the products, convolutions and attention that have a formula
 
     def __post_init__(self) -> None:
         self.site = Site(*self.site)  # JSON has only lists

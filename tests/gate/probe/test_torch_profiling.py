@@ -66,6 +66,17 @@ def test_each_operator_lies_in_its_module_in_both_passes():
     assert (forward.site.function, forward.site.file, forward.site.kind) == ("Attention.forward", __file__, "Attention")
 
 
+def test_flops_are_counted_once_in_each_pass():
+    net, x = nn.Sequential(nn.Conv1d(2, 3, 2), nn.Linear(4, 7)), torch.ones(1, 2, 5)
+    parts = profile(lambda: net(x).sum().backward()).parts
+    found = {(each.site.path, each.site.phase): each.flops for each in parts if each.flops}
+    convolution, product = 2 * 3 * 4 * (2 * 2), 2 * 3 * 7 * 4
+    assert found == {
+        **{("0", "forward"): convolution, ("0", "backward"): convolution},  # the input needs no gradient
+        **{("1", "forward"): product, ("1", "backward"): 2 * product},
+    }
+
+
 def test_a_model_that_is_entered_by_another_method_has_its_paths():
     net = Net()
     assert set(operators(profile(lambda: net.generate(X)))) == {

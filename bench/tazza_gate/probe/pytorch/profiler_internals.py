@@ -115,6 +115,11 @@ def inputs(raw: Any) -> tuple[list[list[int]], str]:
     return shapes[:MOST_SHAPES], next((DTYPES[each] for each in raw.dtypes() if each in DTYPES), "")
 
 
+def arguments(raw: Any) -> list[Any]:
+    """An operator's arguments, with each tensor's shape in its place."""
+    return [shape or value for shape, value in zip(raw.shapes(), raw.concrete_inputs())]
+
+
 def meaning(code: CodeType) -> Meaning:
     """What a function of torch's tells about the code that runs inside it."""
     for end, found in MEANINGS.get(code.co_name, {}).items():

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import math
 import sys
+from dataclasses import replace
 from typing import Any, Callable, Iterable
 
 from ..calls import Caller
@@ -90,15 +91,17 @@ class Total:
                 shapes, dtype = internals.inputs(span.event.raw)
                 if sum(map(math.prod, shapes)) >= sum(map(math.prod, part.shapes)):
                     part.shapes, part.dtype = shapes, dtype
+        for span in (each for each in timeline.spans if each.flops):
+            (self.parts.get(span.site._replace(device="gpu")) or self.parts[span.site]).flops += span.flops
 
     def mean(self, calls: int) -> TorchParts:
-        parts = [
-            TorchPart(
-                site, part.calls / calls, {k: v / calls for k, v in part.seconds.items()}, part.shapes, part.dtype
-            )
-            for site, part in self.parts.items()
-        ]
-        return TorchParts(parts, list(self.breaks))
+        return TorchParts([share_of(part, calls) for part in self.parts.values()], list(self.breaks))
+
+
+def share_of(part: TorchPart, count: int) -> TorchPart:
+    """One of `count` equal shares."""
+    seconds = {inner: each / count for inner, each in part.seconds.items()}
+    return replace(part, calls=part.calls / count, seconds=seconds, flops=part.flops / count)
 
 
 def _counted(spans: Iterable[Span]) -> Iterable[Span]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any, Iterator, Sequence
 
 from ..messages import GraphBreak, Site
 from . import profiler_internals as internals
+from .flops import FORMULAS
 from .frames import Frame, Frames, overhead
 from .module_paths import Address, ModulePaths
 from .profiler_internals import Event
@@ -30,6 +32,7 @@ class Span:
     is_call: bool = False  # the site's operator or function starts here
     is_skipped: bool = False  # under `torch.compile`, in a function that Dynamo runs as it is
     is_region: bool = False
+    flops: int = 0
     own: int = 0  # nanoseconds in which nothing inside it ran
     overhead: float = 0  # of those, what it took to record frames
     parent: Span | None = field(default=None, repr=False)
@@ -161,6 +164,9 @@ class Timeline:
         else:
             number = event.raw.sequence_nr()
             self._enter_operator(span, event.name, event)
+            if event.name in FORMULAS and not any(each.flops for each in _outwards(span)):
+                with contextlib.suppress(LookupError, TypeError, AttributeError):  # a nested tensor has no shape
+                    span.flops = FORMULAS[event.name](*internals.arguments(event.raw))
             if number >= 0:  # all operators since the last node have one number, and the last of them makes the next
                 self.forward.setdefault(event.thread, {})[number] = span
 
