@@ -96,6 +96,6 @@ def _workloads(options: argparse.Namespace) -> dict[str, Scenario]:
             raise BadInput("--set and -k choose among the built-in workloads; leave them out, or the scenario")
         scenario: Scenario = chosen_case(options)
         if reason := registry.unmatched(scenario):
-            raise BadInput(f"{reason}; leave out --num_gpus")
+            raise BadInput(f"{reason}; leave out {'--runtime' if scenario.own_runtime else '--num_gpus'}")
         return {f"{scenario.name}[{scenario.case_name}]": scenario}
     return sets.matching(options.set or sets.DEFAULT, options.k or [""])

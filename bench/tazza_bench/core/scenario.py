@@ -250,6 +250,11 @@ class Scenario:
         return False
 
     @property
+    def own_runtime(self) -> str | None:
+        """The library that runs this case in the engine's place, if the case names one."""
+        return None
+
+    @property
     def variant(self) -> Variant | None:
         """Which of several ways to do the same work this case is, if the scenario has several."""
         return None

@@ -30,7 +30,6 @@ ZOO = (
     "shufflenet",
 )  # fmt: skip
 MODELS = f"an .onnx file, a Caffe2 folder, or one of {', '.join(ZOO)}"
-ENGINE: RuntimeName = "tazza"
 BATCH = "N"
 SIZE = rf"(?:[1-9][0-9]{{0,9}}|{BATCH})"
 SIZES = re.compile(rf" *[\[(]?{SIZE}(?: *[x,] *{SIZE})*[\])]?(?:[,; ]+|$)")
@@ -55,7 +54,7 @@ class Inference(Scenario):
     net_type: NetType = flag("serial", "the executor", short="")
     num_workers: int = flag(2, "workers of the pool; 0 is one per core", short="workers", least=0, most=256)
     inputs: str | None = flag(None, "an .npz file with arrays for some inputs, in place of random ones", short="")
-    runtime: RuntimeName = flag(ENGINE, "what runs the model", short="")
+    runtime: RuntimeName = flag("tazza", "what runs the model", short="")
     tolerance: float | None = flag(None, "the share by which a runtime's outputs may be off", least=0, most=LOOSEST)
     iterations: int = flag(10, "timed runs")
     warmup_iterations: int = flag(10, "runs before those", least=0)
@@ -91,8 +90,6 @@ class Inference(Scenario):
         }
 
     def peer_obstacles(self) -> Mapping[str, str]:
-        if self.runtime != ENGINE:
-            return dict.fromkeys([*self.peers, "numpy"], f"it is for {self.runtime} alone")
         return {"numpy": "it has no layers for whole models"}
 
     def peer_tolerance(self, name: str) -> float:
@@ -102,7 +99,11 @@ class Inference(Scenario):
 
     @property
     def is_pooled(self) -> bool:
-        return self.net_type != "serial" and self.runtime == ENGINE
+        return self.net_type != "serial" and not self.own_runtime
+
+    @property
+    def own_runtime(self) -> str | None:
+        return None if self.runtime == "tazza" else self.runtime
 
     @property
     def file(self) -> Path | None:
@@ -113,7 +114,7 @@ class Inference(Scenario):
 
     def obstacle(self, target: Target) -> str | None:
         """Leave a runtime out where it would ignore the target, and so be timed again under another name."""
-        if self.runtime == ENGINE:
+        if not self.own_runtime:
             return None
         if target.is_gpu and self.runtime == "openvino":
             return "openvino runs on the CPU here; leave out the GPU"
@@ -128,7 +129,7 @@ class Inference(Scenario):
     def prepare(self, target: Target, rng: "Generator") -> Workload:
         if obstacle := self.obstacle(target):
             raise BadInput(obstacle)
-        return self._on_engine(target, rng) if self.runtime == ENGINE else self._on_runtime(target, rng)
+        return self._on_runtime(target, rng) if self.own_runtime else self._on_engine(target, rng)
 
     def _on_runtime(self, target: Target, rng: "Generator") -> Workload:
         from tazza_bench.runtimes import loading
@@ -188,7 +189,7 @@ class Inference(Scenario):
         return workload.items / seconds_per_step, "FPS"
 
     def ignored_flags(self) -> Iterator[tuple[str, str]]:
-        if self.runtime != ENGINE:
+        if self.own_runtime:
             yield from ((name, f"on {self.runtime}") for name in ("net_type", "num_workers", "dump_model"))
         else:
             yield "tolerance", "without --runtime"

@@ -180,6 +180,7 @@ def test_a_slip_gets_its_cause_and_its_fix(runtime, command, tmp_path, monkeypat
     assert "Unknown" in error("model.onnx")
     saved("net (string[N] x) => (string[N] y) { y = Identity(x) }", tmp_path)
     assert "is no array of NumPy's numbers" in error("model.onnx")
+    assert "leave out --runtime" in command("versus m.onnx", runtime)[1]
     uninstall(monkeypatch, runtime)
     assert f"pip install {runtime}" in error("m.onnx")
 

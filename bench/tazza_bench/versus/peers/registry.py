@@ -94,6 +94,8 @@ def unmatched(scenario: Scenario) -> str | None:
     """Why no peer at all can run this case, or None if some can."""
     if scenario.origin:
         return "a project's own scenario has no counterpart there"
+    if scenario.own_runtime:
+        return f"peers are compared with the engine, and this case runs on {scenario.own_runtime}"
     if not scenario.peers:
         return f"{scenario.name} has no counterpart there"
     return "peers run a single replica" if scenario.replica_count > 1 else None

@@ -24,7 +24,7 @@ def describe(item: Any) -> Description | None:
     case = item.name.partition("[")[2][:-1]
     owner: Any = item.path if item.path.suffix == ".toml" else held.get("kind", type(scenario))
     benchmark = f"{'pr' if case in _pr_cases(owner) else 'nightly'}.{scenario.name}.track_seconds"
-    has_own_runtime = scenario.name == "inference" and getattr(scenario, "runtime", "tazza") != "tazza"
+    has_own_runtime = isinstance(getattr(scenario, "own_runtime", None), str)  # on a class, it is a property
     version, counts_tensors = str(scenario.revision), bool(scenario.follows_target) and not has_own_runtime
     return Description(benchmark, [repr(case)], ["case"], version, "seconds", counts_tensors)
 
