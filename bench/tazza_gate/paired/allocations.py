@@ -5,16 +5,16 @@ Tracing slows the code, so it has processes of its own. PyTorch's exact counts a
 
 import contextlib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL, least_memory_rise
-from tazza_gate.paired import tensors
+from tazza_gate.paired import holders, tensors
 from tazza_gate.paired.pairs import Both, Pair, PairFactory, first_message
 from tazza_gate.paired.sampling import Sampler
 from tazza_gate.paired.schedule import OUT_OF_TIME, Budget
 from tazza_gate.paired.slices import Plan, warm_up
 from tazza_gate.paired.trial import RESIDENT, Trial
-from tazza_gate.probe.messages import Counted, Trace
+from tazza_gate.probe.messages import Counted, FindHolders, Trace
 from tazza_gate.probe.pytorch import counting
 from tazza_gate.result import Benchmark, Difference, memory_growth
 
@@ -37,6 +37,7 @@ class _Tracing:
     pairs: int = 0
     risen: frozenset[str] = KINDS  # the peaks that rose in every pair so far
     exact: frozenset[Difference] = frozenset()  # the peaks of tensors and the counts that all pairs agree on
+    holders: list[Difference] = field(default_factory=list)  # of the tensors that rose in the first pair
     obstacle: str = ""  # why its tensors are not counted
 
     @property
@@ -93,7 +94,10 @@ def check(
 def _trace(factory: PairFactory, unchecked: dict[str, _Tracing], budget: Budget, tell: Callable[[str], None]) -> None:
     def trace(name: str, pair: Pair) -> bool:
         tell(f"tracing allocations: {len(unchecked):,} left")
-        unchecked[name].add(*_peaks(pair, unchecked[name]))
+        tracing = unchecked[name]
+        tracing.add(*_peaks(pair, tracing))
+        if tracing.pairs == 1 and tracing.risen & tensors.KINDS and not tracing.plan.is_exact:
+            tracing.holders = holders.added(pair.ask(FindHolders()), tracing.risen)
         return True
 
     while unchecked:
@@ -108,6 +112,8 @@ def _trace(factory: PairFactory, unchecked: dict[str, _Tracing], budget: Budget,
                 _fail(benchmark, tracing.risen if tracing.pairs >= CONFIRMATIONS else tracing.risen & tensors.KINDS)
             elif tracing.risen:
                 unchecked[name] = tracing
+            if MEMORY.name in benchmark.causes and tracing.risen & tensors.KINDS:
+                benchmark.holders = tracing.holders
             if budget.is_spent():
                 for each in unchecked.values():
                     _leave_undecided(each.trial.benchmark, OUT_OF_TIME)

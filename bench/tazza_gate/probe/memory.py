@@ -68,7 +68,7 @@ def trace(caller: Caller, order: Trace, dynamo: DynamoCounts) -> Peaks:
             tracemalloc.stop()
         peaks.gpu_bytes, peaks.child_bytes = int(call.gpu_bytes or Gpus().peak_bytes()), children.largest_bytes()
 
-    holder = call.function, call.args, call.kwargs
+    holder = counting.holder_of(call)
     if order.counted_calls == 0:
         peaks.counted = counting.count(traced_calls, 1, holder)
     else:

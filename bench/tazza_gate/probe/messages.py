@@ -351,6 +351,29 @@ class ProfileTorch(Order[TorchParts]):
     rounds: int
 
 
+@dataclass
+class Holder(Message):
+    """The tensors of one site in one call."""
+
+    site: Site
+    peak_bytes: int  # of those that it made, alive at the call's peak
+    left_bytes: int  # and at its end
+    older_bytes: int  # of those from before the call that it is the first to use
+
+    def __post_init__(self) -> None:
+        self.site = Site(*self.site)
+
+
+@dataclass
+class Holders(Message):
+    holders: list[Holder]
+
+
+@dataclass
+class FindHolders(Order[Holders]):
+    pass
+
+
 _TYPES.update((kind.__name__, kind) for kind in (*Message.__subclasses__(), *Order.__subclasses__()))
 
 

@@ -16,6 +16,7 @@ from .forking import run_in_fork
 from .imports import LoadedModules
 from .messages import (
     Ending,
+    FindHolders,
     Finish,
     Listing,
     Message,
@@ -32,7 +33,7 @@ from .messages import (
     decode,
     encode,
 )
-from .pytorch import profiling
+from .pytorch import holders, profiling
 from .pytorch.counting import loaded_torch
 from .pytorch.dynamo_internals import DynamoCounts
 from .seeds import Seeds
@@ -140,6 +141,8 @@ class Session:
             return Placed(self.pinning.place(order.core, order.hold))
         if isinstance(order, WatchThreads):
             return threads.watch(lambda: caller.time(order.calls, order.rounds))
+        if isinstance(order, FindHolders):
+            return holders.find(caller)
         if isinstance(order, Trace):
             return memory.trace(caller, order, self.dynamo)
         if isinstance(order, ProfileTorch):

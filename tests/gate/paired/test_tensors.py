@@ -19,7 +19,8 @@ from tazza_gate.paired.slices import Plan
 from tazza_gate.paired.trial import RESIDENT, Trial
 from tazza_gate.probe import memory
 from tazza_gate.probe.calls import Call, Caller
-from tazza_gate.probe.messages import Ending, decode, encode
+from tazza_gate.probe.messages import Ending, Trace, decode, encode
+from tazza_gate.probe.pytorch import holders
 from tazza_gate.probe.pytorch.dynamo_internals import DynamoCounts
 from tazza_gate.result import Benchmark, Difference, Origin, Result
 from tazza_gate.saved.gate_result import read_result
@@ -46,7 +47,9 @@ class Pairs:
         self.count += 1
 
         def ask(order):
-            return Both(*(decode(encode(memory.trace(caller, order, DynamoCounts()))) for caller in callers))
+            is_trace = isinstance(order, Trace)
+            replies = (memory.trace(x, order, DynamoCounts()) if is_trace else holders.find(x) for x in callers)
+            return Both(*(decode(encode(reply)) for reply in replies))
 
         pair = SimpleNamespace(ask=ask, place=lambda **_: None, processes=())
         return [Visit(name, work(name, pair), None) for name in names]
@@ -72,6 +75,8 @@ def test_a_dropped_no_grad_fails_in_two_pairs(seconds, plan):
     assert (found.verdict, found.causes, pairs.count) == ("slower", ["memory"], 2)
     assert found.memory[0] == Difference(MADE_TENSORS, 2 * X.nbytes, 5 * X.nbytes)
     assert found.counts == [Difference("operators with autograd on", 0, 8)] * (plan is USUAL)
+    saved = Difference("Sequential.3, Sequential.5, Sequential.7: aten::tanh", 0, 3 * X.nbytes)
+    assert found.holders == [saved, Difference("Sequential.6: aten::linear", 0, X.nbytes)] * (plan is USUAL)
 
 
 def test_a_trailer_is_held_against_the_peak_that_rose_most_also_in_a_merged_result(tmp_path: Path):
@@ -95,12 +100,16 @@ def test_a_leak_fails_long_before_it_shows_in_the_peak():
     kept, large = [], torch.ones(1_000_000)
     found, _ = gate(lambda: large.neg()[:5000].clone(), lambda: kept.append(large.neg()[:5000].clone()))
     assert (found.verdict, found.memory[0]) == ("slower", Difference(KEPT_TENSORS, 0, 20_000))
+    assert [(each.name.rpartition(": ")[2], each.base, each.head) for each in found.holders] == [
+        ("aten::clone", 0, 20_000)
+    ]
 
 
 def test_more_held_tensors_fail_and_a_buffer_that_became_a_temporary_does_not():
     buffer = torch.empty_like(X)
     found, _ = gate(X.neg, lambda: (buffer, X.neg()))
     assert (found.verdict, found.memory[0]) == ("slower", Difference(IN_TENSORS, 2 * X.nbytes, 3 * X.nbytes))
+    assert found.holders == [Difference("tensors that the call holds and gives to no operator", 0, X.nbytes)]
     assert gate(lambda: torch.neg(X, out=buffer), X.neg)[0].verdict == "same"
 
 
@@ -108,6 +117,20 @@ def test_more_held_tensors_fail_and_a_buffer_that_became_a_temporary_does_not():
 def test_a_rise_that_varies_between_pairs_must_show_in_six_and_gives_no_count(sizes, verdict):
     found, pairs = gate(lambda: X.repeat(1, 1), [lambda size=size: X.repeat(size, 1) for size in sizes])
     assert (found.verdict, pairs.count, found.counts) == (verdict, len(sizes), [])
+
+
+def test_the_layer_that_holds_more_is_named_among_its_copies():
+    class Layer(nn.Module):
+        def __init__(self, copies):
+            super().__init__()
+            self.copies, self.cache = copies, X.clone()
+
+        def forward(self, x):
+            return x + self.cache.repeat(self.copies, 1, 1)[0]
+
+    base, head = (nn.Sequential(Layer(1), Layer(copies), Layer(1)) for copies in (1, 9))
+    found, _ = gate(lambda: base(X), lambda: head(X))
+    assert (found.holders[0].name, found.holders[0].head) == ("Sequential.1: aten::repeat", 9 * X.nbytes)
 
 
 def test_a_port_to_pytorch_has_no_tensors_to_compare():

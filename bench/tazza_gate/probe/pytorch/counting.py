@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any, Callable, ContextManager, Iterable, Iterator, Sequence
 
 from .. import threads
+from ..calls import Call
 from ..messages import Counted
 from . import held, tree_internals
 from .flops import FORMULAS, MAY_MULTIPLY
@@ -31,20 +32,19 @@ class Ledger:
         self.alive: dict[Address, Allocation] = {}
         self.ever: set[Address] = set()
         self.bytes = self.made_bytes = 0  # the second leaves out what setups made
-        self.peak = self.made_peak = 0
+        self.peak = self.made_peak = self.peak_time_ns = 0
 
-    def enter_all(self, seen: Recording) -> None:
-        for allocation in seen.allocations:
-            self.enter(allocation)
-
-    def enter(self, allocation: Allocation) -> None:
-        if freed := self.alive.pop(allocation.address, None):
-            self._add(freed, -1)
-        if allocation.size > 0:
-            self.alive[allocation.address] = allocation
-            self.ever.add(allocation.address)
-            self._add(allocation, 1)
-            self.peak, self.made_peak = max(self.peak, self.bytes), max(self.made_peak, self.made_bytes)
+    def enter(self, allocations: Iterable[Allocation]) -> None:
+        for allocation in allocations:
+            if freed := self.alive.pop(allocation.address, None):
+                self._add(freed, -1)
+            if allocation.size > 0:
+                self.alive[allocation.address] = allocation
+                self.ever.add(allocation.address)
+                self._add(allocation, 1)
+            if self.bytes > self.peak:
+                self.peak, self.peak_time_ns = self.bytes, allocation.time_ns
+            self.made_peak = max(self.made_peak, self.made_bytes)
 
     def _add(self, allocation: Allocation, sign: int) -> None:
         self.bytes += sign * allocation.size
@@ -62,12 +62,12 @@ class Tally:
 
     def add(self, seen: Recording, torch: Any) -> None:
         before = self.ledger.made_bytes
-        self.ledger.enter_all(seen)
+        self.ledger.enter(seen.allocations)
         if self.ledger.made_bytes > before:  # garbage must not be taken for a leak
             with Recording(torch) as collection:
                 gc.collect()
             collection.read()
-            self.ledger.enter_all(collection)
+            self.ledger.enter(collection.allocations)
         self.counts.append(_counts(seen))
         self.left.append(self.ledger.made_bytes)
         used = dict(sorted(each for operator in seen.operators for each in operator.storages()))
@@ -107,7 +107,7 @@ def count(make_call: MakeCall, calls: int, holder: object) -> Counted:
         if seen.was_replaced or busy:
             return Counted(obstacle=OWN_PROFILER if seen.was_replaced else "other threads do some of the work")
         try:
-            if seen.event_count() > MOST_EVENTS:
+            if len(seen.events()) > MOST_EVENTS:
                 return Counted(obstacle=f"a call makes over {MOST_EVENTS:,} events for the profiler")
             seen.read()
             tally.add(seen, torch)
@@ -116,6 +116,10 @@ def count(make_call: MakeCall, calls: int, holder: object) -> Counted:
         if not (number or seen.operators or seen.allocations):
             return Counted()
     return tally.counted(torch, holder)
+
+
+def holder_of(call: Call) -> object:
+    return call.function, call.args, call.kwargs
 
 
 def main_device(devices: Iterable[str]) -> str:

@@ -36,6 +36,10 @@ class Operator:
     def has_autograd(self) -> bool:
         return bool(self._event.extra_fields.sequence_number >= 0)
 
+    @property
+    def middle_ns(self) -> int:
+        return int(self._event.start_time_ns + self._event.end_time_ns) // 2
+
     def arguments(self) -> list[Any] | None:
         """With each tensor's shape in its place. None if a tensor is sparse or nested, where that tells too little."""
         inputs = self._event.extra_fields.inputs
@@ -77,8 +81,9 @@ class Recording:
         if not self.was_replaced:
             self._profiler.__exit__(None, None, None)
 
-    def event_count(self) -> int:
-        return len(self._profiler.kineto_results.events())
+    def events(self) -> list[Any]:
+        """The profiler's own, without their tree."""
+        return list(self._profiler.kineto_results.events())
 
     def read(self) -> None:
         """Fill in the operators, the allocations and the regions."""
@@ -108,8 +113,7 @@ class Recording:
     def values(self, event: Any) -> list[Any]:
         """An operator's arguments that are no tensors. The tree lacks those that are lists of numbers."""
         if not self._by_id:
-            events = self._profiler.kineto_results.events()
-            self._by_id = {each.correlation_id(): each for each in events if "conv" in each.name()}
+            self._by_id = {each.correlation_id(): each for each in self.events() if "conv" in each.name()}
         return list(self._by_id[event.correlation_id].concrete_inputs())
 
 
