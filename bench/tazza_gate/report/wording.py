@@ -27,7 +27,7 @@ INTERRUPTED = "The gate was interrupted, so these are only the verdicts so far, 
 SCREENED = " A screened benchmark had a few pairs that agreed and no full trial, so it may have no interval."
 VALUES = " A value is in its own unit, and fails if it rises by more than the threshold."
 FLAMES = (
-    "Each frame lies under the one that calls or holds it, and is as wide as its time. "
+    "Each frame lies under the one that calls or holds it, and is as wide as its time under the profiler. "
     "Point at one, or tap it, for its figures."
 )
 LAYOUT = (

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dis
 import random
+import resource
 import signal
 import sys
 import threading
-from time import monotonic
+from time import CLOCK_THREAD_CPUTIME_ID, clock_gettime, monotonic
 from types import CodeType, FrameType
 
 from ..calls import Caller
@@ -27,17 +28,17 @@ class Sampler:
 
     def __enter__(self) -> None:
         self.outside: FrameType | None = sys._getframe(1)
-        self._wait()
+        self._set_alarm()
 
     def __exit__(self, *_: object) -> None:
         self.outside = None
         signal.setitimer(signal.ITIMER_REAL, 0)
-        self.seconds += monotonic() - self.since
+        self.seconds += self._elapsed()
 
     def sample(self, _: int, frame: FrameType | None) -> None:
         if not self.outside:
             return
-        now = monotonic()
+        elapsed = self._elapsed()
         codes: list[CodeType] = []
         if frame and (frame.f_lasti < 0 or frame.f_code.co_code[frame.f_lasti] == RESUME):
             frame = frame.f_back  # nothing has run in it yet
@@ -48,17 +49,25 @@ class Sampler:
         node = self.root
         for code in reversed(codes):
             node = node.add_code(code)
-        weight = MEAN_SECONDS + max(now - self.due, 0)  # compiled code keeps the signal waiting until it returns
+        weight = MEAN_SECONDS + max(elapsed - self.delay, 0)  # compiled code keeps the signal waiting until it returns
         node.seconds += weight
         self.weight += weight
-        self.seconds += now - self.since
-        self._wait()
+        self.seconds += elapsed
+        self._set_alarm()
 
-    def _wait(self) -> None:
-        seconds = 1e-6 + self.random.expovariate(1 / MEAN_SECONDS)
-        self.since = monotonic()
-        self.due = self.since + seconds
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+    def _set_alarm(self) -> None:
+        self.delay, self.start = 1e-6 + self.random.expovariate(1 / MEAN_SECONDS), _clocks()
+        signal.setitimer(signal.ITIMER_REAL, self.delay)
+
+    def _elapsed(self) -> float:
+        """Since the alarm was set. Unless the thread has waited of its own accord, other programs' time is left out."""
+        waits, wall, busy = (now - then for now, then in zip(_clocks(), self.start))
+        return wall if waits else busy
+
+
+def _clocks() -> tuple[float, float, float]:
+    waits = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw
+    return waits, monotonic(), clock_gettime(CLOCK_THREAD_CPUTIME_ID)
 
 
 def profile(caller: Caller, order: Profile) -> Parts:
