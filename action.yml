@@ -3,14 +3,14 @@ description: Fail a pull request that makes a benchmark suite slower or makes it
 
 inputs:
   python:
-    description: The interpreter that has the project's dependencies, pytest and pytest-benchmark.
+    description: The interpreter that has what the project's own suite needs.
     default: python
   base-python:
     description: Another interpreter for the base.
   head-python:
     description: Another interpreter for the head.
   base:
-    description: The commit to compare with. In a pull request, the default is the merge base with its target branch.
+    description: The commit to compare with. The default is a pull request's merge base with its target branch, or a merge group's base.
   threshold:
     description: The slowdown to catch reliably, such as 5%.
   budget:
@@ -45,7 +45,7 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v6
+      uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
       with:
         python-version: "3.12"
         update-environment: false # `python` must stay the measured one
@@ -78,7 +78,7 @@ runs:
 
     - name: Upload the reports
       if: always() && steps.gate.outputs.reports != ''
-      uses: actions/upload-artifact@v7
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ inputs.artifact }}${{ steps.gate.outputs.suffix }}
         path: ${{ steps.gate.outputs.reports }}

@@ -5,7 +5,8 @@ set -euo pipefail
 checkout=$(cd "$(dirname "$0")/../.." && pwd)
 venv=$(mktemp -d "${RUNNER_TEMP:-/tmp}/tazza-venv.XXXXXX")
 
-# -I keeps the measured project's folder and PYTHONPATH from shadowing venv or pip.
-"${TAZZA_PYTHON:-python3}" -I -m venv "$venv"
+bash "$checkout/.github/scripts/venv.sh" "$(command -v "${TAZZA_PYTHON:-python3}")" "$venv"
+# -I keeps the measured project's folder and PYTHONPATH from shadowing pip.
+"$venv/bin/python" -I -m ensurepip >/dev/null
 "$venv/bin/python" -I -m pip install --quiet --disable-pip-version-check "$checkout"
 echo "bin=$venv/bin" >>"${GITHUB_OUTPUT:-/dev/stdout}"

@@ -13,9 +13,8 @@ jobs:
     if: vars.GPU_RUNNER != ''
     permissions:
       contents: write
-      pages: write
-      id-token: write
-    uses: ./.github/workflows/nightly-runner.yml
+      issues: write
+    uses: ./.github/workflows/nightly-runner.yml # zizmor: ignore[self-repository]
     with:
       machine: ${{ vars.GPU_RUNNER }}
       labels: '["self-hosted", "linux", "gpu"]'

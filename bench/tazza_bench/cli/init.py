@@ -17,13 +17,18 @@ def register(commands: Commands) -> None:
     )
     where = "where CI gets tazza: a git address, a wheel's address, or a wheel in the repository (as it was installed)"
     parser.add_argument("--source", metavar="URL", help=where)
+    parser.add_argument(
+        "--pages",
+        action="store_true",
+        help="publish the dashboard to GitHub Pages. That replaces the repository's site, and is public",
+    )
     parser.set_defaults(command=command)
 
 
 def command(options: argparse.Namespace) -> None:
     from tazza_bench.project.init import writing
 
-    done = writing.set_up(Path.cwd(), options.source)
+    done = writing.set_up(Path.cwd(), options.source, options.pages)
     lines = [f"{'wrote' if name in done.written else 'left '}  {name}" for name in done.files]
     lines += ["", f"Wrote {len(done.written)} file(s), and left {len(done.files) - len(done.written)} as they were."]
     lines += ["", "Next:", *(f"  {text.line(step)}" for step in done.next_steps)]

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import importlib.util
 import platform
 from typing import Any
 
@@ -26,6 +27,8 @@ def summary(target: Target | None = None) -> str:
         return "{gpu} (torch {torch}, CUDA {cuda}, cuDNN {cudnn}), {cpu}".format(**found)
     if "torch" in found:
         return "{cpu} (torch {torch}), {cores} cores".format(**found)
+    if not found["numba"]:
+        return "{cpu}, {cores} cores".format(**found)
     return "{cpu} ({kernel_target}, {vector_instructions}), {cores} cores".format(**found)
 
 
@@ -39,12 +42,20 @@ def basics() -> dict[str, Any]:
         "memory_bytes": host.memory_bytes,
         "system": host.system,
         "python": platform.python_version(),
-        **{package: importlib.metadata.version(package) for package in ("numpy", "numba", "tazza")},
+        **{package: importlib.metadata.version(package) for package in ("numpy", "tazza")},
+        "numba": importlib.metadata.version("numba") if has_compiler() else None,
     }
+
+
+def has_compiler() -> bool:
+    """A measured environment lacks Numba if none of its benchmarks runs on the engine."""
+    return importlib.util.find_spec("numba") is not None
 
 
 @functools.cache
 def _host() -> dict[str, Any]:
+    if not has_compiler():
+        return basics() | {"kernel_target": None, "vector_instructions": None}
     from tazza.backends.cpu.compiler import processor
 
     return basics() | {"kernel_target": processor.CPU, "vector_instructions": processor.INSTRUCTIONS}

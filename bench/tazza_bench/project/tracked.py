@@ -8,8 +8,8 @@ from tazza_gate import settings
 from tazza_gate.system.errors import BadInput
 
 FILE = settings.FILE
-FOLDER, SPARE_FOLDER = "benchmarks", "perf"  # the second is for a project whose older asv setup has the first
 AS_FLAGS = ("inputs", "net_type", "num_workers", "runtime", "tolerance")  # the keys that are passed on as they are
+FOLDERS = ("benchmarks", "benchmark", "perf")  # `init` takes the first that is not asv's. setuptools ignores two
 MAX_CASES = 1000  # more would take a night to run, and comes from a slip
 
 
@@ -25,7 +25,7 @@ def project_root(folder: Path) -> Path:
 
 def folders(root: Path) -> set[Path]:
     """The folders that stand for the models: a pytest run that takes one of them whole also takes the models."""
-    return {root / FOLDER, root / SPARE_FOLDER}
+    return {root / each for each in FOLDERS}
 
 
 def cases(file: Path | None, size: Size) -> list[Inference]:

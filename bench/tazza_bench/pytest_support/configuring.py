@@ -72,7 +72,7 @@ def _register_parts(config: pytest.Config) -> None:
         of_benchmark.load_saved_runs(config)  # again, so that the summary sees them
         return
     start.configure(config, config.stash[TARGET])
-    if not lacks_gpu(config):
+    if not lacks_gpu(config) and (config.stash[TARGET].backend != "cpu" or description.has_compiler()):
         config.stash[TARGET].workspace()  # fails now if the backend or the device is missing
     config.args += collectors.implied_paths(config)
 

@@ -4,45 +4,33 @@ The pull request's code may have written the artifact. So the event names the pu
 here from the result's data, which cannot hold a link or a mention. It needs only the standard library.
 """
 
-import itertools
 import json
 import os
-import sys
-import urllib.error
-import urllib.parse
-import urllib.request
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
+from tazza_gate.github.api import RepositoryApi, exiting_if_refused
 from tazza_gate.report import markdown
 from tazza_gate.result import FORMAT, Result
 
-AUTHOR = "github-actions[bot]"
-PAGE_SIZE = 100
 MAX_RESULT_BYTES = 50_000_000
+MOST_JOBS = 256  # GitHub's limit for a matrix
+MOST_BYTES = 64_000  # of all the jobs' reports. GitHub allows 65,536 characters
 NO_REPORT = "## 💥 No verdict\n\nThe gate left no readable result for this commit. The run's log says why.\n"
+NO_VERDICT = "no verdict"
+VERDICTS = (NO_VERDICT, "broken", "regression", "inconclusive", "pass")  # the worst first
+UNREPORTED = "**The run did not succeed, so a job may have left no result.**\n"
 
 
-@dataclass(frozen=True)
-class RepositoryApi:
-    url: str
-    token: str = field(repr=False)
+class Report(NamedTuple):
+    """What one job found."""
 
-    def call(self, method: str, path: str, content: object = None) -> Any:
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        data = None if content is None else json.dumps(content).encode()
-        request = urllib.request.Request(f"{self.url}/{path}", data, headers, method=method)
-        with urllib.request.urlopen(request, timeout=60) as response:
-            return json.load(response)
-
-    def listing(self, path: str, **query: str) -> Iterator[Any]:
-        for page in itertools.count(1):
-            items = self.call("GET", f"{path}?{urllib.parse.urlencode({**query, 'per_page': PAGE_SIZE, 'page': page})}")
-            yield from items
-            if len(items) < PAGE_SIZE:
-                return
+    artifact: str
+    verdict: str
+    text: str
 
 
 def pull_requests(repository: RepositoryApi, run: Any) -> list[int]:
@@ -63,8 +51,6 @@ def read(path: Path) -> Result:
     data = json.loads(path.read_bytes())
     if data.pop("format") != FORMAT:
         raise ValueError("another format")
-    if data.get("shard"):
-        raise ValueError("only one shard, whose pass says nothing of the others")
     result: Result = _typed(data, Result)
     return result
 
@@ -82,35 +68,61 @@ def _typed(data: Any, kind: Any) -> Any:
     return _typed(data, inner) if inner else data
 
 
-def report(path: Path) -> str:
-    try:
-        return markdown.render(read(path))
-    except Exception as error:  # whatever is wrong with the file, an older verdict must not stay up
-        print(f"The result cannot be read ({type(error).__name__}), or it is that of a lone shard.")
-        return NO_REPORT
+def reports(folder: Path) -> list[Report]:
+    """The results among a run's artifacts, the worst first. Each has a folder, unless there is only one.
+
+    Shards are left out, since the pass of one says nothing of the others.
+    """
+    found = []
+    for path in sorted([*folder.glob("result.json"), *folder.glob("*/result.json")])[:MOST_JOBS]:
+        artifact = re.sub(r"[^\w .,=+()-]", "?", path.parent.name)[:100]
+        try:
+            if not (result := read(path)).shard:
+                found.append(Report(artifact, result.verdict, markdown.render(result)))
+        except Exception as error:  # whatever is wrong with the file, an older verdict must not stay up
+            print(f"A result cannot be read ({type(error).__name__}).")
+            found.append(Report(artifact, NO_VERDICT, NO_REPORT))
+    return sorted(found, key=lambda each: VERDICTS.index(each.verdict))
+
+
+def joined(found: list[Report]) -> str:
+    """One job's report; or a table of a matrix's jobs, and as many of their reports as fit."""
+    if len(found) <= 1:
+        return found[0].text if found else NO_REPORT
+    passed = sum(each.verdict == "pass" for each in found)
+    rows = "".join(f"| `{each.artifact}` | {each.verdict} |\n" for each in found)
+    heading = f"## {markdown.ICONS.get(found[0].verdict, '💥')} {passed} of {len(found)} jobs pass"
+    whole, left = f"{heading}\n\n| Job | Verdict |\n|:--|:--|\n{rows}", 0
+    for each in found:
+        opening = "<details open>" if each is found[0] and each.verdict != "pass" else "<details>"
+        fold = (
+            f"\n{opening}<summary><code>{each.artifact}</code>: {each.verdict}</summary>\n\n{each.text}\n</details>\n"
+        )
+        if len((whole + fold).encode()) <= MOST_BYTES:
+            whole += fold
+        else:
+            left += 1
+    return whole + (f"\n*Left out for length: {left} report(s). The jobs' summaries have them.*\n" if left else "")
 
 
 def main(env: Mapping[str, str]) -> None:
-    repository = RepositoryApi(f"{env['GITHUB_API_URL']}/repos/{env['GITHUB_REPOSITORY']}", env["GITHUB_TOKEN"])
+    repository = RepositoryApi.of_workflow(env)
     run = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())["workflow_run"]
     numbers = pull_requests(repository, run)
     if len(numbers) != 1:  # two that share a branch have different bases, and the event does not say which was used
         print(f"No comment: {len(numbers)} open pull requests end at this run's commit.")
         return
-    marker = f"<!-- tazza gate: {env['INPUT_ARTIFACT']} -->\n"
+    marker, found = f"<!-- tazza gate: {env['INPUT_ARTIFACT']} -->\n", reports(Path(env["TAZZA_REPORTS"]))
+    warning = UNREPORTED * (run["conclusion"] != "success" and {each.verdict for each in found} == {"pass"})
     footer = f"Commit {run['head_sha']}. [The run]({run['html_url']}) ended in `{run['conclusion']}`."
-    content = {"body": f"{marker}{report(Path(env['TAZZA_REPORTS'], 'result.json'))}\n{footer}\n"}
+    content = {"body": f"{marker}{warning}{joined(found)}\n{footer}\n"}
     comments = f"issues/{numbers[0]}/comments"
-    for comment in repository.listing(comments):
-        if (comment["user"] or {}).get("login") == AUTHOR and comment["body"].startswith(marker):
-            repository.call("PATCH", f"issues/comments/{comment['id']}", content)
-            return
-    repository.call("POST", comments, content)
+    if comment := repository.find_own(comments, marker):
+        repository.call("PATCH", f"issues/comments/{comment['id']}", content)
+    else:
+        repository.call("POST", comments, content)
 
 
 if __name__ == "__main__":
-    try:
+    with exiting_if_refused("pull-requests: write"):
         main(os.environ)
-    except urllib.error.HTTPError as error:
-        hint = " Give the job `pull-requests: write`." if error.code in (403, 404) else ""
-        sys.exit(f"GitHub answered {error.code} {error.reason}.{hint}")

@@ -34,8 +34,13 @@ def base(env: Mapping[str, str]) -> str:
         if given.startswith("-"):
             raise BadInput("The input `base` must name a commit.")
         return given
+    if env.get("GITHUB_EVENT_NAME") == "merge_group":
+        commit = str(json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())["merge_group"]["base_sha"])
+        if not git("merge-base", "HEAD", commit):
+            raise BadInput("The merge queue's history is missing. Give actions/checkout `fetch-depth: 0`.")
+        return commit
     if not (target := env.get("GITHUB_BASE_REF")):
-        raise BadInput("Outside a pull request, set the input `base` to the commit to compare with.")
+        raise BadInput("Outside a pull request or a merge queue, set the input `base` to the commit to compare with.")
     # Of GitHub's test merge this is the first parent; of the branch itself, the commit where it left its target.
     commit = git("merge-base", "HEAD", f"refs/remotes/origin/{target}")
     if not commit:

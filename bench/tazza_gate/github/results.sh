@@ -13,6 +13,13 @@ folder=$2 branch=refs/heads/$3
 export GIT_AUTHOR_NAME="tazza nightly" GIT_AUTHOR_EMAIL=nightly@tazza.invalid
 export GIT_COMMITTER_NAME=$GIT_AUTHOR_NAME GIT_COMMITTER_EMAIL=$GIT_AUTHOR_EMAIL
 
+# With a token of its own, the checkout need not keep one where the measured code could read it.
+if [ -n "${GITHUB_TOKEN:-}" ] && [ -n "${GITHUB_SERVER_URL:-}" ]; then
+  # shellcheck disable=SC2016
+  helper='!answer() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; answer'
+  git() { command git -c credential.helper= -c "credential.$GITHUB_SERVER_URL.helper=$helper" "$@"; }
+fi
+
 # A remote that cannot be reached stops the script here, and is not taken for one without the branch.
 listed=$(git ls-remote origin "$branch")
 

@@ -1,7 +1,7 @@
 """What a night did and found, as data, as JSON and as lines for the terminal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
@@ -41,6 +41,20 @@ def remarks(finding: Finding) -> Iterator[str]:
         yield finding.note
 
 
+def regression_lines(findings: list[Finding], subjects: Mapping[str, str]) -> Iterator[str]:
+    """List regressions under their commits or ranges, the largest first. `subjects` are by commit."""
+    groups = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: -finding.ratio):
+        commit = f"Commit {finding.bad[:10]}: {subjects.get(finding.bad, '')}"
+        groups[commit if finding.named else f"Within {finding.good[:10]}..{finding.bad[:10]}"].append(finding)
+    for heading, group in groups.items():
+        yield f"  {heading}"
+        for finding in group:
+            interval = f"{figures.change(finding.low)} to {figures.change(finding.high)}"
+            yield f"    {figures.change(finding.ratio):>7}  {finding.benchmark}"
+            yield f"{'':13}{'; '.join([interval, EVIDENCE[finding.paired], *remarks(finding)])}"
+
+
 @dataclass
 class NightSummary:
     measured: list[str] = field(default_factory=list)  # commits, oldest first
@@ -76,7 +90,7 @@ class NightSummary:
             commits = text.first_few([commit[:10] for commit in self.left])
             yield f"The night's budget ran out, so {len(self.left):,} commit(s) are left for the next: {commits}"
         for runner, findings in self.new.items():
-            yield from ("", f"New on {runner}", *self._regression_lines(findings))
+            yield from ("", f"New on {runner}", *regression_lines(findings, self.subjects))
         yield ""
         yield from (f"warning: {warning}" for warning in dict.fromkeys(self.warnings))
         for error in self.errors:
@@ -88,19 +102,3 @@ class NightSummary:
         if undecided := sum(map(len, self.undecided.values())):
             ending += f" {undecided:,} undecided, to be tried again."
         yield f"{ending} Inconclusive: {self.doubt}." if self.doubt else ending
-
-    def _regression_lines(self, findings: list[Finding]) -> Iterator[str]:
-        groups = defaultdict(list)
-        for finding in sorted(findings, key=lambda finding: -finding.ratio):
-            groups[self._commit_heading(finding)].append(finding)
-        for heading, group in groups.items():
-            yield f"  {heading}"
-            for finding in group:
-                interval = f"{figures.change(finding.low)} to {figures.change(finding.high)}"
-                yield f"    {figures.change(finding.ratio):>7}  {finding.benchmark}"
-                yield f"{'':13}{'; '.join([interval, EVIDENCE[finding.paired], *remarks(finding)])}"
-
-    def _commit_heading(self, finding: Finding) -> str:
-        if finding.named:
-            return f"Commit {finding.bad[:10]}: {self.subjects.get(finding.bad, '')}"
-        return f"Within {finding.good[:10]}..{finding.bad[:10]}"

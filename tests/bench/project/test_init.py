@@ -10,11 +10,12 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from packaging.requirements import Requirement
+from setuptools.discovery import FlatLayoutPackageFinder
 
 from support.processes import ROOT
 from tazza_bench.cli import main
 from tazza_bench.project import declared
-from tazza_bench.project.init import files
+from tazza_bench.project.init import files, measured
 from tazza_gate import settings as gate_settings
 from tazza_gate.nightly.project import load
 
@@ -37,11 +38,11 @@ def root(tmp_path, monkeypatch):
 
 @pytest.fixture
 def init(root, capsys):
-    def run(existing=(), source=ADDRESS):
+    def run(existing=(), source=ADDRESS, flags=()):
         for name, text in dict(existing).items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text)
-        code = main(["init", *([] if source is None else ["--source", source])])
+        code = main(["init", *flags, *([] if source is None else ["--source", source])])
         out, err = capsys.readouterr()
         return SimpleNamespace(code=code, out=out, err=err)
 
@@ -107,14 +108,13 @@ def test_a_project_in_a_subfolder_is_told_what_works_there(root, init, monkeypat
     assert "`working-directory: lib`" in done.err
 
 
-def installs(root):
-    script = step(root, "performance.yml", "Install the measured environment")["run"]
-    return [" ".join(shlex.split(line)[5:]) for line in script.splitlines() if line[0] != "#"]
+def installs(root, workflow="performance.yml"):
+    lines = step(root, workflow, "Install the measured environment")["run"].splitlines()[2:-1]
+    return [" ".join(shlex.split(line.removeprefix(measured.PIP))) for line in lines if line[0] != "#"]
 
 
 def installs_at_night(root):
-    script = step(root, "nightly-runner.yml", "Install the measured environment")["run"]
-    return [" ".join(shlex.split(line)[5:]) for line in script.splitlines() if "pip install" in line]
+    return installs(root, "nightly-runner.yml")
 
 
 def selected(root):
@@ -174,7 +174,7 @@ def test_an_asv_suite_gets_a_nightly_on_its_own_configuration(root, init):
     done = init(existing)
     assert (done.code, done.err) == (0, "")
     assert contents(root).keys() == GATE_FILES | NIGHTLY_FILES | existing.keys()
-    assert "measured" not in contents(root)[".github/workflows/nightly-runner.yml"].partition("Install tazza")[0]
+    assert "measured" not in contents(root)[".github/workflows/nightly-runner.yml"].partition("Verify the runner")[0]
     assert (selected(root), installs(root)) == ("", ["numpy==2.1 six"])
     assert "tazza nightly --config speed/asv.conf.json\n" in done.out
     results = load(root, root / "speed/asv.conf.json").results_dir.relative_to(root)
@@ -208,7 +208,9 @@ def test_where_asv_can_make_no_environment_the_nightly_installs_the_gates(root, 
 def test_an_older_asv_setup_without_benchmarks_keeps_its_folder_to_itself(root, init):
     done = init({"asv.conf.json": "{}", "benchmarks/__init__.py": ""})
     assert [name for name in contents(root) if name.startswith("benchmarks")] == ["benchmarks/__init__.py"]
-    assert "perf/test_starter.py" in contents(root)
+    assert "benchmark/test_starter.py" in contents(root)
+    assert FlatLayoutPackageFinder.find(str(root)) == []
+    assert (init(flags=["--pages"]).code, list(root.glob(".github/workflows/nightly*"))) == (2, [])
     assert "no nightly was set up" in done.err
 
 
@@ -229,7 +231,9 @@ def test_benchmarks_that_an_earlier_setup_leaves_out_are_named(root, init):
 )
 def test_both_environments_get_the_project(root, init, existing, installed):
     init(existing | {"perf #1/test_a.py": PLAIN, "benchmarks/test_b.py": SCENARIO})
-    assert installs(root) == [f"-r {files.SOURCE}", "pytest pytest-benchmark", " ".join(installed)]
+    tazza, its_needs, *own = installs(root)
+    assert (tazza, own) == (f"--no-deps -r {files.SOURCE}", ["pytest pytest-benchmark", " ".join(installed)])
+    assert {Requirement(each).name for each in its_needs.split()} == measured.FOR_SCENARIOS
     assert installs_at_night(root) == installs(root)
     selection = step(root, "performance.yml", "Run the gate")["env"]["INPUT_PYTEST_ARGS"]
     nightly = step(root, "nightly-runner.yml", "Measure and judge")["run"]
@@ -251,7 +255,7 @@ def test_both_environments_get_the_project(root, init, existing, installed):
     ],
 )
 def test_the_source_is_where_tazza_came_from(root, init, monkeypatch, noted, url, is_local):
-    record = SimpleNamespace(read_text=lambda name: noted and json.dumps(noted))
+    record = SimpleNamespace(read_text=lambda name: noted and json.dumps(noted), requires=[])
     monkeypatch.setattr(importlib.metadata, "distribution", lambda name: record)
     done = init(source=None)
     assert ("names a path on this machine" in done.err) == is_local
@@ -263,8 +267,75 @@ def test_the_source_is_where_tazza_came_from(root, init, monkeypatch, noted, url
 
 
 def test_a_wheel_in_the_repository_is_named_from_its_top(root, init):
-    assert init({"vendor/tazza.whl": ""}, str(root / "vendor/tazza.whl")).err == ""
-    assert contents(root)[files.SOURCE].endswith("\n./vendor/tazza.whl[asv,onnx]\n")
+    assert init({".github/tazza.whl": "", "pyproject.toml": PACKAGE}, str(root / ".github/tazza.whl")).err == ""
+    assert contents(root)[files.SOURCE].endswith("\n./.github/tazza.whl[asv,onnx]\n")
+    assert FlatLayoutPackageFinder.find(str(root)) == []
+    assert "may take vendor/ for a package" in init({"vendor/tazza.whl": ""}, "vendor/tazza.whl").err
+    assert FlatLayoutPackageFinder.find(str(root)) == ["vendor"]
+
+
+def test_a_folder_that_an_earlier_setup_chose_is_kept(root, init):
+    init({"asv.conf.json": "{}", "benchmarks/a.py": TIMED, "perf/test_a.py": SCENARIO})
+    assert ("perf/conftest.py" in contents(root), (root / "benchmark").exists()) == (True, False)
+
+
+def test_pages_are_published_only_when_asked_for(root, init):
+    done, before = init(), contents(root)
+    assert ([text for text in before.values() if "pages" in text.lower()], "--pages" in done.out) == ([], True)
+    assert "replace this repository's whole Pages site" in init(flags=["--pages"]).err
+    assert contents(root).keys() - before.keys() == {".github/workflows/nightly-pages.yml"}
+    old = {".github/workflows/nightly-runner.yml": "# tazza\n- uses: actions/deploy-pages@v5"}
+    assert "delete nightly.yml and nightly-runner.yml" in init(old).err
+
+
+def test_a_project_with_uvs_lock_is_installed_from_it(root, init):
+    project = PACKAGE + '[dependency-groups]\nbench = ["pytest-benchmark"]\ndev = ["ruff"]'
+    init({"pyproject.toml": project, "uv.lock": "", "bench/test_a.py": PLAIN})
+    *_, sync = installs(root)
+    assert ("/uv sync --quiet --locked" in sync, sync.endswith(" --group=bench")) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("existing", "needs_numba"),
+    [
+        ({"benchmarks/test_a.py": f"{SCENARIO}\nimport torch"}, False),
+        ({"benchmarks/test_a.py": f"{SCENARIO}\ndef net(workspace): ..."}, True),
+        ({"benchmarks/test_a.py": f"{SCENARIO}\nfrom tazza.nn import Model"}, True),
+        ({"pyproject.toml": '[[tool.tazza.models]]\npath = "a.onnx"'}, True),
+        ({"pyproject.toml": '[[tool.tazza.models]]\npath = "a.onnx"\nruntime = "openvino"'}, False),
+    ],
+)
+def test_numba_is_installed_only_for_the_engine(root, init, existing, needs_numba):
+    init(existing)
+    assert ("numba" in " ".join(installs(root))) == needs_numba
+    assert ("openvino" in installs(root)) == ("openvino" in str(existing))
+
+
+# It hides every package but those that the workflow installs, and those that they need.
+ONLY_INSTALLED = """
+import importlib.metadata as metadata, sys
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+names = sys.argv[1].split()
+for name in names:
+    wanted = (each for each in map(Requirement, metadata.requires(name) or ()))
+    names += [canonicalize_name(each.name) for each in wanted if not each.marker or each.marker.evaluate({"extra": ""})]
+for module, owners in metadata.packages_distributions().items():
+    if {*names, "tazza"}.isdisjoint(map(canonicalize_name, owners)):
+        sys.modules[module] = None
+import pytest
+sys.exit(pytest.main(["-p", "pytest_benchmark.plugin", "--benchmark-only", "--benchmark-max-time=0.01", *sys.argv[2:]]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["-p", "tazza_bench.plugin"]])
+def test_a_scenario_runs_with_only_what_the_workflow_installs(root, init, monkeypatch, flags):
+    init()
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    command = [sys.executable, "-c", ONLY_INSTALLED, " ".join(measured.FOR_SCENARIOS), "benchmarks", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "2 passed" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(
@@ -289,5 +360,6 @@ def test_bad_input_writes_nothing(root, init, existing, source, message):
 
 
 def test_tazzas_own_workflows_are_the_templates():
-    for name, text in files.workflows("3.12", [], ["bench/tazza_bench", "pyproject.toml"]).items():
+    paths = ["bench/tazza_bench", "pyproject.toml"]
+    for name, text in files.workflows("3.12", [f"{measured.PIP} '.[onnx]'"], paths, pages=True).items():
         assert (ROOT / name).read_text() == text, f"make {name} the same as its template"

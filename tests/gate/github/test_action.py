@@ -1,28 +1,23 @@
 """The GitHub Action's scripts, run as the runner would run them."""
 
-import fnmatch
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 import yaml
 
+from support.github import finished_run, pull, serving
 from support.processes import ROOT
 from support.samples import SAMPLES
 from tazza_gate.github import comment as commenting
-from tazza_gate.paired.shards import digest_of_names
 from tazza_gate.report import markdown
-from tazza_gate.result import Benchmark, Difference, Origin, Result, Shard, Value
+from tazza_gate.result import Benchmark, Difference, Origin, Result, Value
 from tazza_gate.saved.gate_result import read_result
 
 ACTIONS = [ROOT / "action.yml"]
@@ -115,18 +110,6 @@ def fake_gate(project, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_real_gate_fails_a_pull_request_that_does_twenty_times_the_work(project):
-    step = run_gate(project, Path(sys.executable).parent, python=sys.executable, threshold="50%", pytest_args="-k work")
-    assert (step.code, step.verdict) == (1, "regression"), step.log
-    assert "test_toy.py::test_work" in step.summary
-    assert sorted(os.listdir(step.reports)) == ["junit.xml", "report.html", "report.md", "result.json"]
-    assert json.loads(Path(step.reports, "result.json").read_text())["base"]["commit"] == git(
-        project, "rev-parse", "main"
-    )
-    assert git(project, "status", "--porcelain") == ""
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("verdict", "code"), [("pass", 0), ("regression", 1), ("broken", 3), ("inconclusive", 0), ("inconclusive", 4)]
 )
@@ -192,7 +175,10 @@ def test_a_pull_request_is_judged_by_the_bases_gate(project, base_has_gate, judg
     pip.write_text('#!/bin/sh\ncat "$4"')
     pip.chmod(0o755)
     (script,) = (step["run"] for step in steps(WORKFLOWS[0]) if "judge" in step.get("run", ""))
-    command, env = ["bash", "-ec", f"python() {{ :; }}\n{script}"], ENV | {"RUNNER_TEMP": project.parent}
+    command, env = (
+        ["bash", "-ec", f"python() {{ :; }}\n{script}"],
+        ENV | {"RUNNER_TEMP": project.parent, "BASE": "HEAD^1"},
+    )
     assert subprocess.check_output(command, cwd=project, env=env, text=True).splitlines()[-1] == judge
 
 
@@ -203,7 +189,7 @@ def test_no_expression_is_pasted_into_a_script(path):
 
 def test_the_pull_requests_code_never_meets_a_token_that_can_write():
     gate, _ = map(load, WORKFLOWS)
-    assert (gate[True], gate["permissions"]) == ("pull_request", {"contents": "read"})  # YAML reads `on` as true
+    assert (gate[True], gate["permissions"]) == (["pull_request", "merge_group"], {"contents": "read"})  # `on`
     assert "permissions" not in gate["jobs"]["gate"]
     checkouts = [step["with"] for step in steps(WORKFLOWS[1]) if "checkout" in step.get("uses", "")]
     assert checkouts == [{"persist-credentials": False}]  # of the default branch
@@ -215,61 +201,23 @@ def test_the_manual_names_every_input_and_output():
     assert [name for name in action["inputs"] | action["outputs"] if f"`{name}`" not in manual] == []
 
 
-class GitHub(BaseHTTPRequestHandler):
-    """The four calls that the comment needs, for a repository with pull request 7."""
-
-    def answer(self):
-        state, url = self.server, urlsplit(self.path)
-        query = dict(parse_qsl(url.query))
-        content = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-        status, reply = 200, {}
-        match self.command, *url.path.removeprefix("/repos/us/toy/").split("/"):
-            case _ if self.headers["Authorization"] != "Bearer token":
-                status = 403
-            case "GET", "pulls":
-                reply = state.pulls if query["head"] == "them:fix/#1&more" else []
-            case "GET", "issues", "7", "comments":
-                size = int(query["per_page"])
-                reply = state.comments[(int(query["page"]) - 1) * size :][:size]
-            case "POST", "issues", "7", "comments":
-                state.comments.append({"id": len(state.comments), "user": {"login": "github-actions[bot]"}, **content})
-            case "PATCH", "issues", "comments", number:
-                state.comments[int(number)] |= content
-            case _:
-                status = 404
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
-
-    do_GET = do_POST = do_PATCH = answer
-
-
-def pull(number=7, sha="abc", repository=2):
-    return {"number": number, "head": {"sha": sha, "repo": {"id": repository}}}
-
-
 @pytest.fixture
 def github(tmp_path):
-    source = {"id": 2, "owner": {"login": "them"}}
-    run = {"event": "pull_request", "head_sha": "abc", "head_branch": "fix/#1&more", "head_repository": source}
-    run |= {"pull_requests": [], "html_url": "https://example.com/run", "conclusion": "failure"}
-    (tmp_path / "event").write_text(json.dumps({"workflow_run": run}))
-
-    def post(content, token="token"):
-        (tmp_path / "result.json").unlink(missing_ok=True)
-        if content is not None:
-            (tmp_path / "result.json").write_text(json.dumps(content))
-        env = {"GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}", "GITHUB_REPOSITORY": "us/toy"}
-        env |= {"GITHUB_TOKEN": token, "GITHUB_EVENT_PATH": tmp_path / "event"}
-        env |= {"TAZZA_REPORTS": tmp_path, "INPUT_ARTIFACT": "tazza-gate", "PYTHONPATH": ROOT / "bench"}
+    def post(content, token="token", conclusion="failure", **by_artifact):
+        (tmp_path / "event").write_text(json.dumps({"workflow_run": finished_run(conclusion=conclusion)}))
+        shutil.rmtree(reports := tmp_path / "reports", ignore_errors=True)
+        for name, each in (by_artifact or {"": content}).items():
+            if each is not None:
+                (reports / name).mkdir(parents=True)
+                (reports / name / "result.json").write_text(json.dumps(each))
+        env = server.variables | {"GITHUB_TOKEN": token, "GITHUB_EVENT_PATH": tmp_path / "event"}
+        env |= {"TAZZA_REPORTS": reports, "INPUT_ARTIFACT": "tazza-gate", "PYTHONPATH": ROOT / "bench"}
         command = [sys.executable, "-S", "-m", "tazza_gate.github.comment"]  # as on a runner, without dependencies
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
-    with HTTPServer(("127.0.0.1", 0), GitHub) as server:
-        server.pulls, server.comments, server.post = [pull()], [], post
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with serving() as server:
+        server.post = post
         yield server
-        server.shutdown()
 
 
 def result(verdict):
@@ -289,7 +237,7 @@ def test_one_comment_is_kept_up_to_date_among_many(github):
     github.post(result("slower").to_json() | {"a later key": 1})
     (ours,) = github.comments
     assert markdown.render(result("slower")) in ours["body"]
-    quotes = [{"id": k, "user": {"login": "someone"}, "body": ours["body"]} for k in range(150)]
+    quotes = [{"id": k, "on": 7, "user": {"login": "someone"}, "body": ours["body"]} for k in range(150)]
     github.comments[:] = [*quotes, ours | {"id": 150}]
     github.post(result("same").to_json())
     assert ["Pass" in comment["body"] for comment in github.comments] == [False] * 150 + [True]
@@ -326,72 +274,22 @@ def test_a_refused_token_names_the_permission(github):
     )
 
 
-# Its gate gives a shard's prepared result, or dies if there is none. Its merge is the real one.
-PREPARED_TAZZA = """\
-#!/bin/bash
-if [ "$1" = merge ]; then exec "$PYTHON" -m tazza_bench "$@"; fi
-for word; do case $word in --json=*) json=${word#*=};; --shard=*) shard=${word#*=};; esac; done
-cp "$PREPARED/${shard/\\//-of-}.json" "$json" && echo report >"${json%/*}/report.md"
-"""
+def test_a_matrix_gets_one_comment_that_leads_with_its_worst_job(github):
+    large = result("slower")
+    large.benchmarks = [Benchmark(f"test_{'long' * 20}{number}", "slower", 1.2, 1.1, 1.3) for number in range(900)]
+    jobs = {"a": result("same").to_json(), "b` @us": large.to_json(), "c": large.to_json(), "d": {}}
+    assert github.post(None, **jobs).returncode == 0
+    (body,) = (each["body"] for each in github.comments)
+    assert re.findall(r"\| `(.*)` \| ([a-z ]+) \|\n", body) == [
+        ("d", "no verdict"),
+        ("b? ?us", "regression"),
+        ("c", "regression"),
+        ("a", "pass"),
+    ]
+    assert ("1 of 4 jobs pass" in body, "Left out for length: 1 report" in body) == (True, True)
 
 
-def run_job(job, project, artifacts, prepared, context=()):
-    """Run the gate's step of a job on a fresh runner, with the artifacts that the job downloads and uploads."""
-    temp = Path(tempfile.mkdtemp(dir=project.parent))
-    (temp / "tazza/bin").mkdir(parents=True)
-    for name, script in (("tazza", PREPARED_TAZZA), ("python", '#!/bin/sh\nexec "$PYTHON" "$@"')):
-        (temp / "tazza/bin" / name).write_text(script)
-        (temp / "tazza/bin" / name).chmod(0o755)
-    context = {"runner.temp": temp, **dict(context)}
-
-    def filled(values):
-        return {
-            key: re.sub(r"\${{ (\S+) }}", lambda it: str(context[it[1]]), str(each)) for key, each in values.items()
-        }
-
-    for step in job["steps"]:
-        if "download-artifact" in step.get("uses", ""):
-            for name in fnmatch.filter(artifacts, step["with"]["pattern"]):
-                shutil.copytree(artifacts[name], Path(filled(step["with"])["path"], name))
-        elif step.get("id") == "gate":
-            env = {"RUNNER_TEMP": temp, "GITHUB_OUTPUT": temp / "output", "GITHUB_BASE_REF": "main"}
-            env |= {"PYTHON": sys.executable, "PREPARED": prepared, **ENV, **filled(step["env"])}
-            code = subprocess.run(["bash", "-ec", step["run"]], cwd=project, env=env).returncode
-            outputs = dict(line.split("=", 1) for line in (temp / "output").read_text().splitlines())
-            context["steps.gate.outputs.reports"] = outputs["reports"]
-        elif "upload-artifact" in step.get("uses", ""):
-            artifacts[filled(step["with"])["name"]] = Path(filled(step["with"])["path"])
-    return code, outputs["verdict"]
-
-
-@pytest.mark.slow
-def test_the_manuals_matrix_ends_in_one_verdict_and_one_comment(project, github, tmp_path):
-    workflow, artifacts = load(SHARDED), {}
-    matrix, last = workflow["jobs"]["shard"], workflow["jobs"]["gate"]
-    assert (matrix["strategy"]["fail-fast"], last["needs"], last["if"]) == (False, "shard", "always()")
-    assert (workflow["name"], workflow["permissions"]) == (load(WORKFLOWS[0])["name"], {"contents": "read"})
-    (commented,) = (step["with"]["name"] for step in steps(WORKFLOWS[1]) if "download" in step.get("uses", ""))
-    numbers = matrix["strategy"]["matrix"]["shard"]
-    rows = [Benchmark(f"test_{number}", "slower" if number == 3 else "same") for number in numbers]
-
-    def run_shard(number, survives):
-        shard = Shard(number, len(rows), suite_size=len(rows), suite_digest=digest_of_names(rows))
-        if survives:
-            found = Result("paired", Origin("main"), Origin("work tree"), [rows[number - 1]], shard=shard)
-            (tmp_path / f"{number}-of-{len(rows)}.json").write_text(json.dumps(found.to_json()))
-        run_job(matrix, project, artifacts, tmp_path, {"matrix.shard": number, "strategy.job-total": len(numbers)})
-
-    def merge_and_comment():
-        ending = run_job(last, project, artifacts, tmp_path)
-        github.post(json.loads((artifacts[commented] / "result.json").read_text()))
-        (comment,) = github.comments
-        return ending, comment["body"]
-
-    assert run_job(last, project, artifacts, tmp_path) == (3, "broken")
-    for number in numbers:
-        run_shard(number, survives=number != 3)
-    ending, comment = merge_and_comment()
-    assert (ending, "shard 3 of 4 is missing" in comment) == ((3, "broken"), True)
-    run_shard(3, survives=True)
-    ending, comment = merge_and_comment()
-    assert (ending, "Regression in 1 of 4 compared benchmarks" in comment) == ((1, "regression"), True)
+@pytest.mark.parametrize("conclusion", ["success", "failure", "cancelled"])
+def test_a_pass_says_if_a_job_may_have_left_nothing(github, conclusion):
+    github.post(result("same").to_json(), conclusion=conclusion)
+    assert ("may have left no result" in github.comments[0]["body"]) == (conclusion != "success")

@@ -1,20 +1,24 @@
 """The text of each file that a project gets."""
 
+import itertools
 import json
 import re
 import shlex
 from collections.abc import Sequence
 from importlib import resources
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from tazza_bench.project import tracked
-from tazza_bench.project.init import needs
+from tazza_bench.project.declared import PLUGIN
+from tazza_bench.project.init import measured
+from tazza_bench.project.init.measured import is_inert
 from tazza_bench.project.init.repository import SOURCE, ProjectFacts
 from tazza_gate.checkout import asv_config
 
 GATE_WORKFLOWS = ("performance.yml", "performance-comment.yml")
 NIGHTLY_WORKFLOWS = ("nightly.yml", "nightly-runner.yml")
+PAGES_WORKFLOW = "nightly-pages.yml"
 ASV = "asv.conf.json"
 ASV_PLUGIN = "tazza_bench.asv_plugin"
 
@@ -30,14 +34,14 @@ class NightlyPaths(NamedTuple):
 OWN_NIGHTLY = NightlyPaths()
 
 
-def planned(project: ProjectFacts, requirement: str, python: str) -> dict[str, str]:
+def planned(project: ProjectFacts, requirement: str, python: str, pages: bool) -> dict[str, str]:
     """The text of every file that the project needs, by path from the top of the repository."""
     folder, files = suite_folder(project), {SOURCE: _filled("tazza-requirements.txt", SOURCE=requirement)}
     files[tracked.FILE] = _filled("pyproject.toml.in", PATHS=json.dumps(pytest_paths(project), ensure_ascii=False))
     paths, has_submodules = () if project.pytest_args else selection(project), ".gitmodules" in project.files
     is_asvs_alone = bool(project.asv) and project.asv[0].makes_own_environment(python) and not pytest_paths(project)
-    installs, night = needs.installs(project), nightly(project)
-    files |= workflows(python, installs, paths, needs_plugin(project), night, has_submodules, not is_asvs_alone)
+    installs = measured.commands(project, needs_plugin(project))
+    files |= workflows(python, installs, paths, nightly(project), has_submodules, not is_asvs_alone, pages)
     if example := example_file(project):
         files[example] = _filled("starter.py.in")
     if not project.package and (example or project.scenarios) and _holds_only_scenarios(project, folder):
@@ -52,26 +56,24 @@ def planned(project: ProjectFacts, requirement: str, python: str) -> dict[str, s
 
 def workflows(
     python: str,
-    installs: Sequence[Sequence[str]],
+    installs: Sequence[str],
     paths: Sequence[str],
-    needs_tazza: bool = True,
     night: NightlyPaths | None = OWN_NIGHTLY,
     has_submodules: bool = False,
     night_installs: bool = False,
+    pages: bool = False,
 ) -> dict[str, str]:
-    """The GitHub workflows, by path. Each of `installs` is the arguments of one `pip install`.
+    """The GitHub workflows, by path. `installs` are the commands that fill the measured environment.
 
     The nightly's workflow runs those too if `night_installs`. It need not where asv makes the environment.
     """
-    wanted = [["-r", SOURCE], *installs] if needs_tazza else installs
-    commands = [f"python -m pip install --quiet {shlex.join(each)}" for each in wanted if all(map(_is_inert, each))]
-    install = f"\n{' ' * 10}".join(commands or ["# The suite needs no package."])
-    values = {"PYTHON": python, "INSTALL": install, "SELECTION": json.dumps(shlex.join(paths), ensure_ascii=False)}
-    values["MEASURED"] = _filled("measured-step.yml.in", INSTALL=install) if night_installs else ""
+    step = _filled("measured-step.yml.in", INSTALL=f"\n{' ' * 10}".join(installs or ["# The suite needs no package."]))
+    values = {"PYTHON": python, "MEASURED": step, "NIGHTMEASURED": step * night_installs}
+    values["SELECTION"] = json.dumps(shlex.join(paths), ensure_ascii=False)
     values["ARGUMENTS"] = f" -- {shlex.join(paths)}" if paths else ""
     values["SUBMODULES"] = f"\n{' ' * 10}submodules: recursive" if has_submodules else ""
     values |= {name.upper(): path for name, path in night._asdict().items()} if night else {}
-    names = (*GATE_WORKFLOWS, *NIGHTLY_WORKFLOWS) if night else GATE_WORKFLOWS
+    names = (*GATE_WORKFLOWS, *NIGHTLY_WORKFLOWS, *[PAGES_WORKFLOW] * pages) if night else GATE_WORKFLOWS
     return {f".github/workflows/{name}": _filled(name, **values) for name in names}
 
 
@@ -86,7 +88,10 @@ def nightly(project: ProjectFacts) -> NightlyPaths | None:
 
 def suite_folder(project: ProjectFacts) -> str:
     """The folder for tazza's files. asv imports every file of its own, so an older setup's folder is left alone."""
-    return tracked.SPARE_FOLDER if project.asv else tracked.FOLDER
+    free = [x for x in tracked.FOLDERS if not any(PurePosixPath(each.folder).is_relative_to(x) for each in project.asv)]
+    holding = (folder for folder in free if any(each.startswith(f"{folder}/") for each in project.scenarios))
+    earlier = (folder for folder in free if mentions(project.root / folder / "conftest.py", PLUGIN.encode()))
+    return next(itertools.chain(earlier, holding, free), tracked.FOLDERS[0])
 
 
 def needs_plugin(project: ProjectFacts) -> bool:
@@ -113,7 +118,7 @@ def pytest_paths(project: ProjectFacts) -> list[str]:
     own = [suite_folder(project)] if needs_plugin(project) else []
     found = {*own, *project.pytest.paths, *(PurePosixPath(file).parts[0] for file in project.scenarios)}
     outermost = (each for each in found if found.isdisjoint(map(str, PurePosixPath(each).parents)))
-    return sorted(filter(_is_inert, outermost))
+    return sorted(filter(is_inert, outermost))
 
 
 def selection(project: ProjectFacts) -> list[str]:
@@ -121,13 +126,12 @@ def selection(project: ProjectFacts) -> list[str]:
     paths = pytest_paths(project)
     if paths == project.pytest.testpaths and not project.has_models:
         return []
-    folders = {each.folder for each in project.asv if each.modules and paths and _is_inert(each.folder)}
+    folders = {each.folder for each in project.asv if each.modules and paths and is_inert(each.folder)}
     return sorted({*paths, *folders})
 
 
-def _is_inert(word: str) -> bool:
-    """Whether a word stays as it is in a workflow."""
-    return "${{" not in word and word.isprintable()
+def mentions(file: Path, *words: bytes) -> bool:
+    return file.is_file() and any(word in file.read_bytes() for word in words)
 
 
 def _holds_only_scenarios(project: ProjectFacts, folder: str) -> bool:

@@ -11,14 +11,17 @@ from packaging.utils import canonicalize_name
 
 from tazza_bench.project.init import pytest_suite
 from tazza_bench.project.init.repository import SOURCE, ProjectFacts
+from tazza_bench.scenarios.inference import ENGINE
 from tazza_gate.checkout.dependencies import declared, requirements_file
 from tazza_gate.checkout.dependencies.files import File
 from tazza_gate.checkout.dependencies.requirement import Kind
+from tazza_gate.probe.formats import pytest_sources
 from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 
 BENCHMARK, CODSPEED = "pytest-benchmark", "pytest-codspeed"
 PURPOSES = ("bench|perf|codspeed", "test")  # in the label of a list, the best first
+ENGINE_USE = re.compile(r"\b(import|from) tazza\b|\bworkspace\b")
 NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 
 
@@ -29,10 +32,16 @@ class RequirementList(NamedTuple):
     names: set[str]
     arguments: list[str]  # for pip
     extra: str | None = None  # it is then installed with the project, and has no arguments
+    for_uv: str = ""  # the option of `uv sync`, if uv's lock holds it
 
 
-def installs(project: ProjectFacts) -> list[list[str]]:
-    """The arguments of each `pip install` that the measured environment needs, apart from tazza."""
+class Needs(NamedTuple):
+    lists: list[RequirementList]
+    others: list[str]  # requirements that neither those nor the project provide
+
+
+def find(project: ProjectFacts) -> Needs:
+    """What the measured environment needs, apart from the project and tazza."""
     lists, imported = list(_lists(project)), _imported(project)
     chosen = _for_pytest(lists) if project.pytest.files else []
     parts = {canonicalize_name(part) for module in imported for part in module.split(".")}
@@ -45,14 +54,22 @@ def installs(project: ProjectFacts) -> list[list[str]]:
     if project.pytest.files:
         needs_codspeed = project.pytest.needs_codspeed or (CODSPEED in known and BENCHMARK not in provided)
         wanted |= {name: name for name in ("pytest", CODSPEED if needs_codspeed else BENCHMARK)}
+    builds = sorted(_build_of(runtime, known | provided) for runtime in project.runtimes - {ENGINE})
+    wanted |= {name: name for name in builds}
     wanted |= dict(_of_asv(project, known | top_modules))
 
-    words = [word for each in chosen for word in each.arguments]
-    words += [line for name, line in wanted.items() if name not in provided]
-    extras = ",".join(sorted({each.extra for each in chosen if each.extra}))
-    own = [f"{project.package}[{extras}]" if extras else project.package] if project.package else project.dependencies
-    newer_pip = ["--upgrade", "pip"] if "--group" in words else []  # which came with pip 25.1
-    return [each for each in (newer_pip, words, own) if each]
+    return Needs(chosen, [line for name, line in wanted.items() if name not in provided])
+
+
+def uses_engine(project: ProjectFacts) -> bool:
+    """Whether a model runs on tazza's engine, or a scenario's file imports that or asks for its `workspace`."""
+    sources = (pytest_sources.read(project.root / file) for file in project.scenarios)
+    return ENGINE in project.runtimes or any(map(ENGINE_USE.search, sources))
+
+
+def _build_of(runtime: str, declared: Collection[str]) -> str:
+    """The distribution of a runtime. ONNX Runtime has several, which would overwrite each other."""
+    return next((name for name in (f"{runtime}-gpu", f"{runtime}-openvino") if name in declared), runtime)
 
 
 def _for_pytest(lists: Collection[RequirementList]) -> list[RequirementList]:
@@ -81,7 +98,12 @@ def _of_asv(project: ProjectFacts, on_pypi: Collection[str]) -> Iterator[tuple[s
 def _imported(project: ProjectFacts) -> set[str]:
     """The modules that the benchmarks and their conftest.py files import."""
     conftests = {str(folder / "conftest.py") for file in project.pytest.files for folder in PurePosixPath(file).parents}
-    files = {*project.pytest.files, *conftests, *(module for setup in project.asv for module in setup.modules)}
+    files = {
+        *project.pytest.files,
+        *project.scenarios,
+        *conftests,
+        *(module for setup in project.asv for module in setup.modules),
+    }
     found = set()
     for node in (node for file in files for node in ast.walk(pytest_suite.parse(project.root / file, b"import"))):
         if isinstance(node, ast.Import):
@@ -95,13 +117,15 @@ def _lists(project: ProjectFacts) -> Iterator[RequirementList]:
     document = toml.load(project.root / "pyproject.toml")
     groups = toml.table(document, "dependency-groups")
     for label in groups:
-        yield RequirementList(label, _names(_of_group(groups, label)), ["--group", label])
+        yield RequirementList(label, _names(_of_group(groups, label)), ["--group", label], for_uv=f"--group={label}")
     for label, value in toml.table(document, "project", "optional-dependencies").items():
         lines = _texts(value)
         is_built = project.package == "."
-        yield RequirementList(label, _names(lines), [] if is_built else lines, label if is_built else None)
+        arguments, extra = ([], label) if is_built else (lines, None)
+        yield RequirementList(label, _names(lines), arguments, extra, f"--extra={label}")
+    lines = _texts(toml.table(document, "tool", "uv").get("dev-dependencies"))
+    yield RequirementList("dev", _names(lines), lines, for_uv="--group=dev")
     others = {
-        "dev": toml.table(document, "tool", "uv").get("dev-dependencies"),
         **toml.table(document, "tool", "pdm", "dev-dependencies"),
         **{x: toml.table(env).get("dependencies") for x, env in toml.table(document, "tool", "hatch", "envs").items()},
     }

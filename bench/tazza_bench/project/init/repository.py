@@ -33,18 +33,22 @@ class ProjectFacts:
     pytest: PytestSuite
     asv: list[AsvSetup]  # without the one that tazza writes
     scenarios: list[str]  # the files that declare some
-    has_models: bool
+    runtimes: frozenset[str]  # of its models
     has_plugin: bool  # in the `addopts` of its pyproject.toml
     plugin_obstacle: str | None  # why a conftest.py that loads the plugin would break its tests
     pytest_args: tuple[str, ...]  # of the gate's settings
     asv_obstacle: str | None  # why the nightly's workflow would fail with the first of `asv`
+
+    @property
+    def has_models(self) -> bool:
+        return bool(self.runtimes)
 
 
 def examine(repository: Repository) -> ProjectFacts:
     """Read the repository's settings and look through its files."""
     root = repository.root
     file = root / tracked.FILE
-    rules, has_models = settings.read(file, "the project"), bool(tracked.cases(file, "nightly"))
+    rules, runtimes = settings.read(file, "the project"), frozenset(x.runtime for x in tracked.cases(file, "nightly"))
     document = toml.load(file)
     project = toml.table(document, "project")
     listed = project.get("dependencies", [])
@@ -63,7 +67,7 @@ def examine(repository: Repository) -> ProjectFacts:
         pytest_suite.find(root, sources),
         asv,
         [each.relative_to(root).as_posix() for each in discovery.files(root)],
-        has_models,
+        runtimes,
         PLUGIN in str(toml.table(document, "tool", "pytest")),
         next(filter(None, (_plugin_obstacle(root, name) for name in sources)), None),
         rules.pytest_args,

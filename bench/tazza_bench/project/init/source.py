@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from tazza_bench.project.init.repository import ProjectFacts
+from tazza_gate.system import toml
 from tazza_gate.system.errors import BadInput
 
 EXTRAS = "[asv,onnx]"
@@ -44,6 +46,17 @@ def requirement(given: str, root: Path) -> str:
     if not parts.scheme.startswith("git+") and not parts.path.endswith(ARCHIVES):
         given = f"git+{given}"
     return f"tazza{EXTRAS} @ {given}"
+
+
+def folder_taken_for_package(origin: str, project: ProjectFacts) -> str | None:
+    """The top folder of a wheel in the repository, if setuptools would search it: it does if no package is named."""
+    if not (folder := re.match(r"\./([A-Za-z]\w*)/", origin)) or project.package != ".":
+        return None
+    document = toml.load(project.root / "pyproject.toml")
+    backend = str(toml.table(document, "build-system").get("build-backend", "setuptools"))
+    is_named = any(key in toml.table(document, "tool", "setuptools") for key in ("packages", "py-modules"))
+    is_named |= any((project.root / each).exists() for each in ("src", "setup.py", "setup.cfg"))
+    return folder[1] if backend.startswith("setuptools") and not is_named else None
 
 
 def _of_path(path: Path, root: Path) -> str:

@@ -29,7 +29,7 @@ OPTIONS: dict[str, Any] = {
     "tbstyle": "short",
 }
 MODELS_FILE = "pyproject.toml"
-MODEL_PATHS = (".", MODELS_FILE, "benchmarks", "perf")  # with any of these, tazza's plugin collects the models
+MODEL_PATHS = (".", MODELS_FILE, "benchmarks", "benchmark", "perf")  # with these, tazza's plugin collects the models
 
 
 class Plugin:

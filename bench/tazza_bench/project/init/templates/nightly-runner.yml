@@ -1,4 +1,4 @@
-# One runner's night: results go to the branch `results`, and the dashboard to Pages.
+# One runner's night: its results and the dashboard go to the branch `results`, and a new regression to an issue.
 name: Nightly runner
 
 on:
@@ -31,76 +31,92 @@ jobs:
       group: nightly-${{ inputs.machine }}
     permissions:
       contents: write
-    outputs:
-      site: ${{ steps.upload.outcome }}
-      artifact: site-${{ inputs.machine }}-${{ github.run_attempt }}
+      issues: write
     env:
       MACHINE: ${{ inputs.machine }}
       CONFIG: ${{ inputs.config }}
     steps:
-      - uses: actions/checkout@v7
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 0@SUBMODULES@
+          persist-credentials: false
 
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
         with:
           python-version: "@PYTHON@"
 
-@MEASURED@      - name: Install tazza
+      - name: Install tazza
         run: |
           python -m venv --clear "$RUNNER_TEMP/tazza"
           "$RUNNER_TEMP/tazza/bin/pip" install --quiet -r .github/tazza-requirements.txt
           echo "$RUNNER_TEMP/tazza/bin" >>"$GITHUB_PATH"
 
-      - name: Verify the runner
+@NIGHTMEASURED@      - name: Verify the runner
         if: inputs.verify != ''
         env:
           VERIFY: ${{ inputs.verify }}
         run: bash -ec "$VERIFY"
 
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: runner.environment == 'github-hosted'
+        with:
+          path: |
+            ~/.cache/tazza/builds
+            ~/.cache/tazza/kernels
+          key: tazza-${{ runner.os }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: tazza-${{ runner.os }}-
+
       - name: Fetch the results
         id: fetch
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
         run: python -I -m tazza_gate.github.results fetch @RESULTS@ results
 
       # If time runs out, what was measured is still pushed, and the next night goes on from there.
       - name: Measure and judge
         timeout-minutes: 310
         run: |
-          tazza nightly --config "$CONFIG" --machine "$MACHINE"@ARGUMENTS@
+          tazza nightly --config "$CONFIG" --machine "$MACHINE" --json "$RUNNER_TEMP/night.json"@ARGUMENTS@
 
       - name: Push the results
         id: push
         if: always() && steps.fetch.outcome == 'success'
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
         run: python -I -m tazza_gate.github.results push @RESULTS@ results
+
+      - name: Report new regressions in an issue
+        if: always() && steps.fetch.outcome == 'success'
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: python -I -m tazza_gate.github.issue "$RUNNER_TEMP/night.json"
 
       - name: Draw the dashboard with every runner's latest results
         id: draw
         if: always() && steps.push.outcome == 'success'
         run: tazza nightly --config "$CONFIG" --machine "$MACHINE" --publish-only
 
-      # A run keeps the artifacts of its earlier attempts, and Pages refuses to choose among two of one name.
-      - uses: actions/upload-pages-artifact@v5
-        id: upload
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always() && steps.draw.outcome == 'success'
         with:
-          name: site-${{ inputs.machine }}-${{ github.run_attempt }}
+          name: tazza-dashboard
           path: @HTML@
+          include-hidden-files: true
+          overwrite: true
 
-  publish:
-    needs: measure
-    if: always() && needs.measure.outputs.site == 'success'
-    runs-on: ubuntu-latest
-    timeout-minutes: 15
-    concurrency:
-      group: pages
-    permissions:
-      pages: write
-      id-token: write
-    environment:
-      name: github-pages
-      url: ${{ steps.deployment.outputs.page_url }}
-    steps:
-      - uses: actions/deploy-pages@v5
-        id: deployment
+      - name: Push the dashboard
+        if: always() && steps.draw.outcome == 'success'
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: |
+          cp @HTML@/index.html @RESULTS@/dashboard.html
+          python -I -m tazza_gate.github.results push @RESULTS@ results
+
+      # A pull request can read the default branch's cache, but not another pull request's.
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: always() && runner.environment == 'github-hosted'
         with:
-          artifact_name: ${{ needs.measure.outputs.artifact }}
+          path: |
+            ~/.cache/tazza/builds
+            ~/.cache/tazza/kernels
+          key: tazza-${{ runner.os }}-${{ github.run_id }}-${{ github.run_attempt }}

@@ -10,10 +10,9 @@ permissions: {}
 jobs:
   cpu:
     permissions:
-      contents: write
-      pages: write
-      id-token: write
-    uses: ./.github/workflows/nightly-runner.yml
+      contents: write # for the branch `results`
+      issues: write # to report a new regression
+    uses: ./.github/workflows/nightly-runner.yml # zizmor: ignore[self-repository]
     with:
       machine: hosted-cpu
       labels: '["ubuntu-latest"]'

@@ -1,13 +1,13 @@
 # This runs the pull request's code, so it has no secret and no token that can write.
 name: Performance
 
-on: pull_request
+on: [pull_request, merge_group]
 
 permissions:
   contents: read
 
 concurrency:
-  group: performance-${{ github.event.pull_request.number }}
+  group: performance-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -18,50 +18,49 @@ jobs:
       run:
         working-directory: project
     steps:
-      - uses: actions/checkout@v7
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           path: project
           fetch-depth: 0@SUBMODULES@
           persist-credentials: false
 
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
         with:
           python-version: "@PYTHON@"
 
       # So a pull request that changes tazza is judged by the one before it.
       - name: Install the gate that the base names, if it names one
+        env:
+          BASE: ${{ github.event.merge_group.base_sha || 'HEAD^1' }}
         run: |
           judge=HEAD
-          if git cat-file -e HEAD^1:.github/tazza-requirements.txt 2>/dev/null; then judge=HEAD^1; fi
+          if git cat-file -e "$BASE:.github/tazza-requirements.txt" 2>/dev/null; then judge=$BASE; fi
           git worktree add --detach ../judge "$judge"
           cd ../judge
           python -m venv "$RUNNER_TEMP/tazza"
           "$RUNNER_TEMP/tazza/bin/pip" install --quiet -r .github/tazza-requirements.txt
 
-      # Add whatever else the benchmarks import. Only scenarios and models need tazza here.
-      - name: Install the measured environment
-        run: |
-          @INSTALL@
-
-      # Kernels are filed by their source and the CPU, so any older cache is safe to restore.
-      - uses: actions/cache@v6
+@MEASURED@      # The nightly saves this on the default branch. Entries are filed by what they are made from, so any is safe.
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
-          path: ~/.cache/tazza/kernels
-          key: kernels-${{ github.run_id }}
-          restore-keys: kernels-
+          path: |
+            ~/.cache/tazza/builds
+            ~/.cache/tazza/kernels
+          key: tazza-${{ runner.os }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: tazza-${{ runner.os }}-
 
       - name: Run the gate
         id: gate
         env:
           TAZZA_BIN: ${{ runner.temp }}/tazza/bin
-          INPUT_PYTHON: python
+          INPUT_PYTHON: ${{ runner.temp }}/measured/bin/python
           INPUT_PYTEST_ARGS: @SELECTION@
         run: exec "$TAZZA_BIN/python" -I -m tazza_gate.github.gate
 
       - name: Upload the reports
         if: always() && steps.gate.outputs.reports != ''
-        uses: actions/upload-artifact@v7
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: tazza-gate
+          name: tazza-gate # each job of a matrix needs a name of its own
           path: ${{ steps.gate.outputs.reports }}
           overwrite: true
