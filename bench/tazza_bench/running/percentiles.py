@@ -1,5 +1,6 @@
 """The percentiles of a run's steps."""
 
+import statistics
 from collections.abc import Sequence
 
 PERCENTS = (50, 90, 99)
@@ -11,6 +12,6 @@ def steps_needed(percent: int) -> int:
 
 
 def percentiles(seconds: Sequence[float]) -> dict[int, float]:
-    """For each percent that has enough steps, the shortest time within which so many of them ended."""
-    ordered, count = sorted(seconds), len(seconds)
-    return {each: ordered[(each * count - 1) // 100] for each in PERCENTS if count >= steps_needed(each)}
+    """Those that have enough steps, by percent. They are interpolated, so the 50th is the median."""
+    known = [each for each in PERCENTS if len(seconds) >= steps_needed(each)]
+    return {each: statistics.quantiles(seconds, n=100, method="inclusive")[each - 1] for each in known}

@@ -22,7 +22,7 @@ WORKLOAD = Workload(dict, None, 1, "rows", None)
 def test_they_are_numpys_where_there_are_enough_steps(count, known):
     random = Random(count)
     seconds = [random.lognormvariate(0, 1) for _ in range(count)]
-    assert percentiles(seconds) == {each: np.percentile(seconds, each, method="inverted_cdf") for each in known}
+    assert percentiles(seconds) == pytest.approx({each: np.percentile(seconds, each) for each in known})
 
 
 @pytest.mark.parametrize(
@@ -34,10 +34,10 @@ def test_they_are_numpys_where_there_are_enough_steps(count, known):
 )
 def test_only_single_steps_have_them(calls, saved, line, capsys):
     start = Start(SCENARIOS["embedding"](), Target(), WORKLOAD, [], "")
-    result = RunResult(start, [each / 1000 for each in range(100, 0, -1)], [], calls)
+    result = RunResult(start, [each / 1000 for each in range(100, -1, -1)], [], calls)
     Printer(None).finished(result)
     assert line in capsys.readouterr().out.splitlines()
-    assert result.to_json()["percentile_seconds"] == dict(zip(["50", "90", "99"], saved, strict=True))
+    assert result.to_json()["percentile_seconds"] == pytest.approx(dict(zip(["50", "90", "99"], saved, strict=True)))
 
 
 @pytest.mark.parametrize(("done", "end"), [(1, "2.0 h left"), (3000, "20 min left"), (3590, "20 s left"), (3600, "/s")])
