@@ -15,6 +15,7 @@ ALIKE = 0.9  # a frame that has so much of its caller's time on both sides tells
 
 class Box(NamedTuple):
     name: str
+    label: str  # within the frame, where room is scarce
     figures: str
     row: int
     shade: int  # positive is slower
@@ -49,12 +50,18 @@ def boxes(frames: Sequence[Frame]) -> list[Box]:
             around.pop()
         base, head = around[-1][1].take(100 * frame.base / whole), around[-1][2].take(100 * frame.head / whole)
         around.append((frame.depth, base, head))
-        change = frame.head - frame.base
-        shade = sum(abs(change) > share * largest for share in SHADES) * (1 if change > 0 else -1)
         places = [(round(each.left, 2), round(each.width, 2)) for each in (base, head)]
         name = text.clipped(text.line(frame.name), LONGEST_NAME)
-        found.append(Box(name, figures.measured(frame.base, frame.head, "s"), len(around) - 2, shade, *places))
+        label, times = name.removeprefix("aten::"), figures.measured(frame.base, frame.head, "s")
+        found.append(Box(name, label, times, len(around) - 2, _shade(frame, largest), *places))
     return [box for box in found if box.row < MOST_ROWS]
+
+
+def _shade(frame: Frame, largest: float) -> int:
+    """By its share of the largest change. A frame whose time has doubled or halved is never left grey."""
+    size = abs(frame.head - frame.base)
+    shade = max(sum(size > share * largest for share in SHADES), size > min(frame.base, frame.head))
+    return int(shade) if frame.head > frame.base else -shade
 
 
 def _shortened(frames: list[Frame]) -> list[Frame]:

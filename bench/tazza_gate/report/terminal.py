@@ -212,7 +212,11 @@ def _brief_explanation(benchmark: Benchmark, detail: Detail, width: int, with_ev
 def _evidence(reasons: Sequence[wording.Reason], details: Sequence[str], width: int) -> Iterator[Line]:
     for title, rows in reasons:
         yield from _wrapped(f"{title}:", width, 4)
-        yield from ((f"      {row}", "") for row in rows)
+        for row in rows:
+            if cell_len(whole := f"      {row}") <= width:
+                yield whole, ""
+            else:
+                yield from [(f"      {row._replace(detail='')}", ""), *_wrapped(row.detail, width, 8, "dim")]
     yield from ((f"    | {line}", "dim") for line in details)
 
 
