@@ -6,7 +6,7 @@ A library's time counts as that of the project's function that called it, since 
 import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tazza_gate.paired import rule
@@ -25,15 +25,24 @@ Call = tuple[str, str]  # who calls whom
 
 def moved(profiles: Sequence[Both[Seconds]], sign: int, by_mean: bool) -> list[Move]:
     """The parts that account for a change in the direction of `sign`, from adjacent profiles of base and head."""
+    return largest(moves(profiles, sign, by_mean))
+
+
+def moves(profiles: Sequence[Both[Seconds]], sign: int, by_mean: bool) -> list[Move]:
+    """Every part that moved in the direction of `sign` by more than its noise."""
     parts = []
     for name in dict.fromkeys(name for both in profiles for profile in both for name in profile):
-        moves = [head.get(name, 0.0) - base.get(name, 0.0) for base, head in profiles]
-        move = rule.Estimate.of(moves, 0 if by_mean else rule.TRIM)
-        if sign * move.value > (move.margin(rule.MISSES) if len(moves) > 3 else 0):
+        changes = [head.get(name, 0.0) - base.get(name, 0.0) for base, head in profiles]
+        move = rule.Estimate.of(changes, 0 if by_mean else rule.TRIM)
+        if sign * move.value > (move.margin(rule.MISSES) if len(changes) > 3 else 0):
             before = (statistics.fmean if by_mean else statistics.median)([base.get(name, 0.0) for base, _ in profiles])
             before, is_gone = max(before, 0.0), all(name not in head for _, head in profiles)
             parts.append(Move(name, before, 0.0 if is_gone else max(before + move.value, 0.0)))
-    parts.sort(key=lambda part: -size(part))
+    return parts
+
+
+def largest(found: Iterable[Move]) -> list[Move]:
+    parts = sorted(found, key=size, reverse=True)
     whole = sum(map(size, parts))
     return [part for part in parts if size(part) >= LEAST_SHARE * whole][:MOST_PARTS] or parts[:1]
 
@@ -73,12 +82,12 @@ class Blame:
         homes = {}
         families: dict[Stack, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # moves, by the caller
         for stack, place in self.places.items():
-            homes[stack] = _last(stack[: place + 1], lambda at: stack[at] not in one_sided)  # noqa: B023
-            if (home := homes[stack]) is not None:
+            if lasting := [at for at in range(place + 1) if stack[at] not in one_sided]:
+                homes[stack] = home = lasting[-1]
                 families[stack[: home + 1]][stack[place]] += self._move(stack)
         for stack, home in homes.items():
-            moves = [0.0, *families[stack[: home + 1]].values()] if home is not None else []
-            if home is not None and min(max(moves), -min(moves)) > OFFSET * max(map(abs, moves)):
+            changes = [0.0, *families[stack[: home + 1]].values()]
+            if min(max(changes), -min(changes)) > OFFSET * max(map(abs, changes)):
                 self.places[stack] = home
 
     def by_function(self, stacks: Stacks) -> Seconds:

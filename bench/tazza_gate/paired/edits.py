@@ -14,6 +14,7 @@ from tazza_gate.checkout.syntax import FUNCTIONS, parse
 from tazza_gate.paired.pairs import Both
 from tazza_gate.paired.stacks import Stack, Stacks, file_name
 from tazza_gate.probe.messages import Part, Parts
+from tazza_gate.probe.profiles.tree import WAITING
 
 BUILD_SCRIPT = re.compile(r"(.*/)?(setup|build|hatch_build|pdm_build)\.py")
 MOST_SOURCE_BYTES = 20_000_000  # of native sources that are read, which takes about a second for each 2 MB
@@ -32,7 +33,7 @@ class Edits:
 
     def __init__(self, sides: Both[Side]) -> None:
         self.sides = sides
-        self.own: set[str] = set()  # the project's functions, and those of dependencies that differ
+        self.own = {WAITING}  # the project's functions, and those of dependencies that differ
         self.edited: set[str] = set()
         self.compiled: set[str] = set()  # the project's native functions
         self.reached: set[str] = set()  # the native functions that use anything changed

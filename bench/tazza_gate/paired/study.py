@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +30,11 @@ SAMPLED_SECONDS, SAMPLED_SLICES = 0.3, 20  # likewise. Samples must be many to s
 MOST_PROFILED_SLICES = 40  # bounds the cost of a suite that declares many rounds
 FEWEST_TORCH_PROFILES = 3  # so that one which was interrupted stands out
 MOST_EVENTS = 1_500_000  # calls and returns that a side may trace in a pair, which takes a second or two
+DENSE = 0.25  # of the calls' own time. If tracing adds more, they are sampled too
+MISJUDGED = 4  # times what further calls should add to the time of tracing: so much they may add on a busy machine
+SEEN = 0.1  # of a function's traced move. If samples show less, they have missed it
 UNEVEN = 0.05  # of the time that tracing adds: so much may differ between two processes
+NO_MOVE = Move("", 0, 0)
 UNSEEN = "under the profiler, no function of the calling thread took longer by enough to account for it"
 
 
@@ -39,6 +44,7 @@ class Finding(NamedTuple):
     by: Method
     moved: list[Move]
     seconds: Both[Stacks]
+    is_rough: bool = False  # the profiler took much of the time itself
 
 
 class Study:
@@ -57,6 +63,7 @@ class Study:
         self.torch_profiles: list[Both[TorchParts]] = []
         self.findings: dict[Method, Finding] = {}
         self.calls: Both[Stacks] = Both({}, {})  # their counts, if they were traced
+        self.doubted: set[str] = set()  # the functions that tracing alone may have moved
         self.native: Both[Stacks] | str | None = None  # samples, or why there are none though they would help
         self.why_none = OUT_OF_TIME
 
@@ -113,7 +120,7 @@ class Study:
         return sum(map(blame.size, finding.moved)) / (change or math.inf)
 
     def _is_enough(self, finding: Finding) -> bool:
-        return self._share(finding) >= ENOUGH[finding.by]
+        return self._share(finding) >= ENOUGH[finding.by] and not finding.is_rough
 
     def _slices(self, pair: Pair, by: Method) -> tuple[int, int, int]:
         """The calls and the rounds of a slice, and how many slices hold the calls that the figures are about."""
@@ -170,7 +177,7 @@ class Study:
 
     def _named(self, replies: Both[Sequence[Parts]]) -> Both[Profiled]:
         """The same cost of tracing is taken off both sides, so that it cancels out."""
-        event_seconds = min(side[0].event_seconds for side in replies)
+        event_seconds = statistics.fmean(reply.event_seconds for side in replies for reply in side)
         return Both(*map(self.edits.named, replies, self.edits.sides, itertools.repeat(event_seconds)))
 
     def _find(self, by: Profiler) -> Finding:
@@ -178,17 +185,37 @@ class Study:
         seconds = stacks.typical([Both(base.seconds, head.seconds) for base, head in profiles], self.by_mean)
         blamed = Blame.of(seconds, self.calls, self.edits.own, self.edits.edited)
         by_function = [Both(*(blamed.by_function(each.seconds) for each in both)) for both in profiles]
-        moved = blame.moved(by_function, self.sign, self.by_mean)
+        moves = blame.moves(by_function, self.sign, self.by_mean)
         if by == "operators":
-            return Finding(by, [replace(x, module=x.name.rpartition(": ")[0]) for x in moved], _by_module(seconds))
+            moved = [replace(each, module=each.name.rpartition(": ")[0]) for each in blame.largest(moves)]
+            return Finding(by, moved, _by_module(seconds))
+        if by == "sampling":
+            return Finding(by, self._with_traced(list(map(blamed.detailed, blame.largest(moves)))), seconds)
         base, head = (blamed.by_function(each.overhead) for each in profiles[0])
 
         def is_sure(move: Move) -> bool:
             """Whether the time that tracing adds cannot have made it."""
             old, new = base.get(move.name, 0), head.get(move.name, 0)
-            return blame.size(move) > self.sign * (new - old) + UNEVEN * new
+            return blame.size(move) > MISJUDGED * max(self.sign * (new - old), 0) + UNEVEN * new
 
-        return Finding(by, list(map(blamed.detailed, itertools.takewhile(is_sure, moved))), seconds)
+        moved = list(map(blamed.detailed, blame.largest(filter(is_sure, moves))))
+        self.doubted = {each.name for each in moves if not is_sure(each)}
+        is_dense = max(sum(base.values()), sum(head.values())) > DENSE * min(sum(x.values()) for x in seconds)
+        return Finding(by, moved, seconds, is_rough=is_dense)
+
+    def _with_traced(self, sampled: list[Move]) -> list[Move]:
+        """Samples give truer sizes; but they give the last operation of a function to its caller, and tracing does not."""
+        traced = self.findings["tracing"].moved if "tracing" in self.findings else []
+        by_name = {each.name: each for each in sampled}
+        unknown = [each for each in sampled if each.name not in self.doubted | {x.name for x in traced}]
+        missed = [each for each in traced if blame.size(by_name.get(each.name, NO_MOVE)) < SEEN * blame.size(each)]
+        misplaced, found = (sum(map(blame.size, each)) for each in (unknown, missed))
+        if not unknown or found < misplaced / 2:
+            return sampled
+        scale = min(misplaced / found, 1)
+        resized = [replace(each, base=each.base * scale, head=each.head * scale) for each in missed]
+        names = {each.name for each in (*unknown, *missed)}
+        return blame.largest([*resized, *(each for each in sampled if each.name not in names)])
 
 
 def leave_out(benchmark: Benchmark, why: str) -> None:

@@ -126,6 +126,12 @@ def test_sampling_decides_where_tiny_calls_may_only_look_like_the_cause(explain)
     assert named(found) == [("find", 2.5), ("update", 0.5)]
 
 
+def test_tracing_names_the_function_whose_last_operation_samples_give_to_its_caller(explain):
+    traced = {"main find": 10}, {"main find": 13, "main update check": (20, 10_000)}
+    found = explain(UPDATE, tracing=traced, sampling=({"main": 10}, {"main": 12.5, "main update": 0.5}))
+    assert named(found) == [("find", 2.5), ("update", 0.5)]
+
+
 def test_a_small_move_is_profiled_in_every_pair_and_a_graph_is_drawn_though_nothing_is_named(explain):
     found = explain({}, tracing=({"main find": 10}, {"main find": 10.1}))
     assert (found.moved, found.unexplained, explain.factory.pairs) == ([], study.UNSEEN, 3)

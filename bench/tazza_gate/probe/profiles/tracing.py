@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from time import monotonic
 from types import FrameType
@@ -60,7 +59,6 @@ def profile(caller: Caller, order: Profile) -> Parts:
     return Parts(tracer.root.parts(1 / (order.calls * order.rounds)), event_seconds=_event_seconds())
 
 
-@functools.lru_cache(maxsize=None)
 def _event_seconds() -> float:
     """The time that each event adds to the functions around it, which is all that an empty one shows."""
 
@@ -69,16 +67,16 @@ def _event_seconds() -> float:
 
     def extra_seconds() -> float:
         start = monotonic()
-        for _ in range(200):
+        for _ in range(100):
             nothing()
         plain, tracer = monotonic() - start, Tracer()
         with tracer:
-            for _ in range(200):
+            for _ in range(100):
                 nothing()
         traced = tracer.root.seconds + sum(node.seconds for node in tracer.root.callees.values())
         return (traced - plain) / tracer.events
 
-    return max(sorted(extra_seconds() for _ in range(9))[4], 0)
+    return max(sorted(extra_seconds() for _ in range(3))[1], 0)
 
 
 def _name_of(builtin: Any) -> str:

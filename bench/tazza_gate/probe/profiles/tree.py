@@ -9,8 +9,10 @@ from typing import Any
 from ..messages import Part
 
 WAITING = "waiting for the work that the call started"
+# The probe's functions in which a call's work goes on. Its others count as their callers.
+SHOWN = {"wait": WAITING, "_wait": WAITING, "_join": WAITING, "_run_generator": "running the call's generator"}
 PROBE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-OUR_BUILTINS = ("time.perf_counter", "sys.setprofile")
+CLOCK = "time.perf_counter"
 MOST_PARTS = 500  # of one profile. Smaller ones count as their callers
 
 
@@ -24,6 +26,13 @@ class Node:
         self.callees: dict[Any, Node] = {}
         self.seconds = self.total = 0.0  # without its callees, and with them
         self.calls = self.events = 0
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is the probe's, or a builtin that the probe calls. But `calls.py` calls the benchmark too."""
+        if self.file or not self.caller.file.startswith(PROBE):
+            return self.file.startswith(PROBE)
+        return self.name == CLOCK or self.caller.file != f"{PROBE}calls.py"
 
     def add(self, key: Any, file: str, name: str) -> Node:
         """The callee with this key, which is made if it is new."""
@@ -48,9 +57,8 @@ class Node:
         places: dict[Node, int | None] = {self: None}  # of the part that each one's time counts as
         for node in nodes:
             place = places[node.caller]
-            is_ours = node.file.startswith(PROBE) or (node.name in OUR_BUILTINS and node.caller.file.startswith(PROBE))
-            if node.total >= least and len(parts) < MOST_PARTS and (not is_ours or node.name.endswith("wait")):
-                file, name = ("", WAITING) if is_ours else (node.file, node.name)
+            file, name = ("", SHOWN.get(node.name.rpartition(".")[2])) if node.is_ours else (node.file, node.name)
+            if name and node.total >= least and len(parts) < MOST_PARTS:
                 parts.append(Part(file, name, 0, place, node.calls * scale))
                 place = len(parts) - 1
             places[node] = place
