@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from tazza_gate.metrics import shown_time
-from tazza_gate.paired import blame, native_frames, operators, stacks
+from tazza_gate.paired import blame, layers, native_frames, operators, stacks
 from tazza_gate.paired.blame import LEAST_SHARE, Blame
 from tazza_gate.paired.edits import Edits, Profiled
 from tazza_gate.paired.pairs import Both, Pair
@@ -28,13 +28,14 @@ BEYOND_LUCK = 0.2  # of a function's own time. A larger move needs no second pai
 PROFILED_SECONDS = 0.035  # of a side's slices in each pair
 SAMPLED_SECONDS, SAMPLED_SLICES = 0.3, 20  # likewise. Samples must be many to show a small change
 MOST_PROFILED_SLICES = 40  # bounds the cost of a suite that declares many rounds
-FEWEST_TORCH_PROFILES = 3  # so that one which was interrupted stands out
+FEWEST_PROFILES = 3  # so that one which was interrupted stands out
+LONG_SECONDS = 0.5  # a change so large is no interruption
+LEAST_SAMPLED_SECONDS = 0.01  # of calls that cannot be repeated. Fewer give too few samples
 MOST_EVENTS = 1_500_000  # calls and returns that a side may trace in a pair, which takes a second or two
 DENSE = 0.25  # of the calls' own time. If tracing adds more, they are sampled too
 MISJUDGED = 4  # times what further calls should add to the time of tracing: so much they may add on a busy machine
 SEEN = 0.1  # of a function's traced move. If samples show less, they have missed it
 UNEVEN = 0.05  # of the time that tracing adds: so much may differ between two processes
-NO_MOVE = Move("", 0, 0)
 UNSEEN = "under the profiler, no function of the calling thread took longer by enough to account for it"
 
 
@@ -53,12 +54,17 @@ class Study:
         self.calls_of = shown_time(benchmark.causes).profiled
         self.by_mean = self.calls_of == "long run"
         self.sign = -1 if benchmark.verdict == "faster" else 1 if benchmark.rises else 0  # or else only memory rose
+        seconds = benchmark.base_seconds or 0, benchmark.head_seconds or 0
+        self.change = abs(seconds[1] - seconds[0])
         self.is_repeatable = self.calls_of != "first call" and not plan.is_exact
         self.methods = list(ENOUGH)  # that are still worth a try
         if not self.sign:
             self.methods = ["torch"]
         elif self.calls_of == "first call":  # it is imports and compilation, not operators
             self.methods = ["sampling"] if compiles else ["operators", "tracing", "sampling"]
+        calls = 1 if self.calls_of == "first call" else plan.calls * plan.slices
+        if "tracing" in self.methods and not self.is_repeatable and calls * max(seconds) < LEAST_SAMPLED_SECONDS:
+            self.methods.remove("sampling")
         self.profiles: dict[Method, list[Both[Profiled]]] = defaultdict(list)
         self.torch_profiles: list[Both[TorchParts]] = []
         self.findings: dict[Method, Finding] = {}
@@ -78,7 +84,8 @@ class Study:
         if not (best := self.best) or not self.sign:
             return not self.methods or bool(best)
         is_large = all(blame.size(each) > BEYOND_LUCK * min(each.base, each.head) for each in best.moved[:1])
-        is_scant = best.by == "torch" and len(self.torch_profiles) < FEWEST_TORCH_PROFILES and not self.by_mean
+        count = len(self.torch_profiles if best.by == "torch" else self.profiles[best.by])
+        is_scant = count < FEWEST_PROFILES and not self.by_mean and self.change < LONG_SECONDS
         return self._is_enough(best) and is_large and not is_scant
 
     def add(self, pair: Pair, spy: native_frames.Spy) -> None:
@@ -116,8 +123,7 @@ class Study:
 
     def _share(self, finding: Finding) -> float:
         """How much of the measured change it accounts for."""
-        change = abs((self.benchmark.head_seconds or 0) - (self.benchmark.base_seconds or 0))
-        return sum(map(blame.size, finding.moved)) / (change or math.inf)
+        return sum(map(blame.size, finding.moved)) / (self.change or math.inf)
 
     def _is_enough(self, finding: Finding) -> bool:
         return self._share(finding) >= ENOUGH[finding.by] and not finding.is_rough
@@ -185,12 +191,12 @@ class Study:
         seconds = stacks.typical([Both(base.seconds, head.seconds) for base, head in profiles], self.by_mean)
         blamed = Blame.of(seconds, self.calls, self.edits.own, self.edits.edited)
         by_function = [Both(*(blamed.by_function(each.seconds) for each in both)) for both in profiles]
-        moves = blame.moves(by_function, self.sign, self.by_mean)
         if by == "operators":
-            moved = [replace(each, module=each.name.rpartition(": ")[0]) for each in blame.largest(moves)]
-            return Finding(by, moved, _by_module(seconds))
-        if by == "sampling":
-            return Finding(by, self._with_traced(list(map(blamed.detailed, blame.largest(moves)))), seconds)
+            return Finding(by, layers.moved(by_function, self.sign, self.by_mean), _by_module(seconds))
+        moves = blame.moves(by_function, self.sign, self.by_mean)
+        if by == "sampling" or "sampling" not in self.methods:
+            moved = list(map(blamed.detailed, blame.largest(moves)))
+            return Finding(by, self._with_traced(moved) if by == "sampling" else moved, seconds)
         base, head = (blamed.by_function(each.overhead) for each in profiles[0])
 
         def is_sure(move: Move) -> bool:
@@ -204,18 +210,19 @@ class Study:
         return Finding(by, moved, seconds, is_rough=is_dense)
 
     def _with_traced(self, sampled: list[Move]) -> list[Move]:
-        """Samples give truer sizes; but they give the last operation of a function to its caller, and tracing does not."""
-        traced = self.findings["tracing"].moved if "tracing" in self.findings else []
-        by_name = {each.name: each for each in sampled}
-        unknown = [each for each in sampled if each.name not in self.doubted | {x.name for x in traced}]
-        missed = [each for each in traced if blame.size(by_name.get(each.name, NO_MOVE)) < SEEN * blame.size(each)]
-        misplaced, found = (sum(map(blame.size, each)) for each in (unknown, missed))
-        if not unknown or found < misplaced / 2:
+        """Samples give truer sizes, but give a function's last operation to a caller of it. Tracing puts that right."""
+        if not (traced := self.findings.get("tracing")):
             return sampled
-        scale = min(misplaced / found, 1)
+        sizes = {each.name: blame.size(each) for each in sampled}
+        missed = [each for each in traced.moved if sizes.get(each.name, 0) < SEEN * blame.size(each)]
+        callers = {name for side in traced.seconds for x in side for each in missed if each.name in x for name in x}
+        misplaced = callers.intersection(sizes) - self.doubted - {each.name for each in traced.moved}
+        lost, found = sum(sizes[name] for name in misplaced), sum(map(blame.size, missed))
+        if not misplaced or found < lost / 2:
+            return sampled
+        scale, replaced = min(lost / found, 1), misplaced | {each.name for each in missed}
         resized = [replace(each, base=each.base * scale, head=each.head * scale) for each in missed]
-        names = {each.name for each in (*unknown, *missed)}
-        return blame.largest([*resized, *(each for each in sampled if each.name not in names)])
+        return blame.largest([*resized, *(each for each in sampled if each.name not in replaced)])
 
 
 def leave_out(benchmark: Benchmark, why: str) -> None:
