@@ -75,4 +75,6 @@ def _compare(found: Arrays, expected: Arrays, tolerance: float) -> None:
         what = f"the output {name!r:.80}"
         if found[name].shape != expected[name].shape:
             raise WrongResult(f"{what} is {list(found[name].shape)}, not {list(expected[name].shape)}")
+        if np.isfinite(found[name]).any() and not np.isfinite(expected[name]).any():
+            raise WrongResult(f"{what} should have no finite value")  # the next reference may not overflow
         require_alike(what, found[name], expected[name], 0, tolerance)

@@ -37,6 +37,7 @@ class Session:
         core = library.Core()
         self._model = core.compile_model(core.read_model(path), "CPU", settings)
         self._request = self._model.create_infer_request()
+        self._has_state = bool(self._request.query_state())
         self.version = str(library.__version__).partition("-")[0]
         self.threads = int(self._model.get_property("INFERENCE_NUM_THREADS"))
         for port in self._model.inputs:
@@ -44,11 +45,15 @@ class Session:
             self._request.set_tensor(port, library.Tensor(np.array(inputs[name])))
 
     def run(self) -> object:
+        if self._has_state:  # such as a cache of keys and values, which would grow with each step
+            self._request.reset_state()
         return self._request.infer(share_outputs=True)
 
     def outputs(self) -> Arrays:
-        results = self._request.infer()
-        return {name: results[port] for port in self._model.outputs for name in port.get_names() or [port_name(port)]}
+        results: Any = self.run()
+        return {
+            name: results[port].copy() for port in self._model.outputs for name in port.get_names() or [port_name(port)]
+        }
 
     def profiles(self, nodes: Sequence[Node]) -> Iterator[list[NodeTime]]:
         while True:

@@ -3,9 +3,10 @@
 A change to a whole model moves each of its hundreds of parts a little. They are then joined until a few account for it.
 """
 
+import functools
 import re
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -22,33 +23,30 @@ ALL = "all layers"
 def moved(profiles: Sequence[Both[Seconds]], sign: int, by_mean: bool) -> list[Move]:
     """Name single parts, or else all the copies of a layer, or else the operators in all layers."""
     whole = sign * statistics.median(sum(head.values()) - sum(base.values()) for base, head in profiles)
-    moves: Counter[str] = Counter()
-    for base, head in profiles:
-        moves.update({name: sign * (head.get(name, 0) - base.get(name, 0)) for name in (*base, *head)})
-    # A layer goes by the operator that moved most in it, which may only have replaced another.
-    leading = {_copies(name): name.rpartition(": ")[2] for name in sorted(moves, key=moves.__getitem__)}
-    renamers: list[Callable[[str], str]] = [
-        lambda name: name,
-        lambda name: f"{_copies(name)}: {leading[_copies(name)]}",
-        lambda name: f"{ALL}: {name.rpartition(': ')[2]}",
-    ]
+    slower, quicker = (
+        {name: own for both in profiles for name, own in both[side].items()} for side in (sign > 0, sign < 0)
+    )
+    # An operator that has taken others' place in a layer is set against their time.
+    new = {_module(name): name for name in sorted(slower.keys() - quicker, key=slower.__getitem__) if _module(name)}
+    successors = {name: new.get(_module(name), name) for name in quicker.keys() - slower}
+
+    def joined(seconds: Seconds, place: Callable[[str], str]) -> Seconds:
+        found: dict[str, float] = defaultdict(float)
+        for name, own in seconds.items():
+            module, _, operator = successors.get(name, name).rpartition(": ")
+            found[f"{place(module)}: {operator}" if module else name] += own
+        return found
+
     found = [
-        blame.moved([Both(*(_joined(side, rename) for side in both)) for both in profiles], sign, by_mean)
-        for rename in renamers
+        blame.moved([Both(*(joined(side, place) for side in both)) for both in profiles], sign, by_mean)
+        for place in (str, functools.partial(NUMBER.sub, "*"), lambda _: ALL)
     ]
-    best = next((each for each in found if _size(each) >= ENOUGH * whole), max(found, key=_size))
-    return [replace(move, module=move.name.rpartition(": ")[0]) for move in best]
+    telling = (each for each in found if _size(each) >= ENOUGH * whole and len(each) < blame.MOST_PARTS)
+    return [replace(move, module=_module(move.name)) for move in next(telling, max(found, key=_size))]
 
 
-def _copies(name: str) -> str:
-    return NUMBER.sub("*", name.rpartition(": ")[0])
-
-
-def _joined(seconds: Seconds, rename: Callable[[str], str]) -> Seconds:
-    joined: dict[str, float] = defaultdict(float)
-    for name, own in seconds.items():
-        joined[rename(name) if ": " in name else name] += own
-    return joined
+def _module(name: str) -> str:
+    return name.rpartition(": ")[0]
 
 
 def _size(moves: Sequence[Move]) -> float:

@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import json
+import os
 import sys
 
 import numpy as np
@@ -111,8 +112,11 @@ def test_a_runtime_that_is_wrong_in_every_session_fails(runtime, is_alone, kind,
 
 
 def test_a_faulty_reference_is_outvoted_and_a_tolerance_can_be_given(tmp_path, monkeypatch):
+    with monkeypatch.context() as briefly:
+        spoil(briefly, "openvino", lambda y: y * np.nan)
+        workload(path := encoder(tmp_path / "m.onnx"), "onnxruntime").verify()
     spoil(monkeypatch, "openvino", lambda y: y * 1.1)
-    workload(path := encoder(tmp_path / "m.onnx"), "onnxruntime").verify()
+    workload(path, "onnxruntime").verify()
     workload(path, "openvino", tolerance=0.11).verify()
     with pytest.raises(WrongResult, match=r"against ONNX Runtime.* 9\.0% is allowed"):
         workload(path, "openvino", tolerance=0.09).verify()
@@ -124,6 +128,16 @@ def test_an_ir_is_checked_against_a_plain_session(change, tmp_path, monkeypatch)
     spoil(monkeypatch, "openvino", change, even_plain=False)
     with pytest.raises(WrongResult, match="against OpenVINO without its optimisations"):
         workload(ir, "openvino").verify()
+
+
+def test_every_step_of_a_stateful_model_does_the_same_work(tmp_path):
+    openvino = loading.load("openvino")
+    ops, x = openvino.opset13, openvino.opset13.parameter([1, 2], np.float32, name="x")
+    total = ops.add(x, ops.read_value(ops.constant(np.zeros((1, 2), np.float32)), "sum", np.float32, [1, 2]))
+    openvino.save_model(openvino.Model([ops.result(total)], [ops.assign(total, "sum")], [x]), tmp_path / "m.xml")
+    timed = Inference("m.xml", 1, runtime="openvino").workload(Target())
+    assert timed.step()[0].tolist() == timed.step()[0].tolist()
+    timed.verify()
 
 
 def test_a_model_that_draws_random_numbers_is_marked_as_unchecked(command, tmp_path):
@@ -152,8 +166,9 @@ def test_the_nodes_of_a_branch_are_not_counted_twice(tmp_path):
 
 @each_runtime
 def test_the_threads_and_the_version_are_the_runtimes(runtime, tmp_path):
-    timed = workload(encoder(tmp_path / "m.onnx"), runtime)
-    assert (timed.threads, *timed.runtime[:2]) == (1, runtime, importlib.metadata.version(runtime))
+    threads = min(len(os.sched_getaffinity(0)), 2)
+    timed = workload(encoder(tmp_path / "m.onnx"), runtime, Target(threads=threads))
+    assert (timed.threads, *timed.runtime[:2]) == (threads, runtime, importlib.metadata.version(runtime))
 
 
 @each_runtime

@@ -16,6 +16,11 @@ def test_one_layer_that_moved_is_named_by_itself():
     assert named(BASE, BASE | {"blocks.7.norm: Norm": 4.0}) == [("blocks.7.norm: Norm", "blocks.7.norm", 1, 4)]
 
 
+def test_a_new_operator_is_set_against_the_one_that_it_replaces():
+    head = {name.replace("7.norm: Norm", "7.norm: Slow"): 4.0 if "7.norm" in name else 1.0 for name in BASE}
+    assert named(BASE, head) == [("blocks.7.norm: Slow", "blocks.7.norm", 1, 4)]
+
+
 def test_the_copies_of_a_layer_are_joined_across_a_change_of_operator():
     head = {name.replace("Int8", ""): 3.0 if "fc1" in name else 1.0 for name in BASE}
     assert named(BASE, head) == [("blocks.*.fc1: MatMul", "blocks.*.fc1", 12, 36)]
