@@ -30,6 +30,7 @@ ZOO = (
     "shufflenet",
 )  # fmt: skip
 MODELS = f"an .onnx file, a Caffe2 folder, or one of {', '.join(ZOO)}"
+ENGINE: RuntimeName = "tazza"
 BATCH = "N"
 SIZE = rf"(?:[1-9][0-9]{{0,9}}|{BATCH})"
 SIZES = re.compile(rf" *[\[(]?{SIZE}(?: *[x,] *{SIZE})*[\])]?(?:[,; ]+|$)")
@@ -54,7 +55,7 @@ class Inference(Scenario):
     net_type: NetType = flag("serial", "the executor", short="")
     num_workers: int = flag(2, "workers of the pool; 0 is one per core", short="workers", least=0, most=256)
     inputs: str | None = flag(None, "an .npz file with arrays for some inputs, in place of random ones", short="")
-    runtime: RuntimeName = flag("tazza", "what runs the model", short="")
+    runtime: RuntimeName = flag(ENGINE, "what runs the model", short="")
     tolerance: float | None = flag(None, "the share by which a runtime's outputs may be off", least=0, most=LOOSEST)
     iterations: int = flag(10, "timed runs")
     warmup_iterations: int = flag(10, "runs before those", least=0)
@@ -103,7 +104,7 @@ class Inference(Scenario):
 
     @property
     def own_runtime(self) -> str | None:
-        return None if self.runtime == "tazza" else self.runtime
+        return None if self.runtime == ENGINE else self.runtime
 
     @property
     def file(self) -> Path | None:
