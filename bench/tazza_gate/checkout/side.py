@@ -57,15 +57,15 @@ class Side:
         """Where its own versions of dependencies are."""
         return self.folder / "packages"
 
-    @property
+    @functools.cached_property
     def folder(self) -> Path:
         return self.scratch.folder / self.name
 
-    @property
+    @functools.cached_property
     def tree(self) -> Path:
         return self.folder / "tree" / self.work_tree.name
 
-    @property
+    @functools.cached_property
     def cwd(self) -> Path:
         return self.tree / self.start
 

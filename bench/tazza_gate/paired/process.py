@@ -39,7 +39,7 @@ SUSPEND_SECONDS = 2.0  # a process stops at once, unless it is in a system call 
 EXIT_SECONDS = 10.0  # for the suite's own cleaning up
 SLOWING_ORDERS = (Trace, Profile, ProfileTorch)
 # Compiled code would hide its functions from a survey, which has no use for it either.
-UNCOMPILED = {"TORCH_COMPILE_DISABLE": "1", "TORCHDYNAMO_DISABLE": "1"}
+UNCOMPILED = {"TORCHDYNAMO_DISABLE": "1"}
 LAUNCH = "import sys; sys.path[0] = sys.argv[1]; from tazza_probe.main import main; main(int(sys.argv[2]))"
 
 

@@ -39,6 +39,7 @@ from .pytorch.dynamo_internals import DynamoCounts
 from .seeds import Seeds
 from .watching import Watcher
 
+IMPORT_THRESHOLD = 50_021  # new objects between collections. It is odd, to be told from one that the suite has set
 TESTS_BETWEEN_FREEZES = 50  # pytest keeps some objects of each, which would make every later collection slower
 
 
@@ -68,6 +69,8 @@ class Session:
         self.measured: Ending | None = None  # how the current test's call went, once it has been handed over
         self.is_checked = False  # the current test has passed in an earlier pair
         self.watcher = Watcher(setup.watch, setup.root) if setup.watch else None
+        self.usual_threshold = gc.get_threshold()[0]
+        gc.set_threshold(IMPORT_THRESHOLD)  # until the suite is imported, which makes many objects and little garbage
 
     def serve(self, listing: Listing, run_test: Callable[[str], Ending | None], forks: bool = False) -> None:
         """Send the list of benchmarks, then run the wanted ones in turn.
@@ -79,11 +82,16 @@ class Session:
         os.environ.update(self.setup.caches)  # the suite's imports may have named one folder for both sides
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        if not self.setup.wanted:
+            gc.freeze()  # or pytest would collect them all as it ends
+            return
+        if gc.get_threshold()[0] == IMPORT_THRESHOLD:
+            gc.set_threshold(self.usual_threshold)
         _freeze_survivors()
         self.resident.note_rest()
         if self.seeds:
             self.seeds.note_collected()
-        for number, name in enumerate(self.setup.wanted or (), 1):
+        for number, name in enumerate(self.setup.wanted, 1):
             start = self.channel.receive()
             if number % TESTS_BETWEEN_FREEZES == 0:
                 _freeze_survivors()
