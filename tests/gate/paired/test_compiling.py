@@ -83,7 +83,8 @@ def test_once(benchmark):
 @pytest.mark.slow
 def test_each_side_compiles_once_unless_it_has_become_slower_at_that(toy):
     cold = {"same": [30, 30], "cold": [30], "again": [0], "once": [30]}
-    toy.begin({**TORCH, "lib.py": LIBRARY.format(cold=cold), "test_speed.py": SUITE})
+    settings = '[tool.tazza.gate.thresholds]\n"test_once" = "900%"'  # its only call is also its typical one
+    toy.begin({**TORCH, "lib.py": LIBRARY.format(cold=cold), "test_speed.py": SUITE, "pyproject.toml": settings})
     toy.write({"lib.py": LIBRARY.format(cold=cold | {"cold": [61], "again": [0, 0], "once": [61]})})
     log = toy.outside / "compiled"
     toy.variables |= {"COMPILED": str(log), "TORCHINDUCTOR_CACHE_DIR": str(toy.outside / "users")}
@@ -93,7 +94,7 @@ def test_each_side_compiles_once_unless_it_has_become_slower_at_that(toy):
     assert (slower["base_seconds"], slower["head_seconds"]) == pytest.approx((31.01, 62.01))
     assert (again["base_seconds"], again["head_seconds"]) == pytest.approx((1.02, 2.02))
     assert ("empty compile caches" in slower["note"], again["note"]) == (True, "")
-    assert found.verdicts["test_once"] == "slower"
+    assert found.benchmarks["test_once"]["causes"] == ["first call"]
     assert [key for key in sorted(log.read_text().split()) if "same" in key] == ["same-1"] * 2 + ["same-2"] * 2
     assert not (toy.outside / "users").exists()
 
