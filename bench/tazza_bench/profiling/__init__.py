@@ -1,11 +1,18 @@
 """Where a step's time goes: measured, then shown as tables, saved as JSON or written as a trace."""
 
+import dataclasses
+import sys
+
 from tazza_bench.core.scenario import RunLength, Workload
 from tazza_bench.profiling import functions, nodes, operators, pytorch
 from tazza_bench.profiling.profile import Profile
 from tazza_gate.probe.calls import Call, Caller
 
 PATIENCE = 600  # seconds, for the work that a first call has only started
+NO_OPERATORS = (
+    "PyTorch's operators are not shown: the step's own thread spends hardly any time in them, "
+    "or the step runs a profiler itself, or it makes over a million calls."
+)
 
 
 def measure(workload: Workload, length: RunLength, on_gpu: bool = False) -> Profile:
@@ -20,4 +27,7 @@ def measure(workload: Workload, length: RunLength, on_gpu: bool = False) -> Prof
 def of_calls(caller: Caller, length: RunLength) -> Profile:
     """Profile calls by PyTorch's operators or, if they run none, by Python function."""
     caller.time(1, 1)  # it may import torch, and start a GPU
-    return pytorch.measure(caller, length) or functions.measure(caller, length)
+    if profile := pytorch.measure(caller, length):
+        return profile
+    profile = functions.measure(caller, length)
+    return dataclasses.replace(profile, notes=[*profile.notes, *[NO_OPERATORS] * ("torch" in sys.modules)])

@@ -67,8 +67,7 @@ def measure(caller: Caller, length: RunLength) -> Profile:
     ]
     profiled_seconds = statistics.median(step.elapsed_seconds for step in steps)
     notes = [
-        "It runs no operators, so these are the Python functions of a step, each with its own time and "
-        "that of the built-ins that it calls.",
+        "These are the Python functions of a step, each with its own time and that of the built-ins that it calls.",
         f"The step takes {profiled_seconds / plain_seconds:.1f} times as long when profiled. The extra time goes to "
         "each call alike, so small functions look costlier than they are.",
     ]

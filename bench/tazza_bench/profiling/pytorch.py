@@ -34,7 +34,7 @@ def measure(caller: Caller, length: RunLength) -> Profile | None:
         return operators.seen([profiling.profile(caller, 1, 1, seconds.append)], _short)
 
     plain_seconds, steps = alternate_timed(lambda: caller.round(1), profiled, length)
-    parts = _medians(steps)
+    parts = _medians([step for step in steps if step.parts])
     with_roots = sites.needs_roots(part.site for part in parts)
     rows = [_row(part, with_roots) for part in parts]
     breaks = (each for step in steps for each in step.breaks)

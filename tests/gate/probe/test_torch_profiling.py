@@ -196,6 +196,11 @@ def test_a_benchmark_keeps_its_own_profiler_and_gets_no_profile():
     assert profile(X.exp).parts
 
 
+def test_a_call_that_does_too_much_gets_no_profile(monkeypatch):
+    monkeypatch.setattr(frames, "MOST_NOTICED", 1000)
+    assert [bool(profile(lambda n=n: [X.exp() for _ in range(n)], calls=4).parts) for n in (400, 600)] == [True, False]
+
+
 def test_an_error_stops_both_profilers():
     caller = Caller(Call(lambda: X @ X), 1)
     with pytest.raises(RuntimeError, match="shapes"):

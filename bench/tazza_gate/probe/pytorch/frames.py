@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 from . import profiler_internals as internals
 
-MOST_FRAMES = 500_000  # each takes 300 bytes. The time of further functions counts for their callers
+MOST_NOTICED = 2_000_000  # calls and returns in one call of a benchmark. Summing more up would take a minute
 TRIAL_CALLS = 100
 COMPREHENSIONS = frozenset(["<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>"])
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -45,19 +45,19 @@ class Frames:
 
     is_recording = False
 
-    def __init__(self, torch: Any, on_profiler: Callable[[], object], clock: Callable[[], int] = time_ns) -> None:
-        """`on_profiler` is called just before the benchmark starts torch's profiler itself."""
+    def __init__(self, torch: Any, give_up: Callable[[], object], clock: Callable[[], int] = time_ns) -> None:
+        """`give_up` is called just before the benchmark starts torch's profiler itself, or makes too many calls."""
         self.finished: list[tuple[Any, ...]] = []
         self.calls = 0
-        self.was_replaced = False  # by a profiler of the benchmark's own
-        self.clock, self.notice = clock, self._noticer(torch, on_profiler, clock)
+        self.was_stopped = False  # during a call
+        self.clock, self.notice = clock, self._noticer(torch, give_up, clock)
 
     def __enter__(self) -> None:
         self.earlier, Frames.is_recording, self.start = sys.getprofile(), True, self.clock()
         sys.setprofile(self.notice)
 
     def __exit__(self, *error: object) -> None:
-        self.was_replaced |= sys.getprofile() is not self.notice
+        self.was_stopped |= sys.getprofile() is not self.notice
         sys.setprofile(self.earlier)
         Frames.is_recording = False
         self.finished.append((self.start, self.clock(), None, True, None, 0))
@@ -66,7 +66,7 @@ class Frames:
     def __iter__(self) -> Iterator[Frame]:
         return map(Frame._make, self.finished)
 
-    def _noticer(self, torch: Any, on_profiler: Callable[[], object], clock: Any) -> Any:
+    def _noticer(self, torch: Any, give_up: Callable[[], object], clock: Any) -> Any:
         """The function for `sys.setprofile`. It runs at every call and return, so it does little."""
         finished, watched, kernel = self.finished, internals.MEANINGS, internals.KERNEL
         owners, folder = (torch.nn.Module, torch.optim.Optimizer), os.path.dirname(torch.__file__) + os.sep
@@ -76,8 +76,10 @@ class Frames:
 
         def notice(frame: FrameType, event: str, argument: Any) -> None:
             nonlocal noticed
-            noticed += 1
-            if event == "call":
+            noticed = noticed + 1 if len(stack) > 1 else 0
+            if noticed > MOST_NOTICED:
+                give_up()
+            elif event == "call":
                 code = frame.f_code
                 origin = origins.get(code.co_filename) or origins.setdefault(code.co_filename, _origin(frame, folder))
                 is_library, name = origin == "library", code.co_name
@@ -87,12 +89,11 @@ class Frames:
                 if origin == "probe" or name in COMPREHENSIONS:
                     return
                 if meaning == "profiler":
-                    on_profiler()
+                    give_up()
                 is_method = (meaning == "method" or not is_library) and code.co_varnames[:1] == ("self",)
                 owner = frame.f_locals.get("self") if is_method else None
                 owner = owner if issubclass(type(owner), owners) else None
-                if meaning or owner is not None or len(finished) < MOST_FRAMES:
-                    stack.append((frame, clock(), code, is_library, owner, noticed))
+                stack.append((frame, clock(), code, is_library, owner, noticed))
             elif event == "c_call":
                 if stack[-1][3] and getattr(argument, "__name__", "") == kernel:
                     for name, value in frame.f_globals.items():

@@ -52,7 +52,7 @@ class Event(NamedTuple):
 def is_available(torch: Any) -> bool:
     """Whether this is a real torch, whose profiler is not in use."""
     try:
-        return bool(torch.profiler.kineto_available()) and not torch.autograd._profiler_enabled()
+        return not torch.autograd._profiler_enabled()
     except AttributeError:
         return False
 

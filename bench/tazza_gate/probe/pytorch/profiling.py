@@ -16,6 +16,7 @@ from . import profiler_internals as internals
 from .frames import Frames
 from .timeline import OUTSIDE, Span, Timeline
 
+MOST_EVENTS = 1_500_000  # of torch's profiler. Each takes about a kilobyte
 BATCH_FRAMES, BATCH_CALLS = 20_000, 500  # then the events are summed up, so that many calls need little memory
 
 
@@ -25,8 +26,7 @@ class Recording:
     def __init__(self, torch: Any, **options: bool) -> None:
         self.torch, self.options, self.on_gpu = torch, options, bool(Gpus().used)
         self.events: list[Any] = []  # the profiler's own, once it has stopped
-        self.frames = Frames(torch, self._give_way)
-        self.has_given_way = False
+        self.frames = Frames(torch, self._give_up)
 
     def __enter__(self) -> Recording:
         self.profiler = internals.Profiler(self.torch, self.on_gpu, **self.options)
@@ -37,15 +37,14 @@ class Recording:
 
     @property
     def is_spoiled(self) -> bool:
-        """Whether the benchmark has run a profiler of its own, so that the recording is not whole."""
-        return self.has_given_way or self.frames.was_replaced
+        """Whether the benchmark has run a profiler of its own, or has done too much to record."""
+        return self.frames.was_stopped or len(self.events) > MOST_EVENTS
 
     def timeline(self) -> Timeline:
         return Timeline(self.torch, self.frames, list(internals.events(self.events, self.on_gpu)))
 
-    def _give_way(self) -> None:
-        """Stop, since torch cannot run two profilers."""
-        self.has_given_way = True
+    def _give_up(self) -> None:
+        sys.setprofile(None)
         self.profiler.stop()
 
 
@@ -64,7 +63,9 @@ def profile(caller: Caller, calls: int, rounds: int, on_call: Callable[[float], 
     while torch and left and not caller.call.parts:
         with Recording(torch) as recording:
             frames = recording.frames
-            while left and len(frames.finished) < BATCH_FRAMES and frames.calls < BATCH_CALLS:
+            while (
+                left and not frames.was_stopped and len(frames.finished) < BATCH_FRAMES and frames.calls < BATCH_CALLS
+            ):
                 on_call(caller.round(1, around=frames))
                 left -= 1
         if recording.is_spoiled:
