@@ -84,7 +84,8 @@ def events(raw_events: list[Any], on_gpu: bool) -> Iterator[Event]:
         role = _role(raw, name, on_gpu)
         if role:
             start = start_of(raw)
-            length = raw.duration_ns() if hasattr(raw, "duration_ns") else raw.duration_us() * 1000
+            # Before torch 2.3, both figures are rounded down to microseconds.
+            length = raw.duration_ns() if hasattr(raw, "duration_ns") else raw.duration_us() * 1000 + 1000
             yield Event(start, start + length, role, name.replace(NODE, ""), raw.start_thread_id(), raw)
 
 
