@@ -127,16 +127,18 @@ def _deliver(result: Result, options: argparse.Namespace) -> int:
 
 
 def _self_test(options: argparse.Namespace) -> int:
-    unused = ("base", "python", "base_python", "head_python", "device", "passed_on", "shard", "all", "list")
+    unused = ("base", "python", "base_python", "head_python", "passed_on", "shard", "all", "list")
     if any(getattr(options, name) for name in (*unused, "markdown", "junit", "html", "strict")) or any(
         getattr(options, name) is not None for name in SETTINGS[1:]
     ):
-        raise BadInput("--calibrate gates a suite of its own; it takes only --threshold, --json and its own options")
+        raise BadInput(
+            "--calibrate gates a suite of its own; it takes only its options, --threshold, --device and --json"
+        )
 
     from tazza_gate.paired.selftest import KnownGate, SelfTest, summary
 
     given = {name: value for name in SELF_TEST_FLAGS if (value := getattr(options, name)) is not None}
-    self_test = SelfTest(options.threshold or TYPICAL_CALL.default_threshold, **given)
+    self_test = SelfTest(options.threshold or TYPICAL_CALL.default_threshold, device=options.device, **given)
     gates: list[KnownGate] = []
     try:
         with running() as tell:

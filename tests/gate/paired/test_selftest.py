@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 from support.samples import assert_keeps_its_keys
-from tazza_gate.paired.selftest import KnownGate, summary, workloads
+from tazza_gate.paired.selftest import KnownGate, SelfTest, gpu_workloads, summary, workloads
 from tazza_gate.result import Benchmark, Origin, Result
+from tazza_gate.system.errors import BadInput
 
 
 def run(percent, *slower):
@@ -30,6 +31,20 @@ def test_more_units_are_more_calls_of_real_work(name, monkeypatch):
     monkeypatch.setitem(workloads.UNITS, name, lambda number: results.append(unit(number)))
     workloads.run(name, 105)
     assert sum(each is not None for each in results) == 105
+
+
+@pytest.mark.parametrize("name", gpu_workloads.UNITS)
+def test_a_gpu_workload_reads_nothing_back(name, monkeypatch):
+    import torch
+
+    monkeypatch.setattr(gpu_workloads, "_random", lambda *shape: torch.empty(shape, device="meta"))
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    assert gpu_workloads.UNITS[name]().is_meta
+
+
+def test_a_device_without_workloads_is_refused():
+    with pytest.raises(BadInput, match="no workloads for 'mps'"):
+        next(SelfTest(0.05, device="mps").run(print))
 
 
 @pytest.mark.slow

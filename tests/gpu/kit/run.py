@@ -107,6 +107,11 @@ class Stages:
                 file.write(f"PRODUCTS, BLOCKS = {products}, {blocks}\n")
             yield Command(name, line, expected, folder)
 
+    def selftest(self) -> Iterator[Command]:
+        """A few of the self-test's gates. They show that it works, and are too few for its error rates."""
+        device = f"--device {self.device}" * self.is_gpu
+        yield Command("calibrate", f"tazza gate --calibrate --runs 1 --slowdowns 10% --slowed-runs 1 {device}")
+
     @property
     def _pytest(self) -> str:
         chosen = f"-m gpu --require-gpu --device {self.device}" if self.is_gpu else "-m 'not gpu'"
