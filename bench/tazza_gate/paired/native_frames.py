@@ -16,9 +16,9 @@ from tazza_gate.paired.stacks import Stacks
 from tazza_gate.probe.messages import Profile
 from tazza_gate.result import Benchmark, Move
 
-MOST_REBUILT, MOST_OTHERS = 20, 3  # benchmarks that are sampled, at 2 to 3 s each: if an extension changed, and if not
-FEWEST_SAMPLES = 40  # of a side
-ERRORS = 3  # standard errors of the counts, by which a function must move to be named
+MOST_REBUILT, MOST_OTHERS = 12, 2  # benchmarks that are sampled, at 4 s each: if an extension changed, and if not
+FEWEST_SAMPLES = 25  # of a side
+ERRORS, ERRORS_IF_REACHED = 3, 1.5  # standard errors of the counts, by which a function must move to be named
 LARGEST_BY_LAYOUT = 1.5  # a ratio of times, beyond which layout is not a likely cause
 NOTABLE = 0.05  # of a side's samples. A function with so many that the other side never runs is no matter of layout
 NO_REPEAT = "its calls cannot be repeated for py-spy to sample them"
@@ -73,7 +73,7 @@ def fill_in(benchmark: Benchmark, samples: Both[Stacks], edits: Edits, traced: B
             min(amount / (time or math.inf), 1) for amount, time in zip((move.base, move.head), times, strict=True)
         ]
         variance = sum(share * (1 - share) * time * one for share, time, one in zip(shares, times, worth, strict=True))
-        return blame.size(move) > ERRORS * math.sqrt(variance)
+        return blame.size(move) > (ERRORS_IF_REACHED if move.name in edits.reached else ERRORS) * math.sqrt(variance)
 
     blamed = Blame.of(seconds, Both({}, {}), edits.own, edits.edited)
     by_function = Both(*map(blamed.by_function, seconds))

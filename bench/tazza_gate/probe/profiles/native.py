@@ -18,8 +18,8 @@ from ..calls import Caller
 from ..messages import Parts, Profile
 from .tree import PROBE, Node
 
-RATE = 250  # samples a second. The process stands still during each
-SECONDS, MOST_SECONDS = 0.8, 4.0  # of undisturbed calls, and on the clock
+RATE = 100  # samples a second. The process stands still for some milliseconds during each
+SECONDS, MOST_SECONDS = 1.2, 5.0  # of undisturbed calls, and on the clock
 EXIT_SECONDS = 20.0  # it may still be reading the symbols of a large library
 PR_SET_PTRACER = 0x59616D61  # of <linux/prctl.h>
 FRAME = re.compile(r"(.*?) \(([/<].*|[^()]*)\)")
