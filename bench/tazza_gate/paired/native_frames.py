@@ -6,18 +6,20 @@ import os
 import shutil
 import sys
 import sysconfig
+from collections import Counter
 
 from tazza_gate.paired import blame, stacks
 from tazza_gate.paired.blame import Blame
 from tazza_gate.paired.edits import Edits
 from tazza_gate.paired.pairs import Both, Pair
 from tazza_gate.paired.slices import Plan
-from tazza_gate.paired.stacks import Stacks
+from tazza_gate.paired.stacks import Stack, Stacks
 from tazza_gate.probe.messages import Profile
 from tazza_gate.result import Benchmark, Move
 
 MOST_REBUILT, MOST_OTHERS = 12, 2  # benchmarks that are sampled, at 4 s each: if an extension changed, and if not
 FEWEST_SAMPLES = 25  # of a side
+MOST_RECORDINGS = 3  # on a busy machine, one gives few samples
 ERRORS, ERRORS_IF_REACHED = 3, 1.5  # standard errors of the counts, by which a function must move to be named
 LARGEST_BY_LAYOUT = 1.5  # a ratio of times, beyond which layout is not a likely cause
 NOTABLE = 0.05  # of a side's samples. A function with so many that the other side never runs is no matter of layout
@@ -53,11 +55,16 @@ class Spy:
             return self.failure or f"only the {most} largest changes in compiled code have them; select it alone"
         self.count += 1
         pair.place(on_core=False, hold=False)  # or py-spy would be held to the same core
-        replies = pair.ask(Profile(plan.calls, 1, "native", str(self.program)))
-        self.failure = replies.base.failure or replies.head.failure
-        samples = Both(*(edits.named([x], side, 0).seconds for x, side in zip(replies, edits.sides, strict=True)))
-        is_scant = min(sum(side.values()) for side in samples) < FEWEST_SAMPLES
-        return self.failure or ("py-spy took too few samples" if is_scant else samples)
+        samples = Both(Counter[Stack](), Counter[Stack]())
+        for _ in range(MOST_RECORDINGS):
+            replies = pair.ask(Profile(plan.calls, 1, "native", str(self.program)))
+            for counts, reply, side in zip(samples, replies, edits.sides, strict=True):
+                counts.update(edits.named([reply], side, 0).seconds)
+            self.failure = replies.base.failure or replies.head.failure
+            fewest = min(counts.total() for counts in samples)
+            if self.failure or fewest >= 2 * FEWEST_SAMPLES:
+                break
+        return self.failure or ("py-spy took too few samples" if fewest < FEWEST_SAMPLES else Both[Stacks](*samples))
 
 
 def fill_in(benchmark: Benchmark, samples: Both[Stacks], edits: Edits, traced: Both[Stacks]) -> None:

@@ -1,7 +1,7 @@
 """Both sides' profiles as stacks of names that are the same on both, and the flame graph that those make."""
 
 import functools
-import statistics
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from tazza_gate.checkout.side import INSTALLED, Side
 from tazza_gate.paired.pairs import Both
-from tazza_gate.paired.rule import TRIM
 from tazza_gate.result import Drawn, Flame, Frame
 
 WHOLE = "the whole call"
+HELD_UP = 1.5  # times a side's lower quartile. A profile that took longer has waited for a core
 MOST_FRAMES = 120  # of a flame graph, which keeps a result and its page small
 LEAST_WIDTH = 0.004  # of the whole call. A narrower frame could not be seen
 
@@ -35,21 +35,24 @@ def file_name(file: str, side: Side) -> str:
     return _short(file, f"{side.tree}/", folders)
 
 
-def mean(profiles: Sequence[Stacks]) -> Stacks:
-    found: dict[Stack, float] = defaultdict(float)
-    for profile in profiles:
-        for stack, amount in profile.items():
-            found[stack] += amount / len(profiles)
-    return found
+def undisturbed(profiles: Sequence[Both[Stacks]], by_mean: bool) -> list[bool]:
+    """Which adjacent profiles count. Unless the mean call is in question, those that were held up do not."""
+    totals = [[max(sum(each.values()), 1e-12) for each in both] for both in profiles]
+    usual = [sorted(side)[len(side) // 4] for side in zip(*totals, strict=True)]
+    delays = [max(base / usual[0], head / usual[1]) for base, head in totals]
+    limit = max(HELD_UP, sorted(delays)[len(delays) // 3])
+    return [by_mean or delay <= limit for delay in delays]
 
 
 def typical(profiles: Sequence[Both[Stacks]], by_mean: bool) -> Both[Stacks]:
-    """The mean of adjacent profiles. Unless the mean call is in question, those that were held up are left out."""
-    totals = [[sum(each.values()) for each in both] for both in profiles]
-    usual = [max(statistics.median(side), 1e-12) for side in zip(*totals, strict=True)]
-    order = sorted(range(len(profiles)), key=lambda at: max(totals[at][0] / usual[0], totals[at][1] / usual[1]))
-    kept = order if by_mean else order[: len(order) - int(2 * TRIM * len(order))]
-    return Both(*(mean([profiles[at][side] for at in kept]) for side in (0, 1)))
+    """The mean of the profiles that count."""
+    kept = list(itertools.compress(profiles, undisturbed(profiles, by_mean)))
+    means: list[dict[Stack, float]] = [defaultdict(float), defaultdict(float)]
+    for both in kept:
+        for found, profile in zip(means, both, strict=True):
+            for stack, amount in profile.items():
+                found[stack] += amount / len(kept)
+    return Both(*map(dict, means))
 
 
 class _Box(NamedTuple):

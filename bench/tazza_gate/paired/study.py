@@ -188,9 +188,11 @@ class Study:
 
     def _find(self, by: Profiler) -> Finding:
         profiles = self.profiles[by]
-        seconds = stacks.typical([Both(base.seconds, head.seconds) for base, head in profiles], self.by_mean)
+        slices = [Both(base.seconds, head.seconds) for base, head in profiles]
+        seconds = stacks.typical(slices, self.by_mean)
         blamed = Blame.of(seconds, self.calls, self.edits.own, self.edits.edited)
-        by_function = [Both(*(blamed.by_function(each.seconds) for each in both)) for both in profiles]
+        kept = itertools.compress(slices, stacks.undisturbed(slices, self.by_mean))
+        by_function = [Both(*map(blamed.by_function, both)) for both in kept]
         if by == "operators":
             return Finding(by, layers.moved(by_function, self.sign, self.by_mean), _by_module(seconds))
         moves = blame.moves(by_function, self.sign, self.by_mean)
