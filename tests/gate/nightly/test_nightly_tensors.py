@@ -38,14 +38,13 @@ def test_each_commit_notes_its_usage_and_a_rise_of_tensors_is_traced_to_its_comm
 
     monkeypatch.setattr(estimating, "commits", commits)
     monkeypatch.setattr(gate, "gate", judge)
-    branch.night()
-    _, culprit, tip = branch.change(), branch.change(), branch.change()
+    before, culprit, tip = branch.change(), branch.change(), branch.change()
     large.update([culprit, tip])
     with night.night(NightOptions(branch.project, lambda _: [])) as report:
         ((finding,),) = report.new.values()
     assert (report.verdict, finding.named, finding.bad) == ("regression", True, culprit)
     assert (finding.benchmark, finding.note) == (f"{NAME} (memory)", f"{MADE_TENSORS}: 1.00 MB to 4.00 MB (+3.00 MB)")
     usage = {"framework": {"name": "torch", "version": "2.9"}, "device": "cpu", "threads": 2, "flops": 7}
-    for commit, peak in [(branch.first, 1e6), (tip, 4e6)]:
+    for commit, peak in [(before, 1e6), (tip, 4e6)]:
         saved = json.loads((branch.store / f"box/{commit[:8]}-env-paired.json").read_text())
         assert saved["tazza"]["usage"] == {NAME: usage | {"peak_bytes": peak}}

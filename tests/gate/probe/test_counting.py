@@ -108,13 +108,13 @@ def test_a_leak_is_counted_but_not_garbage_or_what_the_next_call_frees():
     assert count(cycle).kept_bytes == count(training(nn.Linear(32, 32), X)).kept_bytes == 0
 
 
-def test_the_peak_has_the_tensors_that_a_call_holds_or_uses_and_no_others():
-    unused, bystander = torch.ones(1000), torch.ones(10_000)
+def test_the_peak_has_the_tensors_that_a_call_holds_or_uses_and_no_others(request):
+    unused, request.node.bystander = torch.ones(1000), torch.ones(10_000)
 
     class Hidden:
         weight = torch.ones(100)
 
-    assert count(lambda: (unused, Hidden.weight.neg_())).peak_bytes == 4 * 1100 < bystander.nbytes
+    assert count(lambda: (unused, request, Hidden.weight.neg_())).peak_bytes == 4 * 1100
 
 
 def test_a_setup_is_not_counted_but_its_tensors_are_in_the_peak():

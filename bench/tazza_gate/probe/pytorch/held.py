@@ -7,6 +7,7 @@ import types
 from typing import Any, Iterator
 
 NOT_ENTERED = (type, types.ModuleType, types.FrameType, types.CodeType)  # from these, the whole process is in reach
+HARNESS = ("_pytest", "pytest_", "pluggy", "logging")  # and from their objects, other tests' fixtures
 
 
 def instances(kind: type, root: object) -> Iterator[Any]:
@@ -24,6 +25,8 @@ def instances(kind: type, root: object) -> Iterator[Any]:
 
 
 def _referents(holder: Any) -> list[Any]:
+    if str(type(holder).__module__).startswith(HARNESS):
+        return []
     if type(holder) is not types.FunctionType:
         return gc.get_referents(holder)
     is_library = str(holder.__globals__.get("__name__")).partition(".")[0] in ("torch", "jax")  # they keep caches
