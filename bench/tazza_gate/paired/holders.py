@@ -32,6 +32,8 @@ def added(both: Both[Holders], risen: Collection[str]) -> list[Difference]:
 
     A layer's rows are ranked by its rise as a whole, since one operator may only have replaced another.
     """
+    if not all(side.holders for side in both):  # a call made too many Python calls to follow
+        return []
     with_roots = any(sites.needs_roots(each.site for each in side.holders) for side in both)
     base, head = (_sizes(side, KEPT_TENSORS in risen, with_roots) for side in both)
     layers: dict[str, list[Key]] = defaultdict(list)

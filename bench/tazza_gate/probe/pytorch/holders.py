@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections import Counter
 from typing import Iterable, Iterator
 
@@ -17,7 +18,7 @@ from .tree_internals import Allocation, Recording
 def find(caller: Caller) -> Holders:
     """Follow one call, after `counting.count` has shown that the profiler sees it whole."""
     torch = counting.loaded_torch()
-    frames = Frames(torch, on_profiler=lambda: None)
+    frames = Frames(torch, lambda: sys.setprofile(None))
 
     @contextlib.contextmanager
     def around() -> Iterator[None]:
@@ -26,6 +27,8 @@ def find(caller: Caller) -> Holders:
 
     with Recording(torch) as seen:
         caller.round(1, around=around())
+    if frames.was_stopped:
+        return Holders([])
     seen.read()
     timeline = Timeline(torch, frames, list(profiler_internals.events(seen.events(), on_gpu=False)))
 
