@@ -40,7 +40,7 @@ jobs:
           python -m venv "$RUNNER_TEMP/tazza"
           "$RUNNER_TEMP/tazza/bin/pip" install --quiet -r .github/tazza-requirements.txt
 
-      # Add whatever else the benchmarks import. The project comes last, so that its own versions hold.
+      # Add whatever else the benchmarks import.
       - name: Install the measured environment
         run: |
           python -m venv --clear "$RUNNER_TEMP/measured"

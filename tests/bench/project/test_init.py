@@ -231,7 +231,7 @@ def test_benchmarks_that_an_earlier_setup_leaves_out_are_named(root, init):
 )
 def test_both_environments_get_the_project(root, init, existing, installed):
     init(existing | {"perf #1/test_a.py": PLAIN, "benchmarks/test_b.py": SCENARIO})
-    tazza, its_needs, *own = installs(root)
+    its_needs, *own, tazza = installs(root)
     assert (tazza, own) == (f"--no-deps -r {files.SOURCE}", ["pytest pytest-benchmark", " ".join(installed)])
     assert {Requirement(each).name for each in its_needs.split()} == measured.FOR_SCENARIOS
     assert installs_at_night(root) == installs(root)

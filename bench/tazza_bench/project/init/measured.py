@@ -1,4 +1,4 @@
-"""The commands that fill the measured environment. The project's come last, so that its own versions hold."""
+"""The commands that fill the measured environment. The project's own versions replace those that tazza asks for."""
 
 import importlib.metadata
 import shlex
@@ -30,8 +30,9 @@ FOR_ENGINE = {"llvmlite", "numba", "protobuf", "scipy"}
 def commands(project: ProjectFacts, needs_tazza: bool) -> list[str]:
     """Lines for a shell, in the top folder of the repository and with the environment active."""
     found = needs.find(project)
-    lines = _pip(["--no-deps", "-r", SOURCE]) + _pip(for_tazza(project)) if needs_tazza else []
-    return lines + list(_with_uv(found) if "uv.lock" in project.files else _with_pip(project, found))
+    own = list(_with_uv(found) if "uv.lock" in project.files else _with_pip(project, found))
+    # After tazza itself, each `pip install` would complain of the requirements that were left out.
+    return [*_pip(for_tazza(project)), *own, *_pip(["--no-deps", "-r", SOURCE])] if needs_tazza else own
 
 
 def for_tazza(project: ProjectFacts) -> list[str]:
