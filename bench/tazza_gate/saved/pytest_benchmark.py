@@ -8,7 +8,7 @@ from tazza_gate.saved.run import SavedMachine, SavedRun
 def settings(info: Node) -> dict[str, str]:
     """Return what must be equal for two timings of one of tazza's cases to be comparable, from its `extra_info`."""
     found = {key: info.optional_text(key) for key in ("revision", "backend", "device", "threads")}
-    if not found["backend"]:  # a project's own code has chosen them, so a change is under test
+    if info.has("framework") and not found["backend"]:  # a project's own code chose them, so a change is under test
         found |= {"device": None, "threads": None}
     found["precision"] = info.optional_text("precision") or "float32"
     if (found["device"] or "").startswith("cuda"):  # the model of a GPU counts, and its number does not
