@@ -244,12 +244,12 @@ class _Comparison:
             yield cells, module, what, "the times are of all that is compiled"
 
         before, after = ({cell.key.place for cell in having(side, lambda site: site.has_autograd)} for side in (0, 1))
-        ran_before = {cell.key.place for cell in having(0, lambda site: bool(site.operator))}
-        places = (after - before) & ran_before
-        if any(place.root for place in places):  # then so are the modules that a fused operator has stood for
-            places = after - before
-        cells = [cell for cell in self.cells if cell.key.place in places and cell.site.phase != "backward"]
-        yield cells, "", "now runs with autograd on, as when no_grad is dropped", "the times are of its forward pass"
+        # Under autograd a module may run other operators, and its parts where one fused operator stood for them.
+        ran = having(0, lambda site: bool(site.operator))
+        places = after - before
+        if any(cell.key.place in places and (cell.site.root or cell.site.has_autograd) for cell in ran):
+            cells = [cell for cell in self.cells if cell.key.place in places]
+            yield cells, "", "now runs with autograd on, as when no_grad is dropped", "the times are of all its work"
 
         if not having(0, lambda site: site.phase == "recomputed"):
             cells = having(1, lambda site: site.phase == "recomputed")

@@ -83,6 +83,12 @@ def test_a_dropped_no_grad_leads_whether_or_not_it_costs_time(sign):
     assert names(blocks(), head, sign)[0] == "Net: now runs with autograd on, as when no_grad is dropped"
 
 
+def test_a_new_operator_beside_one_that_needs_no_autograd_is_no_dropped_no_grad():
+    base = [part("", "ones", 1, root="", function="f", file="a.py")]
+    head = [*base, part("", "mm", 5, root="", function="f", file="a.py", has_autograd=True)]
+    assert names(base, head) == ["f (a.py): aten::mm"]
+
+
 def test_a_change_in_how_code_runs_does_not_lead_where_the_time_went_elsewhere():
     head = [*blocks(has_autograd=True), part("", "mul", 30, root="Adam", phase="optimizer")]
     assert names(blocks(), head) == ["Adam: aten::mul"]
