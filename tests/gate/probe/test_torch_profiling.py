@@ -1,6 +1,7 @@
 """Where the probe puts PyTorch's operators. Sites and counts are checked by hand, and no time is but a sleep's."""
 
 import copy
+import cProfile
 import sys
 import time
 from types import SimpleNamespace
@@ -194,6 +195,13 @@ def test_a_benchmark_keeps_its_own_profiler_and_gets_no_profile():
     with torch.autograd.profiler.profile():
         assert profile(X.exp).parts == []
     assert profile(X.exp).parts
+
+
+def test_a_cprofile_around_the_benchmark_goes_on_afterwards():
+    with cProfile.Profile() as outer:
+        assert profile(X.exp).parts
+        operators(SimpleNamespace(parts=[]))
+    assert operators.__code__ in [entry.code for entry in outer.getstats()]
 
 
 def test_a_call_that_does_too_much_gets_no_profile(monkeypatch):

@@ -49,6 +49,7 @@ class Frames:
         """`give_up` is called just before the benchmark starts torch's profiler itself, or makes too many calls."""
         self.finished: list[tuple[Any, ...]] = []
         self.calls = 0
+        self.earlier: Any = None  # the profile function
         self.was_stopped = False  # during a call
         self.clock, self.notice = clock, self._noticer(torch, give_up, clock)
 
@@ -58,7 +59,10 @@ class Frames:
 
     def __exit__(self, *error: object) -> None:
         self.was_stopped |= sys.getprofile() is not self.notice
-        sys.setprofile(self.earlier)
+        if hasattr(self.earlier, "enable"):  # cProfile's, which cannot be called from Python
+            self.earlier.enable()
+        else:
+            sys.setprofile(self.earlier)
         Frames.is_recording = False
         self.finished.append((self.start, self.clock(), None, True, None, 0))
         self.calls += 1

@@ -14,7 +14,7 @@ from .frames import Frame, Frames, overhead
 from .module_paths import Address, ModulePaths
 from .profiler_internals import Event
 
-LOADER, WORKERS = "DataLoader", "waiting for its workers"
+LOADER, WORKERS, COMPILER = "DataLoader", "waiting for its workers", "torch.compile's guards and wrappers"
 OUTSIDE = Site()
 
 
@@ -138,6 +138,8 @@ class Timeline:
             span.site, span.owner = Site("data", LOADER, "", LOADER), None
         elif meaning == "compiled":
             span.site = span.site._replace(is_compiled=True)
+        if span.site.is_compiled and not span.is_skipped:
+            name = COMPILER
         if not span.site.operator:
             span.inner = WORKERS if meaning == "workers" else name
 
