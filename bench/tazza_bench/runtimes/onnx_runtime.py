@@ -56,8 +56,9 @@ class Session:
 
     def profiles(self, nodes: Sequence[Node]) -> Iterator[list[NodeTime]]:
         layers = naming.by_values(nodes, self._optimised() or nodes)
-        while True:
-            yield from (self._step(events, layers) for events in _steps(self._events())[WARM_STEPS:])
+        while steps := _steps(self._events())[WARM_STEPS:]:
+            yield from (self._step(events, layers) for events in steps)
+        raise RuntimeError("it recorded no whole step, as when a model's loops run more nodes than it keeps")
 
     def _bound_on_gpu(self, library: Any) -> Any:
         """Keep the inputs and outputs on the GPU, so that no transfer is timed."""

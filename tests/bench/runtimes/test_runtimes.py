@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from tazza_bench.core.target import Target
 from tazza_bench.runtimes import check, loading, onnx_file
 from tazza_bench.scenarios import inference_data
 from tazza_bench.scenarios.inference import Inference
+from tazza_gate.probe.formats import pytest_scenarios
 from tazza_gate.system.errors import BadInput
 
 RUNTIMES = ["onnxruntime", "openvino"]
@@ -169,6 +171,13 @@ def test_the_threads_and_the_version_are_the_runtimes(runtime, tmp_path):
     threads = min(len(os.sched_getaffinity(0)), 2)
     timed = workload(encoder(tmp_path / "m.onnx"), runtime, Target(threads=threads))
     assert (timed.threads, *timed.runtime[:2]) == (threads, runtime, importlib.metadata.version(runtime))
+
+
+@pytest.mark.parametrize(("runtime", "counts_tensors"), [("tazza", True), ("openvino", False)])
+def test_the_nightly_tracks_a_runtimes_process_in_place_of_tensors(runtime, counts_tensors, tmp_path):
+    case = Inference("m.onnx", runtime=runtime)
+    item = SimpleNamespace(fixturenames=["tazza_timer"], obj=lambda: case, name="test[m]", path=tmp_path)
+    assert pytest_scenarios.describe(item).counts_tensors is counts_tensors
 
 
 @each_runtime
