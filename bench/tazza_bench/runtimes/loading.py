@@ -23,7 +23,7 @@ def disable_telemetry() -> None:
 def require(name: str) -> None:
     """Refuse a runtime that is missing, or that lacks the onnx package, which reads a model's inputs."""
     if missing := [package for package in (name, "onnx") if not importlib.util.find_spec(package)]:
-        raise BadInput(f"{missing[0]} is not installed for {sys.executable}; run: pip install {' '.join(missing)}")
+        raise BadInput(f"{missing[0]} is not installed; run: pip install {' '.join(missing)}")
 
 
 def load(name: str) -> Any:
