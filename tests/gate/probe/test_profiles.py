@@ -1,11 +1,15 @@
 """The profilers of functions, on calls whose stacks are known."""
 
+import ctypes
+import shutil
 import signal
+import subprocess
 import threading
 import time
 
 import pytest
 
+from tazza_gate.paired.native_frames import Spy
 from tazza_gate.probe import profiles
 from tazza_gate.probe.calls import Call, Caller
 from tazza_gate.probe.messages import Profile
@@ -90,6 +94,20 @@ def test_a_huge_tree_keeps_its_largest_parts_and_all_of_its_time():
     parts = root.parts(1)
     assert (len(parts), parts[-1].name) == (tree.MOST_PARTS, "f1999")
     assert sum(part.seconds for part in parts) == pytest.approx(sum(range(2000)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (shutil.which("cc") and Spy().program), reason="needs a C compiler and py-spy")
+def test_py_spy_names_a_function_that_only_compiled_code_calls(tmp_path, monkeypatch):
+    (tmp_path / "spin.c").write_text("static void spin() { for (int i = 0; i < 2000000; i++); } void run() { spin(); }")
+    subprocess.run(["cc", "-shared", "-fPIC", "-g", "-O0", "spin.c", "-o", "spin.so"], cwd=tmp_path, check=True)
+    monkeypatch.setattr(native, "SECONDS", 0.3)
+    caller = Caller(Call(ctypes.CDLL(str(tmp_path / "spin.so")).run), 1)
+    reply = profiles.profile(caller, Profile(1, 1, "native", Spy().program))
+    if "Permission" in reply.failure or "not permitted" in reply.failure:
+        pytest.skip(reply.failure)
+    busiest = max(reply.parts, key=lambda part: part.seconds)
+    assert (reply.parts[busiest.caller].name, busiest.name) == ("run", "spin")
 
 
 def test_a_round_that_waited_for_a_core_counts_no_more_than_another():

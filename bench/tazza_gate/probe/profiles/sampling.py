@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import math
 import random
 import resource
 import signal
@@ -13,6 +14,7 @@ from types import CodeType, FrameType
 
 from ..calls import Caller
 from ..messages import Parts, Profile
+from ..pytorch.profiler_internals import hide_from_dynamo
 from .tree import Node
 
 MEAN_SECONDS = 2e-4  # between samples
@@ -56,13 +58,13 @@ class Sampler:
         self._set_alarm()
 
     def _set_alarm(self) -> None:
-        self.delay, self.start = 1e-6 + self.random.expovariate(1 / MEAN_SECONDS), _clocks()
+        self.delay, self.start = 1e-6 - MEAN_SECONDS * math.log1p(-self.random.random()), _clocks()
         signal.setitimer(signal.ITIMER_REAL, self.delay)
 
     def _elapsed(self) -> float:
         """Since the alarm was set. Unless the thread has waited of its own accord, other programs' time is left out."""
-        waits, wall, busy = (now - then for now, then in zip(_clocks(), self.start))
-        return wall if waits else busy
+        (waits, wall, busy), (waits_then, wall_then, busy_then) = _clocks(), self.start
+        return wall - wall_then if waits > waits_then else busy - busy_then
 
 
 def _clocks() -> tuple[float, float, float]:
@@ -73,6 +75,7 @@ def _clocks() -> tuple[float, float, float]:
 def profile(caller: Caller, order: Profile) -> Parts:
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGALRM) is None:
         return Parts([], "its thread cannot be sampled")
+    hide_from_dynamo(*filter(callable, vars(Sampler).values()), _clocks, Node.__init__, Node.add, Node.add_code)
     sampler = Sampler()
     timer, handler = signal.setitimer(signal.ITIMER_REAL, 0), signal.signal(signal.SIGALRM, sampler.sample)
     signal.siginterrupt(signal.SIGALRM, False)  # compiled code may not try a system call again

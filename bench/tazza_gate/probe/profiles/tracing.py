@@ -9,6 +9,7 @@ from typing import Any
 
 from ..calls import Caller
 from ..messages import Parts, Profile
+from ..pytorch.profiler_internals import hide_from_dynamo
 from .tree import Node
 
 MOST_EVENTS = 500_000  # calls and returns in one profile: about half a second's worth
@@ -44,6 +45,7 @@ class Tracer:
                 sys.setprofile(None)
             last = monotonic()
 
+        hide_from_dynamo(note, _name_of, Node.__init__, Node.add, Node.add_code)
         sys.setprofile(note)
 
     def __exit__(self, *_: object) -> None:
