@@ -1,18 +1,21 @@
 """Who is blamed for a change, with scripted profiles."""
 
 import itertools
+import json
 import shutil
 from types import SimpleNamespace
 
 import pytest
 
-from support.reports import timed
+from support.reports import result_of, timed
 from tazza_gate.paired import explanation, stacks, study
 from tazza_gate.paired.pairs import Both
 from tazza_gate.paired.schedule import Budget
 from tazza_gate.paired.slices import Plan
 from tazza_gate.probe.messages import Part, Parts, ProfileTorch, TorchParts
+from tazza_gate.report import html
 from tazza_gate.result import Difference
+from tazza_gate.saved.gate_result import read_result
 
 LIBRARY = "def main(): pass\ndef update(): pass\ndef check(): pass\ndef find(): pass\n"
 SOURCE = "int mix(int x) { return x + 1; }\nint quote(int x) { return x; }\nint other(int x) { return x; }\n"
@@ -169,6 +172,13 @@ def test_layout_is_suspected_only_if_nothing_touched_ran(explain, edits, base, h
     assert (found.verdict, found.layout) == ("slower", "quote (x.c)" * is_layout)
     assert found.moved[0].name == f"{next(iter(head)).split()[-1]} (x.c)"
     assert [each.of for each in found.flames] == ["functions", "native frames"]
+
+
+def test_an_explanation_is_read_back_whole_for_a_merge(explain, tmp_path):
+    result = result_of(explain(MIX, tracing=in_extension(), native=({"main quote": 500}, {"main quote": 500})))
+    (tmp_path / "shard.json").write_text(json.dumps(result.to_json()))
+    assert read_result(tmp_path / "shard.json") == result
+    assert html.render(read_result(tmp_path / "shard.json")).count('class="flame"') == 2
 
 
 def test_without_py_spy_the_graph_is_drawn_and_says_what_it_lacks(explain, monkeypatch):
