@@ -17,7 +17,7 @@ from tazza_gate.probe.messages import Part, Parts
 from tazza_gate.probe.profiles.tree import WAITING
 
 BUILD_SCRIPT = re.compile(r"(.*/)?(setup|build|hatch_build|pdm_build)\.py")
-MOST_SOURCE_BYTES = 20_000_000  # of native sources that are read, which takes about a second for each 2 MB
+MOST_SOURCE_BYTES = 20_000_000  # of native sources that are read, which takes a few seconds
 
 
 class Profiled(NamedTuple):

@@ -57,6 +57,7 @@ class Spy:
         pair.place(on_core=False, hold=False)  # or py-spy would be held to the same core
         samples = Both(Counter[Stack](), Counter[Stack]())
         for _ in range(MOST_RECORDINGS):
+            self.failure = "a process hung or died under py-spy"  # this stays if there is no reply
             replies = pair.ask(Profile(plan.calls, 1, "native", str(self.program)))
             for counts, reply, side in zip(samples, replies, edits.sides, strict=True):
                 counts.update(edits.named([reply], side, 0).seconds)

@@ -179,6 +179,7 @@ def test_a_result_of_the_first_release_opens_whole():
     today = read_result(SAMPLES / "gate-1.json").to_json()
     assert today["verdict"] == stored["verdict"]
     for old, new in zip(stored["benchmarks"], today["benchmarks"], strict=True):
+        new["moved"] = [{key: row[key] for key in ("name", "base", "head")} for row in new["moved"]]
         assert old.items() <= new.items()
 
 
