@@ -1,6 +1,7 @@
 """The profile of a step that uses PyTorch, from torch's own profiler."""
 
 import dataclasses
+import math
 import os
 import statistics
 import sys
@@ -17,6 +18,7 @@ from tazza_gate.probe.messages import Site, TorchPart, TorchParts
 from tazza_gate.probe.pytorch import profiling
 
 NOTABLE = 1.1  # a ratio of the rows' sum to the plain step that calls for a word
+LEAST_SECONDS, MOST_CALLS = 0.002, 10  # quick steps are profiled in groups, since the profiler's start slows the first
 PYTHON = "Python"
 ON_GPU = (
     "Rows on the GPU are the times of its kernels, which run while the processor goes on. "
@@ -29,9 +31,10 @@ def measure(caller: Caller, length: RunLength) -> Profile | None:
     if not operators.runs_operators(profiling.profile(caller, 1, 1)):
         return None
     seconds: list[float] = []
+    calls = min(math.ceil(LEAST_SECONDS / caller.round(1)), MOST_CALLS)
 
     def profiled() -> TorchParts:
-        return operators.seen([profiling.profile(caller, 1, 1, seconds.append)], _short)
+        return operators.seen([profiling.profile(caller, calls, 1, seconds.append)], _short)
 
     plain_seconds, steps = alternate_timed(lambda: caller.round(1), profiled, length)
     parts = _medians([step for step in steps if step.parts])

@@ -24,7 +24,7 @@ LEAST_IN_OPERATORS = 0.02  # of a side's time. A benchmark with less is Python c
 MOST_ROWS, LEAST_SHARE = 5, 0.15  # of the first row's weight. A row with less explains nothing
 LEAST_IN_COPY = 0.25  # a copy of a layer is named if it moved by this share of the copy that moved most
 LEAST_IN_LAYER = 1 / 3  # of the whole move. If no layer has as much, rows are joined over all modules
-LEAST_IN_CHANGE = 0.5  # of the whole move, for a change in how the code runs to be named first
+LEAST_BESIDE = 0.02  # of a call. Other work must slow by so much, or a change in how the code runs is named first
 CEILING = 1.25  # times a cell's lower quartile. A typical call that took longer there was interrupted
 UNCHANGED_WEIGHT = 0.5  # of a move in work that looks the same on both sides, which is more often noise
 LEAST_FOR_DRIFT = 20  # cells
@@ -130,9 +130,14 @@ def moved(profiles: Sequence[Both[TorchParts]], sign: int, by_mean: bool) -> lis
     if not profiles:
         return []
     comparison = _Comparison(profiles, sign or 1, by_mean)
-    changes = list(comparison.changes(is_exact=not sign)) if sign >= 0 else []
+    changes = list(comparison.changes()) if sign >= 0 else []
     cells = comparison.cells if sign else [each for each in comparison.cells if each.calls(1) > each.calls(0) + 0.5]
     return [*changes, *map(comparison.row, comparison.ranked(cells))][:MOST_ROWS]
+
+
+def runs_differently(profiles: Sequence[Both[TorchParts]], by_mean: bool) -> bool:
+    """Whether `moved` leads with a change in how the code runs. That is a fact, whatever the profiles' times say."""
+    return any(_Comparison(profiles, 1, by_mean).changes())
 
 
 class _Comparison:
@@ -224,11 +229,13 @@ class _Comparison:
             holders.append(own[0].site._replace(path=".".join(shared)))
         return self.places(holders)
 
-    def changes(self, is_exact: bool) -> Iterator[Move]:
+    def changes(self) -> Iterator[Move]:
         """Changes in how the code runs, each with the time of all that it touches. No one operator shows these."""
-        whole = self.estimate(self.cells).value
+        least = LEAST_BESIDE * statistics.fmean(self.totals(self.cells).base)
         for cells, module, what, detail in self.candidates():
-            if cells and (is_exact or self.estimate(cells).value >= LEAST_IN_CHANGE * whole):
+            touched = {cell.key for cell in cells}
+            others = [cell for cell in self.cells if cell.key not in touched]
+            if cells and self.gain(others) <= max(self.estimate(cells).value, least):
                 yield self.move(cells, module or self.around(cells), what, detail)
 
     def candidates(self) -> Iterator[tuple[list[Cell], str, str, str]]:

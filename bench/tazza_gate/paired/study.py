@@ -46,6 +46,7 @@ class Finding(NamedTuple):
     moved: list[Move]
     seconds: Both[Stacks]
     is_rough: bool = False  # the profiler took much of the time itself
+    is_exact: bool = False  # its first row is a fact, such as a new graph break, whatever its times
 
 
 class Study:
@@ -86,7 +87,7 @@ class Study:
         is_large = all(blame.size(each) > BEYOND_LUCK * min(each.base, each.head) for each in best.moved[:1])
         count = len(self.torch_profiles if best.by == "torch" else self.profiles[best.by])
         is_scant = count < FEWEST_PROFILES and not self.by_mean and self.change < LONG_SECONDS
-        return self._is_enough(best) and is_large and not is_scant
+        return self._is_enough(best) and (is_large or best.is_exact) and not is_scant
 
     def add(self, pair: Pair, spy: native_frames.Spy) -> None:
         """Profile in one more pair."""
@@ -123,7 +124,7 @@ class Study:
 
     def _share(self, finding: Finding) -> float:
         """How much of the measured change it accounts for."""
-        return sum(map(blame.size, finding.moved)) / (self.change or math.inf)
+        return 1 if finding.is_exact else sum(map(blame.size, finding.moved)) / (self.change or math.inf)
 
     def _is_enough(self, finding: Finding) -> bool:
         return self._share(finding) >= ENOUGH[finding.by] and not finding.is_rough
@@ -160,7 +161,8 @@ class Study:
         self.torch_profiles += [Both(*map(operators.seen, both, namers)) for both in self._grouped(slices)]
         moved = operators.moved(self.torch_profiles, self.sign, self.by_mean)
         seconds = stacks.typical(operators.stacks(self.torch_profiles), self.by_mean)
-        self.findings["torch"] = Finding("torch", moved, seconds)
+        is_exact = self.sign >= 0 and operators.runs_differently(self.torch_profiles, self.by_mean)
+        self.findings["torch"] = Finding("torch", moved, seconds, is_exact=is_exact)
         return True
 
     def _by_function(self, pair: Pair, by: Profiler) -> bool:

@@ -77,9 +77,10 @@ def test_python_is_named_by_function_and_several_models_by_their_roots():
     assert names(base, head) == ["Critic.head: aten::mm (backward)"]
 
 
-@pytest.mark.parametrize("sign", [0, 1])
-def test_a_dropped_no_grad_leads_whether_or_not_it_costs_time(sign):
-    head = blocks([("fused", 2 + sign)], has_autograd=True)
+@pytest.mark.parametrize(("sign", "time"), [(0, 2), (1, 3), (1, 1.9)])
+def test_a_dropped_no_grad_leads_whether_or_not_the_profiles_show_its_time(sign, time):
+    head = [*blocks([("fused", time)], has_autograd=True), part("", "", 0.1, root="")]
+    assert operators.runs_differently([Both(TorchParts(blocks(), []), TorchParts(head, []))], by_mean=False)
     assert names(blocks(), head, sign)[0] == "Net: now runs with autograd on, as when no_grad is dropped"
 
 

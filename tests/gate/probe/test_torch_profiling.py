@@ -78,6 +78,11 @@ def test_flops_are_counted_once_in_each_pass():
     }
 
 
+def test_flops_under_vmap_are_those_of_the_whole_batch():
+    batched = torch.vmap(lambda x: x.mm(X.T))
+    assert sum(each.flops for each in profile(lambda: batched(torch.ones(5, 2, 4))).parts) == 2 * 5 * 2 * 4 * 3
+
+
 def test_a_model_that_is_entered_by_another_method_has_its_paths():
     net = Net()
     assert set(operators(profile(lambda: net.generate(X)))) == {

@@ -166,9 +166,10 @@ class Timeline:
         else:
             number = event.raw.sequence_nr()
             self._enter_operator(span, event.name, event)
-            if event.name in FORMULAS and not any(each.flops for each in _outwards(span)):
+            if event.name in FORMULAS:  # one may call another, which under `vmap` has the true shapes
+                counted = next((each for each in _outwards(span) if each.flops), span)
                 with contextlib.suppress(LookupError, TypeError, AttributeError):  # a nested tensor has no shape
-                    span.flops = FORMULAS[event.name](*internals.arguments(event.raw))
+                    counted.flops = max(counted.flops, FORMULAS[event.name](*internals.arguments(event.raw)))
             if number >= 0:  # all operators since the last node have one number, and the last of them makes the next
                 self.forward.setdefault(event.thread, {})[number] = span
 
