@@ -185,7 +185,7 @@ def test_net_construct_is_profiled_by_python_function(profile):
     code, out, _, saved, trace = profile("net_construct --iterations 1 --num_gpus 2")
     result = json.loads(saved)
     calls = {(row["module"], row["function"]): row["calls"] for row in result["functions"]}
-    assert (code, result["operators"], "runs no operators" in out) == (0, [], True)
+    assert (code, result["operators"], "the Python functions" in out) == (0, [], True)
     assert (calls["tazza.nn.parallel", "_copy"], calls["tazza.nn.model", "Model.conv"]) == (2, 53)
     assert sum(row["share"] for row in result["modules"]) == pytest.approx(1)
     outer, inner = (next(e for e in slices_of(trace) if e["name"] == name) for name in ("data_parallel", "gradients"))
