@@ -25,6 +25,8 @@ FOLLOWED = [page for page in PAGES if blocks(page) and page.name != "architectur
 @pytest.mark.parametrize("page", FOLLOWED, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     reader = Reader(tmp_path.resolve())
+    if page.name == "frameworks.md":
+        reader.variables["TRACED"] = "1"  # its regression is in memory
     monkeypatch.chdir(reader.root)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(declared, "RUN_SECONDS", 0.01)

@@ -93,5 +93,5 @@ class Reader(Toy):
 
 def forget():
     """The modules that the examples wrote, and that commands imported into this process."""
-    for name in [name for name in sys.modules if name.partition(".")[0] in ("benchmarks", "shop")]:
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("benchmarks", "model", "shop")]:
         del sys.modules[name]

@@ -5,9 +5,11 @@ import dataclasses
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tazza_bench.core.scenario import Framework, Workload
+from tazza_gate.probe.gpus import Gpus
+from tazza_gate.probe.jax_queue import JaxQueue
 from tazza_gate.probe.pytorch import counting, held
 
 
@@ -21,6 +23,33 @@ class Usage(NamedTuple):
 
 def is_loaded() -> bool:
     return bool(counting.loaded_torch() or _loaded_jax())
+
+
+def finishing(step: Callable[[], Any]) -> Callable[[], Any]:
+    """The step, made to wait for the work that it only queues in JAX or on PyTorch's GPUs."""
+    if not _loaded_jax() and not Gpus().used:
+        return step
+    wait = None
+
+    def finished_step() -> Any:
+        nonlocal wait
+        result = step()
+        wait = wait or _way_to_wait(step, result)
+        wait(result)
+        return result
+
+    return finished_step
+
+
+def _way_to_wait(step: object, result: object) -> Callable[[object], object]:
+    """Waiting takes microseconds, so a step does none for a framework that only its neighbours use."""
+    framework, jax = holding((step, result)), _loaded_jax()
+    if not framework:
+        return lambda _: None
+    if framework.name == "jax" and any(isinstance(leaf, jax.Array) for leaf in jax.tree_util.tree_leaves(result)):
+        return cast(Callable[[object], object], jax.block_until_ready)
+    queue = JaxQueue() if framework.name == "jax" else Gpus()
+    return lambda _: queue.wait()
 
 
 def counted(workload: Workload, seconds: float) -> Workload:

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from tazza_bench.core import timing
+from tazza_bench.core import frameworks, timing
 from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.scenario import Flag, RunLength, Scenario, Size, Workload
 from tazza_bench.core.target import Target
@@ -95,6 +95,7 @@ class Declared(Scenario):
         run: Any = program.run if program else step.run
         if problem := _step_problem(step, run):
             raise BadInput(f"scenario {self.name}: {problem}")
+        run = run if program else frameworks.finishing(run)
 
         def check() -> None:
             result = run()

@@ -1,6 +1,7 @@
 """What pytest saves of tests that use PyTorch or JAX."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -86,3 +87,28 @@ def test_runs_of_a_projects_step_are_compared_though_its_threads_or_its_torch_ch
         "1 case(s) were saved with torch version 2.1, not 2.2",
         "1 case(s) were saved with threads 4, not 1",
     ]
+
+
+JAX_STEPS = """
+import jax
+from tazza_bench.core.frameworks import finishing
+
+state = [jax.numpy.ones((600, 600)) / 600]
+slow = jax.jit(lambda x: jax.lax.fori_loop(0, 8, lambda _, y: y @ y, x))
+
+
+def update():
+    state[0] = slow(state[0])
+
+
+returning, updating = finishing(lambda: {"loss": slow(state[0])}), finishing(update)
+for _ in range(3):
+    assert returning()["loss"].is_ready()
+    updating()
+    assert state[0].is_ready()
+"""
+
+
+@pytest.mark.slow
+def test_a_step_waits_for_jax_whether_or_not_it_returns_its_arrays():
+    subprocess.run([sys.executable, "-c", JAX_STEPS], check=True)
