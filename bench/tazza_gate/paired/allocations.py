@@ -5,7 +5,7 @@ Tracing slows the code, so it has processes of its own. PyTorch's exact counts a
 
 import contextlib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tazza_gate.metrics import MEMORY, TYPICAL_CALL, least_memory_rise
 from tazza_gate.paired import holders, tensors
@@ -89,6 +89,21 @@ def check(
     reasons = [too_long if x.has_torch and x.order.counted_calls is None else x.obstacle for x in tracings]
     for reason in filter(None, set(reasons)):
         factory.warnings.add(f"the tensors of {reasons.count(reason):,} benchmark(s) were not gated, since {reason}")
+
+
+def foresee(
+    factory: PairFactory, sampler: Sampler, budget: Budget, tell: Callable[[str], None], trials: Sequence[Trial]
+) -> None:
+    """Mark the trials that will fail by their tensors. Two pairs prove that, where their time could take a hundred."""
+    copies = [
+        replace(each, benchmark=Benchmark(each.name, "inconclusive"))
+        for each in trials
+        if tensors.has_torch(sampler, each.name)
+    ]
+    check(replace(factory, warnings=set()), copies, sampler, budget, tell)
+    failed = {each.name for each in copies if each.benchmark.causes}
+    for trial in trials:
+        trial.has_more_tensors = trial.name in failed
 
 
 def _trace(factory: PairFactory, unchecked: dict[str, _Tracing], budget: Budget, tell: Callable[[str], None]) -> None:

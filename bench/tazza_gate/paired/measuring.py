@@ -1,5 +1,6 @@
 """Measures the matched benchmarks: with head's benchmark code, and then with base's where that did not work."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -123,7 +124,8 @@ class _Judge:
             trial.reach, trial.is_full = self.reach.get(trial.name, Reach.POSSIBLE), self.task.is_full
         self.trials += trials
         sampler = Sampler(self.factory)
-        Schedule(trials, self.task.suite_size, self.budget, self.task.may_hurry, self.tell).run(sampler.sample)
+        foresee = functools.partial(allocations.foresee, self.factory, sampler, self.budget, self.tell)
+        Schedule(trials, self.task.suite_size, self.budget, self.task.may_hurry, self.tell, foresee).run(sampler.sample)
 
         timed = [trial for trial in trials if trial.pairs and not trial.is_withdrawn]
         thorough = [trial for trial in timed if not trial.is_hurried or trial.benchmark.causes]

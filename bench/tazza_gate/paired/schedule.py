@@ -14,6 +14,7 @@ OVERTIME = 0.5  # of the budget, allowed beyond it to judge what looks slower an
 FEW = 12  # benchmarks take about as long to time as a pair takes to start, so they are neither ranked nor put off
 MANY = 50  # benchmarks can be judged in full within about a minute, so they are even if the gate has failed
 URGENT_PAIRS = 20  # a suspect that so many have not decided lies near the line, and no longer holds the others up
+STUBBORN_PAIRS = 8  # a trial that so many have not decided may take many more, so its memory is looked at first
 LONG_RUN_SECONDS = 1.2  # a second of calls on both sides at once
 SPARE = 1.5  # times the estimate of a budget, since the next run may meet a busier machine
 OUT_OF_TIME = "the time budget ran out"
@@ -41,6 +42,7 @@ class Schedule:
     budget: Budget
     may_hurry: bool = False  # one regression fails the gate, since no trailer could accept it
     tell: Callable[[str], None] = lambda _: None
+    foresee: Callable[[Sequence[Trial]], None] = lambda _: None  # is given the stubborn trials, once each
     told_at: float = -math.inf  # in seconds of the budget
 
     def run(self, sample: SampleOnce) -> None:
@@ -50,6 +52,8 @@ class Schedule:
             for in_overtime in (False, True):
                 while (chosen := self._chosen(in_overtime)) and not self.budget.is_spent(in_overtime):
                     self._run_pair(chosen, sample, in_overtime)
+                    if not self.budget.is_spent(with_overtime=False):
+                        self.foresee([each for each in chosen if each.is_open and len(each.pairs) == STUBBORN_PAIRS])
             why_stopped = OUT_OF_TIME
         finally:
             terms = self._terms()

@@ -33,6 +33,7 @@ class Trial:
     reach: Reach = Reach.POSSIBLE
     is_full: bool = False  # it may not pass by the screen
     is_hurried: bool = False  # the gate fails anyway, so one short pair may pass it
+    has_more_tensors: bool = False  # it fails by those, so its time need only be bounded
 
     @property
     def name(self) -> str:
@@ -44,6 +45,8 @@ class Trial:
 
     @property
     def has_pairs_left(self) -> bool:
+        if self.has_more_tensors and all(each.rules_out_twice_the_limit for each in self.decision.having("open")):
+            return any(each.looks_worse for each in self.decision.having("open")) and len(self.pairs) < rule.MOST_PAIRS
         return len(self.pairs) < (rule.LOOKS[-1] if self.is_suspect else rule.MOST_PAIRS)
 
     @property

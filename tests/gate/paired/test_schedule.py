@@ -1,5 +1,6 @@
 """The screen and the order of the work, on scripted timings."""
 
+import itertools
 import math
 import random
 import re
@@ -19,7 +20,7 @@ THRESHOLDS = {name: metric.default_threshold for name, metric in METRICS.items()
 START, SHORT, LONG = 0.7, 0.06, 1.1  # scripted seconds: of a pair of processes, and of a benchmark in one
 
 
-def gated(draws, reach=(), budget=600, may_hurry=True, is_full=False):
+def gated(draws, reach=(), budget=600, may_hurry=True, is_full=False, foresee=lambda _: None):
     """Each draw gives a pair's reading, and is told whether that is a long run."""
     reach = dict(reach)
     trials = [
@@ -41,7 +42,7 @@ def gated(draws, reach=(), budget=600, may_hurry=True, is_full=False):
     def tell(text):
         found.told.append((found.seconds, text))
 
-    Schedule(trials, len(trials), Budget(budget, lambda: found.seconds), may_hurry, tell).run(sample)
+    Schedule(trials, len(trials), Budget(budget, lambda: found.seconds), may_hurry, tell, foresee).run(sample)
     found.slower = [n for n, each in enumerate(found.benchmarks) if each.verdict == "slower"]
     return found
 
@@ -154,3 +155,19 @@ def test_progress_says_what_is_left_and_about_how_long_that_takes():
     left, seconds = map(int, re.fullmatch(r"timing: (\d+) of 60 left, about (\d+) s", text).groups())
     assert 25 < left < 35
     assert seconds == pytest.approx(found.seconds - when, rel=0.3)
+
+
+def test_a_benchmark_that_fails_by_its_tensors_is_timed_only_until_its_time_is_bounded():
+    def wavering(middle, spread):
+        changes = itertools.cycle([middle - spread, middle + spread])
+        return lambda is_long: reading(next(changes), 0, is_long=is_long)
+
+    def foresee(trials):
+        seen.extend(each.name for each in trials)
+        for trial in trials:
+            trial.has_more_tensors = trial.name != "1"
+
+    seen = []
+    found = gated([wavering(0.02, 0.04), wavering(0.02, 0.04), wavering(0.02, 0.15), exact()], foresee=foresee)
+    bounded, unmarked, unbounded, _ = (each.pairs for each in found.benchmarks)
+    assert (seen, bounded, min(unmarked, unbounded) > 8) == (["0", "1", "2"], 8, True)
