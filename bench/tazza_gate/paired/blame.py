@@ -41,6 +41,13 @@ def moves(profiles: Sequence[Both[Seconds]], sign: int, by_mean: bool) -> list[M
     return parts
 
 
+def noise(profiles: Sequence[Both[Seconds]]) -> float:
+    """The largest standard error of any part's move, or 0 if the profiles are too few to tell."""
+    names = {name for both in profiles for profile in both for name in profile} if len(profiles) > 3 else ()
+    changes = ([head.get(name, 0.0) - base.get(name, 0.0) for base, head in profiles] for name in names)
+    return max((rule.Estimate.of(each).error for each in changes), default=0)
+
+
 def largest(found: Iterable[Move]) -> list[Move]:
     parts = sorted(found, key=size, reverse=True)
     whole = sum(map(size, parts))

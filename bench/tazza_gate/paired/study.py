@@ -34,6 +34,7 @@ LEAST_SAMPLED_SECONDS = 0.01  # of calls that cannot be repeated. Fewer give too
 MOST_EVENTS = 1_500_000  # calls and returns that a side may trace in a pair, which takes a second or two
 DENSE = 0.25  # of the calls' own time. If tracing adds more, they are sampled too
 MISJUDGED = 4  # times what further calls should add to the time of tracing: so much they may add on a busy machine
+CLEAR = 0.25  # of the change. Samples with more noise cannot overrule tracing
 SEEN = 0.1  # of a function's traced move. If samples show less, they have missed it
 UNEVEN = 0.05  # of the time that tracing adds: so much may differ between two processes
 UNSEEN = "under the profiler, no function of the calling thread took longer by enough to account for it"
@@ -45,7 +46,7 @@ class Finding(NamedTuple):
     by: Method
     moved: list[Move]
     seconds: Both[Stacks]
-    is_rough: bool = False  # the profiler took much of the time itself
+    is_rough: bool = False  # tracing took much of the time itself, or samples were too few
     is_exact: bool = False  # its first row is a fact, such as a new graph break, whatever its times
 
 
@@ -77,7 +78,8 @@ class Study:
     @property
     def best(self) -> Finding | None:
         findings = self.findings.values()
-        return next(filter(self._is_enough, findings), max(findings, key=self._share, default=None))
+        large = [each for each in findings if self._share(each) >= ENOUGH[each.by]]
+        return min(large, key=lambda each: each.is_rough) if large else max(findings, key=self._share, default=None)
 
     @property
     def is_done(self) -> bool:
@@ -198,29 +200,38 @@ class Study:
         if by == "operators":
             return Finding(by, layers.moved(by_function, self.sign, self.by_mean), _by_module(seconds))
         moves = blame.moves(by_function, self.sign, self.by_mean)
-        if by == "sampling" or "sampling" not in self.methods:
-            moved = list(map(blamed.detailed, blame.largest(moves)))
-            return Finding(by, self._with_traced(moved) if by == "sampling" else moved, seconds)
-        base, head = (blamed.by_function(each.overhead) for each in profiles[0])
+        if by == "tracing":
+            return self._from_traces(moves, blamed)
+        moved = self._with_traced(list(map(blamed.detailed, blame.largest(moves))))
+        return Finding(by, moved, seconds, is_rough=blame.noise(by_function) > CLEAR * self.change)
+
+    def _from_traces(self, moves: Sequence[Move], blamed: Blame) -> Finding:
+        """Prefer the moves that the cost of tracing cannot have made, if those alone account for the change."""
+        base, head = (blamed.by_function(each.overhead) for each in self.profiles["tracing"][0])
+        totals = [sum(side.values()) for side in blamed.seconds]
 
         def is_sure(move: Move) -> bool:
-            """Whether the time that tracing adds cannot have made it."""
             old, new = base.get(move.name, 0), head.get(move.name, 0)
             return blame.size(move) > MISJUDGED * max(self.sign * (new - old), 0) + UNEVEN * new
 
-        moved = list(map(blamed.detailed, blame.largest(filter(is_sure, moves))))
         self.doubted = {each.name for each in moves if not is_sure(each)}
-        is_dense = max(sum(base.values()), sum(head.values())) > DENSE * min(sum(x.values()) for x in seconds)
-        return Finding(by, moved, seconds, is_rough=is_dense)
+        slowed = max(totals[0] / (self.benchmark.base_seconds or math.inf), 1)
+        sure = blame.largest(filter(is_sure, moves))
+        suffices = sum(map(blame.size, sure)) >= ENOUGH["tracing"] * slowed * self.change
+        moved = list(map(blamed.detailed, sure if suffices else blame.largest(moves)))
+        is_dense = max(sum(base.values()), sum(head.values())) > DENSE * min(totals)
+        is_rough = is_dense or any(each.name in self.doubted for each in moved[:1])
+        return Finding("tracing", moved, blamed.seconds, is_rough and "sampling" in self.methods)
 
     def _with_traced(self, sampled: list[Move]) -> list[Move]:
         """Samples give truer sizes, but give a function's last operation to a caller of it. Tracing puts that right."""
         if not (traced := self.findings.get("tracing")):
             return sampled
         sizes = {each.name: blame.size(each) for each in sampled}
-        missed = [each for each in traced.moved if sizes.get(each.name, 0) < SEEN * blame.size(each)]
+        sure = [each for each in traced.moved if each.name not in self.doubted]
+        missed = [each for each in sure if sizes.get(each.name, 0) < SEEN * blame.size(each)]
         callers = {name for side in traced.seconds for x in side for each in missed if each.name in x for name in x}
-        misplaced = callers.intersection(sizes) - self.doubted - {each.name for each in traced.moved}
+        misplaced = callers.intersection(sizes) - self.doubted - {each.name for each in sure}
         lost, found = sum(sizes[name] for name in misplaced), sum(map(blame.size, missed))
         if not misplaced or found < lost / 2:
             return sampled

@@ -135,6 +135,12 @@ def test_tracing_names_the_function_whose_last_operation_samples_give_to_its_cal
     assert named(found) == [("find", 2.5), ("update", 0.5)]
 
 
+def test_further_calls_are_the_cause_if_nothing_else_accounts_for_the_change(explain):
+    traced = {"update": 5, "find": 5}, {"update": 5, "update check": (1, 1000), "find": 5.2}
+    found = explain(UPDATE, head=11, tracing=traced, sampling=({"find": 10}, {"find": 10}))
+    assert named(found)[0] == ("update", 1)
+
+
 def test_a_small_move_is_profiled_in_every_pair_and_a_graph_is_drawn_though_nothing_is_named(explain):
     found = explain({}, tracing=({"main find": 10}, {"main find": 10.1}))
     assert (found.moved, found.unexplained, explain.factory.pairs) == ([], study.UNSEEN, 3)
