@@ -17,6 +17,7 @@ from tazza_gate.result import Move
 MOST_PARTS = 5  # a reader gets through no more
 LEAST_SHARE = 0.1  # of the whole move. A part with less explains nothing
 OFFSET = 0.25  # of the time that new functions take. If so much has left their caller, code was only moved
+MUCH = 0.5  # of the largest move under any of a library's functions
 OTHER_COUNT = 0.05  # a share of calls, by which a loop that depends on chance or on the clock may differ anyway
 
 Seconds = Mapping[str, float]  # by part
@@ -73,16 +74,29 @@ class Blame:
         one_sided = (names[0] ^ names[1]).intersection(edited)
         other_calls = _other_calls(calls) if all(calls) else _calls(seconds.base).keys() ^ _calls(seconds.head).keys()
 
-        def place_in(stack: Stack) -> int:
+        def place_in(stack: Stack) -> int | None:
             start = _last(stack, lambda at: stack[at] in edited)
             if start is not None and stack[start : start + 2] in other_calls:
                 return start
-            innermost = _last(stack, lambda at: stack[at] in own)
-            return len(stack) - 1 if innermost is None else innermost
+            return _last(stack, lambda at: stack[at] in own)
 
-        blame = cls(seconds, {stack: place_in(stack) for stack in stacks})
+        blame = cls(seconds, {stack: at for stack in stacks if (at := place_in(stack)) is not None})
+        blame._place_in_libraries(stacks - blame.places.keys())
         blame._undo_refactoring(one_sided)
         return blame
+
+    def _place_in_libraries(self, stacks: Collection[Stack]) -> None:
+        """Where no function is the project's, take the deepest one under which much of the time moved."""
+        under: dict[Stack, float] = defaultdict(float)
+        for stack in stacks:
+            move = self._move(stack)
+            for end in range(len(stack) + 1):
+                under[stack[:end]] += move
+        least = MUCH * max(map(abs, under.values()), default=0)
+        for stack in stacks:
+            self.places[stack] = max(
+                (at for at in range(len(stack)) if abs(under[stack[: at + 1]]) >= least), default=0
+            )
 
     def _undo_refactoring(self, one_sided: Collection[str]) -> None:
         """Count a function that only one side has as its caller, if it only took over work: from that, or another."""

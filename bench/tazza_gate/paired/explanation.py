@@ -34,7 +34,8 @@ def explain(
         elif len(studies) == MOST_EXPLAINED:
             leave_out(benchmark, f"only the {MOST_EXPLAINED} largest changes are; select it alone")
         else:
-            studies[benchmark.name] = Study(benchmark, plans[benchmark.name], edits, benchmark.name in factory.compiled)
+            compiles = any(sample.has_compiled for pair in trial.pairs for sample in pair)
+            studies[benchmark.name] = Study(benchmark, plans[benchmark.name], edits, compiles)
     waiting = dict(studies)
 
     def profile(name: str, pair: Pair) -> bool:

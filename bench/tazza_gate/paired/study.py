@@ -15,7 +15,7 @@ from tazza_gate.paired.blame import LEAST_SHARE, Blame
 from tazza_gate.paired.edits import Edits, Profiled
 from tazza_gate.paired.pairs import Both, Pair
 from tazza_gate.paired.schedule import OUT_OF_TIME
-from tazza_gate.paired.slices import Plan, long_run_calls, long_slices, warm_up
+from tazza_gate.paired.slices import MOST_RECOMPILING_CALLS, Plan, long_run_calls, long_slices, warm_up
 from tazza_gate.paired.stacks import Stacks
 from tazza_gate.probe.messages import Parts, Profile, Profiler, ProfileTorch, Reply, TorchParts
 from tazza_gate.result import Benchmark, Move
@@ -52,7 +52,7 @@ class Finding(NamedTuple):
 
 class Study:
     def __init__(self, benchmark: Benchmark, plan: Plan, edits: Edits, compiles: bool) -> None:
-        self.benchmark, self.plan, self.edits = benchmark, plan, edits
+        self.benchmark, self.plan, self.edits, self.compiles = benchmark, plan, edits, compiles
         self.calls_of = shown_time(benchmark.causes).profiled
         self.by_mean = self.calls_of == "long run"
         self.sign = -1 if benchmark.verdict == "faster" else 1 if benchmark.rises else 0  # or else only memory rose
@@ -135,7 +135,7 @@ class Study:
         """The calls and the rounds of a slice, and how many slices hold the calls that the figures are about."""
         plan, seconds = self.plan, self.benchmark.base_seconds or 1
         if self.calls_of == "first call":
-            return 1, 1, 1
+            return 1, 1 + MOST_RECOMPILING_CALLS * (self.compiles and not plan.is_exact), 1
         if self.by_mean and not plan.is_exact:
             calls = long_run_calls(pair.ready.asked, Both(seconds, seconds))
             order, count = long_slices(plan, max(calls, plan.calls * plan.rounds * plan.slices), seconds)
@@ -181,6 +181,8 @@ class Study:
             self.methods.remove(by)
             self.why_none = self.why_none if by == "operators" else failure
             return by != "operators"
+        for part in (*first.base.parts, *first.head.parts) if self.calls_of == "first call" else ():
+            part.seconds *= rounds  # the calls that recompile count as one with the first
         self.profiles[by] += map(self._named, self._grouped(slices))
         self.findings[by] = self._find(by)
         return True

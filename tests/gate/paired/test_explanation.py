@@ -30,7 +30,7 @@ class Scripted:
         old = {"lib.py": LIBRARY, "x.c": SOURCE, "setup.py": ""}
         new = old | {file: old[file].replace(*edit) for file, edit in edits.items()}
         self.sides = Both(*(self._side(folder / name, files, edits) for name, files in (("base", old), ("head", new))))
-        self.replies, self.asked, self.pairs, self.compiled = replies, [], 0, {}
+        self.replies, self.asked, self.pairs = replies, [], 0
 
     def _side(self, tree, files, differing):
         tree.mkdir()
@@ -87,7 +87,10 @@ def explain(tmp_path, monkeypatch):
         benchmarks = [timed(f"b{k}", rises=[Difference("time", 1, 2)], ratio=head / 10) for k in range(count)]
         for benchmark in benchmarks:
             benchmark.base_seconds, benchmark.head_seconds = 0.01, head / 1000
-        run.factory, trials = Scripted(tmp_path, edits, replies), [SimpleNamespace(benchmark=x) for x in benchmarks]
+        run.factory, trials = (
+            Scripted(tmp_path, edits, replies),
+            [SimpleNamespace(benchmark=x, pairs=[]) for x in benchmarks],
+        )
         plans = dict.fromkeys((each.name for each in benchmarks), Plan(1, 1, 4, slice_seconds=0.1))
         explanation.explain(run.factory, trials, plans, Budget(1000), lambda _: None)
         return benchmarks[-1]
@@ -139,6 +142,13 @@ def test_further_calls_are_the_cause_if_nothing_else_accounts_for_the_change(exp
     traced = {"update": 5, "find": 5}, {"update": 5, "update check": (1, 1000), "find": 5.2}
     found = explain(UPDATE, head=11, tracing=traced, sampling=({"find": 10}, {"find": 10}))
     assert named(found)[0] == ("update", 1)
+
+
+def test_a_move_that_is_spread_over_a_library_is_named_where_it_comes_together(explain):
+    def side(each):
+        return {"typing.call typing.check": 5} | {f"typing.call typing.compile typing.f{k}": each for k in range(100)}
+
+    assert named(explain({}, sampling=(side(0.05), side(0.08)))) == [("typing.compile", 3)]
 
 
 def test_a_small_move_is_profiled_in_every_pair_and_a_graph_is_drawn_though_nothing_is_named(explain):

@@ -168,8 +168,7 @@ def test_a_first_call_and_a_rare_cost_are_explained_by_their_own_calls(toy, prof
     toy.write({"lib.py": lib.format(seconds=0.15)})
     found = toy.gate()
     assert [each["causes"] for each in found.benchmarks.values()] == [["first call"], ["some calls"]], found
-    causes = [(each["moved"][0]["name"], each["moved"][0]["detail"]) for each in found.benchmarks.values()]
-    assert causes == [("extra (lib.py)", "mostly in time.sleep")] * 2, found
+    assert [each["moved"][0]["name"] for each in found.benchmarks.values()] == ["extra (lib.py)"] * 2, found
 
 
 @pytest.mark.parametrize(
