@@ -5,6 +5,7 @@ import itertools
 import threading
 from random import Random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -125,6 +126,31 @@ def test_a_setup_is_not_counted_but_its_tensors_are_in_the_peak():
 
     found = counting.count(make_call, 3, None)
     assert (found.counts["operators"], found.made_bytes, found.peak_bytes) == (1, X.nbytes, 2 * X.nbytes)
+
+
+def test_garbage_from_setups_does_not_add_up_in_the_peak():
+    def make_call(around):
+        cycle = [X.clone()]
+        cycle.append(cycle)
+        with around:
+            cycle[0].neg_()
+
+    assert counting.count(make_call, 5, None).peak_bytes == X.nbytes
+
+
+def test_a_numpy_array_counts_only_if_it_is_held_even_where_each_call_gets_the_same_address():
+    memory, array = bytearray(4000), np.ones(1000, np.float32)
+    passing = count(lambda: torch.from_numpy(np.frombuffer(memory, np.float32)).neg_())
+    assert (passing.peak_bytes, passing.devices) == (0, ["cpu"])
+    assert count(lambda: torch.from_numpy(array[500:]).neg_()).peak_bytes == 2000
+
+
+def test_a_subclass_that_refuses_to_tell_its_storage_is_passed_over():
+    class Strict(torch.Tensor):
+        __torch_function__ = classmethod(lambda *_, **__: NotImplemented)
+
+    strict = torch.ones(4).as_subclass(Strict)
+    assert count(lambda: (strict, X.neg())).peak_bytes == 2 * X.nbytes
 
 
 def test_calls_that_the_profiler_cannot_see_whole_get_no_counts(monkeypatch):

@@ -20,6 +20,7 @@ FLOPS = "FLOPs"
 MOST_SECONDS = 10.0  # of a call to count. The profiler keeps all its events, and a longer one's could fill the memory
 MOST_EVENTS = 300_000  # of a call: operators, allocations and frees. Reading so many takes about 10 s
 OWN_PROFILER = "the test runs PyTorch's profiler itself"
+WRAPS = "aten::lift_fresh"  # is given each tensor that has just been made from a NumPy array
 BUSY_SHARE = 0.02  # of a call's time. Another thread that works for longer may be running operators
 
 MakeCall = Callable[[ContextManager[Any]], object]  # makes one call within that context, and its setup outside
@@ -59,11 +60,12 @@ class Tally:
         self.counts: list[dict[str, int]] = []  # of each call
         self.left: list[int] = []  # the bytes that calls have made and that are alive, after each
         self.used: dict[Address, int] | None = None  # the storages that all the calls gave to operators
+        self.wrapped: set[Address] = set()  # the NumPy arrays that they made tensors of
 
     def add(self, seen: Recording, torch: Any) -> None:
-        before = self.ledger.made_bytes
+        before, made_before = self.ledger.bytes, self.ledger.made_bytes
         self.ledger.enter(seen.allocations)
-        if self.ledger.made_bytes > before:  # garbage must not be taken for a leak
+        if self.ledger.bytes > before or self.ledger.made_bytes > made_before:  # garbage is no leak, nor a setup's
             with Recording(torch) as collection:
                 gc.collect()
             collection.read()
@@ -72,15 +74,19 @@ class Tally:
         self.left.append(self.ledger.made_bytes)
         used = dict(sorted(each for operator in seen.operators for each in operator.storages()))
         self.used = {address: size for address, size in used.items() if self.used is None or address in self.used}
+        self.wrapped.update(address for each in seen.operators if each.name == WRAPS for address, _ in each.storages())
 
     def counted(self, torch: Any, holder: object) -> Counted:
-        ledger, older = self.ledger, {**(self.used or {}), **dict(storages(torch, holder))}
+        ledger, used = self.ledger, self.used or {}
+        passing = _outside_arrays((self.wrapped & used.keys()) - ledger.ever, holder)  # at one address only by chance
+        older = {address: size for address, size in used.items() if address not in passing}
+        older.update(storages(torch, holder))
         return Counted(
             {name: count for name, count in self.counts[0].items() if all(x.get(name) == count for x in self.counts)},
             peak_bytes=ledger.peak + sum(size for address, size in older.items() if address not in ledger.ever),
             made_bytes=ledger.made_peak,
             kept_bytes=max(min((after - before for before, after in zip(self.left, self.left[1:])), default=0), 0),
-            devices=sorted({device for device, _ in (*older, *ledger.ever)}),
+            devices=sorted({device for device, _ in (*used, *older, *ledger.ever)}),
             threads=torch.get_num_threads(),
             version=str(torch.__version__),
         )
@@ -131,9 +137,18 @@ def storages(torch: Any, holder: object) -> Iterator[tuple[Address, int]]:
     """Where the tensors lie that something holds, and their bytes."""
     for tensor in held.instances(torch.Tensor, holder):
         if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:  # or it only wraps or imitates one
-            with contextlib.suppress(RuntimeError, ValueError):  # a sparse one has no storage, nor has a lazy one
+            with contextlib.suppress(Exception):  # a sparse or a lazy one has no storage, and a subclass may refuse
                 if address := (storage := tensor.untyped_storage()).data_ptr():
                     yield (str(tensor.device), address), storage.nbytes()
+
+
+def _outside_arrays(addresses: set[Address], holder: object) -> set[Address]:
+    """Those of some addresses that lie in no NumPy array which something holds."""
+    numpy = sys.modules.get("numpy")
+    for array in held.instances(numpy.ndarray, holder) if addresses and numpy else ():
+        start = array.__array_interface__["data"][0]
+        addresses = {each for each in addresses if not start <= each[1] < start + array.nbytes}
+    return addresses
 
 
 def _counts(seen: Recording) -> dict[str, int]:
