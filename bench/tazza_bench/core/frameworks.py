@@ -5,11 +5,11 @@ import dataclasses
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from tazza_bench.core.scenario import Framework, Workload
 from tazza_gate.probe.gpus import Gpus
-from tazza_gate.probe.jax_queue import JaxQueue
+from tazza_gate.probe.jax_queue import JaxQueue, has_started
 from tazza_gate.probe.pytorch import counting, held
 
 
@@ -29,27 +29,41 @@ def finishing(step: Callable[[], Any]) -> Callable[[], Any]:
     """The step, made to wait for the work that it only queues in JAX or on PyTorch's GPUs."""
     if not _loaded_jax() and not Gpus().used:
         return step
-    wait = None
+    wait: Callable[[object], None] | None = None
 
     def finished_step() -> Any:
         nonlocal wait
-        result = step()
-        wait = wait or _way_to_wait(step, result)
-        wait(result)
+        if wait:
+            wait(result := step())
+        else:
+            result, wait = _first_step(step)
         return result
 
     return finished_step
 
 
-def _way_to_wait(step: object, result: object) -> Callable[[object], object]:
-    """Waiting takes microseconds, so a step does none for a framework that only its neighbours use."""
-    framework, jax = holding((step, result)), _loaded_jax()
-    if not framework:
-        return lambda _: None
-    if framework.name == "jax" and any(isinstance(leaf, jax.Array) for leaf in jax.tree_util.tree_leaves(result)):
-        return cast(Callable[[object], object], jax.block_until_ready)
-    queue = JaxQueue() if framework.name == "jax" else Gpus()
-    return lambda _: queue.wait()
+def _first_step(step: Callable[[], Any]) -> tuple[Any, Callable[[object], None]]:
+    """Make a step, and find the way to wait for it. JAX's queue is slow to ask, so only its users do."""
+    jax, before = _loaded_jax(), _live_arrays()
+    result = step()
+    returns_arrays = jax and any(isinstance(leaf, jax.Array) for leaf in jax.tree_util.tree_leaves(result))
+    uses_jax = _live_arrays().keys() - before.keys() or _jax_devices((step, result))
+    gpus, queue = Gpus(), JaxQueue() if uses_jax and not returns_arrays else None
+
+    def wait(result: object) -> None:
+        if returns_arrays:
+            jax.block_until_ready(result)
+        elif queue:
+            queue.wait()
+        gpus.wait()
+
+    wait(result)
+    return result, wait
+
+
+def _live_arrays() -> dict[int, object]:
+    jax = _loaded_jax()
+    return {id(array): array for array in jax.live_arrays()} if jax and has_started() else {}
 
 
 def counted(workload: Workload, seconds: float) -> Workload:
@@ -79,13 +93,21 @@ def observe(call: Callable[[], Any], seconds: float) -> tuple[Any, Usage]:
 
 def holding(holder: object) -> Framework | None:
     """The framework whose arrays something holds. This makes no call."""
-    torch, jax = counting.loaded_torch(), _loaded_jax()
+    torch = counting.loaded_torch()
     if torch and (devices := {device for (device, _), _ in counting.storages(torch, holder)}):
         return Framework("torch", str(torch.__version__), counting.main_device(devices), torch.get_num_threads())
-    arrays = [each for each in held.instances(jax.Array, holder) if not each.is_deleted()] if jax else []
-    if devices := {device.platform for array in arrays for device in array.devices()}:
-        return Framework("jax", jax.__version__, counting.main_device(devices))
+    if devices := _jax_devices(holder):
+        return Framework("jax", _loaded_jax().__version__, counting.main_device(devices))
     return None
+
+
+def _jax_devices(holder: object) -> set[str]:
+    """The platforms of the JAX arrays that something holds. A deleted one has none, nor has a tracer."""
+    jax, devices = _loaded_jax(), set[str]()
+    for array in held.instances(jax.Array, holder) if jax else ():
+        with contextlib.suppress(Exception):
+            devices.update(device.platform for device in array.devices())
+    return devices
 
 
 @contextlib.contextmanager

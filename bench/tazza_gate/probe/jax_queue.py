@@ -7,14 +7,19 @@ import sys
 from typing import Any, Callable
 
 
+def has_started() -> bool:
+    """Whether a loaded JAX has started its backends. Most questions to it would start them, and take a GPU's memory."""
+    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", lambda: True)())
+
+
 class JaxQueue:
     """A device runs its computations in order, so an empty one that is queued last ends when all the others have."""
 
     def __init__(self) -> None:
         self.zeros: list[Any] = []  # one on each device
         with contextlib.suppress(Exception):  # there may be no JAX, or a stand-in for it
-            jax, bridge = sys.modules["jax"], sys.modules.get("jax._src.xla_bridge")
-            if getattr(bridge, "backends_are_initialized", lambda: True)():  # or this would start them for nothing
+            jax = sys.modules["jax"]
+            if has_started():
                 self.negate = jax.jit(lambda zero: -zero)
                 self.zeros = [self.negate(jax.device_put(0.0, device)) for device in jax.local_devices()]
                 self.wait()

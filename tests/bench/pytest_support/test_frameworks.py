@@ -69,7 +69,7 @@ def test_a_saved_run_describes_each_test_and_adds_no_call_to_it(tmp_path):
 
 def test_jax_is_known_by_the_arrays_that_a_step_holds_or_gives(monkeypatch):
     class Array:
-        is_deleted, devices = staticmethod(bool), staticmethod(lambda: [SimpleNamespace(platform="gpu")])
+        devices = staticmethod(lambda: [SimpleNamespace(platform="gpu")])
 
     monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(Array=Array, __version__="0.9"))
     assert frameworks.observe(lambda: {"loss": Array()}, 0)[1] == (Framework("jax", "0.9", "gpu"), None, None)
@@ -90,9 +90,12 @@ def test_runs_of_a_projects_step_are_compared_though_its_threads_or_its_torch_ch
 
 
 JAX_STEPS = """
+import __main__
 import jax
 from tazza_bench.core.frameworks import finishing
+from tazza_gate.probe.jax_queue import has_started
 
+assert finishing(dict)() == {} and not has_started()
 state = [jax.numpy.ones((600, 600)) / 600]
 slow = jax.jit(lambda x: jax.lax.fori_loop(0, 8, lambda _, y: y @ y, x))
 
@@ -105,6 +108,10 @@ returning, updating = finishing(lambda: {"loss": slow(state[0])}), finishing(upd
 for _ in range(3):
     assert returning()["loss"].is_ready()
     updating()
+    assert state[0].is_ready()
+
+for step in 2 * [finishing(lambda: getattr(__main__, "update")())]:  # it holds no array
+    step()
     assert state[0].is_ready()
 """
 
