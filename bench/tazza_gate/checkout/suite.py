@@ -96,7 +96,7 @@ class BenchmarkCode:
     def _used(self, files: Collection[str]) -> list[str]:
         """Those files that a side has imported, and all data, since it cannot be known which of that was read."""
         loaded = self.base.loaded | self.head.loaded
-        return [file for file in files if file in loaded or is_data(file)]
+        return [file for file in files if (file in loaded or is_data(file)) and "__pycache__/" not in file]
 
 
 def _only_for_asv(sides: Sequence[Side], holders: Collection[str], folders: Sequence[Path]) -> set[str]:
