@@ -27,7 +27,8 @@ def is_loaded() -> bool:
 
 def finishing(step: Callable[[], Any]) -> Callable[[], Any]:
     """The step, made to wait for the work that it only queues in JAX or on PyTorch's GPUs."""
-    if not _loaded_jax() and not Gpus().used:
+    torch = counting.loaded_torch()
+    if not _loaded_jax() and not (torch and torch.backends.cuda.is_built()):  # the step may be the first to use a GPU
         return step
     wait: Callable[[object], None] | None = None
 

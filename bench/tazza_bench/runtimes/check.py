@@ -44,7 +44,8 @@ def _references(runtime: str, model: Outline, inputs: Arrays) -> Iterator[tuple[
         own, start = plain.outputs(), time.process_time()
         plain.run()
     is_quick = time.process_time() - start < NUMPY_SECONDS
-    if model.is_onnx and is_quick and (outputs := _attempt(lambda: _in_numpy(model, inputs))):
+    is_needed = is_quick or bool(theirs)  # they have disagreed, so the verdict must not depend on the machine's speed
+    if model.is_onnx and is_needed and (outputs := _attempt(lambda: _in_numpy(model, inputs))):
         yield "onnx's reference evaluator", outputs
     elif not theirs:
         yield f"{loading.TITLES[runtime]} without its optimisations", own
