@@ -27,6 +27,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     reader = Reader(tmp_path.resolve())
     if page.name == "frameworks.md":
         reader.variables["TRACED"] = "1"  # its regression is in memory
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or an inner pytest would time nothing
     monkeypatch.chdir(reader.root)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(declared, "RUN_SECONDS", 0.01)

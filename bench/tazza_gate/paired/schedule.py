@@ -52,7 +52,7 @@ class Schedule:
             for in_overtime in (False, True):
                 while (chosen := self._chosen(in_overtime)) and not self.budget.is_spent(in_overtime):
                     self._run_pair(chosen, sample, in_overtime)
-                    if not self.budget.is_spent(with_overtime=False):
+                    if not self.budget.is_spent(in_overtime):
                         self.foresee([each for each in chosen if each.is_open and len(each.pairs) == STUBBORN_PAIRS])
             why_stopped = OUT_OF_TIME
         finally:

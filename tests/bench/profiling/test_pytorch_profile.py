@@ -70,7 +70,8 @@ for test in sys.argv[1:]:
 
 
 @pytest.mark.slow
-def test_a_pytest_benchmark_is_profiled_by_its_id_without_its_setup(tmp_path):
+def test_a_pytest_benchmark_is_profiled_by_its_id_without_its_setup(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or an inner pytest would time nothing
     (tmp_path / "test_a.py").write_text(TESTS)
     (tmp_path / "test_b.py").write_text("import absent_module")
     expected = {

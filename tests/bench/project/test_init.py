@@ -332,6 +332,7 @@ sys.exit(pytest.main(["-p", "pytest_benchmark.plugin", "--benchmark-only", "--be
 @pytest.mark.parametrize("flags", [[], ["-p", "tazza_bench.plugin"]])
 def test_a_scenario_runs_with_only_what_the_workflow_installs(root, init, monkeypatch, flags):
     init()
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or an inner pytest would time nothing
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     command = [sys.executable, "-c", ONLY_INSTALLED, " ".join(measured.FOR_SCENARIOS), "benchmarks", *flags]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -1,12 +1,11 @@
 """Slowdowns that a loop of a few plain calls would miss. Each gate judges a suite of them, on a scripted clock."""
 
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 from support.toy import BENCHMARK, HURRIED, library
-from tazza_gate.paired.pairs import Both, Visit
+from tazza_gate.paired.pairs import Both, PairFactory, Visit
 from tazza_gate.paired.sampling import Sampler
 from tazza_gate.paired.trial import Trial
 from tazza_gate.probe.messages import Ending
@@ -177,7 +176,8 @@ def test_a_first_call_and_a_rare_cost_are_explained_by_their_own_calls(toy, prof
 )
 def test_only_a_clash_ends_the_sharing_of_seeds(message, shares_seed):
     endings = Both(Ending("failed", message), Ending("passed"))
-    factory = SimpleNamespace(shares_seed=True, checked=set(), visit=lambda names, _: [Visit(names[0], None, endings)])
+    factory = PairFactory(Both(None, None), [], 1)
+    factory.visit = lambda names, *_: [Visit(name, None, endings) for name in names]
     list(Sampler(factory).sample([Trial(Benchmark("a", "inconclusive"), {})]))
     assert factory.shares_seed == shares_seed
 
