@@ -14,7 +14,7 @@ from tazza_gate.paired.sampling import Sampler
 from tazza_gate.paired.schedule import OUT_OF_TIME, Budget
 from tazza_gate.paired.slices import Plan, warm_up
 from tazza_gate.paired.trial import RESIDENT, Trial
-from tazza_gate.probe.messages import Counted, FindHolders, Trace
+from tazza_gate.probe.messages import Counted, FindHolders, Peaks, Trace
 from tazza_gate.probe.pytorch import counting
 from tazza_gate.result import Benchmark, Difference, memory_growth
 
@@ -35,6 +35,7 @@ class _Tracing:
     has_torch: bool
     compiles: bool
     pairs: int = 0
+    is_side_by_side: bool = False  # both sides are traced at once
     risen: frozenset[str] = KINDS  # the peaks that rose in every pair so far
     exact: frozenset[Difference] = frozenset()  # the peaks of tensors and the counts that all pairs agree on
     holders: list[Difference] = field(default_factory=list)  # of the tensors that rose in the first pair
@@ -79,9 +80,10 @@ def check(
 
     def start(trial: Trial, name: str) -> _Tracing:
         compiles = name in factory.compiled or any(sample.has_compiled for sample in trial.pairs[0])
-        return _Tracing(
-            trial, sampler.plans[name], name in sampler.have_children, tensors.has_torch(sampler, name), compiles
-        )
+        plan, has_children = sampler.plans[name], name in sampler.have_children
+        tracing = _Tracing(trial, plan, has_children, tensors.has_torch(sampler, name), compiles)
+        tracing.is_side_by_side = plan.is_solitary and not has_children and not factory.uses_gpu
+        return tracing
 
     tracings = [start(trial, trial.name) for trial in trials]
     _trace(factory, {each.trial.name: each for each in tracings if each.is_needed}, budget, tell)
@@ -119,7 +121,9 @@ def _trace(factory: PairFactory, unchecked: dict[str, _Tracing], budget: Budget,
         for name, is_traced, endings in factory.visit(list(unchecked), trace):
             tracing = unchecked.pop(name)
             benchmark = tracing.trial.benchmark
-            if not is_traced:
+            if not is_traced and tracing.is_side_by_side:  # the sides may share a file
+                tracing.is_side_by_side, unchecked[name] = False, tracing
+            elif not is_traced:
                 _leave_undecided(benchmark, f"it failed when traced ({first_message(endings)})")
             elif MEMORY.name in benchmark.causes:
                 _put_first(benchmark, {RESIDENT, *(tracing.risen & tensors.KINDS)})
@@ -156,11 +160,7 @@ def _leave_undecided(benchmark: Benchmark, reason: str) -> None:
 def _peaks(pair: Pair, tracing: _Tracing) -> tuple[list[Difference], Both[Counted]]:
     if tracing.compiles:
         warm_up(pair, tracing.plan)
-    pair.place(on_core=tracing.plan.hold, hold=False)
-    with contextlib.ExitStack() as stack:
-        for process in pair.processes if tracing.has_children else ():
-            stack.enter_context(process.children.watching())
-        base, head = pair.ask(tracing.order)
+    base, head = pair.side_by_side(tracing.order, 1)[0] if tracing.is_side_by_side else _in_turns(pair, tracing)
     peaks = [Difference(ALLOCATED, base.allocated_bytes, head.allocated_bytes)] * tracing.order.allocations
     if base.gpu_bytes or head.gpu_bytes:
         peaks.append(Difference(ON_GPU, base.gpu_bytes, head.gpu_bytes))
@@ -169,6 +169,14 @@ def _peaks(pair: Pair, tracing: _Tracing) -> tuple[list[Difference], Both[Counte
         peaks.append(Difference(IN_CHILDREN, *map(max, watched, (base.child_bytes, head.child_bytes))))
     counted = Both(base.counted, head.counted)
     return peaks + tensors.peaks(counted), counted
+
+
+def _in_turns(pair: Pair, tracing: _Tracing) -> Both[Peaks]:
+    pair.place(on_core=tracing.plan.hold, hold=False)
+    with contextlib.ExitStack() as stack:
+        for process in pair.processes if tracing.has_children else ():
+            stack.enter_context(process.children.watching())
+        return pair.ask(tracing.order)
 
 
 def _has_risen(peak: Difference, threshold: float) -> bool:

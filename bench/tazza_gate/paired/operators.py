@@ -140,6 +140,12 @@ def runs_differently(profiles: Sequence[Both[TorchParts]], by_mean: bool) -> boo
     return any(_Comparison(profiles, 1, by_mean).changes())
 
 
+def leads_with_other_work(profiles: Sequence[Both[TorchParts]], sign: int, by_mean: bool) -> bool:
+    """Whether the first row's calls or inputs differ between the sides. No process's luck does that."""
+    comparison = _Comparison(profiles, sign or 1, by_mean)
+    return any(all(cell.has_changed for cell in row) for row in comparison.ranked(comparison.cells)[:1])
+
+
 class _Comparison:
     def __init__(self, profiles: Sequence[Both[TorchParts]], sign: int, by_mean: bool) -> None:
         self.profiles, self.sign, self.by_mean = profiles, sign, by_mean

@@ -28,6 +28,7 @@ BEYOND_LUCK = 0.2  # of a function's own time. A larger move needs no second pai
 PROFILED_SECONDS = 0.035  # of a side's slices in each pair
 SAMPLED_SECONDS, SAMPLED_SLICES = 0.3, 20  # likewise. Samples must be many to show a small change
 MOST_PROFILED_SLICES = 40  # bounds the cost of a suite that declares many rounds
+DEAR_SLICES = 6  # of long calls under torch's profiler, whose events take ten times as long to read
 FEWEST_PROFILES = 3  # so that one which was interrupted stands out
 LONG_SECONDS = 0.5  # a change so large is no interruption
 LEAST_SAMPLED_SECONDS = 0.01  # of calls that cannot be repeated. Fewer give too few samples
@@ -48,6 +49,7 @@ class Finding(NamedTuple):
     seconds: Both[Stacks]
     is_rough: bool = False  # tracing took much of the time itself, or samples were too few
     is_exact: bool = False  # its first row is a fact, such as a new graph break, whatever its times
+    is_other_work: bool = False  # its first row has other calls or inputs on head, so it needs no second pair
 
 
 class Study:
@@ -89,7 +91,7 @@ class Study:
         is_large = all(blame.size(each) > BEYOND_LUCK * min(each.base, each.head) for each in best.moved[:1])
         count = len(self.torch_profiles if best.by == "torch" else self.profiles[best.by])
         is_scant = count < FEWEST_PROFILES and not self.by_mean and self.change < LONG_SECONDS
-        return self._is_enough(best) and (is_large or best.is_exact) and not is_scant
+        return self._is_enough(best) and (is_large or best.is_exact or best.is_other_work) and not is_scant
 
     def add(self, pair: Pair, spy: native_frames.Spy) -> None:
         """Profile in one more pair."""
@@ -143,7 +145,9 @@ class Study:
         if by == "sampling" and not plan.is_exact:
             joined = max(math.ceil(SAMPLED_SECONDS / SAMPLED_SLICES / plan.slice_seconds), 1)
             return plan.calls, plan.rounds * joined, plan.slices_for(SAMPLED_SECONDS / joined)
-        return plan.calls, plan.rounds, min(plan.slices_for(PROFILED_SECONDS), MOST_PROFILED_SLICES)
+        is_dear = by == "torch" and self.is_repeatable and plan.slice_seconds >= PROFILED_SECONDS
+        most = DEAR_SLICES if is_dear else MOST_PROFILED_SLICES
+        return plan.calls, plan.rounds, min(plan.slices_for(PROFILED_SECONDS), most)
 
     def _grouped(self, slices: Sequence[Both[Reply]]) -> list[Both[Sequence[Reply]]]:
         """Each side's replies, for each profile. A rare cost is in few slices, so they then make one profile."""
@@ -164,7 +168,8 @@ class Study:
         moved = operators.moved(self.torch_profiles, self.sign, self.by_mean)
         seconds = stacks.typical(operators.stacks(self.torch_profiles), self.by_mean)
         is_exact = self.sign >= 0 and operators.runs_differently(self.torch_profiles, self.by_mean)
-        self.findings["torch"] = Finding("torch", moved, seconds, is_exact=is_exact)
+        is_other_work = operators.leads_with_other_work(self.torch_profiles, self.sign, self.by_mean)
+        self.findings["torch"] = Finding("torch", moved, seconds, is_exact=is_exact, is_other_work=is_other_work)
         return True
 
     def _by_function(self, pair: Pair, by: Profiler) -> bool:
