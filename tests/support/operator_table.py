@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from support.attention_rows import ATTENTION_ROWS
 from support.operator_rows import (
     CONV,
     Row,
@@ -327,6 +328,7 @@ TABLE = {
     "PackedLSTMLayer": Row(lambda d, m, n, k: (packed_layer, *layer_arrays(d, m, n, k)), False, portable=False),
     **{f"lstm {form}": lstm(form, forget_bias=1) for form in ("stepped", "unrolled", "fused")},
     **{f"lstm {form} again": lstm(form, drop_states=True, recompute=True) for form in ("stepped", "unrolled", "fused")},
+    **ATTENTION_ROWS,
     "Scan": Row(lambda d, m, n, k: (running_sums, d(k, m, n), d(m, n), d.small(n, n) / 2)),
     "Scan reverse": Row(
         lambda d, m, n, k: (lambda *xs: running_sums(*xs, reverse=True), d(k, m, n), d(m, n), d.small(n, n) / 2)

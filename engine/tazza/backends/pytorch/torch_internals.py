@@ -38,6 +38,12 @@ fused_sgd_ = _find("_fused_sgd_")
 
 softmax_backward_data = _find("_softmax_backward_data")
 
+# The kernels behind `scaled_dot_product_attention`, which give and take what the backward pass needs.
+flash_attention = _find("ops.aten._scaled_dot_product_flash_attention_for_cpu")
+flash_attention_backward = _find("ops.aten._scaled_dot_product_flash_attention_for_cpu_backward")
+efficient_attention = _find("ops.aten._scaled_dot_product_efficient_attention")
+efficient_attention_backward = _find("ops.aten._scaled_dot_product_efficient_attention_backward")
+
 # oneDNN's and MKL's products, with weights in their own layouts.
 convolution_pointwise = _find("ops.mkldnn._convolution_pointwise", _HAS_ONEDNN)
 convolution_pointwise_binary = _find("ops.mkldnn._convolution_pointwise.binary", _HAS_ONEDNN)

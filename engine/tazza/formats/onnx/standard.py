@@ -28,6 +28,7 @@ from tazza.ir import (
 )
 from tazza.ops import accumulate, activation, convolution, elementary, embedding, linalg, loss, norm, pool, slicing
 from tazza.ops import shape as shaping
+from tazza.ops.attention import Attention, UpdateCache
 from tazza.ops.elementary import if_equal
 from tazza.ops.elementwise import Add, Clip, Div, Elementwise, Mul, Relu, Sqrt, Sub, if_less, with_numbers
 from tazza.ops.integer import Integer, integer
@@ -134,6 +135,13 @@ def in_standard_terms(node: Node, readers: Readers) -> Parts:
             return same("Gemm", transA=int(transpose_a), transB=int(transpose_b))
         case linalg.BatchedMatMul(transpose_b), (a, b):
             return standard("MatMul", node.types, a, transpose(b, (0, 2, 1)) if transpose_b else b)
+        case Attention() as op, _ if not readers[node.outputs[1]]:
+            return op.explicit(*node.inputs), None
+        case UpdateCache(), (cache, new, position):
+            swapped = 1, 0, *range(2, len(cache.shape))
+            places = integer("add", reshape(cast(position, INT64), ()), constant(range(new.shape[1]), INT64))
+            updated = embedding.ScatterRows()(transpose(cache, swapped), places, transpose(new, swapped))
+            return transpose(updated, swapped)
         case Softmax(log), _:
             return same("LogSoftmax" if log else "Softmax", axis=1)
         case LayerNorm(epsilon), _:
