@@ -26,7 +26,7 @@ FILES = {
 
 
 def register(commands: Commands) -> None:
-    about = "time the engine beside PyTorch, ONNX Runtime, NumPy and the machine's ceilings"
+    about = "time the engine beside PyTorch, ONNX Runtime, OpenVINO, NumPy and the machine's ceilings"
     parser = commands.add_parser("versus", help=about, description=f"{about[0].upper()}{about[1:]}.")
     parser.add_argument("--set", choices=sets.names(), help="the workloads, without a scenario (table)")
     parser.add_argument(

@@ -13,17 +13,17 @@ WIDTH, MARGIN, LINE = 860, 16, 17  # in pixels; about the width of a README's co
 LETTER = 6.6  # about how wide one is
 STYLE = """
 svg { --page: #fff; --ink: #1f2328; --faint: #59636e; --rule: #d8dee4; --loss: #c4202d; --tazza: #1f66c2;
-      --pytorch: #d9690a; --torch-compile: #8043c9; --onnxruntime: #0b8a84; --numpy: #7d8590 }
+      --pytorch: #d9690a; --torch-compile: #8043c9; --onnxruntime: #0b8a84; --openvino: #9a8500; --numpy: #7d8590 }
 @media (prefers-color-scheme: dark) {
   svg { --page: #0d1117; --ink: #e6ebf1; --faint: #9ba5b0; --rule: #323a44; --loss: #ff8078; --tazza: #6cb0ff;
-        --pytorch: #ffa657; --torch-compile: #c49bff; --onnxruntime: #4fd0c8; --numpy: #8b949e } }
+        --pytorch: #ffa657; --torch-compile: #c49bff; --onnxruntime: #4fd0c8; --openvino: #e3dc5c; --numpy: #8b949e } }
 text { font: 12px system-ui, sans-serif; fill: var(--ink) }
 .title { font-size: 15px; font-weight: 600 } .faint { fill: var(--faint) } .small { font-size: 10.5px }
 .best { font-weight: 700 } .loss { fill: var(--loss) } .end { text-anchor: end } .middle { text-anchor: middle }
 .page { fill: var(--page) } .rule { stroke: var(--rule) } .ink { stroke: var(--ink); fill: none }
 .roof { stroke-width: 2 } .tie { stroke: var(--faint); stroke-opacity: .5 }
 .tazza { fill: var(--tazza) } .pytorch { fill: var(--pytorch) } .torch-compile { fill: var(--torch-compile) }
-.onnxruntime { fill: var(--onnxruntime) } .numpy { fill: var(--numpy) }
+.onnxruntime { fill: var(--onnxruntime) } .openvino { fill: var(--openvino) } .numpy { fill: var(--numpy) }
 """
 # A shape for each side, so that colour is not the only difference.
 SHAPES = {
@@ -31,6 +31,7 @@ SHAPES = {
     "pytorch": "m-4-4h8v8h-8z",
     "torch-compile": "m0-5.5l5.5 5.5-5.5 5.5-5.5-5.5z",
     "onnxruntime": "m0-5l5 9h-10z",
+    "openvino": "m-1.8-5h3.6v3.2h3.2v3.6h-3.2v3.2h-3.6v-3.2h-3.2v-3.6h3.2z",
     "numpy": "m0 5l5-9h-10z",
 }
 ROW, GAP = 13, 9  # in pixels: a peer's bar, and the space between workloads

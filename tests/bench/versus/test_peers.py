@@ -74,7 +74,7 @@ def test_every_form_agrees_with_the_engine_and_stays_in_step(scenario):
     """The LSTM's loss is weighted at random in the engine's later steps, so only its first can be compared."""
     later_steps, ran = 2 * (scenario.name in ("fc", "embedding")), set()
     first, later = task_of(scenario, later_steps)
-    for peer in ("pytorch", "onnxruntime", "numpy"):
+    for peer in ("pytorch", "onnxruntime", "openvino", "numpy"):
         for name, form in forms(peer, first).items() if not PEERS[peer].obstacle(scenario) else ():
             with form() as prepared:
                 first.require_agreement(name, prepared)
@@ -83,7 +83,7 @@ def test_every_form_agrees_with_the_engine_and_stays_in_step(scenario):
                     later.require_agreement(name, prepared)
                 ran.add(peer)
     assert "pytorch" in ran
-    assert ("onnxruntime" in ran) != scenario.trains
+    assert ("onnxruntime" in ran) == ("openvino" in ran) != scenario.trains
 
 
 def test_onnx_runtime_is_not_charged_for_a_copy_of_its_model():

@@ -29,7 +29,11 @@ class Peer:
     trains: bool = True
     uses_gpus: bool = False
     compiles: bool = False  # with the machine's C++ compiler
-    reads_onnx: bool = False  # so the engine exports the net for it
+    runtime: str | None = None  # for a peer that reads ONNX, the module whose `Model` does that
+
+    @property
+    def reads_onnx(self) -> bool:
+        return self.runtime is not None
 
     @property
     def version(self) -> str | None:
@@ -43,7 +47,16 @@ class Peer:
     def modules(self) -> list[str]:
         """The names of the modules with its code."""
         found = pkgutil.iter_modules(importlib.import_module(self.code).__path__)
-        return [f"{self.code}.{each.name}" for each in found if not each.ispkg]
+        return [*filter(None, [self.runtime]), *[f"{self.code}.{each.name}" for each in found if not each.ispkg]]
+
+    def module(self, scenario: Scenario) -> str | None:
+        """The name of the module that does a scenario's work, if one does."""
+        return scenario.peers.get(self._listed_as)
+
+    @property
+    def _listed_as(self) -> str:
+        """Its name in a scenario. All the peers that read ONNX get the same models."""
+        return "onnxruntime" if self.reads_onnx else self.name
 
     def absence(self) -> str | None:
         """What this machine lacks."""
@@ -61,8 +74,8 @@ class Peer:
     def _own_obstacle(self, scenario: Scenario) -> str | None:
         if scenario.trains and not self.trains:
             return "it does not train"
-        unwritten = None if self.name in scenario.peers else f"{scenario.name} is not written for it"
-        return scenario.peer_obstacles().get(self.name, unwritten)
+        unwritten = None if self.module(scenario) else f"{scenario.name} is not written for it"
+        return scenario.peer_obstacles().get(self._listed_as, unwritten)
 
 
 PEERS = {
@@ -81,9 +94,17 @@ PEERS = {
             "onnxruntime",
             "ONNX Runtime",
             ("onnxruntime", "onnx"),
-            f"{__package__}.onnx_runtime",
+            f"{__package__}.onnx_models",
             trains=False,
-            reads_onnx=True,
+            runtime=f"{__package__}.onnx_runtime",
+        ),
+        Peer(
+            "openvino",
+            "OpenVINO",
+            ("openvino", "onnx"),
+            f"{__package__}.onnx_models",
+            trains=False,
+            runtime=f"{__package__}.open_vino",
         ),
         Peer("numpy", "NumPy", ("numpy",), f"{__package__}.numpy"),
     )

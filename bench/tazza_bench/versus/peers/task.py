@@ -2,9 +2,11 @@
 
 import importlib
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +44,11 @@ class Task:
     expected: Arrays
     exported: Any = None  # the net as an ONNX file's bytes, or why there is none
     device: str = "cpu"  # or the GPU on which the peers run
+    named_sizes: Mapping[str, int] = field(default_factory=dict)  # the values of those that an ONNX file leaves open
+
+    @property
+    def onnx_file(self) -> str | None:
+        return _onnx_file(self.scenario)
 
     @property
     def is_on_gpu(self) -> bool:
@@ -63,17 +70,20 @@ class Task:
             drawn = {name: program.fetch(name) for name in scenario.random_outputs}
             arrays.append({_unprefixed(name): array for name, array in {**batch, **drawn}.items()})
         exported: Any = None
-        if export and not net.updates:
+        file = _onnx_file(scenario)
+        sizes = _named_sizes(file, arrays[0]) if export and file else {}
+        if export and not file and not net.updates:
             try:
                 exported = np.frombuffer(onnx.export(net, weights.__getitem__).SerializeToString(), np.uint8)
             except (tazza.TazzaError, ValueError) as error:
                 exported = str(error)
         expected = of_engine(workload).results()
-        return cls(scenario, workload.threads, weights, arrays, workload.batches, expected, exported, device)
+        return cls(scenario, workload.threads, weights, arrays, workload.batches, expected, exported, device, sizes)
 
     def forms(self, peer: Peer) -> Forms:
         """The ways in which a peer can do this task, by name."""
-        found: Forms = importlib.import_module(f"{peer.code}.{self.scenario.peers[peer.name]}").forms(self)
+        loader = [importlib.import_module(peer.runtime).Model] if peer.runtime else []
+        found: Forms = importlib.import_module(f"{peer.code}.{peer.module(self.scenario)}").forms(self, *loader)
         return found
 
     def steps(self, convert: Callable[[dict[str, Array]], Any]) -> Iterator[list[Any]]:
@@ -124,6 +134,23 @@ def of_engine(workload: Workload) -> Prepared:
         return {_unprefixed(name): array for name, array in found.items()}
 
     return Prepared(workload.step, results)
+
+
+def _onnx_file(scenario: Scenario) -> str | None:
+    """The ONNX file that a case runs. A runtime gets that, and never what the engine has made of it."""
+    file: Path | None = getattr(scenario, "file", None)
+    return str(file) if file and file.is_file() else None
+
+
+def _named_sizes(file: str, batch: Arrays) -> dict[str, int]:
+    """The values of the sizes that a file's inputs name. A name that stands for several sizes stays open."""
+    import onnx
+
+    sizes = defaultdict(set)
+    for x in onnx.load(file, "protobuf", load_external_data=False).graph.input:
+        for declared, size in zip(x.type.tensor_type.shape.dim, np.shape(batch.get(x.name, 0)), strict=False):
+            sizes[declared.dim_param].add(size)
+    return {name: min(found) for name, found in sizes.items() if name and len(found) == 1}
 
 
 def _unprefixed(name: str) -> str:

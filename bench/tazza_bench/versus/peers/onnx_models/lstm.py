@@ -1,48 +1,40 @@
 """The LSTM and its loss, with ONNX's own LSTM operator."""
 
-import contextlib
-import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from tazza_bench.versus.peers import tuning
-from tazza_bench.versus.peers.onnx_runtime.common import bind, new_session, serialized
+from tazza_bench.versus.peers.onnx_models.building import serialized
+from tazza_bench.versus.peers.onnx_models.running import Loader, Model, copy, form, zeros
 from tazza_bench.versus.peers.task import Array, Forms, Prepared, Task
 
 
-def forms(task: Task) -> Forms:
-    return {"its LSTM operator": functools.partial(_opened, task)}
+def forms(task: Task, load: Loader) -> Forms:
+    return {"its LSTM operator": form(load, task, lambda: _lstm_model(task), _prepare)}
 
 
-@contextlib.contextmanager
-def _opened(task: Task) -> Iterator[Prepared]:
-    """Prepare the LSTM. Each batch reads its state from one of two buffers, and writes the next to the other."""
-    with tuning.subnormals_as_zero():
-        session = new_session(_lstm_model(task), task.threads, {})
-        states, loss = [np.array(task.weights["lstm/0/h0"][None]) for _ in range(2)], np.empty((), np.float32)
+def _prepare(task: Task, model: Model) -> Prepared:
+    """Each batch reads its state from one of two buffers, and writes the next to the other."""
+    states, loss = [copy(task.weights["lstm/0/h0"][None]) for _ in range(2)], zeros(())
 
-        def bindings(batch: dict[str, Array]) -> list[tuple[Any, object]]:
-            inputs = {name: np.array(array) for name, array in batch.items()}
-            return [
-                bind(session, {**inputs, "state": states[k]}, {"next": states[1 - k], "loss": loss}) for k in (0, 1)
-            ]
+    def calls(batch: dict[str, Array]) -> list[Callable[[], object]]:
+        inputs = {name: copy(array) for name, array in batch.items()}
+        return [model.bound({**inputs, "state": states[k]}, {"next": states[1 - k], "loss": loss}) for k in (0, 1)]
 
-        steps, turn = task.steps(bindings), 0
+    steps, turn = task.steps(calls), 0
 
-        def step() -> None:
-            nonlocal turn
-            for either in next(steps):
-                session.run_with_iobinding(either[turn][0])
-                turn = 1 - turn
+    def step() -> None:
+        nonlocal turn
+        for either in next(steps):
+            either[turn]()
+            turn = 1 - turn
 
-        def results() -> dict[str, Array]:
-            carried = {name: states[turn][0] for name in task.expected if name.startswith("lstm/")}
-            return {"loss": loss, "weights": task.batches[task.per_step - 1]["weights"], **carried}
+    def results() -> dict[str, Array]:
+        carried = {name: states[turn][0] for name in task.expected if name.startswith("lstm/")}
+        return {"loss": loss, "weights": task.batches[task.per_step - 1]["weights"], **carried}
 
-        yield Prepared(step, results)
+    return Prepared(step, results)
 
 
 def _lstm_model(task: Task) -> bytes:

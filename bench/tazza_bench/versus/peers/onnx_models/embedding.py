@@ -4,16 +4,17 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from tazza_bench.versus.peers.formulas import waves
-from tazza_bench.versus.peers.onnx_runtime import exported
-from tazza_bench.versus.peers.onnx_runtime.common import opened, serialized
+from tazza_bench.versus.peers.onnx_models import exported
+from tazza_bench.versus.peers.onnx_models.building import serialized
+from tazza_bench.versus.peers.onnx_models.running import Loader, form
 from tazza_bench.versus.peers.task import Forms, Task
 
 
-def forms(task: Task) -> Forms:
+def forms(task: Task, load: Loader) -> Forms:
     if "table" in task.weights:
-        return exported.forms(task)
+        return exported.forms(task, load)
     # An export of the sinusoids would work in float64, for exact angles.
-    return {"its Sin operator": lambda: opened(task, _sinusoid_model(task))}
+    return {"its Sin operator": form(load, task, lambda: _sinusoid_model(task))}
 
 
 def _sinusoid_model(task: Task) -> bytes:
