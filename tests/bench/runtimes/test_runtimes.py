@@ -254,7 +254,7 @@ def test_neither_runtime_starts_its_telemetry(tmp_path):
             if event == "import" and about[0].startswith("onnxruntime"):
                 assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
         sys.addaudithook(require_switch)
-        import tazza_bench.versus.peers.onnx_runtime.common
+        import tazza_bench.versus.peers.onnx_runtime, tazza_bench.versus.peers.open_vino
         print(loading.load("openvino").convert_model.__name__, "onnxruntime" in sys.modules)
     """
     child = python("-c", code, HOME=home, XDG_CACHE_HOME=home, PYTHONPATH=tmp_path, ORT_DISABLE_TELEMETRY="0")
