@@ -51,9 +51,10 @@ from tazza.ops import (
     update,
 )
 from tazza.ops.collective import AllReduce, Start, Wait
-from tazza.ops.layer_norm import LayerNorm
+from tazza.ops.layer_norm import LayerNorm, NormGrad, RMSNorm
 from tazza.ops.linalg import BatchedMatMul, MatMul
 from tazza.ops.random import RandomUniform, apply_dropout, dropout_mask
+from tazza.ops.rotary import Rotary
 from tazza.ops.window import Window
 from tazza.passes.batch_norm import CentredSums
 from tazza.passes.convolution import FusedConv
@@ -73,6 +74,7 @@ TABLE = {
     "Div": binary(ops.div),
     "Div or_zero": Row(lambda d, m, n, k: (lambda a, b: elementwise.Div(True)(a, ops.relu(b)), d(m, n), d(m, n))),
     "Sqrt": Row(lambda d, m, n, k: (ops.sqrt, d.positive(m, n))),
+    "InverseSqrt": Row(lambda d, m, n, k: (ops.inverse_sqrt, d.positive(m, n))),
     "IfLess": Row(lambda d, m, n, k: (lambda a, b, c: elementwise.if_less(a, 0, b, c), d(m, n), d(m, n), d(n))),
     "Relu": unary(ops.relu),
     "ReluGrad": unary(lambda x: elementwise.ReluGrad()(ops.relu(x), x), differentiable=False),
@@ -94,6 +96,11 @@ TABLE = {
     "HardSwish": Row(lambda d, m, n, k: (activation.HardSwish(), 4 * d(m, n))),
     "Gelu": unary(activation.Gelu()),
     "Gelu approximate": unary(activation.Gelu(approximate=True)),
+    "GeluGrad": Row(lambda d, m, n, k: (activation.GeluGrad(), 4 * d(m, n), d(m, n)), False),
+    "Silu": unary(ops.silu),
+    "SiluGrad": Row(lambda d, m, n, k: (activation.SiluGrad(), 4 * d(m, n), d(m, n)), False),
+    "SwiGlu": Row(lambda d, m, n, k: (ops.swiglu, 4 * d(m, n), d(m, n))),
+    "SwiGluGrad": Row(lambda d, m, n, k: (activation.SwiGluGrad().apply, d(m, n), d(m, n), d(m, n)), False),
     "Integer": Row(
         lambda d, m, n, k: (
             lambda a, b: [integer.integer(operation, a, b) for operation in integer.OPERATIONS],
@@ -147,6 +154,28 @@ TABLE = {
     "CumSum": Row(lambda d, m, n, k: (accumulate.CumSum(), d(m, n, k))),
     "CumSum integers": Row(lambda d, m, n, k: (accumulate.CumSum(), d.whole(0, 2**40, m, n, 1, dtype="int64")), False),
     "LayerNorm": Row(lambda d, m, n, k: (LayerNorm(0.01), d(m, n), d(n), d(n))),
+    "RMSNorm": Row(lambda d, m, n, k: (RMSNorm(0.01), d(m, n), d(n))),
+    "NormGrad": Row(
+        lambda d, m, n, k: (
+            lambda *xs: [*NormGrad(0.01, True).apply(*xs), *NormGrad(0.01, False).apply(*xs)],
+            *(d(m, n), d(n), d(m, n), d(m, n)),
+        ),
+        False,
+    ),
+    "Rotary": Row(lambda d, m, n, k: (Rotary(), d(2, m, k, 2 * n), d(m, 1, 2 * n), d(m, 1, 2 * n))),
+    "Rotary interleaved, in part": Row(
+        lambda d, m, n, k: (Rotary(interleaved=True), d(2, m, 2 * n + k), d(m, 2 * n), d(m, 2 * n))
+    ),
+    "Rotary transposed": Row(lambda d, m, n, k: (Rotary(transposed=True), d(m, 2 * n + k), d(2 * n), d(2 * n))),
+    "RotaryTables": Row(
+        lambda d, m, n, k: (
+            lambda x, at: [ops.rotary(x, at), ops.rotary(x, at, base=50, interleaved=True)],
+            d(m, k, 2, 2 * n),
+            d.whole(0, 10**6, m, k),
+        ),
+        False,
+        least=(0, 1, 0),
+    ),
     "mean": unary(ops.mean),
     "MatMul": matmul(False, False),
     "MatMul a transposed": matmul(True, False),
@@ -231,10 +260,18 @@ TABLE = {
     "LearningRate step": of_counter(update.LearningRate(0.5, nn.Schedule("step", 40, 0.9))),
     "LearningRate inv": of_counter(update.LearningRate(0.5, nn.Schedule("inv", None, 0.2, 0.75))),
     "AdamCorrection": of_counter(update.AdamCorrection(0.8, 0.99)),
+    "MomentShare": of_counter(update.MomentShare(0.99)),
     "SgdUpdate": rule(update.SgdUpdate()),
     "MomentumUpdate": rule(update.MomentumUpdate(0.9, False)),
     "MomentumUpdate nesterov": rule(update.MomentumUpdate(0.9, True)),
     "AdamUpdate": rule(update.AdamUpdate(0.8, 0.9, 0.01)),
+    "AdamWUpdate": Row(
+        lambda d, m, n, k: (
+            update.AdamWUpdate(0.8, 0.9).apply,
+            *(d(m, n), d(m, n), d.positive(), d.positive(), d.positive(), d(m, n), d.positive(m, n)),
+        ),
+        False,
+    ),
     "AdagradUpdate": rule(update.AdagradUpdate(0.9, 0.01)),
     "RmsPropUpdate": rule(update.RmsPropUpdate(0.8, 0.01)),
     "RmsPropMomentumUpdate": rule(update.RmsPropMomentumUpdate(0.8, 0.01, 0.5)),

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import attrgetter
@@ -141,12 +141,37 @@ class Node:
         return {y: np.asarray(result, y.dtype) for y, result in zip(self.outputs, results, strict=True)}
 
 
+# What Python's operators do to values. They add operators of `tazza.ops`, which lies above this module and fills it in.
+OPERATORS: dict[str, Callable[[Any, Any], "Value"]] = {}
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+    return lambda x, other: OPERATORS[name](other, x) if reflected else OPERATORS[name](x, other)
+
+
 @dataclass(slots=True, unsafe_hash=True, repr=False)
 class Value:
-    """A tensor in a graph: one output of one node, assigned once."""
+    """A tensor in a graph: one output of one node, assigned once.
+
+    It takes `+ - * / @ **`, unary minus and NumPy's basic indexing. `==` says whether two are the same value of the
+    graph, and every value is true: neither looks at the elements, which exist only when a program runs.
+    """
 
     node: Node
     index: int
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __getitem__ = _operator("index")
+    __iter__ = None  # or Python would iterate by indexing, and a value would pass for a list of values
+    __array_ufunc__ = None  # makes a NumPy operand on the left defer to the value
+
+    def __neg__(self) -> "Value":
+        return self * -1
 
     @property
     def type(self) -> TensorType:

@@ -2,7 +2,7 @@
 
 from tazza.nn import init
 from tazza.nn.model import Model
-from tazza.nn.optimizers import SGD, Adagrad, Adam, Optimizer, RMSProp, train
+from tazza.nn.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSProp, train
 from tazza.nn.parallel import data_parallel, data_parallel_rank
 from tazza.ops.update import Schedule
 from tazza.recurrent.lstm import LSTMWeights, lstm
@@ -11,6 +11,7 @@ __all__ = [
     "SGD",
     "Adagrad",
     "Adam",
+    "AdamW",
     "LSTMWeights",
     "Model",
     "Optimizer",

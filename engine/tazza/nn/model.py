@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from numpy.typing import DTypeLike
 
 from tazza import ops
-from tazza.errors import ShapeError, require_choice
-from tazza.ir import INT64, Initializer, Net, Role, Shape, Value, layer, parameter
+from tazza.errors import ShapeError, UsageError, require_choice
+from tazza.ir import FLOAT32, INT64, Initializer, Net, Role, Shape, Value, layer, parameter
 from tazza.nn import init
 from tazza.ops.norm import BatchNorm, channel_axis, fixed_batch_norm
 from tazza.ops.random import RandomUniform, apply_dropout, dropout_mask
@@ -28,15 +28,54 @@ class Model:
         self.training = training
         self.order = order
         self.updates: dict[Value, Value] = {}
+        self._tables: dict[str, Value] = {}
 
     def net(self, outputs: Mapping[str, Value]) -> Net:
         return Net(outputs, self.updates)
 
     def dense(self, name: str, x: Value, outputs: int) -> Value:
+        """A dense layer on all the axes after the first, giving `[batch, outputs]`.
+
+        It flattens a sequence of `[batch, length, features]` into one row. `linear` treats each position alone.
+        """
         with layer(name):
             w = self._parameter(f"{name}/w", (outputs, math.prod(x.shape[1:])), init.xavier, "weight", x.dtype)
             b = self._parameter(f"{name}/b", (outputs,), None, "bias", x.dtype)
             return ops.dense(x, w, b)
+
+    def linear(self, name: str, x: Value, outputs: int, *, bias: bool = True) -> Value:
+        """A dense layer on the last axis: `[..., features]` becomes `[..., outputs]`."""
+        with layer(name):
+            w = self._parameter(f"{name}/w", (outputs, _features(name, x)), init.xavier, "weight", x.dtype)
+            b = self._parameter(f"{name}/b", (outputs,), None, "bias", x.dtype) if bias else None
+            return ops.dense(x, w, b, axis=-1)
+
+    def embedding(self, name: str, indices: Value, rows: int, width: int, *, dtype: DTypeLike = FLOAT32) -> Value:
+        """For each index, its row of a table of `[rows, width]`, which starts normal with deviation 0.02."""
+        with layer(name):
+            self._tables[name] = self._parameter(f"{name}/w", (rows, width), init.gaussian(0, 0.02), "weight", dtype)
+            return ops.gather(self._tables[name], indices)
+
+    def tied_linear(self, name: str, x: Value) -> Value:
+        """A score for each row of the embedding `name`: a `linear` layer with that table as its weights."""
+        if name not in self._tables:
+            raise UsageError(f"the model has no embedding named {name!r} to tie to; call model.embedding first")
+        with layer(f"{name}/tied"):
+            return ops.dense(x, self._tables[name], axis=-1)
+
+    def layer_norm(self, name: str, x: Value, epsilon: float = 1e-5) -> Value:
+        """`ops.layer_norm`, with a scale that starts at 1 and a bias that starts at 0."""
+        with layer(name):
+            scale = self._parameter(f"{name}/scale", (_features(name, x),), init.given(1), "weight", x.dtype)
+            return ops.layer_norm(
+                x, scale, self._parameter(f"{name}/bias", scale.shape, None, "bias", x.dtype), epsilon
+            )
+
+    def rms_norm(self, name: str, x: Value, epsilon: float = 1e-6) -> Value:
+        """`ops.rms_norm`, with a scale that starts at 1."""
+        with layer(name):
+            scale = self._parameter(f"{name}/scale", (_features(name, x),), init.given(1), "weight", x.dtype)
+            return ops.rms_norm(x, scale, epsilon)
 
     def conv(
         self,
@@ -115,3 +154,9 @@ class Model:
     def _parameter(self, name: str, shape: Shape, first: Initializer | None, role: Role, dtype: DTypeLike) -> Value:
         """Where a subclass chooses other first values."""
         return parameter(name, shape, first, role, dtype)
+
+
+def _features(name: str, x: Value) -> int:
+    if not x.shape:
+        raise ShapeError(f"layer {name!r} works on the last axis, and {x.type} has none")
+    return x.shape[-1]

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from tazza import ops
-from tazza.autodiff import Gradient, gradients
+from tazza.autodiff import Gradient, dense, gradients
 from tazza.errors import UsageError, require_choice
 from tazza.ir import INT64, Net, Parameter, Value, constant, layer, parameter, phase
 from tazza.nn import init
@@ -60,18 +60,24 @@ class Optimizer:
         """The next value of each parameter, and of the optimizer's own state."""
         if not grads:
             raise UsageError("there is nothing to train; give the net a parameter whose role is weight or bias")
+        with layer(f"{prefix}optimizer"):
+            counter = parameter(f"{prefix}iteration", (1,), role="state", dtype=INT64)
+            iteration = update.Increment()(counter)
+        return {counter: iteration, **self._steps(grads, iteration, prefix)}
+
+    def _steps(self, grads: Mapping[Value, Gradient], iteration: Value, prefix: str) -> dict[Value, Value]:
         if self.weight_decay:
             grads = self._decayed(grads)
         with layer(f"{prefix}optimizer"):
-            counter = parameter(f"{prefix}iteration", (1,), role="state", dtype=INT64)
-            updates = {counter: update.Increment()(counter)}
-            scheduled, rule = self._rate(updates[counter], grads, prefix), self._rule
+            scheduled, rule = self._rate(iteration, grads, prefix), self._rule
             rates = {dtype: ops.cast(scheduled, dtype) for dtype in {p.dtype: None for p in grads}}
+        updates: dict[Value, Value] = {}
         for p, g in grads.items():
-            source, rate = cast(Parameter, p.node.op), rates[p.dtype]
-            tensors = [p, *[Parameter(source.type, f"{source.name}/{name}")() for name in rule.state]]
+            source, rate, tensors = cast(Parameter, p.node.op), rates[p.dtype], _with_state(p, rule)
             if not isinstance(g, Value) and not self._takes_sparse:
-                raise UsageError(f"{source.name!r} has a sparse gradient; use SGD, Adam, or Adagrad without decay")
+                raise UsageError(
+                    f"{source.name!r} has a sparse gradient; use SGD, Adam, AdamW, or Adagrad without decay"
+                )
             with work_on(p, "update"):
                 following = (
                     rule.apply(p, g, rate, *tensors[1:]) if isinstance(g, Value) else _by_rows(rule, g, rate, tensors)
@@ -83,12 +89,14 @@ class Optimizer:
         dtype = max({p.dtype for p in grads})
         rate = self._scheduled_rate(iteration, dtype)
         if limit := self.max_gradient_norm:
-            norm = ops.sqrt(ops.add_all([ops.cast(_square_sum(g), dtype) for g in grads.values()]))
-            rate = ops.mul(rate, ops.div(limit, if_less(norm, limit, limit, norm)))
-        if self.rate_injection:
-            injected = parameter(f"{prefix}rate_injection", (1,), init.given(1), "state", dtype)
-            rate = ops.mul(rate, ops.reshape(injected, ()))
-        return rate
+            rate = ops.mul(rate, _clipping(grads, limit, dtype))
+        return self._injected(rate, prefix)
+
+    def _injected(self, rate: Value, prefix: str) -> Value:
+        if not self.rate_injection:
+            return rate
+        injected = parameter(f"{prefix}rate_injection", (1,), init.given(1), "state", rate.dtype)
+        return ops.mul(rate, ops.reshape(injected, ()))
 
     def _decayed(self, grads: Mapping[Value, Gradient]) -> dict[Value, Gradient]:
         decayed = dict(grads)
@@ -97,7 +105,9 @@ class Optimizer:
             source = cast(Parameter, p.node.op)
             if source.role == "weight":
                 if isinstance(g, SparseGradient):
-                    raise UsageError(f"{source.name!r} has a sparse gradient and cannot decay; give it the role 'bias'")
+                    raise UsageError(
+                        f"{source.name!r} has a sparse gradient and cannot decay; use AdamW, or give it the role 'bias'"
+                    )
                 with work_on(p, "update"):
                     decayed[p] = ops.add(g, ops.mul(p, factors[p.dtype]))
         return decayed
@@ -126,6 +136,40 @@ class Adam(Optimizer):
     def _scheduled_rate(self, iteration: Value, dtype: np.dtype[Any]) -> Value:
         correction = update.AdamCorrection(self.beta1, self.beta2, dtype=dtype)(iteration)
         return ops.mul(super()._scheduled_rate(iteration, dtype), correction)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Optimizer):
+    """Adam with the decay apart from the gradient, step for step as `torch.optim.AdamW`.
+
+    Every row of an embedding decays and moves, also one that a step does not read. Biases decay too, unless
+    `decay_biases` is off. `max_gradient_norm` scales the gradients, as `clip_grad_norm_` does, and not the rate.
+    """
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.01
+    decay_biases: bool = True
+
+    def _steps(self, grads: Mapping[Value, Gradient], iteration: Value, prefix: str) -> dict[Value, Value]:
+        rule, widest = update.AdamWUpdate(self.beta1, self.beta2), max({p.dtype for p in grads})
+        with layer(f"{prefix}optimizer"):
+            rate = self._injected(self._scheduled_rate(iteration, widest), prefix)
+            first, second = (update.MomentShare(beta, dtype=widest)(iteration) for beta in (self.beta1, self.beta2))
+            root = ops.sqrt(second)
+            scalars = rate * root / first, self.epsilon * root, rate * self.weight_decay
+            typed = {dtype: [ops.cast(x, dtype) for x in scalars] for dtype in {p.dtype: None for p in grads}}
+            clipping = self.max_gradient_norm and _clipping(grads, self.max_gradient_norm, widest)
+        updates: dict[Value, Value] = {}
+        for p, gradient in grads.items():
+            tensors, (step, epsilon, decay) = _with_state(p, rule), typed[p.dtype]
+            with work_on(p, "update"):
+                g = dense(gradient) * ops.cast(clipping, p.dtype) if isinstance(clipping, Value) else dense(gradient)
+                if cast(Parameter, p.node.op).role != "weight" and not self.decay_biases:
+                    decay = constant(0, p.dtype)
+                updates.update(zip(tensors, rule.apply(p, g, step, epsilon, decay, *tensors[1:]), strict=True))
+        return updates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +225,18 @@ def parameters_to_train(net: Net, loss: str) -> list[Value]:
 def work_on(p: Value, what: str) -> layer:
     """Names operators after a parameter's layer or, if it was made outside of any, after the parameter."""
     return phase(what, p.node.layers or [cast(Parameter, p.node.op).name])
+
+
+def _with_state(p: Value, rule: UpdateRule) -> list[Value]:
+    """A parameter, and then the state that a rule keeps for it."""
+    source = cast(Parameter, p.node.op)
+    return [p, *[Parameter(source.type, f"{source.name}/{name}")() for name in rule.state]]
+
+
+def _clipping(grads: Mapping[Value, Gradient], limit: float, dtype: np.dtype[Any]) -> Value:
+    """The factor, at most 1, that brings the norm of all the gradients within `limit`."""
+    norm = ops.sqrt(ops.add_all([ops.cast(_square_sum(g), dtype) for g in grads.values()]))
+    return ops.div(limit, if_less(norm, limit, limit, norm))
 
 
 def _by_rows(rule: UpdateRule, g: SparseGradient, rate: Value, tables: Sequence[Value]) -> Sequence[Value]:

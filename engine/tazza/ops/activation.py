@@ -1,12 +1,12 @@
-"""Activations that imported models use, beyond `Relu`, `Clip`, `Sigmoid` and `Tanh`."""
+"""Activations beyond `Relu`, `Clip`, `Sigmoid` and `Tanh`."""
 
 from dataclasses import dataclass
 from math import pi
 from typing import Any
 
+from tazza.errors import UsageError
 from tazza.ir import Value
-from tazza.ops.elementary import Erf, Exp
-from tazza.ops.elementwise import Elementwise, add, if_less, mul, sub, tanh
+from tazza.ops.elementwise import Elementwise, add, if_less, mul
 
 GELU_SLOPE, GELU_BEND = (2 / pi) ** 0.5, 0.044715
 
@@ -57,10 +57,73 @@ class Gelu(Elementwise):
         return x * (0.5 + 0.5 * math.erf(x * 0.5**0.5))
 
     def partials(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        square = mul(x, x)
+        return (GeluGrad(self.approximate)(x, dy),)
+
+
+@dataclass(frozen=True)
+class GeluGrad(Elementwise):
+    approximate: bool = False
+
+    def formula(self, math: Any, x: Any, dy: Any) -> Any:
+        x = math.minimum(math.maximum(x, -30.0), 30.0)  # the slope is 0 or 1 by then, and no power of x overflows
+        square = x * x
         if self.approximate:
-            odd = tanh(mul(x, add(GELU_SLOPE, mul(square, GELU_SLOPE * GELU_BEND))))
-            slope = mul(sub(1, mul(odd, odd)), add(GELU_SLOPE, mul(square, 3 * GELU_SLOPE * GELU_BEND)))
-        else:
-            odd, slope = Erf()(mul(x, 0.5**0.5)), mul(Exp()(mul(square, -0.5)), GELU_SLOPE)
-        return (mul(mul(dy, 0.5), add(add(odd, 1), mul(x, slope))),)
+            share = math.sigmoid(x * (2 * GELU_SLOPE + 2 * GELU_SLOPE * GELU_BEND * square))
+            return dy * (share + share * (1.0 - share) * x * (2 * GELU_SLOPE + 6 * GELU_SLOPE * GELU_BEND * square))
+        return dy * (0.5 + 0.5 * math.erf(x * 0.5**0.5) + x * (GELU_SLOPE / 2) * math.exponential(square * -0.5))
+
+
+@dataclass(frozen=True)
+class Silu(Elementwise):
+    def formula(self, math: Any, x: Any) -> Any:
+        return x * math.sigmoid(x)
+
+    def partials(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (SiluGrad()(x, dy),)
+
+
+@dataclass(frozen=True)
+class SiluGrad(Elementwise):
+    def formula(self, math: Any, x: Any, dy: Any) -> Any:
+        share = math.sigmoid(x)
+        return dy * (share + x * share * (1.0 - share))
+
+
+@dataclass(frozen=True)
+class SwiGlu(Elementwise):
+    def formula(self, math: Any, gate: Any, up: Any) -> Any:
+        return gate * math.sigmoid(gate) * up
+
+    def partials(self, dy: Value, y: Value, gate: Value, up: Value) -> tuple[Value, ...]:
+        return SwiGluGrad().apply(gate, up, dy)
+
+
+@dataclass(frozen=True)
+class SwiGluGrad(Elementwise):
+    """The gradients of the gate and of `up`, which share one sigmoid."""
+
+    @property
+    def output_count(self) -> int:
+        return 2
+
+    def formula(self, math: Any, gate: Any, up: Any, dy: Any) -> Any:
+        share = math.sigmoid(gate)
+        opened = gate * share
+        return dy * up * (share + opened * (1.0 - share)), dy * opened
+
+
+def gelu(x: Value, approximate: bool = False) -> Value:
+    """`x` times the normal distribution function at `x`. `approximate` chooses the form made of tanh, as in GPT-2."""
+    if approximate not in (False, True):
+        raise UsageError(f"gelu: approximate must be True, for the form made of tanh, or False, not {approximate!r}")
+    return Gelu(approximate)(x)
+
+
+def silu(x: Value) -> Value:
+    """`x * sigmoid(x)`."""
+    return Silu()(x)
+
+
+def swiglu(gate: Value, up: Value) -> Value:
+    """`silu(gate) * up`."""
+    return SwiGlu()(gate, up)

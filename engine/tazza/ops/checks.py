@@ -43,6 +43,6 @@ def require_range(op: Op, what: str, indices: Array, low: int, stop: int) -> Non
 
 def resolve_axis(axis: int, rank: int, *, or_end: bool = False) -> int:
     """`axis` counted from the front. With `or_end` it may also name the place after the last dimension."""
-    if not -rank <= axis < rank + or_end:
-        raise ShapeError(f"axis {axis} does not exist in a tensor of {rank} dimensions")
+    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank + or_end:
+        raise ShapeError(f"axis {axis!r} does not exist in a tensor of {rank} dimensions")
     return axis + rank if axis < 0 else axis

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import pi
 from typing import Any
 
-from tazza.ir import Value
-from tazza.ops.elementwise import Elementwise, div, if_less, mul, sub, with_numbers
+from tazza.ir import Constant, Value
+from tazza.ops.elementwise import Elementwise, div, if_less, inverse_sqrt, mul, sqrt, sub, with_numbers
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ class Pow(Elementwise):
         return math.power(x, exponent)
 
     def partials(self, dy: Value, y: Value, x: Value, exponent: Value) -> tuple[Value, Value]:
-        return mul(mul(dy, exponent), self(x, sub(exponent, 1))), mul(mul(dy, y), Log()(x))
+        dx = if_equal(exponent, 0, 0, mul(mul(dy, exponent), self(x, sub(exponent, 1))))
+        return dx, if_equal(y, 0, 0, mul(mul(dy, y), Log()(x)))  # at x = 0, either product may be 0 times infinity
 
 
 @dataclass(frozen=True)
@@ -104,3 +105,34 @@ class IfEqual(Elementwise):
 
 def if_equal(a: Value | float, b: Value | float, then: Value | float, otherwise: Value | float) -> Value:
     return with_numbers(IfEqual(), a, b, then, otherwise)
+
+
+def exp(x: Value) -> Value:
+    return Exp()(x)
+
+
+def log(x: Value) -> Value:
+    """The natural logarithm."""
+    return Log()(x)
+
+
+def power(x: Value | float, exponent: Value | float) -> Value:
+    """`x ** exponent`. The usual constant exponents become products or roots, which are much faster."""
+    y = with_numbers(Pow(), x, exponent)
+    x, exponent = y.node.inputs
+    if exponent.shape or not isinstance(exponent.node.op, Constant):
+        return y
+    match exponent.node.op.reference().item():
+        case 1:
+            return x
+        case 2:
+            return mul(x, x)
+        case 3:
+            return mul(mul(x, x), x)
+        case -1:
+            return div(1, x)
+        case 0.5:
+            return sqrt(x)
+        case -0.5:
+            return inverse_sqrt(x)
+    return y

@@ -130,6 +130,15 @@ class Sqrt(Elementwise):
 
 
 @dataclass(frozen=True)
+class InverseSqrt(Elementwise):
+    def formula(self, math: Any, x: Any) -> Any:
+        return math.inverse_sqrt(x)
+
+    def partials(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (mul(mul(mul(mul(dy, -0.5), y), y), y),)
+
+
+@dataclass(frozen=True)
 class IfLess(Elementwise):
     """`then` where `a < b`, and `otherwise` elsewhere."""
 
@@ -214,6 +223,11 @@ def if_less(a: Value | float, b: Value | float, then: Value | float, otherwise: 
 
 def sqrt(x: Value) -> Value:
     return Sqrt()(x)
+
+
+def inverse_sqrt(x: Value) -> Value:
+    """`1 / sqrt(x)`, which is infinite at 0, and 0 at infinity."""
+    return InverseSqrt()(x)
 
 
 def relu(x: Value) -> Value:

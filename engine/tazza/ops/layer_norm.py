@@ -1,14 +1,36 @@
-"""Layer normalisation."""
+"""Layer and RMS normalisation."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tazza.ir import Array, Node, Op, TensorType, Value
-from tazza.ops.checks import require_floats, require_rank, require_shape
-from tazza.ops.elementwise import add, div, mul, sqrt, sub
-from tazza.ops.shape import sum_to
+from tazza.errors import ShapeError, UsageError
+from tazza.ir import Array, Node, Op, TensorType, Value, constant
+from tazza.ops.checks import require_floats, require_rank, require_shape, require_type
+from tazza.ops.elementwise import InverseSqrt, add, mul, sub
+from tazza.ops.reduction import mean
+from tazza.ops.shape import flatten, reshape
+
+
+def _row_means(x: Array) -> Any:
+    return x.sum(1, np.float64, keepdims=True) / max(x.shape[1], 1)
+
+
+def _normalised(x: Array, epsilon: float, centred: bool) -> tuple[Array, Array]:
+    """The normalised rows, and the factor that made each so."""
+    x = x - _row_means(x) if centred else x.astype(np.float64)
+    with np.errstate(all="ignore"):
+        inverse = 1 / np.sqrt(_row_means(x**2) + epsilon)
+        return x * inverse, inverse
+
+
+def _check(op: Op, x: TensorType, **vectors: TensorType) -> None:
+    require_floats(op, x, *vectors.values())
+    require_rank(op, "x", x, 2)
+    for name, vector in vectors.items():
+        require_shape(op, f"the {name}", vector, x.shape[1])
 
 
 @dataclass(frozen=True)
@@ -18,30 +40,94 @@ class LayerNorm(Op):
     epsilon: float
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
-        require_floats(self, x, scale, bias)
-        require_rank(self, "x", x, 2)
-        require_shape(self, "the scale", scale, x.shape[1])
-        require_shape(self, "the bias", bias, x.shape[1])
+        _check(self, x, scale=scale, bias=bias)
         return x
 
     def reference(self, x: Array, scale: Array, bias: Array) -> Any:
-        width = max(x.shape[1], 1)
-        centred = x - x.sum(1, np.float64, keepdims=True) / width
-        return centred / np.sqrt((centred**2).sum(1, keepdims=True) / width + self.epsilon) * scale + bias
+        return _normalised(x, self.epsilon, centred=True)[0] * scale + bias
 
     def statistics(self, x: Value) -> tuple[Value, Value]:
         """Each row's mean and inverse deviation, as columns."""
-        mean = _row_mean(x)
-        centred = sub(x, mean)
-        return mean, div(1, sqrt(add(_row_mean(mul(centred, centred)), self.epsilon)))
+        middle = mean(x, 1, keepdims=True)
+        return middle, RMSNorm(self.epsilon).factors(sub(x, middle))
 
-    def gradient(self, node: Node, dy: Value) -> tuple[Value, Value, Value]:
-        x, scale, bias = node.inputs
-        mean, inverse = self.statistics(x)
-        normal, dnormal = mul(sub(x, mean), inverse), mul(dy, scale)
-        dx = mul(inverse, sub(sub(dnormal, _row_mean(dnormal)), mul(normal, _row_mean(mul(dnormal, normal)))))
-        return dx, sum_to(mul(dy, normal), scale.shape), sum_to(dy, bias.shape)
+    def gradient(self, node: Node, dy: Value) -> tuple[Value, ...]:
+        return NormGrad(self.epsilon, centred=True).apply(*node.inputs[:2], dy)
+
+    def may_overwrite(self, node: Node, output: int) -> tuple[int]:
+        return (0,)
 
 
-def _row_mean(x: Value) -> Value:
-    return mul(sum_to(x, (x.shape[0], 1)), 1 / max(x.shape[1], 1))
+@dataclass(frozen=True)
+class RMSNorm(Op):
+    """Each row of a matrix over the root of its mean square, times the vector `scale`."""
+
+    epsilon: float
+
+    def infer(self, x: TensorType, scale: TensorType) -> TensorType:
+        _check(self, x, scale=scale)
+        return x
+
+    def reference(self, x: Array, scale: Array) -> Any:
+        return _normalised(x, self.epsilon, centred=False)[0] * scale
+
+    def factors(self, x: Value) -> Value:
+        """What each row is multiplied by, as a column."""
+        return InverseSqrt()(add(mean(mul(x, x), 1, keepdims=True), self.epsilon))
+
+    def gradient(self, node: Node, dy: Value) -> tuple[Value, ...]:
+        return NormGrad(self.epsilon, centred=False).apply(*node.inputs, dy)
+
+    def may_overwrite(self, node: Node, output: int) -> tuple[int]:
+        return (0,)
+
+
+@dataclass(frozen=True)
+class NormGrad(Op):
+    """The gradient for each input of `LayerNorm`, which is `centred`, or of `RMSNorm`.
+
+    A fourth input is added to the gradient of `x`. It is the gradient that a residual connection brings.
+    """
+
+    epsilon: float
+    centred: bool
+
+    def infer(self, x: TensorType, scale: TensorType, *gradients: TensorType) -> tuple[TensorType, ...]:
+        _check(self, x, scale=scale)
+        for gradient in gradients:
+            require_type(self, "a gradient", gradient, x)
+        return (x, scale, scale) if self.centred else (x, scale)
+
+    def reference(self, x: Array, scale: Array, dy: Array, *addend: Array) -> tuple[Array, ...]:
+        normal, inverse = _normalised(x, self.epsilon, self.centred)
+        dnormal = dy * scale
+        dx = inverse * (dnormal - normal * _row_means(dnormal * normal) - (_row_means(dnormal) if self.centred else 0))
+        results = sum(addend, dx), (dy * normal).sum(0), dy.sum(0, np.float64)
+        return results if self.centred else results[:2]
+
+    def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
+        return () if output else (*range(2, len(node.inputs)), 0)
+
+
+def layer_norm(x: Value, scale: Value | None = None, bias: Value | None = None, epsilon: float = 1e-5) -> Value:
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias` along the last axis. `scale` and `bias` are vectors."""
+    rows = _rows("layer_norm", x, epsilon)
+    return reshape(LayerNorm(float(epsilon))(rows, _or_filled(scale, 1, x), _or_filled(bias, 0, x)), x.shape)
+
+
+def rms_norm(x: Value, scale: Value | None = None, epsilon: float = 1e-6) -> Value:
+    """`x / sqrt(mean(x ** 2) + epsilon) * scale` along the last axis. `scale` is a vector."""
+    rows = _rows("rms_norm", x, epsilon)
+    return reshape(RMSNorm(float(epsilon))(rows, _or_filled(scale, 1, x)), x.shape)
+
+
+def _rows(name: str, x: Value, epsilon: float) -> Value:
+    if not x.shape:
+        raise ShapeError(f"{name}: x needs an axis to normalise along, but is {x.type}")
+    if not 0 <= epsilon < math.inf:
+        raise UsageError(f"{name}: epsilon must be finite and at least 0, not {epsilon}")
+    return flatten(x, -1)
+
+
+def _or_filled(vector: Value | None, fill: float, x: Value) -> Value:
+    return constant(np.full(x.shape[-1], fill), x.dtype) if vector is None else vector

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from tazza.errors import ShapeError
 from tazza.ir import Array, Node, Op, TensorType, Value
 from tazza.ops.checks import require_floats, require_rank, resolve_axis
 from tazza.ops.elementwise import add
-from tazza.ops.shape import flatten, reshape, transpose
+from tazza.ops.shape import broadcast_shape, broadcast_to, flatten, reshape, transpose
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,36 @@ class BatchedMatMul(Op):
 
 
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    return MatMul(transpose_a, transpose_b)(a, b)
+    """`a @ b`, as in NumPy: the last two axes are matrices, the others broadcast, and a vector is a row or a column.
+
+    `transpose_a` and `transpose_b` swap an operand's last two axes first.
+    """
+    op = MatMul(transpose_a, transpose_b)
+    if not (isinstance(a, Value) and isinstance(b, Value)) or a.type.rank == b.type.rank == 2:
+        return op(a, b)
+    if not a.shape or not b.shape:
+        raise op.error(f"{a.type} and {b.type} must each have an axis; multiply by a number with *")
+    if b.type.rank == 1:
+        y = matmul(a, reshape(b, (1, *b.shape)), transpose_a=transpose_a, transpose_b=True)
+        return reshape(y, y.shape[:-1])
+    if a.type.rank == 1:
+        y = matmul(reshape(a, (1, *a.shape)), b, transpose_b=transpose_b)
+        return reshape(y, (*y.shape[:-2], y.shape[-1]))
+    rows, columns = op.infer(a.type.with_shape(*a.shape[-2:]), b.type.with_shape(*b.shape[-2:])).shape
+    batch = broadcast_shape(op, a.shape[:-2], b.shape[:-2])
+    if transpose_a:
+        a = transpose(a, (*range(a.type.rank - 2), a.type.rank - 1, a.type.rank - 2))
+    # Where `b` is the same along the batch's last axes, the matrices of `a` along them join into a taller one.
+    own = (1,) * (len(batch) + 2 - b.type.rank) + b.shape[:-2]
+    outer = max((k + 1 for k, size in enumerate(own) if size != 1), default=0)
+    count, height = math.prod(batch[:outer]), math.prod(batch[outer:]) * rows
+    a = broadcast_to(a, (*batch, *a.shape[-2:]))
+    if outer:
+        b = broadcast_to(b, (*batch[:outer], *own[outer:], *b.shape[-2:]))
+        y = BatchedMatMul(transpose_b)(reshape(a, (count, height, a.shape[-1])), reshape(b, (count, *b.shape[-2:])))
+    else:
+        y = MatMul(False, transpose_b)(flatten(a, -1), reshape(b, b.shape[-2:]))
+    return reshape(y, (*batch, rows, columns))
 
 
 def dense(x: Value, w: Value, b: Value | None = None, axis: int = 1) -> Value:

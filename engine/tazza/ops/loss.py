@@ -10,6 +10,7 @@ from tazza.ir import Array, Node, Op, TensorType, Value
 from tazza.ops.checks import require_floats, require_integers, require_range, require_rank, require_shape
 from tazza.ops.elementwise import Div, add_all, mul, sub
 from tazza.ops.probability import Softmax, SoftmaxGrad, log_softmax_of
+from tazza.ops.reduction import mean, total
 from tazza.ops.shape import flatten, reshape, stop_gradient, sum_to
 
 PROBABILITY_FLOOR = 1e-20
@@ -122,22 +123,18 @@ class InTopK(Labelled):
         return None, None
 
 
-def total(x: Value) -> Value:
-    """The sum of all elements."""
-    return sum_to(x, ())
-
-
-def mean(x: Value) -> Value:
-    """The mean of all elements, or 0 if there are none."""
-    return mul(total(x), 1 / max(x.type.size, 1))
-
-
 def softmax_with_loss(x: Value, labels: Value, weights: Value | None = None, axis: int = 1) -> tuple[Value, Value]:
     """Probabilities, and the weighted mean cross-entropy (0 if the weights add up to 0).
 
+    The dimensions from `axis` on are the classes, so scores of `[batch, length, vocabulary]` need `axis=-1`.
     `labels` holds a class per row or, as floats, a distribution per row.
     """
     rows = flatten(x, axis)
+    if not labels.type.is_float and labels.type.size != rows.shape[0]:
+        raise ShapeError(
+            f"softmax_with_loss: with axis={axis}, {x.type} has {rows.shape[0]} rows, but labels are {labels.type}; "
+            "give a label for each row, and axis=-1 for a sequence"
+        )
     if labels.type.is_float:
         p, targets = Softmax()(rows), reshape(stop_gradient(labels), rows.shape)
         losses = reshape(mul(sum_to(mul(targets, Softmax(log=True)(rows)), (rows.shape[0], 1)), -1), rows.shape[:1])

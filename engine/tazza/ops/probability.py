@@ -46,5 +46,5 @@ class SoftmaxGrad(Op):
 
 
 def softmax(x: Value, axis: int = 1) -> Value:
-    """Softmax over all the dimensions from `axis` on, taken together."""
+    """Softmax over all the dimensions from `axis` on, taken together. Give -1 for the last axis alone."""
     return reshape(Softmax()(flatten(x, axis)), x.shape)

@@ -237,6 +237,11 @@ def stop_gradient(x: Value) -> Value:
     return StopGradient()(x)
 
 
+def barrier(x: Value) -> Value:
+    """`x` itself. No pass fuses the operators before it with those after it."""
+    return After()(x)
+
+
 def cast(x: Value, dtype: DTypeLike = FLOAT32) -> Value:
     return x if x.dtype == dtype else Cast(np.dtype(dtype))(x)
 

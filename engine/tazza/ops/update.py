@@ -88,6 +88,16 @@ class AdamCorrection(OfCounter):
         return (1 - self.beta2**t) ** 0.5 / (1 - self.beta1**t)
 
 
+@dataclass(frozen=True)
+class MomentShare(OfCounter):
+    """`1 - beta ** counter`: how much of a running mean that began at 0 is there after so many steps."""
+
+    beta: float
+
+    def reference(self, counter: Array) -> Any:
+        return 1 - self.beta ** float(counter[0])
+
+
 class UpdateRule(Elementwise):
     state: ClassVar[tuple[str, ...]] = ()
 
@@ -125,6 +135,20 @@ class AdamUpdate(UpdateRule):
         m = self.beta1 * m + (1 - self.beta1) * g
         v = self.beta2 * v + (1 - self.beta2) * g * g
         return p - rate * m / (math.sqrt(v) + self.epsilon), m, v
+
+
+@dataclass(frozen=True)
+class AdamWUpdate(UpdateRule):
+    """Adam's step from the parameter less its share `decay`. `epsilon` and `decay` follow the rate as inputs."""
+
+    beta1: float
+    beta2: float
+    state = ("first_moment", "second_moment")
+
+    def formula(self, math: Any, p: Any, g: Any, rate: Any, epsilon: Any, decay: Any, m: Any, v: Any) -> Any:
+        m = self.beta1 * m + (1 - self.beta1) * g
+        v = self.beta2 * v + (1 - self.beta2) * g * g
+        return p - (decay * p + rate * m / (math.sqrt(v) + epsilon)), m, v
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tazza.ir import as_tuple
 
 # Operators of gradients, optimizers, ranks and the cpu backend's own, which no inference net holds.
 NOT_FORWARD = "Grad", "Pack", "Dense", "MergeRepeats", "RandomUniform", "Increment", "LearningRate", "AdamCorrection"
-NOT_FORWARD += "Update", "dropout", "Start", "Wait", "SoftmaxLoss"
+NOT_FORWARD += "Update", "dropout", "Start", "Wait", "SoftmaxLoss", "MomentShare"
 
 
 def is_forward(row_net):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tazza.ir import FLOAT32, Constant, Net, Node, Op, TensorType, Uses, Value, layer, rewrite
 from tazza.ops.elementwise import Add, Mul
-from tazza.ops.update import UpdateRule
+from tazza.ops.update import AdamWUpdate, UpdateRule
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Updates(Op):
 
 def restate_updates(net: Net, fuse: bool) -> Net:
     def rule(node: Node, uses: Uses) -> Sequence[Value] | None:
-        if not isinstance(node.op, UpdateRule):
+        if not isinstance(node.op, UpdateRule) or isinstance(node.op, AdamWUpdate):
             return None
         p, g, rate, *state = node.inputs
         if p.dtype != FLOAT32 or rate.shape or any(x.type != p.type for x in (g, *state)):

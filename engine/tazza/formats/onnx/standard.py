@@ -32,8 +32,9 @@ from tazza.ops.attention import Attention, UpdateCache
 from tazza.ops.elementary import if_equal
 from tazza.ops.elementwise import Add, Clip, Div, Elementwise, Mul, Relu, Sqrt, Sub, if_less, with_numbers
 from tazza.ops.integer import Integer, integer
-from tazza.ops.layer_norm import LayerNorm
+from tazza.ops.layer_norm import LayerNorm, RMSNorm
 from tazza.ops.probability import Softmax
+from tazza.ops.rotary import Rotary, RotaryTables
 from tazza.ops.shape import Reshape, Split, broadcast_shape, broadcast_to, cast, reshape, sum_to, transpose, zeros
 from tazza.ops.window import ImageOp, Window
 from tazza.recurrent.cell import LSTMLayer, LSTMUnit
@@ -146,6 +147,13 @@ def in_standard_terms(node: Node, readers: Readers) -> Parts:
             return same("LogSoftmax" if log else "Softmax", axis=1)
         case LayerNorm(epsilon), _:
             return same("LayerNormalization", axis=1, epsilon=float(epsilon))
+        case RMSNorm() as op, (x, scale):
+            return x * op.factors(x) * scale
+        case Rotary() as op, _:
+            return op.composed(*node.inputs)
+        case RotaryTables() as op, (positions,):
+            angles = cast(positions, "float64")[..., None] * op.frequencies
+            return [cast(wave(angles), op.dtype) for wave in (elementary.Cos(), elementary.Sin())]
         case Elementwise() as op, _:
             return _elementwise(op, node)
         case ImageOp() as op, _:

@@ -3,6 +3,7 @@
 Vectors take + - * / with each other and with numbers. A product and a sum may contract to one multiply-add.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
@@ -222,10 +223,16 @@ sqrt, floor = _intrinsic("sqrt"), _intrinsic("floor")
 
 @primitive(VECTOR, VECTOR)
 def inverse_sqrt(builder: Builder, x: Emitted) -> Emitted:
-    """`1 / sqrt(x)`. On x86 it is a refined estimate, which spares the divider, and NaN at 0 and at infinity."""
+    """`1 / sqrt(x)`. On x86 it is a refined estimate, which spares the divider but is NaN at 0 and infinity.
+
+    Those two therefore get their values apart.
+    """
     root = call(builder, f"llvm.sqrt.v{LANES}f32", FLOAT_LANES, x)
     root.fastmath.add("afn")
-    return builder.fdiv(FLOAT_LANES([1.0] * LANES), root, flags=["afn", "arcp", "contract"])
+    refined = builder.fdiv(FLOAT_LANES([1.0] * LANES), root, flags=["afn", "arcp", "contract"])
+    infinity = FLOAT_LANES([math.inf] * LANES)
+    at_zero = call(builder, f"llvm.copysign.v{LANES}f32", FLOAT_LANES, infinity, x)
+    return if_zero(builder, x, at_zero, if_equal(builder, x, infinity, FLOAT_LANES(None), refined))
 
 
 # These call the C library once for each lane. No model spends much of its time in them.

@@ -9,7 +9,7 @@ from tazza.backends.cpu.compiler.primitives import Floats, Ints
 from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops.random import RandomUniform
-from tazza.ops.update import AdamCorrection, Increment, LearningRate
+from tazza.ops.update import AdamCorrection, Increment, LearningRate, MomentShare
 
 FIXED, STEP, INV = range(3)
 
@@ -53,6 +53,16 @@ def adam_correction(task: Ints, counter: Ints, factor: Floats, beta1: float, bet
 @binds(AdamCorrection)
 def bind_adam_correction(op: AdamCorrection, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     return Launch(adam_correction, [*inputs, *outputs, op.beta1, op.beta2])
+
+
+@Kernel
+def moment_share(task: Ints, counter: Ints, share: Floats, beta: float) -> None:
+    share[0] = 1 - beta ** float(counter[0])
+
+
+@binds(MomentShare)
+def bind_moment_share(op: MomentShare, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    return Launch(moment_share, [*inputs, *outputs, op.beta])
 
 
 @inline

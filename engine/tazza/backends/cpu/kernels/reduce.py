@@ -1,4 +1,4 @@
-"""Sums along axes, and softmax and normalisation along rows."""
+"""Sums along axes, and softmax along rows."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,6 @@ from tazza.backends.cpu.compiler.primitives import (
 from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, scratch, task_range
 from tazza.ir import Array
-from tazza.ops.layer_norm import LayerNorm
 from tazza.ops.probability import Softmax, SoftmaxGrad
 from tazza.ops.shape import ReduceSum
 
@@ -42,10 +41,10 @@ CYCLES_PER_EXP = 20 / LANES  # a rough cost of one score in a softmax, for `part
 def row_sum(x: Floats, width: int) -> float:
     total = 0.0
     for first in range(0, width, SPAN):
-        sums = splat(0.0)
+        sums = others = splat(0.0)  # two chains of sums, which run side by side
         for j in range(first, min(first + SPAN, width), LANES):
-            sums += load_first(x + j, width - j)
-        total += lane_sum(sums)
+            sums, others = others, sums + load_first(x + j, width - j)
+        total += lane_sum(sums + others)
     return total
 
 
@@ -149,29 +148,3 @@ def softmax_gradient(task: Ints, y: Floats, dy: Floats, dx: Floats, rows: int, w
 def bind_softmax_gradient(op: SoftmaxGrad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     (dx,) = outputs
     return Launch(softmax_gradient, [*inputs, dx, *dx.shape], parts_for(8 * dx.size / LANES, threads))
-
-
-@Kernel
-def layer_norm(
-    task: Ints, x: Floats, scale: Floats, bias: Floats, y: Floats, rows: int, width: int, epsilon: float
-) -> None:
-    """Normalise each row. The variance is taken around the mean, so a large mean costs no precision."""
-    start, stop = task_range(task, rows, 1)
-    for row in range(start, stop):
-        source, target = x + row * width, y + row * width
-        mean = splat(row_sum(source, width) / width)
-        for j in range(0, width, LANES):
-            centred = load_first(source + j, width - j) - mean
-            store_first(target + j, centred * centred, width - j)
-        inverse = splat(1 / math.sqrt(row_sum(target, width) / width + epsilon))
-        for j in range(0, width, LANES):
-            normal = (load_first(source + j, width - j) - mean) * inverse
-            store_first(
-                target + j, normal * load_first(scale + j, width - j) + load_first(bias + j, width - j), width - j
-            )
-
-
-@binds(LayerNorm)
-def bind_layer_norm(op: LayerNorm, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
-    (y,) = outputs
-    return Launch(layer_norm, [*inputs, y, *y.shape, op.epsilon], parts_for(12 * y.size / LANES, threads))

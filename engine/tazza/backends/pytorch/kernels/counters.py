@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tazza.backends.pytorch.calls import Call, kernel
 from tazza.ops.random import RandomUniform
-from tazza.ops.update import AdamCorrection, Increment, LearningRate, Schedule
+from tazza.ops.update import AdamCorrection, Increment, LearningRate, MomentShare, Schedule
 
 
 @kernel(Increment)
@@ -27,6 +27,11 @@ def learning_rate(call: Call, counter: Tensor) -> Tensor:
 def adam_correction(call: Call, counter: Tensor) -> Tensor:
     t = counter.double().add_(1)
     return (1 - torch.pow(call.op.beta2, t)).sqrt_().div_(1 - torch.pow(call.op.beta1, t))
+
+
+@kernel(MomentShare)
+def moment_share(call: Call, counter: Tensor) -> Tensor:
+    return 1 - torch.pow(float(call.op.beta), counter.double())
 
 
 @kernel(RandomUniform)

@@ -54,6 +54,7 @@ DIRECT: dict[type[Op], Callable[..., Tensor]] = {
     elementwise.Sub: torch.sub,
     elementwise.Mul: torch.mul,
     elementwise.Sqrt: torch.sqrt,
+    elementwise.InverseSqrt: torch.rsqrt,
     elementwise.Sigmoid: torch.sigmoid,
     elementwise.Tanh: torch.tanh,
     elementary.Exp: torch.exp,
@@ -107,6 +108,32 @@ def gelu(call: Call, x: Tensor) -> Tensor:
     if call.op.approximate:
         return aten.gelu(x, approximate="tanh")
     return (x * -(0.5**0.5)).erfc_().mul_(0.5).mul_(x)  # torch's own adds erf to 1, which loses the negative tail
+
+
+@kernel(activation.GeluGrad)
+def gelu_gradient(call: Call, x: Tensor, dy: Tensor) -> Tensor:
+    return aten.gelu_backward(dy, x, approximate="tanh" if call.op.approximate else "none")
+
+
+@kernel(activation.Silu)
+def silu(call: Call, x: Tensor) -> Tensor:
+    return aten.silu(x)
+
+
+@kernel(activation.SiluGrad)
+def silu_gradient(call: Call, x: Tensor, dy: Tensor) -> Tensor:
+    return aten.silu_backward(dy, x)
+
+
+@kernel(activation.SwiGlu)
+def swiglu(call: Call, gate: Tensor, up: Tensor) -> Tensor:
+    return torch.mul(aten.silu(gate), up, out=call.out)
+
+
+@kernel(activation.SwiGluGrad)
+def swiglu_gradient(call: Call, gate: Tensor, up: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
+    gate, up, dy = torch.broadcast_tensors(gate, up, dy)
+    return aten.silu_backward(dy * up, gate), aten.silu(gate).mul_(dy)
 
 
 @kernel(Integer)

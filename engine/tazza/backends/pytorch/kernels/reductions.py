@@ -1,5 +1,6 @@
 """Sums and extremes, softmax, and the normalisations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call, kernel
 from tazza.ops.accumulate import CumSum, Reduce
-from tazza.ops.layer_norm import LayerNorm
+from tazza.ops.layer_norm import LayerNorm, NormGrad, RMSNorm
 from tazza.ops.norm import LRN, AcrossChannels, BatchNorm, BatchNormGrad, LRNGrad
 from tazza.ops.probability import Softmax, SoftmaxGrad
 from tazza.ops.shape import ReduceSum
@@ -47,11 +48,36 @@ def softmax_gradient(call: Call, y: Tensor, dy: Tensor) -> Tensor:
     return torch_internals.softmax_backward_data(dy, y, 1, y.dtype)
 
 
+def _in_parts(normalise: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    if x.numel() <= LAYER_NORM_ELEMENTS:
+        return normalise(x)
+    return torch.cat([normalise(part) for part in x.split(max(LAYER_NORM_ELEMENTS // x.shape[1], 1))])
+
+
 @kernel(LayerNorm)
 def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    parts = x.split(max(LAYER_NORM_ELEMENTS // len(scale), 1)) if x.numel() > LAYER_NORM_ELEMENTS else [x]
-    results = [torch.native_layer_norm(part, scale.shape, scale, bias, call.op.epsilon)[0] for part in parts]
-    return torch.cat(results) if len(results) > 1 else results[0]
+    return _in_parts(lambda rows: torch.native_layer_norm(rows, scale.shape, scale, bias, call.op.epsilon)[0], x)
+
+
+@kernel(RMSNorm)
+def rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
+    return _in_parts(lambda rows: torch.rms_norm(rows, scale.shape, scale, call.op.epsilon), x)
+
+
+@kernel(NormGrad)
+def norm_gradient(call: Call, x: Tensor, scale: Tensor, dy: Tensor, *addend: Tensor) -> Any:
+    op = call.op
+    if op.centred and 0 < x.numel() <= LAYER_NORM_ELEMENTS:
+        _, *statistics = torch.native_layer_norm(x, scale.shape, None, None, op.epsilon)
+        dx, *sums = torch.ops.aten.native_layer_norm_backward(dy, x, scale.shape, *statistics, scale, scale, [True] * 3)
+    else:
+        apart = x - x.mean(1, keepdim=True) if op.centred else x
+        inverse = apart.square().mean(1, keepdim=True).add_(op.epsilon).rsqrt_()
+        normal, dnormal = apart * inverse, dy * scale
+        dx = torch.addcmul(dnormal, normal, (dnormal * normal).mean(1, keepdim=True), value=-1)
+        dx = (dx.sub_(dnormal.mean(1, keepdim=True)) if op.centred else dx).mul_(inverse)
+        sums = [normal.mul_(dy).sum(0), *([dy.sum(0)] if op.centred else [])]
+    return sum(addend, dx), *sums
 
 
 def _channels_second(x: Tensor, axis: int) -> Tensor:
