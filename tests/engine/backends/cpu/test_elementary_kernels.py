@@ -9,7 +9,7 @@ import pytest
 import tazza
 from support.nets import BACKENDS, assert_close, compute
 from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH
-from tazza.ops import accumulate, elementary, integer, slicing
+from tazza.ops import accumulate, elementary, elementwise, integer, slicing
 from tazza.ops.layer_norm import LayerNorm
 from tazza.ops.linalg import BatchedMatMul
 
@@ -23,9 +23,9 @@ def test_functions_are_good_to_a_few_units_in_the_last_place(op, exact):
     np.testing.assert_allclose(compute(op, x), exact(x.astype(float)), rtol=6e-7)
 
 
-@pytest.mark.parametrize("name", ["Exp", "Log", "Erf", "Sin", "Floor", "Pow", "Maximum", "Minimum"])
+@pytest.mark.parametrize("name", ["Exp", "Log", "Erf", "Sin", "Floor", "Pow", "Maximum", "Minimum", "Sigmoid", "Tanh"])
 def test_extremes_come_out_as_in_numpy(name):
-    op = getattr(elementary, name)()
+    op = (vars(elementwise) | vars(elementary))[name]()
     arrays = np.meshgrid(EXTREMES, EXTREMES)[: 1 + (name in ("Pow", "Maximum", "Minimum"))]
     np.testing.assert_allclose(compute(op, *arrays), compute(op, *arrays, backend="reference"), rtol=1e-6, atol=1e-30)
 
