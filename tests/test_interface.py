@@ -27,7 +27,7 @@ MODULES = ["tazza", "tazza.ops", "tazza.nn", "tazza.nn.init", "tazza.models", "t
 # Of a public class, only the constructor and these members are public.
 MEMBERS = {
     "InputQueue": "close get put",
-    "Model": "batch_norm conv dense dropout lstm_weights net",
+    "Model": "batch_norm conv dense dropout embedding layer_norm linear lstm_weights net rms_norm tied_linear",
     "Net": "inputs outputs parameters trained updates",
     "Program": "fallbacks feed fetch flops operators peak_bytes run threads",
     "SparseGradient": "dense indices values",

@@ -54,7 +54,7 @@ class Gelu(Elementwise):
     def formula(self, math: Any, x: Any) -> Any:
         if self.approximate:  # as a sigmoid, since 1 + tanh cancels
             return x * math.sigmoid(x * (2 * GELU_SLOPE + 2 * GELU_SLOPE * GELU_BEND * x * x))
-        return x * (0.5 + 0.5 * math.erf(x * 0.5**0.5))
+        return x * math.normal_cdf(x)
 
     def partials(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (GeluGrad(self.approximate)(x, dy),)
@@ -70,7 +70,7 @@ class GeluGrad(Elementwise):
         if self.approximate:
             share = math.sigmoid(x * (2 * GELU_SLOPE + 2 * GELU_SLOPE * GELU_BEND * square))
             return dy * (share + share * (1.0 - share) * x * (2 * GELU_SLOPE + 6 * GELU_SLOPE * GELU_BEND * square))
-        return dy * (0.5 + 0.5 * math.erf(x * 0.5**0.5) + x * (GELU_SLOPE / 2) * math.exponential(square * -0.5))
+        return dy * (math.normal_cdf(x) + x * (GELU_SLOPE / 2) * math.exponential(square * -0.5))
 
 
 @dataclass(frozen=True)

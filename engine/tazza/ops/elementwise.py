@@ -25,6 +25,12 @@ def erf_of(x: Array) -> Any:
     return erf(x)
 
 
+def normal_cdf_of(x: Array) -> Any:
+    from scipy.special import ndtr
+
+    return ndtr(x)
+
+
 # What a formula may call besides + - * / and unary minus. Each backend passes an object with the same names.
 NUMPY = SimpleNamespace(
     sqrt=np.sqrt,
@@ -34,6 +40,7 @@ NUMPY = SimpleNamespace(
     exponential=np.exp,
     logarithm=np.log,
     erf=erf_of,
+    normal_cdf=normal_cdf_of,
     sin=np.sin,
     cos=np.cos,
     floor=np.floor,

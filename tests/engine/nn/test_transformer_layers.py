@@ -23,9 +23,8 @@ def turned(x, positions, interleaved, width=None):
 
 def our_loss(model, tokens, labels):
     x = model.embedding("tokens", tokens, VOCABULARY, WIDTH) + model.embedding("kinds", tokens * 0, 3, WIDTH)
-    q, k, v = (ops.reshape(y, (BATCH, TOKENS, HEADS, -1)) for y in ops.split(
-        model.linear("qkv", model.layer_norm("norm1", x), 3 * WIDTH, bias=False), [WIDTH] * 3, -1
-    ))  # fmt: skip
+    qkv = model.linear("qkv", model.layer_norm("norm1", x), 3 * WIDTH, bias=False)
+    q, k, v = (ops.reshape(y, (BATCH, TOKENS, HEADS, -1)) for y in ops.split(qkv, [WIDTH] * 3, -1))
     q, k, v = (ops.transpose(y, (0, 2, 1, 3)) for y in (ops.rotary(q), ops.rotary(k), v))
     y = ops.softmax(ops.matmul(q, k, transpose_b=True) / 3, -1) @ v
     x = x + ops.gelu(ops.reshape(ops.transpose(y, (0, 2, 1, 3)), x.shape))
@@ -41,9 +40,8 @@ def their_loss(p, tokens, labels):
     q, k = (turned(y, torch.arange(TOKENS), interleaved=False)[0] for y in (q, k))
     y = functional.scaled_dot_product_attention(*(y.transpose(1, 2) for y in (q, k, v)), scale=1 / 3)
     x = x + functional.gelu(y.transpose(1, 2).flatten(2))
-    gate, up = functional.linear(functional.rms_norm(x, [WIDTH], p["norm2/scale"], 1e-6), p["up/w"], p["up/b"]).chunk(
-        2, -1
-    )
+    y = functional.rms_norm(x, [WIDTH], p["norm2/scale"], 1e-6)
+    gate, up = functional.linear(y, p["up/w"], p["up/b"]).chunk(2, -1)
     x = x + functional.gelu(functional.silu(gate) * up, approximate="tanh")
     return functional.cross_entropy(functional.linear(x, p["tokens/w"]).flatten(0, 1), labels.flatten())
 
@@ -90,9 +88,8 @@ def test_rotary_takes_a_first_position_or_one_for_each_token(backend, interleave
     heads_first = ops.rotary(ops.transpose(x, (0, 2, 1, 3)), each, axis=2, interleaved=interleaved, width=36)
     found, _ = run([*ys, ops.transpose(heads_first, (0, 2, 1, 3))], arrays, backend)
     for y, (_, positions) in zip(found, [*cases, cases[2]], strict=True):
-        assert_close(
-            y, torch.cat(turned(torch.tensor(arrays[0]).double(), positions, interleaved, 36), -1).numpy(), 1e-6
-        )
+        expected = torch.cat(turned(torch.tensor(arrays[0]).double(), positions, interleaved, 36), -1)
+        assert_close(y, expected.numpy(), 1e-6)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1100, 7), (2, 9001)])

@@ -66,7 +66,9 @@ def test_integers_add_subtract_and_multiply():
 
 def test_a_value_is_still_one_hashable_true_thing():
     x, y = ops.split(tazza.input("x", (0,)), [0, 0])
-    assert x and x == x.node.output != y and len({x, y, x.node.output}) == 2
+    assert x
+    assert x == x.node.output != y
+    assert len({x, y, x.node.output}) == 2
     for misuse in (list, lambda x: x + "1", lambda x: [1] * x, np.exp):
         with pytest.raises(TypeError):
             misuse(x)

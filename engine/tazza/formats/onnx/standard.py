@@ -226,6 +226,8 @@ class _Math:
     def __getattr__(self, function: str) -> Callable[..., _Term]:
         if function == "inverse_sqrt":
             return lambda x: self.apply("Reciprocal", self.sqrt(x))
+        if function == "normal_cdf":
+            return lambda x: 0.5 + 0.5 * self.erf(x * 0.5**0.5)
         if function == "if_zero":
             return lambda a, *choices: self.if_equal(a, 0.0, *choices)
         if function.startswith("if_"):

@@ -52,9 +52,9 @@ def tanh(x: Vector) -> Vector:
 
 
 @inline
-def split_power_of_two(x: Vector) -> tuple[Vector, Vector, Vector]:
-    """Find `scale`, `r` and `slope` such that `2 ** x = scale * (1 + r * slope)`, with `x` held within 60 of 0."""
-    x = minimum(maximum(x, -60.0), 60.0)
+def split_power_of_two(x: Vector, bound: float) -> tuple[Vector, Vector, Vector]:
+    """Find `scale`, `r` and `slope` such that `2 ** x = scale * (1 + r * slope)`, with `x` held within `bound` of 0."""
+    x = minimum(maximum(x, -bound), bound)
     biased = x + (ROUNDER + 127)
     r = x - (biased - (ROUNDER + 127))
     slope = 0.693147144 + r * (0.240223513 + r * (0.0555050021 + r * (0.00966624542 + r * 0.00133335382)))
@@ -64,13 +64,13 @@ def split_power_of_two(x: Vector) -> tuple[Vector, Vector, Vector]:
 # These two leave the division to the caller, who can then share it. A product of two denominators stays finite.
 @inline
 def sigmoid_denominator(x: Vector) -> Vector:
-    scale, r, slope = split_power_of_two(x * -LOG2_E)
+    scale, r, slope = split_power_of_two(x * -LOG2_E, 60.0)
     return scale * (r * slope + 1.0) + 1.0
 
 
 @inline
 def tanh_fraction(x: Vector) -> tuple[Vector, Vector]:
-    scale, r, slope = split_power_of_two(x * (2 * LOG2_E))
+    scale, r, slope = split_power_of_two(x * (2 * LOG2_E), 60.0)
     grown = scale * r * slope + (scale - 1.0)
     return grown, grown + 2.0
 
@@ -82,6 +82,18 @@ def erf(x: Vector) -> Vector:
     s = x * x
     high = -0.000619780947 + s * (8.76369877e-05 + s * (-5.66861215e-06 + s * 1.41872782e-07))
     return tanh(x * (1.12837927 + s * (0.10276906 + s * (-0.000191838131 + s * high))))
+
+
+@inline
+def normal_cdf(x: Vector) -> Vector:
+    """The normal distribution function, as `1 / (1 + 2 ** p(x))` for an odd polynomial `p`, fitted for GELU's error.
+
+    Past its range, `p` goes on as a line, until the result is subnormal and counts as 0.
+    """
+    s = minimum(x * x, 32.0)
+    high = 0.000159498569 + s * (-1.14640021e-05 + s * (3.85624659e-07 + s * -5.22074869e-09))
+    scale, r, slope = split_power_of_two(x * (-2.302208 + s * (-0.104837507 + s * (9.50869002e-05 + s * high))), 127.0)
+    return 1.0 / (scale * (r * slope + 1.0) + 1.0)
 
 
 @inline

@@ -38,6 +38,7 @@ TORCH = SimpleNamespace(
     exponential=torch.exp,
     logarithm=torch.log,
     erf=torch.erf,
+    normal_cdf=torch.special.ndtr,
     sin=torch.sin,
     cos=torch.cos,
     floor=torch.floor,
