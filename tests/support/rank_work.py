@@ -29,6 +29,7 @@ def work(folder, rank):
     found = {(name, how): Case(name, rank.number).replay("pytorch", how) for name in GOLDEN for how in EXECUTORS}
     found |= {seed: Training(seed, 2).as_rank(rank.number, "pytorch") for seed in SEEDS}
     found |= {"events": events(rank), "drift": objection(rank, drift), "silence": objection(rank, silence)}
+    found["excess"] = objection(rank, excess)
     sockets = psutil.Process().net_connections()
     found |= {"pid": os.getpid(), "hosts": {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}}
     training.work(ResNetTrain(2, 33, 2, iterations=1, warmup_iterations=0), None, Printer(folder / "resnet.json"), rank)
@@ -101,6 +102,12 @@ def drift(rank, workload):
 def silence(rank, workload):
     """The ranks stay identical, but only rank 0's gradients count."""
     with patched_all_reduce(lambda plain, x: plain(x.mul_(2 - 2 * rank.number), async_op=True)):
+        workload.verify()
+
+
+def excess(rank, workload):
+    """Rank 1's gradients are 2% too large."""
+    with patched_all_reduce(lambda plain, x: plain(x.mul_(1 + 0.02 * rank.number), async_op=True)):
         workload.verify()
 
 

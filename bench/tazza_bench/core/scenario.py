@@ -226,7 +226,7 @@ class Scenario:
         raise NotImplementedError
 
     @classmethod
-    def versus_cases(cls) -> Mapping[str, Mapping[str, Self]]:
+    def versus_cases(cls) -> Mapping[str, Mapping[str, "Scenario"]]:
         """For each fixed set of `tazza versus` that this scenario is in, its cases by title."""
         return {}
 
@@ -255,9 +255,9 @@ class Scenario:
         return None
 
     @property
-    def variant(self) -> Variant | None:
-        """Which of several ways to do the same work this case is, if the scenario has several."""
-        return None
+    def variants(self) -> Sequence[Variant]:
+        """Which way of doing the same work this case is, in each comparison that it takes part in."""
+        return ()
 
     @property
     def params(self) -> dict[str, Any]:

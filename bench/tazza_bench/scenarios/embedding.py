@@ -1,7 +1,7 @@
 """Position embeddings, looked up or computed."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -50,8 +50,8 @@ class Embedding(Scenario):
         return {"table": {**sinusoids, "Table lookup": cls("table")}}
 
     @property
-    def variant(self) -> Variant:
-        return Variant(self.implementation, self.case_name.partition("-")[2])
+    def variants(self) -> Sequence[Variant]:
+        return [Variant(self.implementation, self.case_name.partition("-")[2])]
 
     def peer_tolerance(self, name: str) -> float:
         """The scenario's own tolerance, and more for long sequences, since the peers round the angle to float32."""
@@ -80,7 +80,7 @@ class Embedding(Scenario):
 
         def check() -> None:
             is_table = self.implementation == "table"
-            rows = workspace.read("table") if is_table else oracles.sinusoids(self.seq_length, self.embedding_size)
+            rows = workspace.read("table") if is_table else oracles.sinusoids(tiled[:, 0], self.embedding_size)
             other = rng.integers(self.seq_length, size=shape)  # first, so that the step cannot pass on old output
             program.feed(positions=other)
             program.run()

@@ -1,13 +1,12 @@
 """A stack of fully connected layers on one fixed batch."""
 
 import itertools
-import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from random import Random
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tazza_bench.core.checks import TOLERANCE, WrongResult, require_close
+from tazza_bench.core.checks import TOLERANCE
 from tazza_bench.core.scenario import PeerInputs, RunLength, Size, Workload, flag
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios import drawing
@@ -25,14 +24,6 @@ Schedule = Literal["fixed", "step", "inv"]
 Loss = Literal["cross_entropy", "euclidean"]
 Activation = Literal["none", "relu", "sigmoid", "tanh"]
 Batch = dict[str, Any]
-
-
-class Tolerances(NamedTuple):
-    """The relative errors allowed in the output or the loss, and in an update."""
-
-    forward: float
-    update: float
-    flips: int  # elements that may move the wrong way, which in a tiny tensor is more than any share
 
 
 @dataclass(frozen=True)
@@ -199,10 +190,14 @@ class FullyConnected(Replicated):
         program.feed(**{prefix + name: array for prefix, batch in batches.items() for name, array in batch.items()})
 
         def check() -> None:
-            if self.mode == "train":
-                self.check_training(workspace, program, batches, replicas, self.tolerances(target))
+            from tazza_bench.scenarios import fc_check
+
+            schedule = *self.policy, self.gamma, self.power
+            recipe = fc_check.Recipe(self.layer + 1, self.activation, self.optimizer, self.rate, schedule)
+            if self.trains:
+                fc_check.check_training(recipe, target, workspace, program, batches, replicas)
             else:
-                self.check_inference(workspace, program, batches[""], self.tolerances(target))
+                fc_check.check_inference(recipe, target, workspace, program, batches[""]["x"])
 
         items, flops = self.batch_size * replicas.count, program.flops * replicas.processes
         peer_inputs = PeerInputs(workspace, net, [(program, batches[replicas.prefixes[0]])])
@@ -226,77 +221,11 @@ class FullyConnected(Replicated):
             batch["labels"] = rng.integers(self.widths[-1], size=self.batch_size)
         return batch
 
-    @property
-    def update_tolerance(self) -> float:
-        """The relative error allowed in an update in float32. Rounding moves some units across ReLU's kink."""
-        return 0.25 if self.activation == "relu" else 0.02
-
     def peer_tolerance(self, name: str) -> float:
-        return self.update_tolerance if name.endswith(("/w", "/b")) else TOLERANCE
-
-    def tolerances(self, target: Target) -> Tolerances:
-        """The tolerances in the target's precision.
-
-        Where a result jumps, an error of e takes a share e of its elements across, and so grows to the root of e.
-        ReLU's slope jumps, as does a weight's last place. So does an adaptive optimizer's first step, from -1 to 1.
-        """
-        products, is_adaptive = self.layer + 1, self.optimizer != "sgd"
-        update = self.update_tolerance + target.rounding(2 * products) ** 0.5 * (2 if is_adaptive else 1)
-        forward, flips = TOLERANCE + 2 * target.rounding(products), int(is_adaptive and target.precision != "float32")
-        return Tolerances(forward, update, flips)
-
-    def layers(self, workspace: "tazza.Workspace", prefix: str = "") -> list[tuple[Any, Any]]:
-        names = [f"{prefix}fc{k}" for k in range(self.layer + 1)]
-        return [(workspace.read(f"{name}/w"), workspace.read(f"{name}/b")) for name in names]
-
-    def check_inference(
-        self, workspace: "tazza.Workspace", program: "tazza.Program", batch: Batch, tolerances: Tolerances
-    ) -> None:
-        from tazza_bench.scenarios import oracles
-
-        logits = oracles.mlp_forward(self.layers(workspace), batch["x"], self.activation)[-1]
-        require_close("the output", program.fetch("probabilities"), oracles.softmax(logits), tolerances.forward)
-
-    def check_training(
-        self,
-        workspace: "tazza.Workspace",
-        program: "tazza.Program",
-        batches: dict[str, Batch],
-        replicas: Replicas,
-        tolerances: Tolerances,
-    ) -> None:
-        """Check that the timed steps did not diverge, and that a step from the first weights is the right one."""
-        from tazza_bench.scenarios import oracles
-
-        names, first = [f"fc{k}/{each}" for k in range(self.layer + 1) for each in "wb"], replicas.prefixes[0]
-        lasts = [program.fetch(f"{prefix}loss") for prefix in batches]
-        replicas.require_identical(workspace, names)
-        workspace.reset()
-        layers, losses, sums = self.layers(workspace, first), [], list[Any]()
-        for batch in batches.values():
-            loss, gradients = oracles.mlp_gradients(layers, batch["x"], self.activation, batch["labels"])
-            losses.append(loss)
-            own = list(itertools.chain(*gradients))
-            sums = list(map(operator.add, sums, own)) if sums else own
-        totals = replicas.total(sums)
-        program.run()
-
-        def compare() -> None:
-            for prefix, last, loss in zip(batches, lasts, losses, strict=True):
-                if not last <= 2 * loss + 1:
-                    raise WrongResult(
-                        f"the loss diverged from {loss:.3g} to {last:.3g}; lower --learning_rate from {self.rate:.3g}"
-                    )
-                require_close("the loss", program.fetch(f"{prefix}loss"), loss, tolerances.forward)
-            rate = self.rate * oracles.first_rate_factor(*self.policy, self.gamma, self.power)
-            for name, before, total in zip(names, itertools.chain(*layers), totals, strict=True):
-                after = (before - rate * oracles.first_step(self.optimizer, total / replicas.count)).astype("float32")
-                last_places = 2**-22 * float(abs(before).max())
-                slack = last_places + 2 * tolerances.flips * float(abs(after - before).max())
-                found = workspace.read(first + name) - before
-                require_close(f"the update of {name}", found, after - before, tolerances.update, slack)
-
-        replicas.check_everywhere(compare)
+        """A peer's first step is compared as it is, so rounding takes some of its units across ReLU's kink."""
+        if name.endswith(("/w", "/b")):
+            return 0.25 if self.activation == "relu" else 0.02
+        return TOLERANCE
 
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(self.warmup_steps, self.train_steps, max(self.train_steps // 5, 1))

@@ -1,7 +1,7 @@
 """An LSTM with a softmax loss, forward or with gradients. As in Caffe2's script, no optimizer runs."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import TYPE_CHECKING, Literal, Self
@@ -135,13 +135,14 @@ class LSTM(Scenario):
         return not self.forward_only
 
     @property
-    def variant(self) -> Variant:
+    def variants(self) -> Sequence[Variant]:
         """Its implementation. static_dag always runs on the pool, so it goes with the cases with as many workers."""
         if self.implementation != "static_dag":
-            return Variant(self.implementation, self.case_name.partition("-")[2])
+            return [Variant(self.implementation, self.case_name.partition("-")[2])]
         if not self.rnn_executor_num_threads:  # no other implementation has its default number of workers
-            return Variant(self.implementation, self.case_name)
-        return Variant(self.implementation, replace(self, implementation="static", rnn_executor=True).variant.settings)
+            return []
+        (pooled,) = replace(self, implementation="static", rnn_executor=True).variants
+        return [Variant(self.implementation, pooled.settings)]
 
     def peer_obstacles(self) -> Mapping[str, str]:
         return {"numpy": "it has no automatic gradients"} if self.trains else {}

@@ -26,9 +26,9 @@ def cross_entropy(logits: Array, labels: Array, weights: Array) -> tuple[float, 
     return loss, p * shares[:, None]
 
 
-def sinusoids(positions: int, size: int) -> Array:
+def sinusoids(positions: Array, size: int) -> Array:
     k = np.arange(size)
-    return np.sin(np.outer(np.arange(positions), 10000.0 ** (-k / size)) + k % 2 * np.pi / 2)
+    return np.sin(np.outer(positions, 10000.0 ** (-k / size)) + k % 2 * np.pi / 2)
 
 
 # Each activation, and its slope in terms of its output.
@@ -40,25 +40,55 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
-def mlp_forward(layers: Layers, x: Array, activation: str) -> list[Array]:
-    """Each layer's input, then the logits."""
-    values = [x.astype(float)]
+def kink_shifts(sums: Array, reach: float) -> Array:
+    """For each row, what to add, up to `reach` either way, so that its values lie as far from zero as they can.
+
+    A unit that rounding takes across ReLU's kink changes the gradients far more than rounding does. With these added
+    to the biases, the engine and NumPy agree on which units are on.
+    """
+    near = np.empty((len(sums), sums.shape[1] + 2), sums.dtype)
+    near[:, :2] = -reach, reach
+    np.clip(sums, -reach, reach, out=near[:, 2:])
+    near.sort()
+    rows, widest = np.arange(len(sums)), np.diff(near).argmax(1)
+    return -(near[rows, widest] + near[rows, widest + 1]) / 2
+
+
+def mlp_forward(layers: Layers, x: Array, activation: str, reach: float = 0.0) -> list[Array]:
+    """Each layer's input, then the logits, in the type of `x`.
+
+    With `reach`, a share of a layer's size, it moves the hidden biases by their `kink_shifts`, in place.
+    """
+    values = [x]
     for k, (w, b) in enumerate(layers, 1):
-        values.append(ACTIVATIONS[activation if k < len(layers) else "none"][0](values[-1] @ w.T + b))
+        products = values[-1] @ w.T
+        if reach and k < len(layers):
+            size = max(np.sqrt(np.mean(products**2)), 1e-10)  # a very deep net's values would underflow in float32
+            b += kink_shifts((products + b).T, reach * size)
+        values.append(ACTIVATIONS[activation if k < len(layers) else "none"][0](products + b))
     return values
 
 
-def mlp_gradients(layers: Layers, x: Array, activation: str, labels: Array) -> tuple[float, Layers]:
-    """The loss, and each layer's gradients. The loss is euclidean if `labels` is a matrix."""
-    *inputs, logits = mlp_forward(layers, x, activation)
+def _loss(logits: Array, labels: Array) -> tuple[float, Array]:
+    """The loss and its gradient. It is euclidean if `labels` is a matrix."""
     if labels.ndim == 2:
-        loss, dy = ((logits - labels) ** 2).sum() / (2 * len(x)), (logits - labels) / len(x)
-    else:
-        loss, dy = cross_entropy(logits, labels, np.ones(len(x)))
+        return ((logits - labels) ** 2).sum() / (2 * len(logits)), (logits - labels) / len(logits)
+    return cross_entropy(logits, labels, np.ones(len(logits)))
+
+
+def mlp_loss(layers: Layers, x: Array, activation: str, labels: Array) -> float:
+    return _loss(mlp_forward(layers, x, activation)[-1].astype(float), labels)[0]
+
+
+def mlp_gradients(layers: Layers, x: Array, activation: str, labels: Array, reach: float) -> tuple[float, Layers]:
+    """The loss, and each layer's gradients. `mlp_forward` explains `reach`."""
+    *inputs, logits = mlp_forward(layers, x.astype(float), activation, reach)
+    loss, dy = _loss(logits, labels)
     gradients = []
     for (w, _), below in zip(reversed(layers), reversed(inputs), strict=True):
         gradients.append((dy.T @ below, dy.sum(0)))
-        dy = dy @ w * ACTIVATIONS[activation][1](below)
+        if len(gradients) < len(layers):
+            dy = dy @ w * ACTIVATIONS[activation][1](below)
     return loss, gradients[::-1]
 
 

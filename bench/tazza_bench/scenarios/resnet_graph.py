@@ -28,3 +28,8 @@ def training_net(
     optimizer = nn.SGD(rate, schedule=schedule, momentum=MOMENTUM, weight_decay=WEIGHT_DECAY)
     placed = Replicas(replicas) if isinstance(replicas, int) else replicas
     return placed.train(model.net({"loss": loss, "accuracy": accuracy}), optimizer)
+
+
+def is_cancelled_bias(name: str) -> bool:
+    """Whether this is a convolution's bias. Batch normalisation cancels it, so its gradient is rounding alone."""
+    return name.startswith(("stem", "stage")) and name.endswith("/b")

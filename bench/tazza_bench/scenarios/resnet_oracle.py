@@ -10,20 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from tazza_bench.scenarios.oracles import Array, cross_entropy
+from tazza_bench.scenarios.oracles import Array, cross_entropy, kink_shifts
 
 Back = Callable[[Array], Array]
 
 STAGES, EPSILON = (3, 4, 6, 3), 1e-5
+KINK_REACH = 0.005  # how far a bias may move; much further, and it would turn on every unit after a damped branch
+TIE = 1e-5  # as a share of a channel's deviation; float32's error in the first convolution is a thirtieth of it
 
 
 class Pass:
-    """One batch, forward and back. `statistics` holds the batch's own means and unbiased variances."""
+    """One batch, forward and back. `statistics` holds the batch's own means and unbiased variances.
+
+    It moves the biases before each ReLU by their `kink_shifts`. `biases` has those that it used.
+    """
 
     def __init__(self, weights: Mapping[str, Array], images: Array, labels: Array) -> None:
         self.weights = weights
         self.gradients: dict[str, Array] = {}
         self.statistics: dict[str, Array] = {}
+        self.biases: dict[str, Array] = {}
         x, backs = self.features(images.transpose(1, 0, 2, 3))
         pooled, w = x.mean((2, 3)).T, weights["classifier/w"]
         logits = (pooled @ w.T + weights["classifier/b"]).astype(float)
@@ -49,13 +55,21 @@ class Pass:
         y, spatial = self.unit(f"{name}/spatial", y, stride)
         y, expand = self.unit(f"{name}/expand", y, rectifies=False)
         skipped, skip = self.unit(f"{name}/shortcut", x, stride, rectifies=False) if projects else (x, lambda dy: dy)
-        np.maximum(y + skipped, 0, out=y)
+        y += skipped
+        self.rectify(f"{name}/expand", y.reshape(len(y), -1))
 
         def back(dy: Array) -> Array:
             dy = dy * (y > 0)
             return reduce(spatial(expand(dy))) + skip(dy)
 
         return y, back
+
+    def rectify(self, name: str, y: Array) -> Array:
+        """ReLU, in place, after the bias of the unit `name` has moved."""
+        shifts = kink_shifts(y, KINK_REACH)
+        self.biases[f"{name}/norm/bias"] = self.weights[f"{name}/norm/bias"] + shifts
+        y += shifts[:, None]
+        return np.maximum(y, 0, out=y)
 
     def unit(self, name: str, x: Array, stride: int = 1, rectifies: bool = True) -> tuple[Array, Back]:
         """A convolution, batch normalisation and, if it `rectifies`, a ReLU."""
@@ -69,7 +83,7 @@ class Pass:
         inverse = 1 / np.sqrt(variance + EPSILON)
         normal *= inverse[:, None]
         y = normal * scale[:, None] + bias[:, None]
-        rectified = np.maximum(y, 0, out=y) if rectifies else None
+        rectified = self.rectify(name, y) if rectifies else None
 
         def back(dy: Array) -> Array:
             dy = dy.reshape(normal.shape) * (1 if rectified is None else rectified > 0)
@@ -83,6 +97,22 @@ class Pass:
             return _spread((filters.T @ dy).reshape(windows.shape), x.shape, kernel, stride)
 
         return y.reshape(len(w), x.shape[1], *[-(-size // stride) for size in x.shape[2:]]), back
+
+
+def break_ties(stem_filters: Array, images: Array, rng: np.random.Generator) -> None:
+    """Draw pixels anew, in place, until every window of the max pooling has a clear winner."""
+    filters = stem_filters.reshape(len(stem_filters), -1)
+    least_lead = TIE * np.linalg.norm(filters, axis=1).reshape(-1, 1, 1, 1)
+    for image in images:
+        for _ in range(10):  # a round leaves about one tie in a hundred
+            windows = _windows(image[:, None], 7, 2, 0)
+            sums = (filters @ windows.reshape(filters.shape[1], -1)).reshape(-1, *windows.shape[2:])
+            pooled = _windows(sums, 3, 2, -np.inf)
+            contenders = (pooled > (pooled.max(1) - least_lead)[:, None]).sum(1, dtype="int8")
+            rows, columns = (contenders > 1).any((0, 1)).nonzero()
+            if not len(rows):
+                break
+            image[:, 4 * rows, 4 * columns] = rng.standard_normal((len(image), len(rows)))
 
 
 def _max_pool(x: Array) -> tuple[Array, Back]:

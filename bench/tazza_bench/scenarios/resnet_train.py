@@ -1,24 +1,22 @@
 """Training ResNet-50 on one fixed batch for each replica."""
 
-import contextlib
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from tazza_bench.core.checks import WrongResult, require_close
+from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.scenario import PeerInputs, RunLength, Size, Workload, flag
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.net_types import ALIASES, NetType, pool_size
 from tazza_bench.scenarios.replicas import Replicas, Replicated
-from tazza_bench.scenarios.resnet_graph import BATCH_SIZE, CLASSES, IMAGE_SIZE, MOMENTUM, WEIGHT_DECAY, training_net
+from tazza_bench.scenarios.resnet_graph import BATCH_SIZE, CLASSES, IMAGE_SIZE, is_cancelled_bias, training_net
 from tazza_gate.system.errors import BadInput
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-    import tazza
 
 Batch = Mapping[str, Any]
 
@@ -26,19 +24,8 @@ RATE_PER_IMAGE = 0.1 / 1024  # in proportion to the batch, so that a small one d
 FEWEST_VALUES = 8  # of a channel in the last stage; over fewer, batch normalisation magnifies rounding beyond any check
 CHECK_BYTES, CHECK_BYTES_PER_PIXEL = 600_000_000, 2500  # for the NumPy pass: copies of the weights, and its activations
 
-UPDATE_TOLERANCE = 0.01  # an update follows from the momentum by a few roundings
-DAMPING = 0.02  # of each block's last scale, while a lower precision is checked; `_damped` says why
-
-
-class Tolerances(NamedTuple):
-    """The relative errors allowed. Rounding puts some units on the other side of ReLU's kink, which moves gradients."""
-
-    forward: float  # also for the classifier's gradient, which has no kink above it
-    gradient: float
-
-
-# The precisions with fewer bits move more units across the kink. A gradient that is missing is off by 1.
-TOLERANCES = {"float32": Tolerances(0.01, 0.2), "tf32": Tolerances(0.02, 0.35), "bfloat16": Tolerances(0.05, 0.6)}
+# A peer's first step is compared as it is, so rounding takes some of its units across ReLU's kink.
+PEER_TOLERANCE, PEER_GRADIENT_TOLERANCE = 0.01, 0.2
 
 
 @dataclass(frozen=True)
@@ -84,10 +71,10 @@ class ResNetTrain(Replicated):
         return {"numpy": "it has no layers for whole models"}
 
     def peer_tolerance(self, name: str) -> float | None:
-        if _is_cancelled_bias(name):
+        if is_cancelled_bias(name):
             return None
         is_precise = name.startswith(("loss", "classifier")) or name.endswith(("/mean", "/variance"))
-        return TOLERANCES["float32"].forward if is_precise else TOLERANCES["float32"].gradient
+        return PEER_TOLERANCE if is_precise else PEER_GRADIENT_TOLERANCE
 
     @property
     def is_pooled(self) -> bool:
@@ -110,23 +97,22 @@ class ResNetTrain(Replicated):
         def loss() -> float:
             return statistics.fmean(program.fetch(f"{prefix}loss").item() for prefix in prefixes)
 
-        def check_a_step() -> None:
-            """Check a step on a new batch. On the one that the net has learnt, too little gradient is left."""
-            with contextlib.nullcontext() if target.precision == "float32" else _damped(workspace, net):
-                self.check(workspace, program, names, self.batch(rng, prefixes), replicas, TOLERANCES[target.precision])
-
         def check() -> None:
+            """Check a step on a new batch. On the one that the net has learnt, too little gradient is left."""
+            from tazza_bench.scenarios.resnet_check import StepCheck
+
             if not (last := statistics.fmean(replicas.gather([loss()]))) <= 2 * math.log(CLASSES):
                 raise WrongResult(f"the loss diverged to {last:.3g}; lower --learning_rate from {self.rate:.3g}")
-            try:
-                check_a_step()
-            except WrongResult as first:  # seldom, one unit on the kink outweighs a small batch; a fault stays
-                try:
-                    check_a_step()
-                except WrongResult:
-                    raise first from None
             replicas.require_identical(workspace, names)
-            program.feed(**fixed)
+            check_step = StepCheck(workspace, program, names, replicas, self.rate, target.precision)
+            try:
+                check_step(self.batch(rng, prefixes), rng)
+            except WrongResult:
+                if target.precision == "float32":
+                    raise
+                check_step(self.batch(rng, prefixes), rng)  # seldom, units across the kink outweigh a small batch
+            finally:
+                program.feed(**fixed)
 
         return Workload(
             program.run,
@@ -148,66 +134,6 @@ class ResNetTrain(Replicated):
             arrays[f"{prefix}label"] = rng.integers(CLASSES, size=self.batch_size)
         return arrays
 
-    def check(
-        self,
-        workspace: "tazza.Workspace",
-        program: "tazza.Program",
-        names: Sequence[str],
-        batch: Batch,
-        replicas: Replicas,
-        tolerances: Tolerances,
-    ) -> None:
-        """Check every tensor after one more step, from the present weights and at the first rate."""
-        first = replicas.prefixes[0]
-        for prefix in replicas.prefixes:
-            workspace.write(f"{prefix}iteration", [0])
-        before = {name: workspace.read(first + name) for name in names if not name.endswith("/momentum")}
-        momenta = {name: _sample(workspace.read(first + name)) for name in names if name not in before}
-        program.feed(**batch)
-        program.run()
-        losses, gradients, batch_statistics = self.expected(before, batch, replicas)
-
-        def compare() -> None:
-            for prefix, loss in zip(replicas.prefixes, losses, strict=True):
-                require_close(f"{prefix}loss", program.fetch(f"{prefix}loss"), loss, tolerances.forward)
-            for name, gradient in gradients.items():
-                cancelled = _is_cancelled_bias(name)
-                slack = tolerances.forward * float(abs(gradients[name[:-1] + "w"]).max()) if cancelled else 0.0
-                old = _sample(before[name]), momenta[f"{name}/momentum"]
-                new = _sample(workspace.read(first + name)), _sample(workspace.read(f"{first}{name}/momentum"))
-                tolerance = tolerances.forward if name.startswith("classifier") else tolerances.gradient
-                self.check_update(name, gradient, old, new, tolerance, slack)
-            for name, value in batch_statistics.items():
-                expected = 0.9 * before[name] + 0.1 * value
-                require_close(f"the next {name}", workspace.read(first + name), expected, tolerances.forward)
-
-        replicas.check_everywhere(compare)
-
-    def expected(self, weights: Batch, batch: Batch, replicas: Replicas) -> tuple[list[float], Batch, Batch]:
-        """The losses of the replicas here, a sample of the sum of all the gradients, and replica 0's statistics."""
-        from tazza_bench.scenarios.resnet_oracle import Pass
-
-        losses, batch_statistics, sums = [], [], dict[str, Any]()
-        for prefix in replicas.prefixes:
-            own = Pass(weights, batch[f"{prefix}data"], batch[f"{prefix}label"])
-            losses.append(own.loss)
-            batch_statistics.append(own.statistics)
-            sums = {name: sums.get(name, 0) + _sample(gradient) for name, gradient in own.gradients.items()}
-        totals = replicas.total(list(sums.values()))
-        return losses, dict(zip(sums, totals, strict=True)), replicas.gather(batch_statistics)[0]
-
-    def check_update(
-        self, name: str, summed: Any, before: Sequence[Any], after: Sequence[Any], tolerance: float, slack: float
-    ) -> None:
-        """Check the gradient, which the momentum reveals, and that the weights moved by Nesterov's rule."""
-        (p, momentum), (next_p, next_momentum) = before, after
-        step = next_momentum - MOMENTUM * momentum
-        decay = WEIGHT_DECAY * p if name.endswith(("/w", "/scale")) else 0
-        require_close(f"the gradient of {name}", step / self.rate - decay, summed / self.num_gpus, tolerance, slack)
-        expected = p - (MOMENTUM * next_momentum + step)
-        last_places = 2**-22 * float(abs(p).max()) * p.size**0.5
-        require_close(f"the update of {name}", next_p - p, expected - p, UPDATE_TOLERANCE, last_places)
-
     def run_length(self, workload: Workload) -> RunLength:
         return RunLength(self.warmup_iterations, self.iterations, max(self.iterations // 10, 1))
 
@@ -217,29 +143,3 @@ class ResNetTrain(Replicated):
 
     def wants_profile(self) -> bool:
         return self.layer_wise_benchmark or self.net_type == "prof_dag"
-
-
-def _is_cancelled_bias(name: str) -> bool:
-    """Whether this is a convolution's bias. Batch normalisation cancels it, so its gradient is rounding alone."""
-    return name.startswith(("stem", "stage")) and name.endswith("/b")
-
-
-@contextlib.contextmanager
-def _damped(workspace: "tazza.Workspace", net: "tazza.Net") -> Iterator[None]:
-    """Scale each block's branch down for a while.
-
-    Otherwise the blocks magnify rounding until no gradient is left in tf32.
-    """
-    scales = {name: workspace.read(name) for name in net.parameters if name.endswith("/expand/norm/scale")}
-    try:
-        for name, scale in scales.items():
-            workspace.write(name, DAMPING * scale)
-        yield
-    finally:
-        for name, scale in scales.items():
-            workspace.write(name, scale)
-
-
-def _sample(tensor: Any) -> Any:
-    """Of a large tensor every 17th element, which meets every channel and every place in a kernel."""
-    return tensor.ravel()[:: 17 if tensor.size > 100_000 else 1].copy()

@@ -15,19 +15,22 @@ SPELLINGS = (
 
 
 def comparisons(history: History) -> list[Comparison]:
-    """Cases that differ only in their implementation, and were measured under the same conditions."""
+    """Cases that differ in one choice alone, and were measured under the same conditions."""
     cases = [case for kind in SCENARIOS.values() for size in SIZES for case in kind.cases(size)]
-    known = {(case.name, case.case_name): case.variant for case in cases if case.variant}
-    order = list(dict.fromkeys(variant.name for variant in known.values()))
+    known = {(case.name, case.case_name): case.variants for case in cases}
     groups: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
     for runner in history.runners:
         for index, series in enumerate(runner.series):
             match = next(filter(None, (spelling.fullmatch(series.benchmark) for spelling in SPELLINGS)), None)
-            if series.current and match and (variant := known.get((match["scenario"], match["case"]))):
+            if series.current and match:
                 conditions = repr((match["quantity"], series.unit, sorted(series.conditions.items())))
-                groups[runner.name, match["scenario"], variant.settings, conditions][variant.name] = index
+                for variant in known.get((match["scenario"], match["case"]), ()):
+                    groups[runner.name, match["scenario"], variant.settings, conditions][variant.name] = index
+    order: dict[str, dict[str, None]] = defaultdict(dict)  # of each scenario's variants
+    for (scenario, _), variants in known.items():
+        order[scenario] |= dict.fromkeys(variant.name for variant in variants)
     return [
-        Comparison(runner, scenario, settings, {name: variants[name] for name in order if name in variants})
-        for (runner, scenario, settings, _), variants in sorted(groups.items())
-        if len(variants) > 1
+        Comparison(runner, scenario, settings, {name: found[name] for name in order[scenario] if name in found})
+        for (runner, scenario, settings, _), found in sorted(groups.items())
+        if len(found) > 1
     ]

@@ -67,8 +67,9 @@ def test_two_real_ranks_train_as_caffe2_did_until_one_is_killed(tmp_path):
     assert "W" not in before + after.rpartition("p")[0]
 
     assert first["drift"] == second["drift"] == "fc0/w of replica 1 has drifted from that of replica 0"
-    assert first["silence"] == second["silence"]
-    assert first["silence"].startswith("the update of fc0/w is off")
+    for fault in ("silence", "excess"):
+        assert first[fault] == second[fault]
+        assert first[fault].startswith("the update of fc0/w is off")
     assert first["hosts"] | second["hosts"] in ({"127.0.0.1"}, {"::1"})
 
     resnet = json.loads((tmp_path / "resnet.json").read_text())

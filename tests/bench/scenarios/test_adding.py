@@ -64,8 +64,8 @@ class Sorting(Scenario):
         return {"sorts": {"A sort": cls()}}
 
     @property
-    def variant(self):
-        return Variant(self.order, "")
+    def variants(self):
+        return [Variant(self.order, "")]
 
     def prepare(self, target, rng):
         return Workload(lambda: sorted(range(9), reverse=self.order == "falling"), lambda: None, 9, "numbers", 72)

@@ -108,7 +108,7 @@ def spoil(monkeypatch, labels, fault):
     [
         ("fc-inference-l2-w19-n7-out5", ["Dense"], lambda y: 1.1 * y, "the output"),
         ("fc-train-l2-w19-n7-out5-fixed", ["SoftmaxGrad"], lambda y: 1.3 * y, "the update"),
-        ("fc-train-l2-w19-n7-out5-adam-fixed", ["SoftmaxGrad"], torch.zeros_like, "the update"),
+        ("fc-train-l2-w19-n7-out5-adam-fixed", ["SoftmaxGrad"], torch.zeros_like, "the gradient"),
         ("lstm-fused-h19-d5-n7-t5-fixed", ["Dense", "MatMul"], lambda y: 1.05 * y, "is off by"),
         ("inference-squeezenet-n2", ["Conv", "FusedConv"], lambda y: 1.02 * y, "the output"),
         ("resnet_train-n2-px33", ["ConvFilterGrad"], lambda y: y.flip(1), "the gradient of stage4/block2/spatial/w"),
