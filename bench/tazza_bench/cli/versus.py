@@ -32,6 +32,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "-k", metavar="TEXT", action="append", help="only those whose title holds this; may be repeated"
     )
+    parser.add_argument(
+        "--files", type=Path, nargs="+", metavar="FILE", help="these .onnx files, each with the .npz of its name if any"
+    )
     _add_shared_flags(parser.add_argument)
     parser.set_defaults(command=versus, kind=None)
     scenarios = parser.add_subparsers(metavar="SCENARIO")
@@ -91,6 +94,10 @@ def versus(options: argparse.Namespace) -> None:
 
 
 def _workloads(options: argparse.Namespace) -> dict[str, Scenario]:
+    if options.files:
+        if options.kind or options.set or options.k:
+            raise BadInput("--files names all the workloads; leave out --set, -k and the scenario")
+        return sets.of_files(options.files)
     if options.kind:
         if options.set or options.k:
             raise BadInput("--set and -k choose among the built-in workloads; leave them out, or the scenario")

@@ -3,8 +3,7 @@
 import contextlib
 import math
 import statistics
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -15,17 +14,19 @@ from tazza_bench.machine.quota import usable_cores
 from tazza_bench.versus import processes
 from tazza_bench.versus.peers.registry import Peer
 from tazza_bench.versus.processes import Failed, Process, Servers
-from tazza_bench.versus.result import ENGINE, Comparison, Side
+from tazza_bench.versus.result import ENGINE, Comparison, Opened, Side
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.progress import Progress
 
 ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3  # 6 still give a trimmed mean an interval; a trial only has to rank forms
-SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds, and one slice in each
+SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds
+LONG_ROUND_SECONDS = 0.3  # if a step of every side takes longer in all, a round has one slice of each
+CLEAR_RATIO = 1.5  # a form that is this much slower than another has lost its trial
 GROUP_SECONDS = 1e-3  # quicker steps are timed in groups, so that the clock's own cost does not count
 SLICE_SECONDS, MOST_GROUPS = 0.03, 5  # the first group of a slice finds cold caches and sleeping threads
 WARM_UP_SECONDS = 0.02  # in a new process, which has already run its first step
-RESTART_SECONDS = 1.0  # a side that starts within this gets a fresh process for every round
+RESTART_SECONDS = 1.0  # a side gets as many further processes as it can start in this time, up to one for each round
 
 
 @dataclass
@@ -35,9 +36,8 @@ class _RunningForm:
     side: str
     form: str
     process: Process
-    start_seconds: float
+    opened: Opened
     step_seconds: float = math.nan
-    peak_bytes: int | None = None
     processes: int = 1
     trial: dict[str, float | str] = field(default_factory=dict)
 
@@ -77,22 +77,24 @@ class Measurer:
     def _compare(self, scenario: Scenario, peers: Sequence[Peer]) -> Comparison:
         sides = {peer.name: side for peer in peers if (side := _left_out(peer, scenario, self.target))}
         names = [peer.name for peer in peers if peer.name not in sides]
-        exports = any(peer.reads_onnx for peer in peers if peer.name in names)
         self.progress(f"preparing {self.title}")
+        for name in (ENGINE, *names):
+            self.servers.start(name)
         with contextlib.closing(self.servers.process(ENGINE)) as first:
-            self.demand, winograd = first.ask("describe", scenario, self.target, exports, self.file)
+            self.demand, winograd = first.ask("describe", scenario, self.target, names, self.file)
         if self.demand.threads > (usable := usable_cores()):
             raise BadInput(f"{self.demand.threads} threads would take turns on {usable} core(s); use fewer")
         ceilings = ["multiply-add" if self.demand.flops else "copy", "memory"]
-        running = [self._best_form(name) for name in (ENGINE, *ceilings)]
+        first_forms = self._first_forms([ENGINE, *ceilings, *names])
+        running = [self._best_form(name, *first_forms[name]) for name in (ENGINE, *ceilings)]
         for name in names:
             try:
-                running.append(self._best_form(name))
+                running.append(self._best_form(name, *first_forms[name]))
             except Failed as error:
                 sides[name] = Side(name, "failed", str(error))
         self.progress(f"timing {self.title}")
         for timed, seconds in zip(running, self._rounds(running, set(ceilings)), strict=True):
-            known = timed.form, timed.trial, timed.peak_bytes, timed.processes
+            known = timed.form, timed.trial, timed.opened.peak_bytes, timed.processes, timed.opened.resident_bytes
             sides[timed.side] = Side(timed.side, "measured", None, seconds, *known)
         return Comparison(
             self.title,
@@ -104,27 +106,51 @@ class Measurer:
             [*scenario.notes(), *scenario.target_notes(self.target)],
         )
 
-    def _best_form(self, side: str) -> _RunningForm:
-        """Start a side's quickest form.
+    def _first_forms(self, sides: Sequence[str]) -> dict[str, tuple[list[str], _RunningForm | Failed]]:
+        """List each side's forms, and open the first ones at once, since loading and compiling need no quiet.
+
+        On a GPU they take turns, since cuDNN chooses its algorithms by timing them.
+        """
+        if self.target.is_gpu and len(sides) > 1:
+            return {side: self._first_forms([side])[side] for side in sides}
+        forms, opening, found = dict[str, list[str]](), {}, dict[str, Any]()
+        for side in sides:
+            try:
+                with contextlib.closing(self.servers.process(side)) as process:
+                    forms[side] = process.ask("forms", self.file, self.target, self.demand)
+                opening[side] = self._begin(side, forms[side][0], with_memory=True)
+            except Failed as error:
+                found[side] = error
+        for side, process in opening.items():
+            self.progress(f"preparing {self.title}: {side}, {forms[side][0]}")
+            try:
+                found[side] = self._opened(side, forms[side][0], process)
+            except Failed as error:
+                found[side] = error
+        return {side: (forms.get(side, [""]), found[side]) for side in sides}
+
+    def _best_form(self, side: str, forms: list[str], first: _RunningForm | Failed) -> _RunningForm:
+        """Give a side's quickest form, ready to time.
 
         Each is timed beside the best so far, so that at most two hold memory at once.
         """
-        with contextlib.closing(self.servers.process(side)) as process:
-            forms: list[str] = process.ask("forms", self.file, self.target, self.demand)
         best, trial = None, dict[str, Any]()
         for form in forms:
-            self.progress(f"preparing {self.title}: {side}, {form}")
             try:
-                timed = self._start(side, form, with_memory=True)
+                if form != forms[0]:
+                    self.progress(f"preparing {self.title}: {side}, {form}")
+                    timed = self._start(side, form, with_memory=True)
+                elif isinstance(first, Failed):
+                    raise first
+                else:
+                    timed = self._warmed(first)
             except Failed as error:
                 trial[form] = str(error)
                 continue
             trial[form] = 1.0
             if best:
-                pair = [best, timed]
-                turns = [self._round(pair, pair) for _ in range(1 if _is_slow(pair) else TRIAL_ROUNDS)]
-                trial[form] = trial[best.form] * statistics.median(new / old for old, new in turns)
-                timed, slower = sorted(pair, key=lambda each: trial[each.form])
+                trial[form] = trial[best.form] * self._trial(best, timed)
+                timed, slower = sorted([best, timed], key=lambda each: trial[each.form])
                 slower.process.close()
             best = timed
         if not best:
@@ -132,17 +158,33 @@ class Measurer:
         best.trial = {form: each if isinstance(each, str) else each / trial[best.form] for form, each in trial.items()}
         return best
 
+    def _trial(self, best: _RunningForm, other: _RunningForm) -> float:
+        """The other form's time over the best one's. One round is enough if they are far apart."""
+        pair, ratios = [best, other], list[float]()
+        for _ in range(1 if _is_slow(pair) else TRIAL_ROUNDS):
+            old, new = self._round(pair, pair)
+            ratios.append(new / old)
+            if min(ratios) > CLEAR_RATIO or max(ratios) < 1 / CLEAR_RATIO:
+                break
+        return statistics.median(ratios)
+
     def _start(self, side: str, form: str, with_memory: bool) -> _RunningForm:
-        started, process = time.monotonic(), self.servers.process(side)
+        return self._warmed(self._opened(side, form, self._begin(side, form, with_memory)))
+
+    def _begin(self, side: str, form: str, with_memory: bool) -> Process:
+        process = self.servers.process(side)
         self.stack.callback(process.close)
-        try:
-            process.ask("open", form, self.file, self.target, self.demand)
-            peak_bytes = process.ask("peak_bytes") if with_memory else None
-            step_seconds = process.ask("warm_up", WARM_UP_SECONDS)
-        except Failed:
-            process.close()
-            raise
-        return _RunningForm(side, form, process, time.monotonic() - started, step_seconds, peak_bytes)
+        process.begin("open", form, self.file, self.target, self.demand, with_memory)
+        return process
+
+    def _opened(self, side: str, form: str, process: Process) -> _RunningForm:
+        with _closed_on_failure(process):
+            return _RunningForm(side, form, process, process.answer())
+
+    def _warmed(self, timed: _RunningForm) -> _RunningForm:
+        with _closed_on_failure(timed.process):
+            timed.step_seconds = timed.process.ask("warm_up", WARM_UP_SECONDS)
+        return timed
 
     def _rounds(self, running: list[_RunningForm], ceilings: set[str]) -> list[list[float]]:
         """Time all the rounds, and give each form's seconds per step in each.
@@ -150,9 +192,11 @@ class Measurer:
         `ceilings` names the sides that are those.
         """
         compared, rounds = [each for each in running if each.side not in ceilings], []
-        for number in range(SLOW_ROUNDS if _is_slow(compared) else ROUNDS):
-            for timed in compared if number else ():
-                if timed.start_seconds < RESTART_SECONDS:  # a process keeps its memory layout, which moves its timings
+        count = SLOW_ROUNDS if _is_slow(compared) else ROUNDS
+        for number in range(count):
+            for timed in compared:  # a process keeps its memory layout, which moves its timings
+                affordable = 1 + int(RESTART_SECONDS / (timed.opened.seconds + timed.step_seconds + WARM_UP_SECONDS))
+                if timed.processes <= number * min(affordable, count) // count:
                     timed.process.ask("finish")
                     timed.process.close()
                     timed.process = self._start(timed.side, timed.form, with_memory=False).process
@@ -168,7 +212,8 @@ class Measurer:
         All of the `compared` get as many groups in a slice, since the best of more groups would look quicker.
         """
         order = self.random.sample(range(len(running)), len(running))
-        order += [] if _is_slow(compared) and len(running) > 2 else order[::-1]
+        is_long = sum(each.step_seconds for each in compared) > LONG_ROUND_SECONDS
+        order += [] if is_long and len(running) > 2 else order[::-1]
         groups, allowed = _groups(compared), affinity.cores()
         (core, *others), slices = self.random.sample(allowed, len(allowed)), [list[float]() for _ in running]
         for k in order:
@@ -176,6 +221,15 @@ class Measurer:
             own = groups if running[k] in compared else max(_groups([running[k]]), 2)
             slices[k].append(running[k].process.ask("time", own, calls, core, others))
         return list(map(statistics.geometric_mean, slices))
+
+
+@contextlib.contextmanager
+def _closed_on_failure(process: Process) -> Iterator[None]:
+    try:
+        yield
+    except Failed:
+        process.close()
+        raise
 
 
 def _groups(running: list[_RunningForm]) -> int:

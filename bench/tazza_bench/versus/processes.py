@@ -1,4 +1,4 @@
-"""The command's end of the measured processes. Only one runs at a time: idle thread pools spin."""
+"""The command's end of the measured processes. Only one runs during a timing: idle thread pools spin."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -42,9 +43,16 @@ class Process:
 
     def ask(self, request: str, *arguments: object) -> Any:
         """Call a method of the process's `SideProcess`. It is then suspended, with all that it started."""
+        self.begin(request, *arguments)
+        return self.answer()
+
+    def begin(self, request: str, *arguments: object) -> None:
+        """The first half of `ask`. Nothing may be timed until `answer` has returned."""
         self._signal(signal.SIGCONT)
         with contextlib.suppress(OSError):
             self.connection.send((request, arguments))
+
+    def answer(self) -> Any:
         try:
             return self._receive()
         finally:
@@ -94,6 +102,11 @@ class Servers:
         self.started: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
     def process(self, side: str) -> Process:
+        control, log = self.start(side)
+        return Process(control, side, log)
+
+    def start(self, side: str) -> tuple[socket.socket, Path]:
+        """Start a side's server unless it runs, without waiting for its imports. Give its socket and its log."""
         name = side if side in PEERS else "engine"
         log = self.place.folder / f"{name}.log"
         if name not in self.started:
@@ -105,7 +118,7 @@ class Servers:
                 options: dict[str, Any] = {"start_new_session": False, "process_group": 0}
                 options["variables"] = FORKABLE | (tuning.huge_pages() if side in PEERS else {})
                 self.started[name] = self.place.start(command, log, pass_fds=[theirs.fileno()], **options), ours
-        return Process(self.started[name][1], side, log)
+        return self.started[name][1], log
 
 
 @contextlib.contextmanager

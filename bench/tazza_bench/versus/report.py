@@ -49,6 +49,9 @@ def details(workload: WorkloadJson) -> Iterator[str]:
         rates["multiply-add"] = f"{scaled(peak['per_second'], 'FLOP/s')} with {peak['form']}"
     ceiling = f"  Ceiling: {BOUNDS[workload['bound']]}, {rates.pop(workload['bound'])}"
     yield ceiling + "".join(f" ({BOUNDS[name]}: {rate})" for name, rate in rates.items())
+    if resident := [side for side in workload["sides"] if side.get("resident_bytes")]:
+        sizes = (f"{side['title']} {_memory(side, 'resident_bytes')}" for side in resident)
+        yield f"  Peak resident memory of the whole process: {', '.join(sizes)}"
     if workload["best_peer"]:
         yield f"  Speed beside the best peer, {PEERS[workload['best_peer']].title}: {interval(workload['speed'])}"
     unsuited = [side["reason"] for side in workload["sides"] if side["status"] == "unsuited"]
@@ -85,14 +88,19 @@ def markdown(result: Document) -> str:
 def _table(result: Document) -> list[list[str]]:
     titles = [side["title"] for side in result["workloads"][0]["sides"]]
     with_memory = [k for k, side in enumerate(result["workloads"][0]["sides"]) if side["name"] in ("tazza", "pytorch")]
-    rows = [
-        ["Workload", *titles, "Speed, best peer", "Of ceiling", "Memory, " + " / ".join(titles[k] for k in with_memory)]
-    ]
+    heading, key = "Memory", "peak_bytes"
+    if all(each["sides"][0].get("resident_bytes") for each in result["workloads"]):
+        heading, key = "Resident memory", "resident_bytes"
+        with_memory = sorted(
+            {k for each in result["workloads"] for k, side in enumerate(each["sides"]) if side.get(key)}
+        )
+    memory_heading = f"{heading}, {' / '.join(titles[k] for k in with_memory)}"
+    rows = [["Workload", *titles, "Speed, best peer", "Of ceiling", memory_heading]]
     for workload in result["workloads"]:
         sides = workload["sides"]
         cells = [scaled(side["seconds"], "s") if side["seconds"] else side["status"] for side in sides]
         share = f"{sides[0]['share']:.0%}" + " (memory)" * (workload["bound"] == "memory")
-        memory = " / ".join(_memory(sides[k]) for k in with_memory)
+        memory = " / ".join(_memory(sides[k], key) for k in with_memory)
         cells = ["-" if cell == "unsuited" else cell for cell in cells]
         rows.append([workload["title"], *cells, interval(workload["speed"]) or "no peer", share, memory])
     return rows
@@ -129,8 +137,9 @@ def _others(side: SideJson) -> str:
     return f" [{'; '.join(f'{form} {each - 1:+.0%}' for form, each in lost.items())}]" if lost else ""
 
 
-def _memory(side: SideJson) -> str:
-    return "-" if side["peak_bytes"] is None else scaled(side["peak_bytes"], "B")
+def _memory(side: SideJson, key: str = "peak_bytes") -> str:
+    nbytes = side.get(key)
+    return scaled(nbytes, "B") if isinstance(nbytes, int) else "-"
 
 
 def _aligned(rows: Sequence[Sequence[str]], left: set[int]) -> Iterator[str]:

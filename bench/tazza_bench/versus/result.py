@@ -28,6 +28,14 @@ class Demand(NamedTuple):
     threads: int
 
 
+class Opened(NamedTuple):
+    """What a measured process tells when it has prepared a form."""
+
+    seconds: float  # of its own work, without waiting for other processes
+    peak_bytes: int | None = None
+    resident_bytes: int | None = None
+
+
 class RatioJson(TypedDict):
     ratio: float
     low: float
@@ -43,6 +51,7 @@ class SideJson(TypedDict):
     form: str | None
     trial: dict[str, float | str]
     peak_bytes: int | None
+    resident_bytes: int | None
     processes: int
     title: str
     round_seconds: list[float]
@@ -105,6 +114,7 @@ class Side:
     trial: Mapping[str, float | str] = field(default_factory=dict)  # by form: time over the chosen one's, or error
     peak_bytes: int | None = None
     processes: int = 0
+    resident_bytes: int | None = None  # the whole process's peak, for a side that reads an ONNX file itself
 
 
 @dataclass(frozen=True)
@@ -164,6 +174,7 @@ class Comparison:
             "form": side.form,
             "trial": dict(side.trial),
             "peak_bytes": side.peak_bytes,
+            "resident_bytes": side.resident_bytes,
             "processes": side.processes,
             "title": PEERS[side.name].title if side.name in PEERS else side.name,
             "round_seconds": list(side.seconds),

@@ -21,11 +21,11 @@ from tazza_bench.core import timing
 from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.scenario import Scenario, Workload
 from tazza_bench.core.target import Target
-from tazza_bench.versus import ceiling
+from tazza_bench.versus import ceiling, traffic
 from tazza_bench.versus.peers import tuning
 from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.peers.task import Forms, Prepared, Task, of_engine
-from tazza_bench.versus.result import ENGINE, Demand
+from tazza_bench.versus.result import ENGINE, Demand, Opened
 from tazza_gate.system.errors import BadInput
 
 ALIGNMENT = 64  # a cache line, as the libraries' own arrays have
@@ -39,37 +39,36 @@ class SideProcess:
         self.task: Task | None = None
         self.scale = 1.0
 
-    def describe(self, scenario: Scenario, target: Target, export: bool, file: Path) -> tuple[Demand, bool]:
-        """Write the task to `file`.
+    def describe(self, scenario: Scenario, target: Target, peers: list[str], file: Path) -> tuple[Demand, bool]:
+        """Write the task for these peers to `file`.
 
         Give the step's demand, and whether Winograd's method suits one of its convolutions.
         """
         workload = _workload(scenario, target)
         assert workload.peer_inputs
-        _save(Task.of(scenario, workload, export, target.device if target.is_gpu else "cpu"), file)
+        reads_onnx, device = [PEERS[name].reads_onnx for name in peers], target.device if target.is_gpu else "cpu"
+        _save(Task.of(scenario, workload, any(reads_onnx), device, needs_weights=not all(reads_onnx)), file)
         net = workload.peer_inputs.net
-        written = sum(x.type.nbytes for x in (*net.updates, *net.outputs.values()))
-        # A table is read only where it is looked up.
-        tables = {node.inputs[0] for node in net.nodes if node.op.label == "Gather"}
-        read = sum(x.type.nbytes for x in net.parameters.values() if x not in net.updates and x not in tables)
-        read += sum(
-            array.nbytes for _, batch in workload.peer_inputs.batches[: workload.batches] for array in batch.values()
-        )
         windows = [vars(node.op)["window"] for node in net.nodes if node.op.label == "Conv"]
         suits_winograd = any((window.kernel, window.stride) == ((3, 3), (1, 1)) for window in windows)
-        return Demand(workload.flops, read, written, workload.threads), suits_winograd
+        return traffic.demand(workload), suits_winograd
 
     def forms(self, file: Path, target: Target, demand: Demand) -> list[str]:
         return list(self._forms(file, target, demand))
 
-    def open(self, form: str, file: Path, target: Target, demand: Demand) -> None:
+    def open(self, form: str, file: Path, target: Target, demand: Demand, with_memory: bool) -> Opened:
         """Prepare a form, and check its first step against the engine's."""
         self.prepared = self.stack.enter_context(self._forms(file, target, demand)[form]())
         self.title = f"{PEERS[self.side].title} ({form})" if self.side in PEERS else "another process of the engine"
-        if self.task:
-            self.task.require_agreement(self.title, self.prepared)
+        if not self.task:
+            return Opened(time.thread_time())
+        self.prepared.step()
+        reads_file = self.task.onnx_file and not target.is_gpu and (self.side == ENGINE or PEERS[self.side].reads_onnx)
+        resident_bytes = _status("VmHWM") if reads_file else 0  # before the comparison takes any
+        self.task.require_same_results(self.title, self.prepared)
+        return Opened(time.thread_time(), self._peak_bytes() if with_memory else None, resident_bytes or None)
 
-    def peak_bytes(self) -> int | None:
+    def _peak_bytes(self) -> int | None:
         """How far one step takes the resident memory above that of the idle library. Mapped files do not count.
 
         On a GPU, it is the memory there.

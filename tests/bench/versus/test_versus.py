@@ -105,6 +105,8 @@ def test_a_run_without_any_peer_is_broken(versus):
         ("--peer jax", "unknown peer 'jax'"),
         ("-k nothing", "no title holds 'nothing'; they are: Large LSTM"),
         ("--set zoo fc", "leave them out"),
+        ("--set zoo --files a.onnx", "leave out --set"),
+        ("--files a.onnx", "a.onnx is no file"),
         ("dispatch", "invalid choice"),
         ("fc --num_gpus 2", "single replica"),
         ("--backend pytorch --precision bfloat16 fc", "peers run in float32"),
@@ -129,8 +131,14 @@ class Scripted:
     def process(self, side):
         return Scripted(self.folder, side, self.clock)
 
+    def start(self, side):
+        pass
+
     def close(self):
         pass
+
+    def begin(self, *request):
+        self.answer = lambda: self.ask(*request)
 
     def ask(self, order, *arguments):
         if order == "open" and not (cost := self.COSTS.get(arguments[0], 1e-3 if self.side == "tazza" else 4e-4)):
@@ -140,6 +148,7 @@ class Scripted:
         return {
             "describe": (Demand(10**6, 100, 100, 1), False),
             "forms": list(self.COSTS) if self.side == "pytorch" else ["only"],
+            "open": result.Opened(0.3 if self.side == "pytorch" else 0.01),
             "warm_up": self.cost,
             "time": self.cost * 1.03 ** self.clock[0],
         }.get(order)
@@ -149,7 +158,7 @@ def test_the_quickest_form_is_timed_and_a_drift_cancels(tmp_path):
     measurer = measuring.Measurer(Scripted(tmp_path), Target(), lambda _: None)
     found = measurer.run("t", sets.workloads()["Default FC"], [PEERS["pytorch"]]).to_json()
     engine, peer = found["sides"]
-    assert peer["form"] == "quick"
+    assert (peer["form"], engine["processes"], peer["processes"]) == ("quick", 10, 4)
     assert peer["trial"] == pytest.approx({"slow": 1.5, "quick": 1, "middling": 1.25, "broken": "it broke"})
     assert found["speed"] == pytest.approx({"ratio": 2, "low": 2, "high": 2})
     assert (engine["share"], peer["share"]) == pytest.approx((0.4, 0.2))

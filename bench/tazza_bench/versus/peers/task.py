@@ -55,14 +55,21 @@ class Task:
         return self.device != "cpu"
 
     @classmethod
-    def of(cls, scenario: Scenario, workload: Workload, export: bool, device: str = "cpu") -> "Task":
-        """Make the task from a new workload, whose first step it runs. With `export`, it also holds the net as ONNX."""
+    def of(
+        cls, scenario: Scenario, workload: Workload, export: bool, device: str = "cpu", needs_weights: bool = True
+    ) -> "Task":
+        """Make the task from a new workload, whose first step it runs. With `export`, it also holds the net as ONNX.
+
+        Without `needs_weights`, it leaves out those of an ONNX file, which a runtime reads itself.
+        """
         import tazza
         from tazza.formats import onnx
 
         assert workload.peer_inputs
         workspace, net, batches = workload.peer_inputs
-        weights = {_unprefixed(name): workspace.read(name) for name in net.parameters if _is_given_to_peers(name, net)}
+        file = _onnx_file(scenario)
+        given = [name for name in net.parameters if _is_given_to_peers(name, net) and (needs_weights or not file)]
+        weights = {_unprefixed(name): workspace.read(name) for name in given}
         workload.refuse_fallbacks()
         workload.step()
         arrays = []
@@ -70,7 +77,6 @@ class Task:
             drawn = {name: program.fetch(name) for name in scenario.random_outputs}
             arrays.append({_unprefixed(name): array for name, array in {**batch, **drawn}.items()})
         exported: Any = None
-        file = _onnx_file(scenario)
         sizes = _named_sizes(file, arrays[0]) if export and file else {}
         if export and not file and not net.updates:
             try:
@@ -94,6 +100,10 @@ class Task:
     def require_agreement(self, who: str, prepared: Prepared) -> None:
         """Run one step of a form, and raise WrongResult unless it gives what the engine's did."""
         prepared.step()
+        self.require_same_results(who, prepared)
+
+    def require_same_results(self, who: str, prepared: Prepared) -> None:
+        """The same, for a form that has just run its first step."""
         found = prepared.results()
         try:
             for name in self.expected:
