@@ -1,17 +1,22 @@
 """Times and memory are the GPU's. These tests have no twin on the CPU, and need the GPU to themselves."""
 
 import gc
+import json
+import statistics
+import subprocess
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import tazza
+from tazza.backends.pytorch import hardware
 from tazza.backends.pytorch.kernels.reductions import layer_norm
 from tazza.ops.window import Window
 from tazza_bench.cli import main
 from tazza_bench.core import timing
 from tazza_bench.core.target import Target
+from tazza_bench.machine import gpu_timing
 from tazza_bench.scenarios import FullyConnected
 
 pytestmark = pytest.mark.gpu
@@ -71,6 +76,50 @@ def test_the_peak_memory_leaves_out_the_workspace_that_cudnn_chose_by_timing(gpu
         program = tazza.Workspace("pytorch", gpu, cuda_graph=cuda_graph, precision=precision).compile(net)
         assert x.type.nbytes + w.type.nbytes + y.type.nbytes <= program.peak_bytes
         assert program.peak_bytes <= 2 * (x.type.nbytes + w.type.nbytes + y.type.nbytes)
+
+
+def test_nvml_finds_the_gpu_and_reads_its_clocks_under_load(gpu):
+    workload, watch = products(gpu, 8192), gpu_timing.Watch(hardware.uuid(gpu))
+    for _ in range(20):
+        workload.step()
+        watch.after_sample()
+    _, clocks = watch.sift([1.0] * 20)
+    assert clocks["error"] is None
+    assert 200 < clocks["lowest_sm_mhz"] <= clocks["sm_mhz"] <= 1.05 * clocks["max_sm_mhz"] < 5000
+    assert clocks["memory_mhz"] > 200
+
+
+def test_the_uuid_is_one_that_the_driver_lists(gpu):
+    assert f"-{hardware.uuid(gpu)})" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+
+
+def test_a_flush_makes_reading_what_was_cached_slower(gpu):
+    """It is timed on the GPU, behind a kernel that only waits, since a launch takes longer than such a read."""
+    x, flush = (
+        torch.ones(torch.cuda.get_device_properties(gpu).L2_cache_size // 16, device=gpu),
+        hardware.cache_flusher(gpu),
+    )
+
+    def milliseconds(before):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        x.sum()
+        before()
+        torch.cuda._sleep(1_000_000)
+        start.record()
+        x.sum()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end)
+
+    with torch.cuda.device(gpu):
+        assert statistics.median(milliseconds(flush) / milliseconds(lambda: None) for _ in range(51)) > 1.05
+
+
+def test_a_cold_run_records_the_cache_and_the_clocks(gpu, tmp_path):
+    assert main(["run", "transformer", "--mode=decode", f"--device={gpu}", "--cold-cache", f"--json={tmp_path}/a"]) == 0
+    saved = json.loads((tmp_path / "a").read_text())
+    assert (saved["cold_cache"], saved["gpu_clocks"]["error"]) == (True, None)
+    assert saved["steps"] + saved["gpu_clocks"]["set_aside"] == saved["params"]["iterations"]
 
 
 def test_layer_norm_is_right_past_four_billion_elements(gpu):

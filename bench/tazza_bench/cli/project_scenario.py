@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tazza_bench.cli import profile, run
-from tazza_bench.cli.parsing import Parser, add_scenario_flags
+from tazza_bench.cli.parsing import SWITCH, Parser, add_scenario_flags
 from tazza_bench.cli.run_output import show_note
+from tazza_bench.core.options import add_cold_cache_flag
 from tazza_bench.project import tracked
 from tazza_bench.scenarios import SCENARIOS
 
@@ -32,6 +33,8 @@ def main(arguments: Sequence[str]) -> int:
     add_scenario_flags(parser, kind, PREFIX)
     if command == "profile":
         profile.add_flags(parser)
+    else:
+        add_cold_cache_flag(parser.add_argument, **SWITCH)
     options = parser.parse_args(flags)
     vars(options).update({key: value.absolute() for key, value in vars(options).items() if isinstance(value, Path)})
     case = kind(tuple((flag.name, getattr(options, PREFIX + flag.name)) for flag in kind.flags()))

@@ -5,9 +5,9 @@ import functools
 from typing import NamedTuple
 
 from tazza_bench.cli import failures
-from tazza_bench.cli.parsing import Commands, chosen_case, scenario_parsers, spellings
+from tazza_bench.cli.parsing import SWITCH, Commands, chosen_case, scenario_parsers, spellings
 from tazza_bench.cli.run_output import Printer, show_note
-from tazza_bench.core.options import chosen_target
+from tazza_bench.core.options import add_cold_cache_flag, chosen_target
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.core.target import Target
 from tazza_bench.running import one_process
@@ -55,6 +55,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("run", help="time one workload, with the flags of Caffe2's script")
     for own in scenario_parsers(parser):
         own.set_defaults(command=run)
+        add_cold_cache_flag(own.add_argument, **SWITCH)
         for name, dest, kind, metavar, help in RANK_FLAGS if issubclass(own.get_default("kind"), Replicated) else ():
             own.add_argument(
                 *spellings(name), dest=dest, type=kind, metavar=metavar, help=help, default=argparse.SUPPRESS
@@ -64,6 +65,8 @@ def register(commands: Commands) -> None:
 def run(options: argparse.Namespace) -> None:
     scenario, target, position = chosen_case(options), chosen_target(options), Position.under_torchrun()
     if spread := training.spread_over_ranks(scenario, target, position):
+        if target.is_cold:
+            raise BadInput("ranks are timed with a warm cache; leave out --cold-cache, or run one replica")
         if options.json and not (position and position.rank):
             require_writable(options.json)
         work = functools.partial(training.work, spread, options.threads, Printer(options.json))

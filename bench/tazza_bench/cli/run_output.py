@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tazza_bench.core.record import rate, where
+from tazza_bench.machine import gpu_timing
 from tazza_bench.running.events import QUIET_SECONDS, Progress, RankLayout, RunResult, Scaling, Start
 from tazza_bench.running.percentiles import PERCENTS, steps_needed
 from tazza_gate.system.files import write_json
@@ -91,6 +92,11 @@ def _result_lines(result: RunResult) -> Iterator[str]:
     yield f"Median step{batches}: {scaled(median, 's')}, {rate(workload.items / median, workload.unit)}{flops}"
     if line := _percentiles_line(result):
         yield line
+    if (clocks := result.clocks) and clocks["sm_mhz"]:
+        yield "GPU clocks: {sm_mhz:.0f} of at most {max_sm_mhz} MHz, and {memory_mhz:.0f} MHz for memory".format(
+            **clocks
+        )
+    yield from (f"Warning: {warning}" for warning in (gpu_timing.warnings(clocks) if clocks else ()))
     if losses:
         yield f"Loss: {losses[0]:.4g} at the first step, and {losses[-1]:.4g} at the last, counting the warm-up"
     memory = "GPU memory" if result.start.target.is_gpu and workload.programs else "memory"

@@ -27,7 +27,7 @@ SWITCHES = {
     "--no-cuda-graph": "on a GPU, launch each kernel from Python, and do not replay a captured step",
     "--use-nvtx": "on a GPU, mark each operator with an NVTX range",
 }
-PYTEST_NAMES = {"--size", "--peer", "--require-gpu", *VALUES, *SWITCHES}  # all that the plugin adds
+PYTEST_NAMES = {"--size", "--peer", "--require-gpu", "--cold-cache", *VALUES, *SWITCHES}  # all that the plugin adds
 
 
 def add_target_flags(add: Callable[..., object], **switch: object) -> None:
@@ -41,12 +41,17 @@ def add_target_flags(add: Callable[..., object], **switch: object) -> None:
         add(*dict.fromkeys([name, "--" + name[2:].replace("-", "_")]), default=False, help=help, **switch)
 
 
+def add_cold_cache_flag(add: Callable[..., object], **switch: object) -> None:
+    """Add the flag that only `tazza run` and pytest obey."""
+    about = "on a GPU, empty its L2 cache before each timed step"
+    add("--cold-cache", "--cold_cache", default=False, help=about, **switch)
+
+
 def chosen_target(options: argparse.Namespace) -> Target:
     """The target that the parsed flags and the environment describe."""
     values = {name[2:]: getattr(options, name[2:]) for name in VALUES}
-    return Target.from_environment(
-        **values, gpu=options.gpu, cuda_graph=not options.no_cuda_graph, nvtx=options.use_nvtx
-    )
+    switches = {"cuda_graph": not options.no_cuda_graph, "nvtx": options.use_nvtx}
+    return Target.from_environment(**values, **switches, gpu=options.gpu, cold_cache=vars(options).get("cold_cache"))
 
 
 def size_from_environment() -> Size | None:

@@ -25,6 +25,7 @@ def record(
         "precision": target.precision,
         "cuda_graph": target.is_gpu and target.cuda_graph,
         "nvtx": target.is_gpu and target.nvtx,
+        "cold_cache": target.is_cold,
         "threads": workload.known_threads,
         "median_seconds": median_seconds,
         "items": workload.items,
@@ -41,7 +42,7 @@ def record(
     if not workload.flops and (workload.peak_bytes is None or workload.framework):
         found["flops"] = None
     if not scenario.follows_target:
-        found |= dict.fromkeys(["backend", "device", "precision", "cuda_graph", "nvtx"])
+        found |= dict.fromkeys(["backend", "device", "precision", "cuda_graph", "nvtx", "cold_cache"])
     if workload.framework:
         found |= about_framework(workload.framework)
     if runtime := workload.runtime:
@@ -64,6 +65,7 @@ def where(target: Target, threads: int | None = None) -> str:
         parts += [target.device, target.precision]
     if target.is_gpu:
         parts += ["CUDA graph" if target.cuda_graph else "no CUDA graph", *["NVTX"] * target.nvtx]
+        parts += ["cold cache"] * target.cold_cache
     if threads:
         parts.append(f"{threads} {'stream' if target.is_gpu else 'thread'}(s)")
     return ", ".join(parts)

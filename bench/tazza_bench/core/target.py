@@ -33,6 +33,7 @@ class Target:
     precision: str = "float32"
     cuda_graph: bool = True
     nvtx: bool = False
+    cold_cache: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", self.device.lower())
@@ -74,9 +75,15 @@ class Target:
     def is_gpu(self) -> bool:
         return self.device.startswith("cuda")
 
+    @property
+    def is_cold(self) -> bool:
+        """Whether the GPU's cache is emptied before each timed step."""
+        return self.is_gpu and self.cold_cache
+
     def notes(self) -> Iterator[str]:
         """The flags that have no effect on this device."""
-        for name, is_given in {"--use_nvtx": self.nvtx, "--no_cuda_graph": not self.cuda_graph}.items():
+        flags = {"--use_nvtx": self.nvtx, "--no_cuda_graph": not self.cuda_graph, "--cold_cache": self.cold_cache}
+        for name, is_given in flags.items():
             if is_given and not self.is_gpu:
                 yield f"{name} has no effect without a GPU"
         if self.is_gpu and self.threads != 1:

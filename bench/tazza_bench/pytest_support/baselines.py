@@ -56,6 +56,7 @@ def _environment(record: Record) -> Record:
     return {
         "the machine": "unshared" if record.get("sharing", {}).get("alone", True) else "shared",
         "the CPU": machine.get("cpu"),
+        "the GPU": "throttled" if record.get("gpu_clocks", {}).get("all_throttled") else "unthrottled",
         **{f"the peer's {key}": record.get("peer", {}).get(key) for key in ("version", "form")},
         **_framework(record),
         **{library: machine.get(library) for library in ("torch", "cuda", "cudnn")},

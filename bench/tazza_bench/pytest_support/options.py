@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from tazza_bench.core import timing
-from tazza_bench.core.options import add_target_flags
+from tazza_bench.core.options import add_cold_cache_flag, add_target_flags
 from tazza_bench.core.scenario import SIZES
 from tazza_bench.pytest_support.stash import SIZE
 from tazza_bench.versus.peers import registry
@@ -25,6 +25,7 @@ def declare(add: Callable[..., object]) -> None:
     """Call `add`, which works like argparse's `add_argument`, for each option."""
     add("--size", choices=SIZES, help="which cases to run (TAZZA_SIZE, or pr with --benchmark-only, or smoke)")
     add_target_flags(add, action="store_true")
+    add_cold_cache_flag(add, action="store_true")
     add("--peer", metavar="NAME", help=f"time one of {', '.join(registry.PEERS)} in the engine's place (TAZZA_PEER)")
     required = "without a GPU, fail, and do not skip its cases (TAZZA_REQUIRE_GPU)"
     add("--require-gpu", "--require_gpu", action="store_true", help=required)

@@ -1,12 +1,13 @@
 """The end of a pytest run: the table of scenarios, and the comparison with saved runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 from tazza_bench.core.record import where
+from tazza_bench.machine import gpu_timing
 from tazza_bench.pytest_support import baselines, table
 from tazza_bench.pytest_support.internals import of_benchmark
 from tazza_bench.pytest_support.stash import DECLARED, PEER, SIZE, TARGET, lacks_gpu
@@ -64,9 +65,20 @@ class Summary:
         skips = terminalreporter.stats.get("skipped", []) if self.peer else []
         for reason, count in Counter(str(each.longrepr[2]).removeprefix("Skipped: ") for each in skips).items():
             terminalreporter.line(f"tazza: warning: skipped {count} case(s): {reason}", yellow=True)
+        for warning, cases in self._clock_warnings().items():
+            where_seen = cases[0] if len(cases) == 1 else f"{len(cases)} cases"
+            terminalreporter.line(f"tazza: warning: {where_seen}: {warning}", yellow=True)
         for saved in self.saved_runs:
             for warning in baselines.warnings(self._records(), saved):
                 terminalreporter.line(f"tazza: warning: {warning}", yellow=True)
+
+    def _clock_warnings(self) -> dict[str, list[str]]:
+        """Each warning about a GPU's clocks, with the cases that it concerns."""
+        found = defaultdict(list)
+        for record in (each for each in self._records() if "gpu_clocks" in each):
+            for warning in gpu_timing.warnings(record["gpu_clocks"]):
+                found[warning].append(f"{record['scenario']}[{record['case']}]")
+        return found
 
     def _results(self) -> list[table.Row]:
         """The scenarios' timings, whichever process took them."""

@@ -7,7 +7,7 @@ import pytest
 from tazza_bench.core import frameworks, timing
 from tazza_bench.core.record import record
 from tazza_bench.core.scenario import Scenario, Workload
-from tazza_bench.machine import description
+from tazza_bench.machine import description, gpu_timing
 from tazza_bench.pytest_support import baselines, options
 from tazza_bench.pytest_support.internals import of_benchmark
 from tazza_bench.pytest_support.stash import GPU, PEER, TARGET
@@ -47,7 +47,8 @@ class Timer:
         with tracking.workload(self.peer, case, self.target, self.budget) as workload:
             self.benchmark.group = case.name
             self._describe_for_gate(workload)
-            self._time_and_check(workload)
+            self._time(case, workload)
+            self._check(workload)
             if self.benchmark.stats:
                 self._record(case, workload)
 
@@ -58,14 +59,23 @@ class Timer:
         self.benchmark.tazza_parts = workload.operator_seconds if workload.programs or workload.runtime else None
         self.benchmark.tazza_gpu_bytes = workload.peak_bytes if self.target.is_gpu and workload.programs else None
 
-    def _time_and_check(self, workload: Workload) -> None:
-        def sample(step: timing.Step, rounds: int, calls: int) -> None:
-            self.benchmark.pedantic(step, rounds=rounds, iterations=calls)
-
+    def _time(self, case: Scenario, workload: Workload) -> None:
+        """Time the step. The gate has its own loop, in which the two sides share the GPU's clocks."""
         if self.benchmark.disabled:
             self.benchmark(workload.step)
-        else:
-            timing.measure(workload.step, self.budget, sample)
+            return
+        watch = gpu_timing.watch(case, self.target) if of_benchmark.is_own(self.benchmark) else None
+        flush, after = gpu_timing.flusher(case, self.target), watch.after_sample if watch else None
+
+        def sample(step: timing.Step, rounds: int, calls: int) -> None:
+            self.benchmark.pedantic(step, setup=flush, teardown=after, rounds=rounds, iterations=1 if flush else calls)
+
+        timing.measure(workload.step, self.budget, sample)
+        if watch:
+            kept, self.benchmark.extra_info["gpu_clocks"] = watch.sift(of_benchmark.samples(self.benchmark.stats))
+            of_benchmark.replace_samples(self.benchmark.stats, kept)
+
+    def _check(self, workload: Workload) -> None:
         if getattr(self.benchmark, "tazza_is_checked", False):  # by an earlier pair of the gate's processes
             return
         try:

@@ -12,6 +12,7 @@ from tazza_bench.core.record import record
 from tazza_bench.core.scenario import RunLength, Scenario, Workload
 from tazza_bench.core.target import Target
 from tazza_bench.machine import description
+from tazza_bench.machine.gpu_timing import Clocks
 from tazza_bench.running.percentiles import PERCENTS, percentiles
 
 if TYPE_CHECKING:
@@ -82,6 +83,7 @@ class RunResult:
     losses: list[float]  # of every step, counting the warm-up, if the workload shows them
     calls: int = 1  # steps in each sample
     scaling: Scaling | None = None
+    clocks: Clocks | None = None  # of a GPU. The samples that it throttled are not among `samples`
 
     @property
     def median_seconds(self) -> float:
@@ -107,6 +109,8 @@ class RunResult:
         found = record(start.scenario, start.target, start.workload, self.median_seconds, machine)
         if self.losses:
             found["losses"] = [loss if math.isfinite(loss) else None for loss in self.losses]
+        if self.clocks:
+            found["gpu_clocks"] = self.clocks
         if start.ranks and self.scaling:
             found["ranks"] = dataclasses.asdict(start.ranks) | dataclasses.asdict(self.scaling)
         known = self.percentile_seconds

@@ -2,12 +2,12 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tazza_bench.core import frameworks, timing
 from tazza_bench.core.scenario import RunLength, Scenario, Workload
 from tazza_bench.core.target import Target
-from tazza_bench.machine import description, quota
+from tazza_bench.machine import description, gpu_timing, quota
 from tazza_bench.running.events import QUIET_SECONDS, Listener, Progress, RunResult, Start
 from tazza_gate.system.errors import BadInput
 
@@ -36,14 +36,17 @@ def prepare(scenario: Scenario, target: Target, asked_threads: int | None, liste
 def run(start: Start, listener: Listener) -> None:
     """Time a prepared workload, check its result, and give the listener the timings."""
     length = start.scenario.run_length(start.workload)
-    samples, losses = _time(start.workload, length, listener)
+    watch, flush = gpu_timing.watch(start.scenario, start.target), gpu_timing.flusher(start.scenario, start.target)
+    length = length._replace(calls=1) if flush else length  # a second call would find the cache warm
+    samples, losses = _time(start.workload, length, listener, flush, watch)
+    samples, clocks = watch.sift(samples) if watch else (samples, None)
     if start.scenario.wants_profile():
         _check_and_profile(start, length, listener)
     else:
         start.workload.verify()
     if start.scenario.origin:
         start = start._replace(workload=frameworks.counted(start.workload, statistics.median(samples)))
-    listener.finished(RunResult(start, samples, losses, length.calls))
+    listener.finished(RunResult(start, samples, losses, length.calls, clocks=clocks))
 
 
 def notes(scenario: Scenario, target: Target, workload: Workload, asked_threads: int | None) -> Iterator[str]:
@@ -59,12 +62,22 @@ def notes(scenario: Scenario, target: Target, workload: Workload, asked_threads:
         yield f"{workload.threads} threads will take turns on {quota.usable_cores()} core(s)"
 
 
-def _time(workload: Workload, length: RunLength, listener: Listener) -> tuple[list[float], list[float]]:
+def _time(
+    workload: Workload,
+    length: RunLength,
+    listener: Listener,
+    flush: Callable[[], None] | None,
+    watch: gpu_timing.Watch | None,
+) -> tuple[list[float], list[float]]:
     """The seconds of each timed step, and the loss of every step if the workload shows it."""
     losses: list[float] = []
 
-    def one_step() -> float:
+    def one_step(is_timed: bool) -> float:
+        if flush:
+            flush()
         (seconds,) = timing.sample(workload.step, 1, length.calls)
+        if watch and is_timed:
+            watch.after_sample()
         if workload.loss:
             losses.append(workload.loss())
         return seconds
@@ -72,11 +85,11 @@ def _time(workload: Workload, length: RunLength, listener: Listener) -> tuple[li
     samples: list[float] = []
     with timing.isolated():
         for _ in range(length.warmup):
-            one_step()
+            one_step(is_timed=False)
         started = time.monotonic()
         reported, last_report = 0, started
         for done in range(1, length.timed + 1):
-            samples.append(one_step())
+            samples.append(one_step(is_timed=True))
             if done % length.report_every == 0 or time.monotonic() - last_report > QUIET_SECONDS:
                 spent = time.monotonic() - started
                 listener.progressed(Progress.of(workload, length, done, samples[reported:], losses, spent))

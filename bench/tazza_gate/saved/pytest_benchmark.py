@@ -14,6 +14,7 @@ def settings(info: Node) -> dict[str, str]:
     if (found["device"] or "").startswith("cuda"):  # the model of a GPU counts, and its number does not
         found |= {"device": "cuda", "gpu": info.optional_text("machine", "gpu")}
         found |= {key: info.optional_text(key) for key in ("cuda_graph", "nvtx")}
+        found["cache"] = "cold" if info.optional_text("cold_cache") == "True" else "warm"
     return {key: value for key, value in found.items() if value}
 
 

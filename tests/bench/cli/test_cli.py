@@ -126,6 +126,7 @@ def test_profile_means_what_it_says(flags, profiled, tazza):
         ("lstm", "--memory_optimization --forward_only"),
         ("fc", "--use_nvtx"),
         ("fc", "--no_cuda_graph"),
+        ("fc", "--cold_cache"),
         ("fc", "--intra_threads 2"),
         ("fc", "--stepsize 3 --schedule inv"),
         ("fc", "--optimizer adam --mode inference"),

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-import tazza
+from support import gpu_on_cpu
 from support.devices import suite
 from support.processes import python
-from tazza.backends.pytorch import calls, cuda
+from tazza.backends.pytorch import calls
 from tazza_bench.cli import main
 from tazza_bench.core.checks import WrongResult, require_close
 from tazza_bench.core.target import Target
@@ -58,16 +58,7 @@ def test_the_threads_reach_torch_in_the_check_too(flags, recorded, each, command
 @pytest.fixture
 def asked(monkeypatch):
     """What the suite asks of the engine for a GPU. The CPU then does the work."""
-    asked, workspace = {}, tazza.Workspace
-
-    def on_cpu(backend, device, *arguments, **options):
-        asked.update(options, device=device)
-        return workspace(backend, "cpu", *arguments)
-
-    monkeypatch.setattr(tazza, "Workspace", on_cpu)
-    monkeypatch.setattr(cuda.cuda, "get_device_properties", lambda device: SimpleNamespace(name=device, total_memory=9))
-    monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 91000)
-    return asked
+    return gpu_on_cpu.pretend(monkeypatch)
 
 
 @pytest.mark.slow

@@ -321,6 +321,8 @@ GPU = {"scenario": "fc", "device": "cuda", "cuda_graph": True, "nvtx": False, "m
         ({"precision": "tf32"}, False),
         ({"cuda_graph": False}, False),
         ({"nvtx": True}, False),
+        ({"cold_cache": True}, False),
+        ({"cold_cache": False}, True),
         ({"machine": {"gpu": "B"}}, False),
     ],
 )

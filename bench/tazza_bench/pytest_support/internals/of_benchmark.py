@@ -5,7 +5,7 @@ Its modules are imported only when they are needed: pytest warns about a plugin 
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -67,10 +67,25 @@ def mark_failed(fixture: object) -> None:
     LIBRARY.patch(fixture, has_error=True)
 
 
+def samples(timing: Timing) -> list[float]:
+    return list(LIBRARY.get(timing, "stats.data"))
+
+
+def replace_samples(timing: Timing, seconds: Sequence[float]) -> None:
+    """Give a timing other samples, from which its statistics are then computed."""
+    stats = _imported("stats", "Stats")()
+    LIBRARY.patch(stats, data=list(seconds))
+    LIBRARY.patch(timing, stats=stats)
+
+
+def is_own(fixture: Any) -> bool:
+    """Whether this is pytest-benchmark's fixture with its own timing loop. The gate replaces that."""
+    return getattr(getattr(fixture, "_raw", None), "__module__", None) == "pytest_benchmark.fixture"
+
+
 def will_time(fixture: Any) -> bool:
-    """Whether this is pytest-benchmark's fixture, and will time a call in its usual way. The gate replaces that."""
-    is_own = getattr(getattr(fixture, "_raw", None), "__module__", None) == "pytest_benchmark.fixture"
-    return is_own and LIBRARY.get(fixture, "enabled") and not LIBRARY.get(fixture, "cprofile")
+    """Whether the fixture will time a call in pytest-benchmark's usual way."""
+    return is_own(fixture) and LIBRARY.get(fixture, "enabled") and not LIBRARY.get(fixture, "cprofile")
 
 
 def watch(fixture: Any, last_call: Callable[[Callable[[], Any]], Any], at_end: Callable[[object], None]) -> None:
