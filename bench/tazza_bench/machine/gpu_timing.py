@@ -79,7 +79,7 @@ class Watch:
         }
 
     def _is_throttled(self, reading: nvml.Reading | None) -> bool:
-        """Whether a limit holds the clock low. A clock that is locked low, or idles between short steps, is no fault."""
+        """Whether a limit holds the clock low. One that is locked low, or idles between short steps, is no fault."""
         if not (reading and self.device and reading.sm_mhz < THRESHOLD * self.device.max_sm_mhz):
             return False
         return reading.reasons is None or bool(reading.reasons & sum(nvml.LIMITS))

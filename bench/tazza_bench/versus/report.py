@@ -91,9 +91,7 @@ def _table(result: Document) -> list[list[str]]:
     heading, key = "Memory", "peak_bytes"
     if all(each["sides"][0].get("resident_bytes") for each in result["workloads"]):
         heading, key = "Resident memory", "resident_bytes"
-        with_memory = sorted(
-            {k for each in result["workloads"] for k, side in enumerate(each["sides"]) if side.get(key)}
-        )
+        with_memory = [k for k in range(len(titles)) if any(each["sides"][k].get(key) for each in result["workloads"])]
     memory_heading = f"{heading}, {' / '.join(titles[k] for k in with_memory)}"
     rows = [["Workload", *titles, "Speed, best peer", "Of ceiling", memory_heading]]
     for workload in result["workloads"]:
