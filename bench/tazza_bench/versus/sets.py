@@ -9,7 +9,8 @@ from random import Random
 
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.core.target import SEED
-from tazza_bench.scenarios import SCENARIOS, SWEEP_ONLY, Inference
+from tazza_bench.scenarios import SCENARIOS, SWEEP_ONLY
+from tazza_bench.scenarios.inference import Inference
 from tazza_gate.system.errors import BadInput
 
 DEFAULT, SWEEP = "table", "sweep"
