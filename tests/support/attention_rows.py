@@ -5,6 +5,7 @@ import numpy as np
 import tazza
 from support.operator_rows import Row
 from tazza import ops
+from tazza.backends.cpu.lowering.attention import lower_attention
 from tazza.ops.attention import Attention, AttentionGrad
 
 LOWEST = np.finfo("f").min
@@ -15,7 +16,7 @@ def operands(d, queries, keys, dim, heads=4, groups=2, width=None):
 
 
 def row(**options):
-    return Row(lambda d, m, n, k: (lambda *xs: ops.attention(*xs, **options), *operands(d, m, n, k)), native=NATIVE)
+    return Row(lambda d, m, n, k: (lambda *xs: ops.attention(*xs, **options), *operands(d, m, n, k)))
 
 
 def hidden(d, m, n, k):
@@ -59,19 +60,30 @@ def cached(d, m, n, k):
     return function, *operands(d, m, m + n + 3, k), d(2, 4, 1, m + n + 3), np.array(n, "int32")
 
 
+def strided(d, m, n, k):
+    """q is columns of a wider product, and k and v have their heads first."""
+
+    def function(wide, keys, values):
+        q = ops.reshape(ops.split(wide, [3, 4 * k], 2)[1], (2, m, 4, k))
+        y = ops.attention(q, ops.transpose(keys, (0, 2, 1, 3)), ops.transpose(values, (0, 2, 1, 3)))
+        return lower_attention(tazza.Net({"y": y}), fuse=True).outputs["y"]
+
+    return function, d(2, m, 4 * k + 3), d(2, 2, n, k), d(2, 2, n, k)
+
+
 def cache_update(d, m, n, k):
     return ops.update_cache, d(2, m + n + 1, k), d(2, m, k), np.array([n])
 
 
-NATIVE = False
 ATTENTION_ROWS = {
     "Attention": row(),
     "Attention causal": row(causal=True),
-    "Attention hidden": Row(hidden, native=NATIVE),
-    "Attention biased": Row(biased, native=NATIVE),
-    "Attention lowest": Row(lowest, native=NATIVE),
-    "Attention huge": Row(huge, False, native=NATIVE),
-    "Attention cached": Row(cached, False, native=NATIVE),
-    "AttentionGrad": Row(lambda d, m, n, k: (gradient, *operands(d, n, n, k), d(2, n, 4, k)), False, native=NATIVE),
+    "Attention hidden": Row(hidden),
+    "Attention biased": Row(biased),
+    "Attention lowest": Row(lowest),
+    "Attention huge": Row(huge, False),
+    "Attention cached": Row(cached, False),
+    "AttentionGrad": Row(lambda d, m, n, k: (gradient, *operands(d, n, n, k), d(2, n, 4, k)), False),
+    "StridedAttention": Row(strided, False, portable=False),
     "UpdateCache": Row(cache_update, False),
 }

@@ -18,7 +18,7 @@ from tazza.ops.elementary import if_equal
 from tazza.ops.elementwise import add, if_less, mul
 from tazza.ops.linalg import BatchedMatMul
 from tazza.ops.probability import Softmax, SoftmaxGrad
-from tazza.ops.shape import broadcast_to, cast, reshape, sum_to, transpose
+from tazza.ops.shape import broadcast_to, cast, reshape, sum_to, transpose, zeros
 
 T = TypeVar("T")
 
@@ -167,6 +167,9 @@ class AttentionGrad(Attending):
             for x in (dproducts.mT @ q, probabilities.mT @ dy)
         )
         return [x.swapaxes(1, 2) for x in (dproducts @ k, dk, dv)]
+
+    def expand(self, q: Value, k: Value, v: Value, y: Value, *others: Value) -> list[Value] | None:
+        return None if y.type.size and v.type.size else [zeros(x.type) for x in (q, k, v)]
 
     def flops(self, q: TensorType, k: TensorType, v: TensorType, *others: TensorType) -> int:
         """Without the scores, which are computed again only to save memory."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tazza.backends.cpu.lowering.attention import lower_attention
 from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS, IN_PLACE_FLOATS
 from tazza.backends.cpu.lowering.broadcasts import expand_broadcasts
 from tazza.backends.cpu.lowering.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
@@ -43,7 +44,7 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
             net = _lower_images(net, fuse, Fixed(net, hoist))
         net = rewrite(fuse_descent(fuse_products(net), BLOCK_DEPTH // 2) if fuse else net, _pack_operands)
         net = rewrite(fuse_elementwise(rewrite(net, _drop_probabilities)) if fuse else net, expand_broadcasts)
-        return simplify(inside_loops(net, select_kernels))
+        return simplify(inside_loops(lower_attention(net, fuse), select_kernels))
 
     net = select_kernels(net)
     net = _unpack_single_uses(hoisting.hoist(net) if hoist else net)

@@ -118,8 +118,6 @@ def attention_gradient(
     call: Call, q: Tensor, k: Tensor, v: Tensor, y: Tensor, statistics: Tensor, dy: Tensor, mask: Tensor | None = None
 ) -> list[Tensor]:
     (_, queries, heads, dim), (_, keys, groups, width) = q.shape, v.shape
-    if not keys or not y.numel():
-        return [call.empty(index).zero_() for index in range(3)]
     masking = _masking(call, q, keys, mask, None)
     q, k, v, y, dy = _operands(call, q, k, v, y, dy)
     q, dy, logs = _zeroed(q, masking.is_swallowed), _zeroed(dy, masking.is_empty), statistics[..., 0].contiguous()
