@@ -32,6 +32,7 @@ from support.operator_rows import (
     unit_arrays,
 )
 from tazza import nn, ops
+from tazza.backends.cpu.lowering.loss import SoftmaxLossAndGrad
 from tazza.backends.cpu.lowering.packing import Pack, PackedDense
 from tazza.backends.cpu.lowering.row_product import RowDense
 from tazza.ops import (
@@ -158,7 +159,7 @@ TABLE = {
     "NormGrad": Row(
         lambda d, m, n, k: (
             lambda *xs: [*NormGrad(0.01, True).apply(*xs), *NormGrad(0.01, False).apply(*xs)],
-            *(d(m, n), d(n), d(m, n), d(m, n)),
+            *(d(m, n), d(n), d(m, n)),
         ),
         False,
     ),
@@ -209,6 +210,12 @@ TABLE = {
     "SoftmaxCrossEntropy": labelled(ops.softmax_with_loss),
     "SoftmaxCrossEntropy int64": labelled(ops.softmax_with_loss, dtype="int64"),
     "SoftmaxLoss": labelled(loss.SoftmaxLoss(), differentiable=False, portable=False),
+    "SoftmaxLossAndGrad": Row(
+        lambda d, m, n, k: (SoftmaxLossAndGrad().apply, d(m, n), d.whole(0, n, m), d(m)),
+        False,
+        least=(0, 1, 0),
+        portable=False,
+    ),
     "SoftmaxCrossEntropyGrad": Row(
         lambda d, m, n, k: (loss.SoftmaxCrossEntropyGrad(), d(m, n), d.whole(0, n, m), d(m)), False, least=(0, 1, 0)
     ),

@@ -84,29 +84,25 @@ class RMSNorm(Op):
 
 @dataclass(frozen=True)
 class NormGrad(Op):
-    """The gradient for each input of `LayerNorm`, which is `centred`, or of `RMSNorm`.
-
-    A fourth input is added to the gradient of `x`. It is the gradient that a residual connection brings.
-    """
+    """The gradient for each input of `LayerNorm`, which is `centred`, or of `RMSNorm`."""
 
     epsilon: float
     centred: bool
 
-    def infer(self, x: TensorType, scale: TensorType, *gradients: TensorType) -> tuple[TensorType, ...]:
+    def infer(self, x: TensorType, scale: TensorType, dy: TensorType) -> tuple[TensorType, ...]:
         _check(self, x, scale=scale)
-        for gradient in gradients:
-            require_type(self, "a gradient", gradient, x)
+        require_type(self, "dy", dy, x)
         return (x, scale, scale) if self.centred else (x, scale)
 
-    def reference(self, x: Array, scale: Array, dy: Array, *addend: Array) -> tuple[Array, ...]:
+    def reference(self, x: Array, scale: Array, dy: Array) -> tuple[Array, ...]:
         normal, inverse = _normalised(x, self.epsilon, self.centred)
         dnormal = dy * scale
         dx = inverse * (dnormal - normal * _row_means(dnormal * normal) - (_row_means(dnormal) if self.centred else 0))
-        results = sum(addend, dx), (dy * normal).sum(0), dy.sum(0, np.float64)
+        results = dx, (dy * normal).sum(0), dy.sum(0, np.float64)
         return results if self.centred else results[:2]
 
     def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
-        return () if output else (*range(2, len(node.inputs)), 0)
+        return () if output else (2, 0)
 
 
 def layer_norm(x: Value, scale: Value | None = None, bias: Value | None = None, epsilon: float = 1e-5) -> Value:

@@ -76,7 +76,7 @@ class Rotary(Op):
 
 @dataclass(frozen=True)
 class RotaryTables(Op):
-    """The cosines and the sines that `Rotary` needs at some positions. The angles are taken in float64."""
+    """The cosines and the sines that `Rotary` needs at some positions. The angles stay exact at large positions."""
 
     width: int
     base: float
@@ -84,10 +84,14 @@ class RotaryTables(Op):
     dtype: np.dtype[Any]
 
     @property
-    def frequencies(self) -> Array:
+    def pairs(self) -> Array:
+        """For each feature, the number of its pair."""
+        return np.arange(self.width) // 2 if self.interleaved else np.arange(self.width) % (self.width // 2)
+
+    @property
+    def frequencies(self) -> Any:
         """For each feature, in radians per position."""
-        pairs = self.base ** (-np.arange(0, self.width, 2) / self.width)
-        return np.repeat(pairs, 2) if self.interleaved else np.tile(pairs, 2)
+        return np.power(self.base, -2 * self.pairs / self.width)
 
     def infer(self, positions: TensorType) -> tuple[TensorType, TensorType]:
         require_integers(self, "positions", positions)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,14 @@ from tazza.ops.linalg import matmul
 from tazza.ops.shape import reshape
 from tazza.ops.slicing import Slice
 
-ON_FLOATS = {"add": add, "sub": sub, "mul": mul, "div": div, "pow": power, "matmul": matmul}
+ON_FLOATS: dict[str, Callable[[Value, Value], Value]] = {
+    "add": add,
+    "sub": sub,
+    "mul": mul,
+    "div": div,
+    "pow": power,
+    "matmul": matmul,
+}
 ON_INTEGERS = ("add", "sub", "mul")
 
 

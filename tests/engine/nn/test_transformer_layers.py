@@ -130,3 +130,28 @@ def test_inverse_sqrt_is_right_at_zero_and_infinity(backend):
     y = compute(ops.inverse_sqrt, x, backend=backend)
     np.testing.assert_array_equal(y[:6], [np.inf, -np.inf, 0, np.nan, np.nan, np.nan])
     np.testing.assert_allclose(y[6:], x[6:].astype(float) ** -0.5, rtol=3e-7)
+
+
+def test_a_residual_joins_the_product_of_a_sequence():
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape).astype("f") for shape in [(2, 3, 5), (5, 5), (1, 1, 5), (2, 1, 5)]]
+    (x, w, bias, each), (a, b, c, d) = inputs_like(arrays), arrays
+    (y,), program = run([ops.relu(x @ w + bias + x)], arrays)
+    assert program.operators == {"Dense": 1}
+    assert_close(y, np.maximum(a @ b + c + a, 0))
+    assert_close(run([x @ w * each + x], arrays)[0][0], a @ b * d + a)
+
+
+@pytest.mark.parametrize(
+    ("power", "reads_probabilities", "fuses"), [(1, False, True), (2, False, False), (1, True, False)]
+)
+def test_the_loss_and_its_gradient_share_a_pass_where_they_can(power, reads_probabilities, fuses):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(2, 3, 37)).astype("f"), rng.integers(37, size=(2, 3)), rng.random((2, 3), "f")]
+    x, labels, weights = inputs_like(arrays)
+    p, loss = ops.softmax_with_loss(x, labels, weights, axis=-1)
+    outputs = [loss, *tazza.gradients(loss**power, [x]), *[p] * reads_probabilities]
+    found, program = run(outputs, arrays)
+    assert ("SoftmaxLossAndGrad" in program.operators) == fuses
+    for ours, expected in zip(found, run(outputs, arrays, "reference")[0], strict=True):
+        assert_close(ours, expected, 1e-6)

@@ -199,7 +199,7 @@ def sinusoid(
 
 
 @functools.lru_cache(maxsize=16)
-def _frequencies(size: int, alpha: float) -> tuple[Array, Array]:
+def frequencies_in_turns(size: int, alpha: float) -> tuple[Array, Array]:
     """Turns per position, and per 2 ** 32 positions, each as a 32-bit fraction and the float that it leaves over."""
     coarse, fine = (allocate(2 * aligned(4 * size)).view(type).reshape(2, -1) for type in (np.uint32, np.float32))
     with decimal.localcontext(prec=60):
@@ -215,7 +215,7 @@ def _frequencies(size: int, alpha: float) -> tuple[Array, Array]:
 
 @binds(Sinusoid)
 def bind_sinusoid(op: Sinusoid, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
-    (positions,), (y,), (coarse, fine) = inputs, outputs, _frequencies(op.size, op.alpha)
+    (positions,), (y,), (coarse, fine) = inputs, outputs, frequencies_in_turns(op.size, op.alpha)
     phases = np.arange(LANES, dtype=np.float32) % 2 / 4  # a cosine is a sine, a quarter turn on
     sizes = positions.itemsize, positions.size, op.size, fine.shape[1]
     parts = parts_for(y.nbytes / BYTES_PER_CYCLE, threads)

@@ -22,9 +22,12 @@ from tazza.backends.cpu.compiler.primitives import (
 from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.kernels.norm import SPAN_ROWS, join_sums
 from tazza.backends.cpu.kernels.reduce import SPAN, row_sum
-from tazza.backends.cpu.runtime.launch import PART, Launch, binds, parts_for, task_range
+from tazza.backends.cpu.runtime.launch import PART, Launch, binds, parts_for, scratch, task_range
 from tazza.ir import Array
 from tazza.ops.layer_norm import LayerNorm, NormGrad, RMSNorm
+
+# Each pass takes a band of rows, so that their sums overlap in time. The band stays in the first-level cache.
+BAND_ROWS, BAND_FLOATS = 8, 3072
 
 
 @inline
@@ -48,17 +51,24 @@ def normalise_rows(
 ) -> None:
     """Layer normalisation or, without a bias, RMS normalisation."""
     start, stop = task_range(task, rows, 1)
-    share = 1 / width
-    for row in range(start, stop):
-        source, target = x + row * width, y + row * width
-        mean = splat(row_sum(source, width) * share if address_of(bias) else 0.0)
-        inverse = splat(1 / math.sqrt(square_sum(source, mean, width) * share + epsilon))
-        for j in range(0, width, LANES):
-            count = width - j
-            prefetch(source + (2 * width + j))
-            shift = load_first(bias + j, count) if address_of(bias) else splat(0.0)
-            normal = (load_first(source + j, count) - mean) * inverse
-            store_first(target + j, normal * load_first(scale + j, count) + shift, count)
+    share, band = 1 / width, max(min(BAND_FLOATS // width, BAND_ROWS), 1)
+    means, variances = scratch(task), scratch(task) + BAND_ROWS
+    for first in range(start, stop, band):
+        rows = min(band, stop - first)
+        sources, targets = x + first * width, y + first * width
+        for r in range(rows):
+            means[r] = row_sum(sources + r * width, width) * share if address_of(bias) else 0.0
+        for r in range(rows):
+            variances[r] = square_sum(sources + r * width, splat(means[r]), width) * share + epsilon
+        for r in range(rows):
+            source, target = sources + r * width, targets + r * width
+            mean, inverse = splat(means[r]), splat(1 / np.sqrt(variances[r]))
+            for j in range(0, width, LANES):
+                count = width - j
+                prefetch(source + (band * width + j))
+                shift = load_first(bias + j, count) if address_of(bias) else splat(0.0)
+                normal = (load_first(source + j, count) - mean) * inverse
+                store_first(target + j, normal * load_first(scale + j, count) + shift, count)
 
 
 @binds(LayerNorm, RMSNorm)
@@ -69,7 +79,7 @@ def bind_norm(op: LayerNorm | RMSNorm, inputs: Sequence[Array], outputs: Sequenc
 
 @Kernel
 def norm_gradient(
-    task: Ints, x: Floats, scale: Floats, dy: Floats, addend: Floats, dx: Floats, partial: Floats,
+    task: Ints, x: Floats, scale: Floats, dy: Floats, dx: Floats, partial: Floats,
     rows: int, width: int, centred: int, epsilon: float,
 ) -> None:  # fmt: skip
     """Write `dx`, and leave this part's sums for the scale and the bias in `partial`, as `join_sums` takes them."""
@@ -100,9 +110,8 @@ def norm_gradient(
             prefetch(x + (at + 2 * width + j))
             prefetch(dy + (at + 2 * width + j))
             normal, given = (load_first(x + (at + j), count) - mean) * inverse, load_first(dy + (at + j), count)
-            earlier = load_first(addend + (at + j), count) if address_of(addend) else splat(0.0)
             own = given * load_first(scale + j, count) - offset - normal * along
-            store_first(dx + (at + j), own * inverse + earlier, count)
+            store_first(dx + (at + j), own * inverse, count)
             store_first(dscale + j, load_first(dscale + j, count) + given * normal, count)
             store_first(dbias + j, load_first(dbias + j, count) + given, count)
         if (row + 1) % SPAN_ROWS == 0 or row + 1 == stop:
@@ -114,8 +123,8 @@ def norm_gradient(
 def bind_norm_gradient(op: NormGrad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:
     dx, dscale, dbias = [*outputs, np.empty_like(outputs[1])][:3]
     (rows, width), parts = dx.shape, parts_for(16 * dx.size / LANES, threads)
-    operands, partial = [*inputs, None][:4], np.zeros((parts, 4, width), np.float32)
+    partial = np.zeros((parts, 4, width), np.float32)
     return [
-        Launch(norm_gradient, [*operands, dx, partial, rows, width, op.centred, op.epsilon], parts),
+        Launch(norm_gradient, [*inputs, dx, partial, rows, width, op.centred, op.epsilon], parts),
         Launch(join_sums, [partial, dscale, dbias, parts, width]),
     ]

@@ -7,6 +7,7 @@ from tazza.backends.cpu.compiler.jit import Kernel
 from tazza.backends.cpu.compiler.primitives import Floats, Ints, address_of, load_first, store_first, zero_bytes
 from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.kernels.reduce import CYCLES_PER_EXP, softmax_row
+from tazza.backends.cpu.lowering.loss import SoftmaxLossAndGrad
 from tazza.backends.cpu.runtime.launch import Launch, binds, checked_index, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops import loss
@@ -14,16 +15,19 @@ from tazza.ops import loss
 
 @Kernel
 def softmax_cross_entropy(
-    task: Ints, rows: int, width: int, itemsize: int, x: Floats, labels: int, p: Floats, y: Floats
+    task: Ints, rows: int, width: int, itemsize: int, x: Floats, labels: int, dy: Floats, p: Floats, y: Floats
 ) -> None:
+    """Write each row's loss. Any `p` gets the probabilities or, given the losses' gradient `dy`, that of the scores."""
     start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         label = checked_index(task, labels, itemsize, row, 0, width)
         if label < 0:
             return
-        chosen = x[row * width + label]
-        top, log_total = softmax_row(x + row * width, p + row * width if address_of(p) else p, width)
+        chosen, factor = x[row * width + label], dy[row] if address_of(dy) else 1.0
+        top, log_total = softmax_row(x + row * width, p + row * width if address_of(p) else p, width, factor)
         y[row] = log_total + (top - chosen)
+        if address_of(dy):
+            p[row * width + label] -= factor
 
 
 @Kernel
@@ -82,9 +86,14 @@ def in_top_k(task: Ints, rows: int, width: int, itemsize: int, x: Floats, labels
         y[row] = width - behind < k
 
 
+@binds(loss.SoftmaxCrossEntropy, loss.SoftmaxLoss, SoftmaxLossAndGrad)
+def bind_softmax_loss(op: loss.Labelled, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+    x, labels = inputs[:2]
+    operands, parts = [*[*inputs, None][:3], *[None, *outputs][-2:]], parts_for(x.size * CYCLES_PER_EXP, threads)
+    return Launch(softmax_cross_entropy, [*x.shape, labels.itemsize, *operands], parts)
+
+
 KERNELS: dict[type[loss.Labelled], tuple[Kernel, list[float]]] = {
-    loss.SoftmaxCrossEntropy: (softmax_cross_entropy, []),
-    loss.SoftmaxLoss: (softmax_cross_entropy, []),
     loss.SoftmaxCrossEntropyGrad: (softmax_cross_entropy_gradient, []),
     loss.LabelCrossEntropy: (label_cross_entropy, [loss.PROBABILITY_FLOOR]),
     loss.LabelCrossEntropyGrad: (label_cross_entropy_gradient, [loss.PROBABILITY_FLOOR]),
@@ -95,6 +104,5 @@ KERNELS: dict[type[loss.Labelled], tuple[Kernel, list[float]]] = {
 def bind_labelled(op: loss.Labelled, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     kernel, settings = (in_top_k, [op.k]) if isinstance(op, loss.InTopK) else KERNELS[type(op)]
     x, labels, *_ = inputs
-    results, largest = ([None, *outputs], x) if isinstance(op, loss.SoftmaxLoss) else (outputs, outputs[0])
-    parts = parts_for(largest.size * CYCLES_PER_EXP, threads)
-    return Launch(kernel, [*x.shape, labels.itemsize, *inputs, *results, *settings], parts)
+    parts = parts_for(outputs[0].size * CYCLES_PER_EXP, threads)
+    return Launch(kernel, [*x.shape, labels.itemsize, *inputs, *outputs, *settings], parts)

@@ -84,8 +84,11 @@ def bind_sum(op: ReduceSum, inputs: Sequence[Array], outputs: Sequence[Array], t
 
 
 @inline
-def softmax_row(x: Floats, y: Floats, width: int) -> tuple[float, float]:
-    """Return a row's largest score and the log of the sum of `exp(score - largest)`. Any `y` gets the probabilities."""
+def softmax_row(x: Floats, y: Floats, width: int, factor: float) -> tuple[float, float]:
+    """Return a row's largest score and the log of the sum of `exp(score - largest)`.
+
+    Any `y` gets the probabilities, times `factor`.
+    """
     whole, rest = width - width % LANES, width % LANES
     tops = last = if_first(rest, load_first(x + whole, rest), -np.inf)
     others = tops  # a second chain of comparisons, to run beside the first
@@ -104,7 +107,7 @@ def softmax_row(x: Floats, y: Floats, width: int) -> tuple[float, float]:
     last = exp(last - top)
     total += lane_sum(last)
     if address_of(y):
-        scale = splat(1 / total)
+        scale = splat(factor / total)
         for j in range(0, whole, LANES):
             store(y + j, load(y + j) * scale)
         store_first(y + whole, last * scale, rest)
@@ -116,7 +119,7 @@ def softmax(task: Ints, x: Floats, y: Floats, rows: int, width: int, log: int) -
     start, stop = task_range(task, rows, 1)
     for row in range(start, stop):
         scores, target = x + row * width, y + row * width
-        top, log_total = softmax_row(scores, target, width)
+        top, log_total = softmax_row(scores, target, width, 1.0)
         if log and log_total < 0.5:  # one score leads, and has swallowed the last digits of the others' sum
             for j in range(0, width, LANES):
                 gap = load_first(scores + j, width - j) - top

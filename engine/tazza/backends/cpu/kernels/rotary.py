@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tazza.backends.cpu.compiler.elementary import sine_of_turns
 from tazza.backends.cpu.compiler.jit import Kernel
 from tazza.backends.cpu.compiler.primitives import (
     INT_LANES,
@@ -12,6 +13,7 @@ from tazza.backends.cpu.compiler.primitives import (
     Builder,
     Emitted,
     Floats,
+    Int32s,
     Ints,
     address_of,
     copy_bytes,
@@ -19,14 +21,14 @@ from tazza.backends.cpu.compiler.primitives import (
     ints_at,
     load_first,
     primitive,
+    splat,
     store_first,
 )
 from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.kernels.embedding import frequencies_in_turns, turns_of
 from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, task_range
 from tazza.ir import Array
 from tazza.ops.rotary import Rotary, RotaryTables
-
-CYCLES_PER_ANGLE = 80  # a rough cost of the C library's sine and cosine, for `parts_for`
 
 
 @primitive(VECTOR, VECTOR)
@@ -73,29 +75,32 @@ def bind_rotary(op: Rotary, inputs: Sequence[Array], outputs: Sequence[Array], t
     while places.ndim > 1 and not places.strides[-1]:  # as the heads of one token do
         places, repeats = places[..., 0], repeats * places.shape[-1]
     sizes = places.size, repeats, x.shape[-1], cos.shape[-1]
-    arguments = [*inputs, *outputs, places.flatten(), *sizes, op.interleaved, op.transposed]
-    return Launch(turn_pairs, arguments, parts_for(6 * x.size / LANES, threads))
+    parts = parts_for(6 * x.size / LANES, threads)
+    return Launch(turn_pairs, [*inputs, *outputs, places.flatten(), *sizes, op.interleaved, op.transposed], parts)
 
 
 @Kernel
 def rotary_tables(
-    task: Ints, positions: int, cos: Floats, sin: Floats, itemsize: int, rows: int, width: int, interleaved: int,
-    ratio: float,
+    task: Ints, positions: int, cos: Floats, sin: Floats, coarse: Int32s, fine: Floats,
+    itemsize: int, rows: int, width: int, stride: int,
 ) -> None:  # fmt: skip
-    """Fill a row of both tables for each position. Each pair's angle is `ratio` times that of the pair before."""
+    """Fill a row of both tables for each position, which is taken in two halves, as `sinusoid` takes it."""
     start, stop = task_range(task, rows, 1)
-    step, apart = (2, 1) if interleaved else (1, width // 2)
     for row in range(start, stop):
-        angle = float(ints_at(positions)[row] if itemsize == 8 else int32s_at(positions)[row])
-        for pair in range(width // 2):
-            at = row * width + pair * step
-            cos[at] = cos[at + apart] = math.cos(angle)
-            sin[at] = sin[at + apart] = math.sin(angle)
-            angle *= ratio
+        position = ints_at(positions)[row] if itemsize == 8 else int32s_at(positions)[row]
+        low = int(np.int32(position))
+        high = (position >> 32) + (low < 0)
+        for k in range(0, width, LANES):
+            turns = turns_of(high, coarse + (stride + k), fine + (stride + k), splat(0.0))
+            turns = turns_of(low, coarse + k, fine + k, turns)
+            store_first(cos + (row * width + k), sine_of_turns(turns + 0.25, splat(1.0)), width - k)
+            store_first(sin + (row * width + k), sine_of_turns(turns, splat(1.0)), width - k)
 
 
 @binds(RotaryTables)
 def bind_rotary_tables(op: RotaryTables, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
-    (positions,), parts = inputs, parts_for(outputs[0].size / 2 * CYCLES_PER_ANGLE, threads)
-    sizes = positions.itemsize, positions.size, op.width, op.interleaved
-    return Launch(rotary_tables, [positions, *outputs, *sizes, op.base ** (-2 / op.width)], parts)
+    (positions,), pairs = inputs, np.pad(op.pairs, (0, -op.width % LANES))
+    coarse, fine = (np.ascontiguousarray(table[:, pairs]) for table in frequencies_in_turns(op.width // 2, op.base))
+    sizes = positions.itemsize, positions.size, op.width, len(pairs)
+    parts = parts_for(20 * outputs[0].size / LANES, threads)
+    return Launch(rotary_tables, [positions, *outputs, coarse, fine, *sizes], parts)

@@ -6,6 +6,7 @@ from tazza.backends.cpu.lowering.attention import lower_attention
 from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS, IN_PLACE_FLOATS
 from tazza.backends.cpu.lowering.broadcasts import expand_broadcasts
 from tazza.backends.cpu.lowering.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
+from tazza.backends.cpu.lowering.loss import fuse_loss_gradients
 from tazza.backends.cpu.lowering.lstm import PACK_GATES, PackedLSTMLayer, PackedRecurrenceGrad
 from tazza.backends.cpu.lowering.packing import Pack, PackedDense
 from tazza.backends.cpu.lowering.row_product import RowDense, is_row_product
@@ -24,6 +25,7 @@ from tazza.passes.fuse import Dense, fuse_descent, fuse_elementwise, fuse_produc
 from tazza.passes.join import join_in_place
 from tazza.passes.layout import channels_last
 from tazza.passes.loops import inside_loops, prune_loops
+from tazza.passes.matrices import work_on_matrices
 from tazza.passes.prologue import Activated, fuse_prologues
 from tazza.passes.simplify import expand, simplify
 from tazza.recurrent.cell import LSTMLayer, LSTMRecurrenceGrad
@@ -42,6 +44,7 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
         net = simplify(prune_loops(expand(net, keep=(LSTMRecurrenceGrad,))))
         if any(isinstance(node.op, ImageOp | PerChannel) for node in net.nodes):
             net = _lower_images(net, fuse, Fixed(net, hoist))
+        net = work_on_matrices(fuse_loss_gradients(net)) if fuse else net
         net = rewrite(fuse_descent(fuse_products(net), BLOCK_DEPTH // 2) if fuse else net, _pack_operands)
         net = rewrite(fuse_elementwise(rewrite(net, _drop_probabilities)) if fuse else net, expand_broadcasts)
         return simplify(inside_loops(lower_attention(net, fuse), select_kernels))

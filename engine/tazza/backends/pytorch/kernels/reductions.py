@@ -65,7 +65,7 @@ def rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
 
 
 @kernel(NormGrad)
-def norm_gradient(call: Call, x: Tensor, scale: Tensor, dy: Tensor, *addend: Tensor) -> Any:
+def norm_gradient(call: Call, x: Tensor, scale: Tensor, dy: Tensor) -> Any:
     op = call.op
     if op.centred and 0 < x.numel() <= LAYER_NORM_ELEMENTS:
         _, *statistics = torch.native_layer_norm(x, scale.shape, None, None, op.epsilon)
@@ -77,7 +77,7 @@ def norm_gradient(call: Call, x: Tensor, scale: Tensor, dy: Tensor, *addend: Ten
         dx = torch.addcmul(dnormal, normal, (dnormal * normal).mean(1, keepdim=True), value=-1)
         dx = (dx.sub_(dnormal.mean(1, keepdim=True)) if op.centred else dx).mul_(inverse)
         sums = [normal.mul_(dy).sum(0), *([dy.sum(0)] if op.centred else [])]
-    return sum(addend, dx), *sums
+    return dx, *sums
 
 
 def _channels_second(x: Tensor, axis: int) -> Tensor:
