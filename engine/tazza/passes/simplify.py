@@ -3,6 +3,7 @@
 from tazza.ir import Constant, Net, Node, Op, Uses, Value, rewrite
 from tazza.ops.elementwise import Mul
 from tazza.ops.shape import BroadcastTo, ReduceSum, Reshape, Split, Transpose, reshape
+from tazza.passes.views import View
 
 
 def expand(net: Net, keep: tuple[type[Op], ...] = ()) -> Net:
@@ -43,6 +44,9 @@ def _simpler(node: Node) -> Value | None:
             return _simpler(both.node) or both
         case Node(Transpose(axes), (x,)) if (moved := [k for k in axes if x.shape[k] != 1]) == sorted(moved):
             return reshape(x, node.output.shape)
+        case Node(Transpose(), (Value(Node(Reshape(), (Value(Node(Transpose())),))) as x,)) if x.type.size:
+            view = View.behind(node.output)
+            return view.value(node.output.shape) if view.is_whole and view.source.node.serial < node.serial else None
         case Node(ReduceSum(middle, stop), (Value(Node(ReduceSum(start, end), (x,))),)) if end == middle:
             return ReduceSum(start, stop)(x)
         case Node(Mul(), (a, b)):

@@ -45,7 +45,7 @@ def test_shape_arithmetic_is_folded_and_biases_join_their_products():
     net = tazza.load_model(EXPORTS / "bert_dynamo.onnx", shapes={"ids": (2, 7)})
     assert [node.op.label for node in net.nodes if node.inputs and node.output.dtype == "int64"].count("Concat") == 0
     operators = tazza.Workspace().compile(net).operators
-    assert (operators["Dense"], operators["BatchedMatMul"], operators["LayerNorm"], operators["Add"]) == (13, 4, 5, 2)
+    assert (operators["Dense"], operators["Attention"], operators["LayerNorm"], operators["Add"]) == (13, 2, 5, 1)
 
 
 def randomised(name, folder):

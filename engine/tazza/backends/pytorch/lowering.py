@@ -13,6 +13,7 @@ from tazza.passes.convolution import Fixed, FusedConv, fuse_convolutions, no_bia
 from tazza.passes.fuse import Dense, fuse_products
 from tazza.passes.layout import channels_last
 from tazza.passes.loops import inside_loops, prune_loops
+from tazza.passes.recognise import recognise
 from tazza.passes.simplify import expand, simplify
 from tazza.recurrent.cell import LSTMLayerGrad
 
@@ -20,6 +21,7 @@ from tazza.recurrent.cell import LSTMLayerGrad
 def lower(net: Net, device: Device, *, fuse: bool, hoist: bool) -> Net:
     def select_kernels(net: Net) -> Net:
         net = simplify(prune_loops(expand(lower_lstm(expand(net, keep=(LSTMLayerGrad,)), device))))
+        net = recognise(net) if fuse else net
         if _wants_channels_last(net, device):
             net = simplify(channels_last(net))
             fixed = Fixed(net, hoist)

@@ -27,6 +27,7 @@ from tazza.passes.layout import channels_last
 from tazza.passes.loops import inside_loops, prune_loops
 from tazza.passes.matrices import work_on_matrices
 from tazza.passes.prologue import Activated, fuse_prologues
+from tazza.passes.recognise import recognise
 from tazza.passes.simplify import expand, simplify
 from tazza.recurrent.cell import LSTMLayer, LSTMRecurrenceGrad
 
@@ -42,6 +43,7 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
 
     def select_kernels(net: Net) -> Net:
         net = simplify(prune_loops(expand(net, keep=(LSTMRecurrenceGrad,))))
+        net = recognise(net) if fuse else net
         if any(isinstance(node.op, ImageOp | PerChannel) for node in net.nodes):
             net = _lower_images(net, fuse, Fixed(net, hoist))
         net = work_on_matrices(fuse_loss_gradients(net)) if fuse else net

@@ -31,7 +31,10 @@ def _values(operands: Sequence[Operand]) -> list[Value]:
 
 
 def each(op: elementwise.Elementwise, *operands: Operand) -> Value:
-    """`op(*operands)`. If one is a matrix in another shape, the work is done on the matrix, so its product can fuse."""
+    """`op(*operands)`. If one is a matrix in another shape, the work is done on the matrix, so its product can fuse.
+
+    Likewise, a sequence that is an image one pixel high stays an image, as the next convolution will want it.
+    """
     xs = _values(operands)
     shape = op.infer(*[x.type for x in xs])[0].shape
     for x in xs:
@@ -43,6 +46,10 @@ def each(op: elementwise.Elementwise, *operands: Operand) -> Value:
                         reshape(y, y.shape[-1:] if row else matrix.shape) for y, row in zip(xs, is_row, strict=True)
                     ]
                     return reshape(op(*flat), shape)
+            case Node(Reshape(), (image,)) if x.shape == shape and image.shape == (*shape[:2], 1, *shape[2:]):
+                if len(shape) == 3:
+                    images = [reshape(y, (*y.shape[:-1], 1, y.shape[-1])) if len(y.shape) > 1 else y for y in xs]
+                    return reshape(op(*images), shape)
     return op(*xs)
 
 
