@@ -9,12 +9,12 @@ import contextlib
 import errno
 import functools
 import hashlib
+import importlib.metadata
 import logging
 import os
 from pathlib import Path
 
 import llvmlite
-import numba
 import platformdirs
 
 from tazza.atomic import write_atomically
@@ -28,14 +28,8 @@ log = logging.getLogger("tazza.compile")
 def source_digest(root: Path) -> str:
     """Hash every Python file under `root`, the compiler's version and the processor."""
     sources = [(path.relative_to(root).as_posix(), path.read_bytes()) for path in sorted(root.rglob("*.py"))]
-    tools = [
-        numba.__version__,
-        llvmlite.__version__,
-        processor.TRIPLE,
-        processor.CPU,
-        processor.FEATURES,
-        str(numba.config.OPT),
-    ]
+    versions = [importlib.metadata.version("numba"), llvmlite.__version__]
+    tools = [*versions, processor.TRIPLE, processor.CPU, processor.FEATURES]
     return hashlib.sha256(repr([sources, tools]).encode()).hexdigest()[:20]
 
 

@@ -1,27 +1,24 @@
 """Compiling kernels with Numba, and loading their machine code."""
 
+import contextlib
 import functools
+import gc
 import inspect
 import logging
-import re
 import threading
-import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import llvmlite.binding as llvm
-import numba
 from llvmlite import ir
 
 from tazza.backends.cpu.compiler import cache, processor
-from tazza.backends.cpu.compiler.numba_internals import INLINE_ONLY, WITHOUT_ALLOCATION, get_or_insert_function
-from tazza.errors import UsageError
+from tazza.backends.cpu.compiler.numba_internals import get_or_insert_function
+from tazza.backends.cpu.compiler.primitives import NEW_HELPERS, Helper
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ENTRY = "kernel"  # the one symbol that each object file exports
-OPTIONS = {"error_model": "numpy", **WITHOUT_ALLOCATION}  # no exceptions either, so the code needs no Python
-DEFINITION = re.compile(r"^(define .*?)(?= !| \{$)", re.MULTILINE)  # up to where a function's attributes end
 
 log = logging.getLogger("tazza.compile")
 _compiling = threading.RLock()
@@ -29,8 +26,26 @@ _compiling = threading.RLock()
 
 def inline(function: Function) -> Function:
     """Mark a helper of kernels, to be compiled into each caller."""
-    jitted: Function = numba.njit(**INLINE_ONLY, **OPTIONS)(function)
-    return jitted
+    NEW_HELPERS.append(Helper(function, is_inlined=True))
+    return function
+
+
+def not_inline(function: Function) -> Function:
+    """Mark a helper that stays a function of its own, so that its constants take none of its callers' registers."""
+    NEW_HELPERS.append(Helper(function, is_inlined=False))
+    return function
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pause the garbage collector, which would search the compiler's many objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Compiled:
@@ -48,8 +63,10 @@ class Compiled:
             code = cache.read(self.name)
             if code is None:
                 log.info("compiling kernel %s", self.title)
-                code = processor.target_machine().emit_object(self.module())
+                with _without_collection():
+                    code = processor.target_machine().emit_object(self.module())
                 cache.write(self.name, code)
+                log.debug("compiled kernel %s", self.title)
             for routine in Routine.known:
                 if routine.symbol.encode() in code:
                     routine.publish()
@@ -81,7 +98,6 @@ class Routine(Compiled):
 
     def call(self, builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> None:
         """Emit a call to the routine."""
-        self.publish()
         builder.call(get_or_insert_function(builder.module, self.type, self.symbol), arguments)
 
     def module(self) -> llvm.ModuleRef:
@@ -93,7 +109,7 @@ class Routine(Compiled):
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(processor.target_machine(), llvm.create_pipeline_tuning_options()))
+        passes.run(module, _pass_builder())
         return module
 
 
@@ -110,23 +126,24 @@ class Kernel(Compiled):
 
     def module(self) -> llvm.ModuleRef:
         """Build optimised LLVM code that exports the kernel and nothing else."""
-        if numba.config.DISABLE_JIT:
-            raise UsageError("kernels cannot be compiled while NUMBA_DISABLE_JIT is set; unset it")
-        scalars = {int: numba.int64, float: numba.float64}
-        signature = numba.void(*[scalars.get(hint) or typing.get_args(hint)[1] for hint in self.annotations])
-        compiled = numba.cfunc(signature, **OPTIONS)(self.function)
-        # Without a frame pointer, LLVM spills vectors across cache lines, or not, as the stack happens to lie.
-        module = llvm.parse_assembly(DEFINITION.sub(r'\1 "frame-pointer"="all"', compiled.inspect_llvm()))
-        # Numba's wrapper reports exceptions through Python. Kernels raise none, so those calls become traps.
-        python = [f.name for f in module.functions if f.is_declaration and f.name.startswith(("Py", "numba_"))]
-        traps = [f"define void @{name}() {{ call void @llvm.trap() unreachable }}" for name in python]
-        module.link_in(llvm.parse_assembly("\n".join(["declare void @llvm.trap()", *traps])))
+        from tazza.backends.cpu.compiler import frontend  # Numba takes half a second and 40 MB to import
+
+        module = frontend.translate(self.function, self.annotations, ENTRY)
         for symbol in [*module.functions, *module.global_variables]:
-            if symbol.name == compiled.native_name:
-                symbol.name = ENTRY
-            elif not symbol.is_declaration:
+            if symbol.name != ENTRY and not symbol.is_declaration:
                 symbol.linkage = "internal"
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_global_dead_code_eliminate_pass()
-        passes.run(module, llvm.create_pass_builder(processor.target_machine(), llvm.create_pipeline_tuning_options()))
+        inlining = llvm.create_new_module_pass_manager()
+        inlining.add_always_inliner_pass()
+        inlining.add_global_dead_code_eliminate_pass()
+        inlining.run(module, _pass_builder())
+        # One round leaves tests in loops that a second, which is part of the full optimisation, can move out.
+        for function in [each for each in module.functions if not each.is_declaration]:
+            (builder := _pass_builder()).getFunctionPassManager().run(function, builder)
+        (builder := _pass_builder()).getModulePassManager().run(module, builder)
         return module
+
+
+def _pass_builder() -> llvm.PassBuilder:
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization, options.slp_vectorization = True, False
+    return llvm.create_pass_builder(processor.target_machine(), options)

@@ -3,24 +3,14 @@
 Vectors take + - * / with each other and with numbers. A product and a sum may contract to one multiply-add.
 """
 
+import enum
 import math
-import operator
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from llvmlite import ir
-from numba import types
-from numba.extending import lower_builtin, lower_cast, models, register_model
 
-from tazza.backends.cpu.compiler.numba_internals import (
-    AbstractTemplate,
-    alloca_once,
-    get_or_insert_function,
-    infer_global,
-    memset,
-    raw_memcpy,
-    signature,
-)
+from tazza.backends.cpu.compiler.numba_internals import alloca_once, get_or_insert_function, memset, raw_memcpy
 from tazza.backends.cpu.compiler.processor import LANES
 
 Builder: TypeAlias = ir.IRBuilder
@@ -29,25 +19,9 @@ Emitted: TypeAlias = ir.Value
 I8, I32, I64, F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
 FLOAT_LANES, INT_LANES = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 
-
-class PointerType(types.CPointer):  # type: ignore[misc]
-    """A pointer that also takes `+ count`."""
-
-    def __init__(self, dtype: types.Type) -> None:
-        super().__init__(dtype)
-        self.name = f"pointer({dtype})"
-
-
-class VectorType(types.Type):  # type: ignore[misc]
-    """Numba's type for `LANES` floats in one register."""
-
-
-register_model(PointerType)(models.PointerModel)
-register_model(VectorType)(lambda manager, type: models.PrimitiveModel(manager, type, FLOAT_LANES))
-
-INT, REAL, VOID, VECTOR = types.int64, types.float32, types.void, VectorType("vector")
-FLOATS, BYTES = PointerType(types.float32), PointerType(types.uint8)
-INTS, INT32S = PointerType(types.int64), PointerType(types.int32)
+# The types that primitives take and give. `frontend.py` has Numba's for each, so cached kernels run without Numba.
+Type = enum.Enum("Type", "INT REAL VOID VECTOR FLOATS BYTES INTS INT32S")
+INT, REAL, VOID, VECTOR, FLOATS, BYTES, INTS, INT32S = Type
 
 Floats = Annotated[Any, FLOATS]
 Bytes = Annotated[Any, BYTES]
@@ -56,26 +30,27 @@ Int32s = Annotated[Any, INT32S]
 Vector = Annotated[Any, VECTOR]
 
 
-def _define(key: Any, typer: Callable[..., Any], emit: Callable[..., Any], *pattern: Any) -> None:
-    """Teach Numba `key`: `typer(*types)` gives its signature or None, and `emit(builder, *values)` its code."""
-
-    def lower(context: Any, builder: Builder, _: Any, arguments: list[Emitted]) -> Emitted:
-        result = emit(builder, *arguments)
-        return context.get_dummy_value() if result is None else result
-
-    template = type("Template", (AbstractTemplate,), {"key": key, "generic": lambda _, args, kwargs: typer(*args)})
-    infer_global(key, types.Function(template))
-    lower_builtin(key, *(pattern or [types.VarArg(types.Any)]))(lower)
+class Primitive(NamedTuple):
+    emit: Callable[..., Any]
+    result: Type
+    parameters: tuple[Type | None, ...]
 
 
-def primitive(result: types.Type, *parameters: types.Type | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+class Helper(NamedTuple):
+    function: Callable[..., Any]
+    is_inlined: bool
+
+
+# What kernels may call. The front end takes these out as it teaches them to Numba.
+NEW_PRIMITIVES: list[Primitive] = []
+NEW_HELPERS: list[Helper] = []
+
+
+def primitive(result: Type, *parameters: Type | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Turn `emit(builder, *values)` into a function for kernels. Arguments are cast; None takes any type as it is."""
 
     def define(emit: Callable[..., Any]) -> Callable[..., Any]:
-        def typer(*given: types.Type) -> Any:
-            return signature(result, *[wanted or type for wanted, type in zip(parameters, given, strict=True)])
-
-        _define(emit, typer, emit)
+        NEW_PRIMITIVES.append(Primitive(emit, result, parameters))
         return emit
 
     return define
@@ -92,34 +67,7 @@ def emit_splat(builder: Builder, scalar: Emitted) -> Emitted:
     return builder.shuffle_vector(builder.insert_element(undefined, scalar, I32(0)), undefined, INT_LANES(None))
 
 
-@lower_cast(types.Number, VectorType)  # type: ignore[untyped-decorator]
-def _number_to_vector(context: Any, builder: Builder, given: types.Type, _: types.Type, value: Emitted) -> Emitted:
-    return emit_splat(builder, context.cast(builder, value, given, REAL))
-
-
-def _define_arithmetic(instruction: str, *keys: Any) -> None:
-    def typer(*given: types.Type) -> Any:
-        return signature(VECTOR, VECTOR, VECTOR) if VECTOR in given else None
-
-    def emit(builder: Builder, a: Emitted, b: Emitted) -> Emitted:
-        return getattr(builder, instruction)(a, b, flags=["contract"])
-
-    for key in keys:
-        _define(key, typer, emit, VectorType, VectorType)
-
-
-def _offset_typer(pointer: types.Type, count: types.Type) -> Any:
-    return signature(pointer, pointer, INT) if isinstance(pointer, PointerType) else None
-
-
-_define_arithmetic("fadd", operator.add, operator.iadd)
-_define_arithmetic("fsub", operator.sub, operator.isub)
-_define_arithmetic("fmul", operator.mul, operator.imul)
-_define_arithmetic("fdiv", operator.truediv)
-_define(operator.add, _offset_typer, lambda builder, pointer, count: builder.gep(pointer, [count]), PointerType, INT)
-
-
-def _pointer_from(type: PointerType, element: ir.Type) -> Callable[..., Any]:
+def _pointer_from(type: Type, element: ir.Type) -> Callable[..., Any]:
     return primitive(type, INT)(lambda builder, address: builder.inttoptr(address, element.as_pointer()))
 
 
