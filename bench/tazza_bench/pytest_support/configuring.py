@@ -1,9 +1,11 @@
 """Sets the plugin up for one run of pytest, and describes that run in pytest's header."""
 
-import logging
+import contextlib
+import sys
 
 import pytest
 
+from tazza_bench.core.messages import EngineMessages
 from tazza_bench.core.options import chosen_target, size_from_environment
 from tazza_bench.core.record import where
 from tazza_bench.core.scenario import Size
@@ -14,7 +16,7 @@ from tazza_bench.pytest_support.internals import of_benchmark, of_pytest
 from tazza_bench.pytest_support.parallel import MARKER, start
 from tazza_bench.pytest_support.plain_tests import PlainTests
 from tazza_bench.pytest_support.saving import Saving
-from tazza_bench.pytest_support.stash import GPU, IS_LATE, PEER, SIZE, TARGET, lacks_gpu
+from tazza_bench.pytest_support.stash import GPU, IS_LATE, MESSAGES, PEER, SIZE, TARGET, lacks_gpu
 from tazza_bench.pytest_support.summary import Summary
 from tazza_bench.runtimes import loading
 from tazza_bench.versus.peers import registry
@@ -27,16 +29,13 @@ def configure(config: pytest.Config) -> None:
 
     loading.disable_telemetry()  # a suite's own modules may import ONNX Runtime
     config.addinivalue_line("markers", f"{MARKER}: under xdist, run this benchmark alone, on every core")
+    if config.getoption("benchmark_only"):
+        _show_engine_messages(config)
     try:
         _read_options(config)
         _register_parts(config)
     except (tazza.TazzaError, BadInput) as error:
         raise pytest.UsageError(str(error)) from None
-    if config.getoption("benchmark_only"):
-        log, handler = logging.getLogger("tazza"), _EngineMessages(config)
-        log.setLevel(logging.INFO)
-        log.addHandler(handler)
-        config.add_cleanup(lambda: log.removeHandler(handler))
 
 
 def header(config: pytest.Config) -> list[str]:
@@ -77,14 +76,20 @@ def _register_parts(config: pytest.Config) -> None:
     config.args += collectors.implied_paths(config)
 
 
-class _EngineMessages(logging.Handler):
-    """Shows the engine's messages, such as what it compiles, while pytest is capturing everything else."""
+def _show_engine_messages(config: pytest.Config) -> None:
+    """Show the engine's messages, such as that it compiles, while pytest is capturing everything else."""
+    plugins = config.pluginmanager
 
-    def __init__(self, config: pytest.Config) -> None:
-        super().__init__()
-        self.plugins = config.pluginmanager
+    def write(text: str) -> None:
+        if reporter := plugins.get_plugin("terminalreporter"):
+            with of_pytest.capture_disabled(plugins):
+                reporter.write(text, flush=True)
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if reporter := self.plugins.get_plugin("terminalreporter"):
-            with of_pytest.capture_disabled(self.plugins):
-                reporter.write(f"\ntazza: {record.getMessage()} ", flush=True)
+    def is_terminal() -> bool:
+        with of_pytest.capture_disabled(plugins):
+            return sys.stdout.isatty()
+
+    config.stash[MESSAGES] = EngineMessages(write, is_terminal, "\ntazza: {} ")
+    showing = contextlib.ExitStack()
+    showing.enter_context(config.stash[MESSAGES].shown())
+    config.add_cleanup(showing.close)

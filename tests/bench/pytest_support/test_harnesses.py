@@ -49,8 +49,11 @@ def test_the_timing_of_a_wrong_result_is_neither_saved_nor_shown(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_first_run_shows_what_it_compiles(tmp_path):
-    assert "tazza: compiling kernel gather" in suite("-k", "table", TAZZA_CACHE_DIR=tmp_path).stdout
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_the_first_run_says_once_that_it_compiles(tmp_path, workers):
+    child = suite("-k", "table", "-n", workers, TAZZA_CACHE_DIR=tmp_path)
+    assert len(list(tmp_path.glob("kernels/*/*.o"))) > 1
+    assert (child.returncode, child.stdout.count("compiling"), child.stdout.count("\x1b")) == (0, 1, 0)
 
 
 @pytest.mark.slow

@@ -10,29 +10,30 @@ from packaging.requirements import Requirement
 
 import tazza
 from support.processes import ROOT
-from tazza.backends.cpu.compiler import numba_internals
+from tazza.backends.cpu.compiler import numba_internals, pipeline_internals
 from tazza.backends.pytorch import meta, torch_internals
 
 
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        (numba_internals, "numba.core.cgutils.alloca_once"),
-        (numba_internals, "numba.core.typing.templates.infer_global"),
-        (numba_internals, "numba.core.base.BaseContext.get_dummy_value"),
-        (numba_internals, "numba.core.cpu._options_mixin._nrt"),
+        (pipeline_internals, "numba.core.codegen.CPUCodeLibrary._optimize_final_module"),
+        (pipeline_internals, "numba.core.typing.templates.infer_global"),
+        (pipeline_internals, "numba.core.base.BaseContext.get_dummy_value"),
+        (pipeline_internals, "numba.core.compiler.Flags.forceinline"),
         (torch_internals, "torch._foreach_add"),
         (torch_internals, "torch._cudnn_rnn"),
         (torch_internals, "torch._C._dispatch_has_kernel_for_dispatch_key"),
     ],
-    ids=lambda value: getattr(value, "SUPPORTED", value),
+    ids=lambda value: getattr(value, "__name__", value),
 )
 def test_a_missing_internal_is_an_error_that_names_the_supported_versions(module, name, monkeypatch):
     monkeypatch.delattr(name)
     library, attribute = name.partition(".")[0], name.rpartition(".")[2]
     with pytest.raises(tazza.UsageError, match=rf"^{library} \d\S+ lacks {library}\.\S*{attribute}, ") as raised:
         runpy.run_path(module.__file__)
-    assert str(raised.value).endswith(f"pip install '{module.SUPPORTED}'")
+    supported = {"numba": numba_internals, "torch": torch_internals}[library].SUPPORTED
+    assert str(raised.value).endswith(f"pip install '{supported}'")
     assert not isinstance(raised.value, tazza.Unavailable)  # which would skip the benchmarks
 
 
@@ -54,7 +55,7 @@ def test_the_supported_versions_are_those_that_pip_installs():
 def test_no_other_module_of_the_engine_touches_an_internal():
     private = re.compile(r"numba\.core|\b(torch|aten)(\.\w+)*\._[A-Za-z]")
     users = {path.name for path in (ROOT / "engine").rglob("*.py") if private.search(path.read_text())}
-    assert users == {"numba_internals.py", "torch_internals.py"}
+    assert users == {"numba_internals.py", "pipeline_internals.py", "torch_internals.py"}
 
 
 def test_a_shape_rule_for_an_operator_that_is_gone_is_an_error(monkeypatch):

@@ -111,6 +111,8 @@ def _try_backend(name: str, target: Target, remedy: str) -> Diagnosis:
         import tazza
 
         try:
+            if target.backend == "cpu":  # cached kernels would run even with a broken Numba
+                importlib.import_module("tazza.backends.cpu.compiler.frontend")
             x = tazza.input("x", (3,))
             program = target.workspace().compile(tazza.Net({"y": tazza.ops.mul(x, x)}))
             program.feed(x=[1.0, 2.0, 3.0])

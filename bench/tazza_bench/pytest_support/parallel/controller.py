@@ -14,6 +14,7 @@ from tazza_bench.core.target import VARIABLES
 from tazza_bench.machine import description
 from tazza_bench.pytest_support.internals import of_benchmark, of_pytest, of_xdist
 from tazza_bench.pytest_support.parallel import KEY, Instructions, checked_out
+from tazza_bench.pytest_support.stash import MESSAGES
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
 
@@ -82,6 +83,8 @@ class Controller:
         if text := vars(report).pop(KEY, None):
             sent = json.loads(text)
             self.unreported.pop(report.nodeid, None)
+            if sent.get("has_compiled") and MESSAGES in self.config.stash:  # a worker's own output is not shown
+                self.config.stash[MESSAGES].announce()
             for packed in sent["benchmarks"]:
                 self.positions.insert(index := bisect.bisect(self.positions, sent["position"]), sent["position"])
                 of_benchmark.timings(self.config).insert(index, of_benchmark.unpacked(packed))

@@ -12,6 +12,7 @@ from tazza_bench.machine import description, quota
 from tazza_bench.pytest_support.internals import of_benchmark, of_pytest, of_xdist
 from tazza_bench.pytest_support.parallel import KEY, MARKER, Instructions, checked_out
 from tazza_bench.pytest_support.parallel.core_share import CoreShare
+from tazza_bench.pytest_support.stash import MESSAGES
 from tazza_bench.scenarios import SCENARIOS
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput
@@ -76,6 +77,7 @@ class Worker:
         if report.when == "teardown":
             timed = of_benchmark.timings(self.config)
             sent = {"position": self.positions[item], "benchmarks": [self._packed(each) for each in timed if each]}
+            sent["has_compiled"] = MESSAGES in self.config.stash and self.config.stash[MESSAGES].kernels > 0
             setattr(report, KEY, json.dumps(sent, default=lambda value: f"UNSERIALIZABLE[{value!r}]"))
             timed.clear()
         return report

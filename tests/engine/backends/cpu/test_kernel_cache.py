@@ -15,12 +15,13 @@ from tazza.backends.cpu.compiler import cache, jit, processor
 from tazza.backends.cpu.compiler.primitives import Ints
 
 PROBE = """
-import logging, tazza
+import logging, sys, tazza
 logging.basicConfig(level="INFO")
 program = tazza.Workspace().compile(tazza.Net({"y": tazza.ops.sigmoid(tazza.input("x", ()))}))
 program.feed(x=0.0)
 program.run()
 print(program.fetch("y"))
+sys.stderr.write("imported Numba" * ("numba" in sys.modules))
 """
 MEETING = """
 import sys
@@ -43,6 +44,7 @@ def probe(engine, folder):
     """The sigmoid of 0, and whether anything was compiled."""
     child = python("-c", PROBE, PYTHONPATH=engine, TAZZA_CACHE_DIR=folder, PYTHONDONTWRITEBYTECODE=1)
     assert child.returncode == 0, child.stderr
+    assert ("imported Numba" in child.stderr) == ("compiling kernel" in child.stderr)
     return float(child.stdout), "compiling kernel" in child.stderr
 
 
@@ -92,7 +94,7 @@ def test_processes_that_compile_at_once_leave_a_whole_cache(tmp_path):
         for child in children:
             stack.callback(child.kill)
         outputs = [child.communicate(timeout=600)[0] for child in children]
-    assert all(each.endswith("\n0.5\n") and "compiling" in each and "WARNING" not in each for each in outputs), outputs
+    assert all("\n0.5\n" in each and "compiling" in each and "WARNING" not in each for each in outputs), outputs
     assert {path.suffix for path in folder.glob("kernels/*/*")} == {".o"}
     assert probe(ROOT / "engine", folder) == (0.5, False)
 
