@@ -20,7 +20,7 @@ from tazza.backends.pytorch import meta, torch_internals
         (pipeline_internals, "numba.core.codegen.CPUCodeLibrary._optimize_final_module"),
         (pipeline_internals, "numba.core.typing.templates.infer_global"),
         (pipeline_internals, "numba.core.base.BaseContext.get_dummy_value"),
-        (pipeline_internals, "numba.core.compiler.Flags.forceinline"),
+        (pipeline_internals, "numba.core.compiler.Flags.no_compile"),
         (torch_internals, "torch._foreach_add"),
         (torch_internals, "torch._cudnn_rnn"),
         (torch_internals, "torch._C._dispatch_has_kernel_for_dispatch_key"),

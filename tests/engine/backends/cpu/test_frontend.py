@@ -6,13 +6,18 @@ import math
 
 import numpy as np
 
-from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.jit import Kernel, inline, not_inline
 from tazza.backends.cpu.compiler.primitives import Floats, Ints
+
+
+@not_inline
+def product(x, y):
+    return x * y
 
 
 @inline
 def scaled(x, factor=3, shift=0.5):
-    return x * factor + shift
+    return product(x, factor) + shift
 
 
 def builtins_and_helpers(whole: Ints, real: Floats, y: Floats) -> None:
@@ -30,3 +35,10 @@ def test_builtins_and_a_helpers_arguments_are_pythons(tmp_path, monkeypatch):
         run(whole.ctypes.data, real.ctypes.data, found.ctypes.data)
         builtins_and_helpers(whole, real, expected)
         np.testing.assert_array_equal(found, expected)
+
+
+def test_only_the_helpers_that_ask_for_it_stay_functions():
+    module = Kernel(builtins_and_helpers).module()
+    defined = {each.name: b" ".join(each.attributes) for each in module.functions if not each.is_declaration}
+    assert {"product" in name for name in defined if name != "kernel"} == {True}
+    assert all(b'"frame-pointer"="all"' in attributes for attributes in defined.values())

@@ -31,14 +31,8 @@ _NEEDLESS_PASSES = {"NopythonRewrites", "InlineOverloads", "NoPythonSupportedFea
 
 for _name in ("compile_extra", "CompilerBase", "DefaultPassBuilder", *[f"Flags.{option}" for option in _OPTIONS]):
     find(f"numba.core.compiler.{_name}")
-for _name in (
-    "cast",
-    "get_dummy_value",
-    "call_internal",
-    "call_internal_no_propagate",
-    "add_linking_libs",
-    "get_value_type",
-):  # of a `context`
+_CONTEXT_METHODS = "cast get_dummy_value get_value_type call_internal call_internal_no_propagate add_linking_libs"
+for _name in _CONTEXT_METHODS.split():
     find(f"numba.core.base.BaseContext.{_name}")
 for _name in ("add_ir_module", "_optimize_final_module", "_finalize_final_module", "_get_module_for_linking"):
     find(f"numba.core.codegen.CPUCodeLibrary.{_name}")
