@@ -1,6 +1,7 @@
 """What `tazza run` and `tazza profile` print."""
 
 import contextlib
+import functools
 import logging
 import sys
 import threading
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tazza_bench.core.messages import EngineMessages
 from tazza_bench.core.record import rate, where
 from tazza_bench.machine import gpu_timing
 from tazza_bench.running.events import QUIET_SECONDS, Progress, RankLayout, RunResult, Scaling, Start
@@ -43,17 +45,14 @@ class Printer:
     @contextlib.contextmanager
     def preparing(self) -> Iterator[None]:
         """Show the engine's messages, such as what it compiles, and say so if preparing takes long."""
-        log, handler = logging.getLogger("tazza"), logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("tazza: %(message)s"))
-        log.setLevel(logging.INFO)
-        log.addHandler(handler)
-        reminder = threading.Timer(QUIET_SECONDS, log.info, ["still preparing the workload"])
-        try:
-            reminder.start()
-            yield
-        finally:
-            reminder.cancel()
-            log.removeHandler(handler)
+        write = functools.partial(print, end="", file=sys.stderr, flush=True)
+        reminder = threading.Timer(QUIET_SECONDS, logging.getLogger("tazza").info, ["still preparing the workload"])
+        with EngineMessages(write, sys.stderr.isatty, "tazza: {}\n").shown():
+            try:
+                reminder.start()
+                yield
+            finally:
+                reminder.cancel()
 
     def started(self, start: Start) -> None:
         for note in start.notes:
