@@ -25,6 +25,7 @@ class Attention(Scenario):
     name = "attention_alone"
     revision = 1
     always_named = 2
+    peers = dict.fromkeys(["pytorch", "torch-compile", "onnxruntime"], "attention")
 
     mode: Mode = flag("forward", "backward: the result, and then the gradients of q, k and v", short="")
     seq_length: int = flag(1024, "tokens in a sequence", short="t")

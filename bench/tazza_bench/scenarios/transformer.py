@@ -28,6 +28,7 @@ class Transformer(TransformerFlags):
     name = "transformer"
     revision = 1
     always_named = 3
+    peers = dict.fromkeys(["pytorch", "torch-compile", "onnxruntime"], "transformer")
 
     @classmethod
     def chosen(cls, size: Size) -> list[Self]:

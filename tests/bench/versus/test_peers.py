@@ -20,12 +20,14 @@ from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.target import Target
 from tazza_bench.pytest_support import baselines
 from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.scenarios.attention import Attention
 from tazza_bench.scenarios.convolution import Convolution
 from tazza_bench.scenarios.embedding import Embedding
 from tazza_bench.scenarios.fc import FullyConnected
 from tazza_bench.scenarios.inference import Inference
 from tazza_bench.scenarios.lstm import LSTM
 from tazza_bench.scenarios.resnet_train import ResNetTrain
+from tazza_bench.scenarios.transformer import Transformer
 from tazza_bench.versus.peers import tracking, tuning
 from tazza_bench.versus.peers.numpy import embedding as numpy_embedding
 from tazza_bench.versus.peers.numpy import fc as numpy_fc
@@ -39,6 +41,10 @@ TARGET, DATA = Target("reference"), ROOT / "tests/data"
 RAGGED = LSTM("fused", 7, 5, 3, seq_length=3, num_layers=2)
 FIXED = dataclasses.replace(RAGGED, seq_length=2, num_layers=1, fixed_shape=True)
 STACK = FullyConnected("train", 2, 9, 5, 4, "tanh", learning_rate=0.05)
+DECODERS = {  # ONNX Runtime's grouped attention needs heads of 16
+    mode: Transformer(mode, "fused", positions, 2, 64, 4, 2, 5, batch_size=2, vocab_size=11)
+    for mode, positions in [("train", "table"), ("prefill", "rotary"), ("decode", "rotary")]
+} | {"sinusoid": Transformer("decode", "explicit", "sinusoid", 1, 10, 2, None, 5, batch_size=1, vocab_size=11)}
 CASES = [
     RAGGED,
     dataclasses.replace(RAGGED, forward_only=True),
@@ -52,6 +58,10 @@ CASES = [
     *[Inference(str(DATA / f"models/tiny_{name}"), 2) for name in ("inception", "resnet")],
     *[Inference(str(DATA / f"onnx/{name}_script14.onnx"), 2) for name in ("mobilenet", "lstm")],
     Inference(str(DATA / "onnx/bert_script17_fixed.onnx"), 2),
+    *DECODERS.values(),
+    Attention("forward", 7, causal=True, kv_heads=2, head_dim=16, batch_size=2),
+    Attention("forward", 7, head_dim=5),
+    Attention("backward", 7, causal=True, kv_heads=2, head_dim=5),
 ]
 
 
@@ -108,7 +118,11 @@ def test_resnet_training_agrees_with_the_engine():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scenario", [FIXED, CASES[3], CASES[6], CASES[8], CASES[9]], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "scenario",
+    [FIXED, CASES[3], CASES[6], CASES[8], CASES[9], DECODERS["train"], DECODERS["decode"]],
+    ids=lambda case: case.name,
+)
 def test_torch_compile_captures_each_step_whole_and_only_once(scenario, monkeypatch):
     graphs, (task, _) = [], task_of(scenario)
     monkeypatch.setattr(
