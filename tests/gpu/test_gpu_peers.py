@@ -7,6 +7,8 @@ import torch
 
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios import LSTM, Embedding, FullyConnected, Inference, ResNetTrain
+from tazza_bench.scenarios.attention import Attention
+from tazza_bench.scenarios.transformer import Transformer
 from tazza_bench.versus.peers.pytorch.gpu import WARM_STEPS
 from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.peers.task import Task, of_engine
@@ -20,11 +22,15 @@ CASES = [
     *[LSTM("fused", 19, 5, 7, 4, 2, fixed_shape=each, forward_only=each, data_size=84) for each in (False, True)],
     Inference("squeezenet", 2),
     ResNetTrain.cases("smoke")[0],
+    *[Transformer(mode, "fused", "rotary", 2, 64, 4, 2, 9, 2, 11) for mode in ("train", "prefill", "decode")],
+    *[Attention(mode, 37, causal=True, kv_heads=2) for mode in ("forward", "backward")],
 ]
 
 
 def replays_are_comparable(scenario):
     """The LSTM's later losses are weighted at random, Adam's rate changes, and ResNet-50 magnifies rounding."""
+    if scenario.name in ("transformer", "attention_alone"):
+        return scenario.mode != "train"
     return scenario.name in ("fc", "embedding", "inference") and getattr(scenario, "optimizer", None) != "adam"
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -12,11 +13,14 @@ import psutil
 import pytest
 from markdown_it import MarkdownIt
 
+import tazza
+from support.processes import ROOT
 from support.samples import assert_keeps_its_keys
 from tazza_bench.cli import main
 from tazza_bench.core.target import Target
 from tazza_bench.scenarios.inference import Inference
-from tazza_bench.versus import ceiling, charts, measuring, processes, report, result, sets
+from tazza_bench.scenarios.transformer import Transformer
+from tazza_bench.versus import ceiling, charts, measuring, processes, report, result, sets, traffic
 from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.result import Comparison, Demand, Side
 from tazza_gate.system.errors import BadInput
@@ -89,6 +93,25 @@ def test_nothing_is_timed_if_a_side_is_wrong(fault, versus, tmp_path):
     assert "NumPy (into a buffer) and the engine disagree: 'embeddings' is off by" in err
     assert "timing" not in err
     assert not (tmp_path / "a.json").exists()
+
+
+@pytest.mark.slow
+def test_a_runtime_gets_the_file_itself_with_the_inputs_beside_it(versus, tmp_path):
+    shutil.copy(ROOT / "tests/data/onnx/mobilenet_script14.onnx", "net.onnx")
+    ((name, x),) = tazza.load_model("net.onnx", 3).inputs.items()
+    np.savez("net.npz", **{name: np.full(x.shape, 0.5, "float32")})
+    no_export = "import tazza.formats.onnx\ntazza.formats.onnx.export = None"
+    flags = "--files net.onnx --backend reference --peer openvino --json a.json --markdown a.md"
+    code, out, _ = versus(*flags.split(), fault=no_export)
+    (workload,) = json.loads((tmp_path / "a.json").read_text())["workloads"]
+    assert (code, workload["title"], workload["params"]["inputs"]) == (0, "net", "net.npz")
+    assert workload["params"]["shapes"].startswith(f"{name}=3x")
+    assert workload["sides"][1]["form"] == "the file itself"
+    assert all(side["resident_bytes"] > side["peak_bytes"] + 10**7 for side in workload["sides"])
+    assert re.search(r"whole process: tazza [\d.]+ MB, OpenVINO [\d.]+ MB", out)
+    assert "| Resident memory, tazza / OpenVINO |" in (tmp_path / "a.md").read_text()
+    (tmp_path / "net.npz").write_text("no archive")
+    assert "net.npz cannot be read" in versus("--files", "net.onnx")[2]
 
 
 @pytest.mark.slow
@@ -261,6 +284,15 @@ def test_the_memory_loops_write_exactly_their_bytes(streams, fill, value):
     block[:3] = 7
     ceiling.loop(fill, streams)(block.ctypes.data, 3, 3, 2)
     assert [set(row) for row in block] == [{7}] * 3 + [{value}] * 3 + [{0}]
+
+
+def test_decoding_reads_its_weights_and_caches_and_writes_one_token():
+    """Of 8 features, for 2 sequences of 5 tokens, with one head of 4 in the cache. The table is only looked up."""
+    case = Transformer("decode", "fused", "rotary", 1, 8, 2, 1, 5, batch_size=2, vocab_size=11)
+    products, biases, norms, token = 8 * (16 + 8 + 32 + 32 + 11), 8 + 32 + 8, 3 * 2 * 8, 2 * 2 * 4
+    found = traffic.demand(case.workload(Target("reference")))
+    assert found.read_bytes == 4 * (products + biases + norms + 4 * token) + 2 * 4 + 8
+    assert found.written_bytes == 4 * (token + 2 * 11)
 
 
 def test_the_sets_are_fixed_and_cover_what_they_promise():

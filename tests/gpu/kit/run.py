@@ -63,6 +63,7 @@ class Stages:
         if self.is_gpu:
             yield Command("driver", "nvidia-smi")
         yield Command("doctor", "tazza doctor")
+        yield Command("cold", f"tazza run transformer --mode decode --cold-cache {self.target}")
         yield Command("profile", f"tazza profile inference --model squeezenet --batch_size 2 {self.target}")
 
     def suite(self) -> Iterator[Command]:
@@ -76,6 +77,15 @@ class Stages:
     def versus(self) -> Iterator[Command]:
         chosen = " ".join(f"-k '{title}'" for title in COMPARED)
         yield Command("pytorch", f"tazza versus {self.target} --peer pytorch {chosen}")
+
+    def transformers(self) -> Iterator[Command]:
+        """Training, prefill and decoding, and then training beside torch.compile."""
+        line = f"tazza versus {self.target} --set transformers"
+        yield Command("pytorch", f"{line} --peer pytorch -k transformer")
+        yield Command("torch-compile", f"{line} --peer torch-compile -k training")
+
+    def attention(self) -> Iterator[Command]:
+        yield Command("pytorch", f"tazza versus {self.target} --set transformers --peer pytorch -k attention")
 
     def compiled(self) -> Iterator[Command]:
         """The comparison with torch.compile, on the workloads that it compiles in seconds."""

@@ -14,6 +14,8 @@ onnxruntime = loading.load("onnxruntime")
 class Model:
     """A session. It is told the sizes that a file leaves open, which lets it fold and plan more."""
 
+    has_microsoft_kernels = True
+
     def __init__(self, path: str, task: Task) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = task.threads, 1, 4

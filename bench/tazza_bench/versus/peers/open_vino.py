@@ -14,6 +14,8 @@ openvino = loading.load("openvino")
 class Model:
     """A model that is compiled once for each shape of its inputs."""
 
+    has_microsoft_kernels = False  # it reads those operators, and turns them into the standard ones
+
     def __init__(self, path: str, task: Task) -> None:
         self.core = openvino.Core()
         self.model = self.core.read_model(path)

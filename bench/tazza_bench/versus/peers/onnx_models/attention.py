@@ -17,9 +17,18 @@ GROUPED_FEATURES = 16  # that operator's heads have a multiple of this
 
 def forms(task: Task, load: Loader) -> Forms:
     case = task.scenario
-    suits = {GROUPED: case.causal and not case.head_dim % GROUPED_FEATURES, MULTI_HEAD: case.groups == case.heads}
-    ways = [way for way in (MULTI_HEAD, GROUPED, STANDARD, EXPLICIT) if suits.get(way, True)]
-    return {way: form(load, task, functools.partial(_model, case, way), _prepare) for way in ways}
+    return {
+        way: form(load, task, functools.partial(_model, case, way), _prepare) for way in ways(case, load, case.causal)
+    }
+
+
+def ways(case: Any, load: Loader, causal: bool) -> list[str]:
+    """The ways that are worth a trial: the standard operator, and ONNX Runtime's own or else the explicit way."""
+    if load.has_microsoft_kernels and causal and not case.head_dim % GROUPED_FEATURES:
+        return [GROUPED, STANDARD]
+    if load.has_microsoft_kernels and not causal and case.groups == case.heads:
+        return [MULTI_HEAD, STANDARD]
+    return [EXPLICIT, STANDARD]
 
 
 def by_head(graph: Graph, case: Any, x: str) -> str:
@@ -58,7 +67,7 @@ def _model(case: Any, way: str) -> bytes:
     """It takes and gives `[batch, tokens, features]`, so that no runtime copies an array to reshape it."""
     graph = Graph()
     if way == MULTI_HEAD:
-        y = graph(way, *"qkv", num_heads=case.heads, unidirectional=int(case.causal), domain=MICROSOFT)
+        y = graph(way, *"qkv", num_heads=case.heads, domain=MICROSOFT)
     elif way == GROUPED:
         heads = {"num_heads": case.heads, "kv_num_heads": case.groups}
         y, *_ = graph.add(way, [*"qkv", "", "", *lengths(case)], [None] * 3, domain=MICROSOFT, **heads)

@@ -24,7 +24,14 @@ class Model(Protocol):
         """A call that runs the model on these arrays and writes into those, without copying either."""
 
 
-Loader = Callable[[str, Task], Model]  # reads the file at a path
+class Loader(Protocol):
+    """A runtime's class of models."""
+
+    has_microsoft_kernels: bool  # for the operators of the domain com.microsoft
+
+    def __call__(self, path: str, task: Task) -> Model: ...
+
+
 Source = Callable[[], str | bytes | Array]  # gives a model's path or its bytes
 
 

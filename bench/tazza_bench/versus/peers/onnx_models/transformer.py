@@ -11,16 +11,14 @@ from onnx import TensorProto
 
 from tazza_bench.versus.peers import formulas
 from tazza_bench.versus.peers.onnx_models import attention
-from tazza_bench.versus.peers.onnx_models.attention import EXPLICIT, GROUPED, GROUPED_FEATURES, STANDARD
+from tazza_bench.versus.peers.onnx_models.attention import GROUPED, STANDARD
 from tazza_bench.versus.peers.onnx_models.building import MICROSOFT, Graph, serialized
 from tazza_bench.versus.peers.onnx_models.running import Loader, Model, copy, form, zeros
 from tazza_bench.versus.peers.task import Array, Forms, Prepared, Task
 
 
 def forms(task: Task, load: Loader) -> Forms:
-    ways = [
-        way for way in (GROUPED, STANDARD, EXPLICIT) if way != GROUPED or not task.scenario.head_dim % GROUPED_FEATURES
-    ]
+    ways = attention.ways(task.scenario, load, causal=True)
     return {
         way: form(load, task, functools.partial(_model, task, way), functools.partial(_prepare, way)) for way in ways
     }
