@@ -19,7 +19,7 @@ from tazza_bench.core import timing
 from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.target import Target
 from tazza_bench.pytest_support import baselines
-from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.scenarios import SCENARIOS, inference_data
 from tazza_bench.scenarios.attention import Attention
 from tazza_bench.scenarios.convolution import Convolution
 from tazza_bench.scenarios.embedding import Embedding
@@ -157,6 +157,24 @@ def test_pytorch_gets_a_net_as_a_careful_user_would_write_it(order):
     layers = [call for call in calls if call not in ("permute", "reshape", "contiguous", "channel_shuffle")]
     assert layers == ["relu", "conv2d", "add_", "relu_", "batch_norm", "max_pool2d", "linear"]
     assert ("channel_shuffle" in calls) == (order == "NCHW")
+
+
+@pytest.mark.parametrize(
+    ("queries", "is_masked", "interleaved"), [(5, False, False), (3, False, True), (5, True, True)]
+)
+def test_pytorch_gets_a_transformers_operators_as_its_own(queries, is_masked, interleaved):
+    from tazza_bench.versus.peers.pytorch.inference import translated
+
+    q, k, mask = tazza.input("q", (2, queries, 4, 6)), tazza.input("k", (2, 5, 2, 6)), tazza.input("mask", (2, 1, 1, 5))
+    turned = ops.rotary(q, interleaved=interleaved, width=4 if interleaved else None)
+    y = ops.attention(turned, k, ops.silu(k), mask if is_masked else None, causal=True, scale=0.3)
+    net, rng = tazza.Net({"y": ops.swiglu(ops.rms_norm(y), q)}), np.random.default_rng(0)
+    program, given = TARGET.workspace().compile(net), inference_data.drawn(net.inputs, {}, rng)
+    given |= {"mask": rng.standard_normal(mask.shape, "float32")} if is_masked else {}
+    program.feed(**given)
+    program.run()
+    (found,) = translated(net, {})(*map(sys.modules["torch"].tensor, given.values()))
+    np.testing.assert_allclose(found, program.fetch("y"), rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -110,12 +110,38 @@ def _gather(op: Any, node: Node, table: Tensor, indices: Tensor) -> Tensor:
     return functional.embedding(indices, table) if len(node.inputs[0].shape) == 2 else table[indices]
 
 
+def _attention(op: Any, node: Node, q: Tensor, k: Tensor, v: Tensor, *extras: Tensor) -> tuple[Tensor, None]:
+    """Attention, without the second output, which only its gradient reads."""
+    (mask, position), (queries, heads), (keys, groups) = (
+        op.mask_and_position(extras),
+        *(x.shape[1:3] for x in node.inputs[:2]),
+    )
+    if position is not None:
+        raise Unsuited("attention over a cache is not translated to PyTorch")
+    is_causal = op.causal and mask is None and queries == keys  # torch would align the queries with the first keys
+    if op.causal and not is_causal:
+        ahead = torch.full((queries, keys), -math.inf).triu(keys - queries + 1)
+        mask = ahead if mask is None else mask + ahead
+    operands, options = [x.transpose(1, 2) for x in (q, k, v)], {"scale": op.scale, "enable_gqa": heads != groups}
+    return functional.scaled_dot_product_attention(*operands, mask, 0.0, is_causal, **options).transpose(1, 2), None
+
+
+def _rotary(op: Any, node: Node, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    width = node.inputs[1].shape[-1]
+    first, second = (x[..., each] for each in op.pair_slices(width))
+    partners = torch.stack([-second, first], -1 if op.interleaved else -2).flatten(-2)
+    turned = torch.addcmul(x[..., :width] * cos, partners, sin)
+    return turned if width == node.output.shape[-1] else torch.cat([turned, x[..., width:]], -1)
+
+
 PLAIN: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Pow", "Maximum", "Minimum")},
     **{name: getattr(torch, name.lower()) for name in ("Sqrt", "Exp", "Log", "Erf", "Sin", "Cos", "Floor")},
     **{name: getattr(torch, name.lower()) for name in ("Relu", "Sigmoid", "Tanh")},
     **dict.fromkeys(("Copy", "StopGradient"), operator.pos),
     "HardSwish": functional.hardswish,
+    "Silu": functional.silu,
+    "SwiGlu": lambda gate, up: functional.silu(gate).mul_(up),
     "IfLess": lambda a, b, then, otherwise: torch.where(a < b, then, otherwise),
     "IfEqual": lambda a, b, then, otherwise: torch.where(a == b, then, otherwise),
 }
@@ -136,10 +162,13 @@ CALLS: dict[str, Callable[..., Any]] = {
     "Slice": _slice,
     "Pad": _pad,
     "Gather": _gather,
+    "Attention": _attention,
+    "Rotary": _rotary,
     "MatMul": lambda op, _, a, b: torch.mm(a.t() if op.transpose_a else a, b.t() if op.transpose_b else b),
     "BatchedMatMul": lambda op, _, a, b: torch.bmm(a, b.transpose(1, 2) if op.transpose_b else b),
     "Softmax": lambda op, _, x: x.log_softmax(1) if op.log else x.softmax(1),
     "LayerNorm": lambda op, node, x, scale, b: functional.layer_norm(x, node.output.shape[1:], scale, b, op.epsilon),
+    "RMSNorm": lambda op, node, x, scale: functional.rms_norm(x, node.output.shape[1:], scale, op.epsilon),
     "Clip": lambda op, _, x: x.clamp(op.low, op.high),
     "LeakyRelu": lambda op, _, x: functional.leaky_relu(x, op.slope),
     "HardSigmoid": lambda op, _, x: (x * op.slope).add_(op.offset).clamp_(0, 1),
