@@ -32,6 +32,7 @@ from support.operator_rows import (
     unit_arrays,
 )
 from tazza import nn, ops
+from tazza.backends.cpu.lowering.adders import AdderDense, MeasuredPack
 from tazza.backends.cpu.lowering.loss import SoftmaxLossAndGrad
 from tazza.backends.cpu.lowering.packing import Pack, PackedDense
 from tazza.backends.cpu.lowering.row_product import RowDense
@@ -199,6 +200,16 @@ TABLE = {
         False,
         portable=False,
     ),
+    "AdderDense": Row(
+        lambda d, m, n, k: (
+            lambda a, b: AdderDense(Dense(MatMul(True)), n + 64)(a, MeasuredPack(False)(b)),
+            d(k + 48, m),
+            d(k + 48, n + 64),
+        ),
+        False,
+        portable=False,
+    ),
+    "MeasuredPack": Row(lambda d, m, n, k: (MeasuredPack(True), d(n, k + 48)), False, portable=False),
     "RowDense": Row(
         lambda d, m, n, k: (RowDense(MatMul(False, True), True, True), d(1, k), d(m * n, k), d(m * n), d(1, m * n)),
         False,

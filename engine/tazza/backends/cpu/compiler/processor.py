@@ -6,6 +6,7 @@ import llvmlite.binding as llvm
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+llvm.initialize_native_asmparser()
 
 TRIPLE: str = llvm.get_process_triple()
 IS_X86 = TRIPLE.startswith("x86_64")
@@ -31,3 +32,4 @@ def _widest_vector() -> int:
 LANES = _widest_vector()  # float32 values in a vector register
 REGISTERS = 32 if LANES == 16 or IS_ARM else 16  # vector registers
 INSTRUCTIONS = {16: "AVX-512", 8: "AVX"}.get(LANES, "NEON" if IS_ARM else "SSE")
+HAS_SPARE_ADDERS = IS_ZEN and LANES == 16  # two adders beside the two multipliers, and the registers to feed them

@@ -70,7 +70,7 @@ def _emit_all_sizes(kind: type["Tile"], builder: Builder, rows: Emitted, columns
     done = builder.append_basic_block()
     last_vector = builder.udiv(builder.sub(columns, I64(1)), I64(LANES))
     switch = builder.switch(builder.add(builder.mul(rows, I64(TILE_VECTORS)), last_vector), done)
-    for height, vectors in itertools.product(range(1, TILE_ROWS + 1), range(kind.least_vectors, TILE_VECTORS + 1)):
+    for height, vectors in itertools.product(range(1, kind.most_rows + 1), range(kind.least_vectors, TILE_VECTORS + 1)):
         builder.position_at_end(block := builder.append_basic_block())
         switch.add_case(height * TILE_VECTORS + vectors - 1, block)
         kind(builder, height, vectors, operands).emit(builder.sub(columns, I64((vectors - 1) * LANES)))
@@ -94,7 +94,7 @@ def loop(builder: Builder, start: Emitted, stop: Emitted, step: int) -> Iterator
         builder.position_at_end(after)
 
 
-def _opaque(builder: Builder, pointer: Emitted) -> Emitted:
+def opaque(builder: Builder, pointer: Emitted) -> Emitted:
     """Hide how a pointer moves from LLVM, which would reach each row by an addition, on a multiplier's port."""
     return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
 
@@ -102,7 +102,7 @@ def _opaque(builder: Builder, pointer: Emitted) -> Emitted:
 class Tile:
     """Emits the code of a tile of one size. Subclasses change how it multiplies, prefetches and finishes."""
 
-    least_vectors = 1  # no narrower one is compiled
+    least_vectors, most_rows = 1, TILE_ROWS  # no narrower or higher one is compiled
 
     def __init__(self, builder: Builder, rows: int, vectors: int, operands: Sequence[Emitted]) -> None:
         self.builder, self.rows, self.vectors = builder, rows, vectors
@@ -145,7 +145,7 @@ class Tile:
                     a, b = map(builder.load, places)
                     self.accumulate([self.at(a, row, self.a_row) for row in range(self.rows)], b)
                     for place, step in zip(places, (self.a_step, self.b_step), strict=True):
-                        builder.store(_opaque(builder, builder.gep(builder.load(place), [step])), place)
+                        builder.store(opaque(builder, builder.gep(builder.load(place), [step])), place)
 
         # Only the larger tiles are unrolled. The others wait for their operands.
         unroll = UNROLL if 2 * self.rows * self.vectors >= TILE_ROWS * TILE_VECTORS else 1

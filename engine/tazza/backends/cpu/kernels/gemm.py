@@ -248,17 +248,17 @@ def bind_dense(op: Dense | PackedDense, inputs: Sequence[Array], outputs: Sequen
     elif left == TRANSPOSED and layout != PACKED:  # as large a block, which takes fewer passes over `b`
         rows, depth = 2 * BLOCK_ROWS, BLOCK_DEPTH // 2
     return Launch(
-        gemm, [*operands, left, layout, activation, _row_parts(m, n, parts, product.transpose_a), rows, depth], parts
+        gemm, [*operands, left, layout, activation, row_parts_for(m, n, parts, product.transpose_a), rows, depth], parts
     )
 
 
-def _row_parts(m: int, n: int, parts: int, transpose_a: bool) -> int:
+def row_parts_for(m: int, n: int, parts: int, packs_left: bool) -> int:
     """Choose the rows of a grid of `parts` cells, so that its largest cell costs least, packing included."""
 
     def cost(row_parts: int) -> float:
         rows = -(-m // (row_parts * TILE_ROWS)) * TILE_ROWS
         columns = -(-n // (parts // row_parts * TILE_COLUMNS)) * TILE_COLUMNS
-        return (rows + TILE_ROWS * -(-rows // BLOCK_ROWS)) * (columns + LANES * transpose_a)
+        return (rows + TILE_ROWS * -(-rows // BLOCK_ROWS)) * (columns + LANES * packs_left)
 
     return min((count for count in range(1, parts + 1) if parts % count == 0), key=cost)
 

@@ -53,6 +53,12 @@ class Pack(Lossless):
         return columns if self.transposed else columns.T
 
 
+def only_panels(packed: Array, k: int, n: int) -> Array:
+    """View the panels of a packed `[k, n]` operand, without whatever follows them."""
+    panels = -(-n // TILE_COLUMNS)
+    return packed.reshape(-1)[: panels * k * TILE_COLUMNS].reshape(panels, k, TILE_COLUMNS)
+
+
 @dataclass(frozen=True)
 class PackedDense(Op):
     """`dense` on a packed right operand of `columns` columns."""
@@ -68,7 +74,8 @@ class PackedDense(Op):
         return a.with_shape(a.shape[self.dense.product.transpose_a], self.columns)
 
     def reference(self, a: Array, packed: Array, *terms: Array) -> Any:
-        return self.dense.reference(a, Pack(self.dense.product.transpose_b).undo(packed, self.columns), *terms)
+        panels = only_panels(packed, a.shape[not self.dense.product.transpose_a], self.columns)
+        return self.dense.reference(a, Pack(self.dense.product.transpose_b).undo(panels, self.columns), *terms)
 
     def flops(self, a: TensorType, *_: TensorType) -> int:
         return 2 * a.size * self.columns

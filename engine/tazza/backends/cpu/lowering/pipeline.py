@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tazza.backends.cpu.lowering.adders import measure_weights, use_adders
 from tazza.backends.cpu.lowering.attention import lower_attention
 from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS, IN_PLACE_FLOATS
 from tazza.backends.cpu.lowering.broadcasts import expand_broadcasts
@@ -52,8 +53,9 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
         return simplify(inside_loops(lower_attention(net, fuse), select_kernels))
 
     net = select_kernels(net)
+    net = measure_weights(net, Fixed(net, hoist)) if fuse else net
     net = _unpack_single_uses(hoisting.hoist(net) if hoist else net)
-    return rewrite(net, fuse_update) if fuse else net
+    return use_adders(rewrite(net, fuse_update)) if fuse else net
 
 
 def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:
