@@ -120,7 +120,7 @@ def _attention(op: Any, node: Node, q: Tensor, k: Tensor, v: Tensor, *extras: Te
         raise Unsuited("attention over a cache is not translated to PyTorch")
     is_causal = op.causal and mask is None and queries == keys  # torch would align the queries with the first keys
     if op.causal and not is_causal:
-        ahead = torch.full((queries, keys), -math.inf).triu(keys - queries + 1)
+        ahead = q.new_full((queries, keys), -math.inf).triu(keys - queries + 1)
         mask = ahead if mask is None else mask + ahead
     operands, options = [x.transpose(1, 2) for x in (q, k, v)], {"scale": op.scale, "enable_gqa": heads != groups}
     return functional.scaled_dot_product_attention(*operands, mask, 0.0, is_causal, **options).transpose(1, 2), None
