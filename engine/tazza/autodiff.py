@@ -7,6 +7,7 @@ from tazza.ir import Value, ancestors, constant, phase
 from tazza.ops.elementwise import Add
 from tazza.ops.embedding import SparseGradient
 from tazza.ops.shape import broadcast_to, zeros
+from tazza.ops.slicing import joined_pads
 
 Gradient = Value | SparseGradient
 
@@ -64,4 +65,8 @@ def dense(gradient: Gradient) -> Value:
 def _sum(a: Gradient, b: Gradient) -> Gradient:
     if isinstance(a, SparseGradient) and isinstance(b, SparseGradient):
         return SparseGradient.joined(a, b)
-    return Add()(dense(a), dense(b))
+    if isinstance(a, SparseGradient):
+        return a.added_to(dense(b))
+    if isinstance(b, SparseGradient):
+        return b.added_to(a)
+    return joined_pads(a, b) or Add()(a, b)

@@ -285,7 +285,7 @@ TABLE = {
     "AdamUpdate": rule(update.AdamUpdate(0.8, 0.9, 0.01)),
     "AdamWUpdate": Row(
         lambda d, m, n, k: (
-            update.AdamWUpdate(0.8, 0.9).apply,
+            update.AdamWUpdate(0.8, 0.9, 0.01, 0.1).apply,
             *(d(m, n), d(m, n), d.positive(), d.positive(), d.positive(), d(m, n), d.positive(m, n)),
         ),
         False,

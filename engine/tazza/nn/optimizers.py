@@ -153,22 +153,20 @@ class AdamW(Optimizer):
     decay_biases: bool = True
 
     def _steps(self, grads: Mapping[Value, Gradient], iteration: Value, prefix: str) -> dict[Value, Value]:
-        rule, widest = update.AdamWUpdate(self.beta1, self.beta2), max({p.dtype for p in grads})
+        widest = max({p.dtype for p in grads})
         with layer(f"{prefix}optimizer"):
             rate = self._injected(self._scheduled_rate(iteration, widest), prefix)
-            first, second = (update.MomentShare(beta, dtype=widest)(iteration) for beta in (self.beta1, self.beta2))
-            root = ops.sqrt(second)
-            scalars = rate * root / first, self.epsilon * root, rate * self.weight_decay
-            typed = {dtype: [ops.cast(x, dtype) for x in scalars] for dtype in {p.dtype: None for p in grads}}
-            clipping = self.max_gradient_norm and _clipping(grads, self.max_gradient_norm, widest)
+            shares = [update.MomentShare(beta, dtype=widest)(iteration) for beta in (self.beta1, self.beta2)]
+            scalars = {dtype: [ops.cast(x, dtype) for x in (rate, *shares)] for dtype in {p.dtype: None for p in grads}}
+            clipping = _clipping(grads, self.max_gradient_norm, widest) if self.max_gradient_norm else None
         updates: dict[Value, Value] = {}
         for p, gradient in grads.items():
-            tensors, (step, epsilon, decay) = _with_state(p, rule), typed[p.dtype]
+            decays = self.decay_biases or cast(Parameter, p.node.op).role == "weight"
+            rule = update.AdamWUpdate(self.beta1, self.beta2, self.epsilon, self.weight_decay if decays else 0.0)
+            tensors = _with_state(p, rule)
             with work_on(p, "update"):
-                g = dense(gradient) * ops.cast(clipping, p.dtype) if isinstance(clipping, Value) else dense(gradient)
-                if cast(Parameter, p.node.op).role != "weight" and not self.decay_biases:
-                    decay = constant(0, p.dtype)
-                updates.update(zip(tensors, rule.apply(p, g, step, epsilon, decay, *tensors[1:]), strict=True))
+                g = dense(gradient) * ops.cast(clipping, p.dtype) if clipping else dense(gradient)
+                updates.update(zip(tensors, rule.apply(p, g, *scalars[p.dtype], *tensors[1:]), strict=True))
         return updates
 
 

@@ -21,7 +21,10 @@ class SparseGradient:
     table: TensorType
 
     def dense(self) -> Value:
-        return ScatterRows(accumulate=True)(zeros(self.table), self.indices, self.values)
+        return self.added_to(zeros(self.table))
+
+    def added_to(self, table: Value) -> Value:
+        return ScatterRows(accumulate=True)(table, self.indices, self.values)
 
     def merged(self) -> Value:
         """Like `values`, but every occurrence of a row holds that row's whole gradient."""

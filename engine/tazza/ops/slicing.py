@@ -9,7 +9,7 @@ import numpy as np
 from tazza.ir import Array, Node, Shape, TensorType, Value, constant, tensor_type
 from tazza.ops.checks import require_integers, require_type
 from tazza.ops.embedding import Indexed, SparseGradient
-from tazza.ops.shape import Rearranging, transpose
+from tazza.ops.shape import Concat, Rearranging, transpose
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,28 @@ def sliced(x: Value, axis: int, indices: range) -> Value:
         return x
     ranges[axis] = indices
     return Slice(tuple(ranges))(x)
+
+
+def joined_pads(a: Value, b: Value) -> Value | None:
+    """`a + b` without arithmetic, if they are the gradients of two slices that lie side by side."""
+    first, second, zero = a.node.op, b.node.op, constant(0, a.dtype).node.op
+    if (
+        not isinstance(first, Pad)
+        or not isinstance(second, Pad)
+        or any(y.node.inputs[1].node.op != zero for y in (a, b))
+    ):
+        return None
+    differing = [k for k, (r, s) in enumerate(zip(first.ranges, second.ranges, strict=True)) if r != s]
+    if len(differing) != 1:
+        return None
+    (axis,) = differing
+    (low, before), (high, after) = sorted([(first.ranges[axis], a), (second.ranges[axis], b)], key=lambda x: x[0].start)
+    if (low.step, high.step) != (1, 1) or low.start + len(low) != high.start:
+        return None
+    concat, parts = Concat(axis), [y.node.inputs[0] for y in (before, after)]
+    joined = concat(*[x for part in parts for x in (part.node.inputs if part.node.op == concat else [part])])
+    ranges = (*first.ranges[:axis], range(low.start, high.start + len(high)), *first.ranges[axis + 1 :])
+    return joined if ranges == tuple(map(range, a.shape)) else Pad(ranges, a.shape)(joined, a.node.inputs[1])
 
 
 def flip(x: Value, axis: int) -> Value:

@@ -139,16 +139,20 @@ class AdamUpdate(UpdateRule):
 
 @dataclass(frozen=True)
 class AdamWUpdate(UpdateRule):
-    """Adam's step from the parameter less its share `decay`. `epsilon` and `decay` follow the rate as inputs."""
+    """PyTorch's AdamW. The rate is followed by each moment's `MomentShare`, and then by the state."""
 
     beta1: float
     beta2: float
+    epsilon: float
+    decay: float
     state = ("first_moment", "second_moment")
 
-    def formula(self, math: Any, p: Any, g: Any, rate: Any, epsilon: Any, decay: Any, m: Any, v: Any) -> Any:
+    def formula(self, math: Any, p: Any, g: Any, rate: Any, m_share: Any, v_share: Any, m: Any, v: Any) -> Any:
         m = self.beta1 * m + (1 - self.beta1) * g
         v = self.beta2 * v + (1 - self.beta2) * g * g
-        return p - (decay * p + rate * m / (math.sqrt(v) + epsilon)), m, v
+        root = math.sqrt(v_share)  # the scalars stay together, so that a kernel works them out once
+        step = rate * root / m_share * m / (math.sqrt(v) + self.epsilon * root)
+        return p - (rate * self.decay * p + step), m, v
 
 
 @dataclass(frozen=True)

@@ -155,3 +155,29 @@ def test_the_loss_and_its_gradient_share_a_pass_where_they_can(power, reads_prob
     assert ("SoftmaxLossAndGrad" in program.operators) == fuses
     for ours, expected in zip(found, run(outputs, arrays, "reference")[0], strict=True):
         assert_close(ours, expected, 1e-6)
+
+
+def test_adamw_rides_in_a_large_gradient_and_trains_replicas_as_one():
+    rng, model = np.random.default_rng(0), nn.Model()
+    tokens, labels = rng.integers(7, size=(2, 4, 3))
+
+    def net(batch):
+        x = model.embedding("tokens", tazza.input("tokens", (batch, 3), "int64"), 7, 260)
+        scores = model.linear("out", x, 270, bias=False)
+        return model.net(
+            {"loss": ops.softmax_with_loss(scores, tazza.input("labels", (batch, 3), "int64"), axis=-1)[1]}
+        )
+
+    optimizer, one, two = nn.AdamW(0.01, epsilon=1e-3), tazza.Workspace(), tazza.Workspace("reference")
+    whole, halves = one.compile(nn.train(net(4), optimizer)), two.compile(nn.data_parallel(net(2), optimizer, 2))
+    whole.feed(tokens=tokens, labels=labels)
+    for k in range(2):
+        halves.feed(**{f"replica_{k}/tokens": tokens[k::2], f"replica_{k}/labels": labels[k::2]})
+        for name in ("tokens/w", "out/w"):
+            two.write(f"replica_{k}/{name}", one.read(name))
+    for _ in range(3):
+        whole.run()
+        halves.run()
+    assert "Dense+AdamWUpdate" in whole.operators
+    for name in ("tokens/w", "out/w"):
+        assert_close(one.read(name), two.read(f"replica_1/{name}"), 1e-6)

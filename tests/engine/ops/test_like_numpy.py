@@ -1,5 +1,6 @@
 """Python's operators on values, products and reductions mean what they mean in NumPy."""
 
+import itertools
 import operator
 
 import numpy as np
@@ -87,6 +88,22 @@ def test_indexing():
                 index.insert(rng.integers(len(index) + 1), extra)
         taking = operator.itemgetter(index[0] if len(index) == 1 else tuple(index))
         assert_like_numpy(taking, taking, x)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(1, None), slice(None, None, -1)])
+def test_the_gradients_of_slices_add_up_in_any_order(rows):
+    columns = [slice(0, 2), slice(2, 4), slice(4, 6), slice(1, 3), slice(3, 1, -1), slice(0, 4, 2)]
+    for chosen in itertools.permutations(columns, 3):
+
+        def function(x, chosen=chosen):
+            return x[rows, chosen[0]] * x[rows, chosen[1]] ** 2 - x[rows, chosen[2]]
+
+        assert_like_numpy(function, function, draw(3, 6))
+
+
+def test_slices_that_cover_a_value_have_the_gradient_of_a_split():
+    (gradient,) = tazza.gradients(X[..., :1] * X[..., 1:3] + X[..., 3:], [X])
+    assert (gradient.node.op.label, len(gradient.node.inputs)) == ("Concat", 3)
 
 
 def test_products_broadcast():

@@ -27,6 +27,7 @@ RULES = {
     "_fused_sgd_": _in_place,
     "_fused_sgd_.tensor_lr": _in_place,
     "_fused_adam_.tensor_lr": _in_place,
+    "_fused_adamw_.tensor_lr": _in_place,
 }
 
 

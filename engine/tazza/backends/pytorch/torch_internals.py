@@ -34,6 +34,7 @@ foreach_mul_ = _find("_foreach_mul_")
 foreach_sqrt = _find("_foreach_sqrt")
 foreach_sqrt_ = _find("_foreach_sqrt_")
 fused_adam_ = _find("_fused_adam_")
+fused_adamw_ = _find("_fused_adamw_")
 fused_sgd_ = _find("_fused_sgd_")
 
 softmax_backward_data = _find("_softmax_backward_data")

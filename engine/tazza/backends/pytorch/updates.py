@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from tazza.ir import FLOAT32, Constant, Net, Node, Op, TensorType, Uses, Value, layer, rewrite
 from tazza.ops.elementwise import Add, Mul
-from tazza.ops.update import AdamWUpdate, UpdateRule
+from tazza.ops.shape import cast, reshape, stack
+from tazza.ops.update import AdamWUpdate, MomentShare, UpdateRule
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Updates(Op):
     """`rule` for `count` parameters, whose gradients first gain `decay` times the parameter.
 
     Inputs: the parameters, each kind of state in turn, the gradients, and the rate. Outputs: all but the last two.
+    AdamW's rate is a vector, which also holds the number of the step.
     """
 
     rule: UpdateRule
@@ -33,11 +35,15 @@ class Updates(Op):
 
 def restate_updates(net: Net, fuse: bool) -> Net:
     def rule(node: Node, uses: Uses) -> Sequence[Value] | None:
-        if not isinstance(node.op, UpdateRule) or isinstance(node.op, AdamWUpdate):
+        if not isinstance(node.op, UpdateRule):
             return None
         p, g, rate, *state = node.inputs
+        shares, state = (state[:2], state[2:]) if isinstance(node.op, AdamWUpdate) else ([], state)
         if p.dtype != FLOAT32 or rate.shape or any(x.type != p.type for x in (g, *state)):
             return None
+        if shares:  # torch works them out itself, from the number of the step
+            step = _step_behind(shares)
+            return step and Updates(node.op, 0.0).apply(p, *state, g, stack([rate, step]))
         match g.node:
             case Node(Add(), (plain, Value(Node(Mul(), (x, Value(Node(Constant() as factor))))))) if fuse and x == p:
                 if plain.type == p.type and not factor.type.shape:
@@ -45,6 +51,13 @@ def restate_updates(net: Net, fuse: bool) -> Net:
         return Updates(node.op, 0.0).apply(p, *state, g, rate)
 
     return rewrite(net, rule)
+
+
+def _step_behind(shares: Sequence[Value]) -> Value | None:
+    """The counter that AdamW's shares come from, as a float."""
+    if not all(isinstance(share.node.op, MomentShare) for share in shares):
+        return None
+    return reshape(cast(shares[0].node.inputs[0], FLOAT32), ())
 
 
 def group_updates(net: Net) -> Net:

@@ -93,6 +93,7 @@ def test_the_fused_lstm_is_cudnns_forward_and_backward(again):
         (nn.SGD(0.1), "_fused_sgd_"),
         (nn.SGD(0.1, momentum=0.9), "_fused_sgd_"),
         (nn.Adam(0.1), "_fused_adam_"),
+        (nn.AdamW(0.1), "_fused_adamw_"),
         (nn.Adagrad(0.1), "_foreach_addcdiv_"),
         (nn.RMSProp(0.1), "_foreach_addcdiv_"),
     ],

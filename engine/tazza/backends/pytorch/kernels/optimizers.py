@@ -34,6 +34,10 @@ def updates(op: Updates, node: Node, device: Device) -> Kernel:
             case update.AdamUpdate(beta1, beta2, epsilon):
                 settings = {"beta1": beta1, "beta2": beta2, "eps": epsilon, "amsgrad": False, "maximize": False}
                 torch_internals.fused_adam_(p, g, *state, [], steps, lr=rate, weight_decay=op.decay, **settings)
+            case update.AdamWUpdate(beta1, beta2, epsilon, decay):
+                settings = {"beta1": beta1, "beta2": beta2, "eps": epsilon, "amsgrad": False, "maximize": False}
+                lr, step = rate.unbind()
+                torch_internals.fused_adamw_(p, g, *state, [], [step] * count, lr=lr, weight_decay=decay, **settings)
             case _ if not device.is_host:
                 _by_lists(op, rate, p, g, *state)
             case _:
