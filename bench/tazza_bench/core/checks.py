@@ -26,7 +26,7 @@ def require_close(what: str, found: Any, expected: Any, tolerance: float = TOLER
         raise WrongResult(f"{what} is off by {error:.3g}, in a value of size {scale:.3g}")
 
 
-def require_update(what: str, before: Any, found: Any, expected: Any, tolerance: float) -> None:
+def require_update(what: str, before: Any, found: Any, expected: Any, tolerance: float, slack: float = 0.0) -> None:
     """Like `require_close`, for the change of a float32 parameter that was `before`.
 
     Storing a weight rounds its change to the weight's last place, which is allowed for. Weights that were zero lose
@@ -34,12 +34,12 @@ def require_update(what: str, before: Any, found: Any, expected: Any, tolerance:
     """
     import numpy as np
 
-    require_close(what, found, expected, tolerance, 2**-22 * float(np.linalg.norm(before)))
+    require_close(what, found, expected, tolerance, slack + 2**-22 * float(np.linalg.norm(before)))
     zeros = np.flatnonzero(before == 0)
     found_there, expected_there = found.ravel()[zeros], expected.ravel()[zeros]
     # A few elements can be small by chance, but their errors are those of the whole tensor.
     usual = float(np.linalg.norm(expected)) * (zeros.size / before.size) ** 0.5
-    slack = min(tolerance, LOOSEST) * max(usual - float(np.linalg.norm(expected_there)), 0)
+    slack += min(tolerance, LOOSEST) * max(usual - float(np.linalg.norm(expected_there)), 0)
     require_close(what, found_there, expected_there, tolerance, slack)
 
 

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 GRADIENT_TOLERANCE = 2e-3  # in float32
 RULE_TOLERANCE = 1e-3  # an adaptive update follows from the optimizer's state by a few roundings, in any precision
-UNDERFLOWS = 1e-15  # the square of a smaller gradient may be lost in float32
+CANCELLING = 1e-4  # of the samples' shares of a gradient: the rounding that is left where they cancel
+UNDERFLOWS = 1e-17  # the square of a smaller gradient may be lost in float32
+STEEPEST = 1e4  # no update that follows from such a square magnifies a gradient more than Adagrad's, by 1 / epsilon
 KINK_REACH = 1e-3  # as a share of a layer's size: a thousand times float32's error, and most biases still stay at zero
 
 # The state in which each optimizer keeps the gradient's square, and the share that the first step puts there.
@@ -40,8 +42,9 @@ def check_inference(
     case: Recipe, target: Target, workspace: "tazza.Workspace", program: "tazza.Program", x: Array
 ) -> None:
     logits = oracles.mlp_forward(_layers(case, workspace, ""), x.astype(float), case.activation)[-1]
-    tolerance = TOLERANCE + 2 * target.rounding(case.products)
-    require_close("the output", program.fetch("probabilities"), oracles.softmax(logits), tolerance)
+    require_close(
+        "the output", program.fetch("probabilities"), oracles.softmax(logits), _forward_tolerance(case, target)
+    )
 
 
 def check_training(
@@ -70,11 +73,11 @@ def check_training(
     losses, sums, before = [], list[Any](), dict[str, Array]()
     for prefix, batch in batches.items():
         own = [(w, b.copy()) for w, b in layers]
-        loss, gradients = oracles.mlp_gradients(own, batch["x"], case.activation, batch["labels"], reach)
+        loss, gradients, share_sizes = oracles.mlp_gradients(own, batch["x"], case.activation, batch["labels"], reach)
         losses.append(loss)
-        sums = list(map(operator.add, sums, itertools.chain(*gradients)) if sums else itertools.chain(*gradients))
+        sums = list(map(operator.add, sums, [*gradients, share_sizes])) if sums else [*gradients, share_sizes]
         before |= {prefix + name: array for name, array in zip(names, itertools.chain(*own), strict=True)}
-    totals = replicas.total(sums)
+    *totals, share_sizes = replicas.total(sums)
     for name, array in before.items():
         workspace.write(name, array)
     program.run()
@@ -84,19 +87,19 @@ def check_training(
             if not last <= 2 * first_loss + 1:
                 change = f"from {first_loss:.3g} to {last:.3g}"
                 raise WrongResult(f"the loss diverged {change}; lower --learning_rate from {case.rate:.3g}")
-            require_close(
-                "the loss", program.fetch(f"{prefix}loss"), loss, TOLERANCE + 2 * target.rounding(case.products)
-            )
+            require_close("the loss", program.fetch(f"{prefix}loss"), loss, _forward_tolerance(case, target))
         rate = case.rate * oracles.first_rate_factor(*case.schedule)
-        for name, total in zip(names, totals, strict=True):
+        for name, total, share_size in zip(names, totals, share_sizes, strict=True):
             gradient, tolerance = (total / replicas.count).astype("float32"), _gradient_tolerance(case, target)
+            slack = (CANCELLING + target.rounding(1)) * share_size / replicas.count
             change = workspace.read(first + name) - before[first + name]
             if case.optimizer != "sgd":
                 found = _gradient_in_state(case.optimizer, workspace, first, name, change, gradient)
-                require_close(f"the gradient of {name}", found, gradient, tolerance)
-                gradient, tolerance = found, RULE_TOLERANCE
+                lost = UNDERFLOWS * found.size**0.5
+                require_close(f"the gradient of {name}", found, gradient, tolerance, slack + lost)
+                gradient, tolerance, slack = found, RULE_TOLERANCE, STEEPEST * lost
             expected = -rate * oracles.first_step(case.optimizer, gradient)
-            require_update(f"the update of {name}", before[first + name], change, expected, tolerance)
+            require_update(f"the update of {name}", before[first + name], change, expected, tolerance, rate * slack)
 
     try:
         replicas.check_everywhere(compare)
@@ -108,6 +111,10 @@ def check_training(
 def _layers(case: Recipe, workspace: "tazza.Workspace", prefix: str) -> list[tuple[Array, Array]]:
     names = [f"{prefix}fc{k}" for k in range(case.products)]
     return [(workspace.read(f"{name}/w"), workspace.read(f"{name}/b")) for name in names]
+
+
+def _forward_tolerance(case: Recipe, target: Target) -> float:
+    return TOLERANCE + 2 * target.rounding(case.products)
 
 
 def _gradient_tolerance(case: Recipe, target: Target) -> float:
@@ -136,5 +143,4 @@ def _gradient_in_state(
         found = workspace.read(f"{prefix}{name}/first_moment") / 0.1
         require_close(f"the {state} of {name}", size, abs(found), RULE_TOLERANCE, UNDERFLOWS * size.size**0.5)
         return found
-    found = np.copysign(size, np.where(change == 0, expected, -change))  # a weight that did not move tells no sign
-    return np.where((size < UNDERFLOWS) & (abs(expected) < UNDERFLOWS), expected, found)
+    return np.copysign(size, np.where(change == 0, expected, -change))  # a weight that did not move tells no sign

@@ -80,16 +80,23 @@ def mlp_loss(layers: Layers, x: Array, activation: str, labels: Array) -> float:
     return _loss(mlp_forward(layers, x, activation)[-1].astype(float), labels)[0]
 
 
-def mlp_gradients(layers: Layers, x: Array, activation: str, labels: Array, reach: float) -> tuple[float, Layers]:
-    """The loss, and each layer's gradients. `mlp_forward` explains `reach`."""
+class MLPResult(NamedTuple):
+    loss: float
+    gradients: list[Array]  # of each layer's weights, and then of its bias
+    share_sizes: Array  # for each gradient, the norm of all the samples' shares, which can cancel in their sum
+
+
+def mlp_gradients(layers: Layers, x: Array, activation: str, labels: Array, reach: float) -> MLPResult:
+    """`mlp_forward` explains `reach`."""
     *inputs, logits = mlp_forward(layers, x.astype(float), activation, reach)
     loss, dy = _loss(logits, labels)
-    gradients = []
-    for (w, _), below in zip(reversed(layers), reversed(inputs), strict=True):
-        gradients.append((dy.T @ below, dy.sum(0)))
-        if len(gradients) < len(layers):
-            dy = dy @ w * ACTIVATIONS[activation][1](below)
-    return loss, gradients[::-1]
+    gradients, squares = [], []
+    for k, below in reversed(list(enumerate(inputs))):
+        gradients += [dy.sum(0), dy.T @ below]
+        squares += [np.vdot(dy, dy), np.vecdot(dy, dy) @ np.vecdot(below, below)]
+        if k:
+            dy = dy @ layers[k][0] * ACTIVATIONS[activation][1](below)
+    return MLPResult(loss, gradients[::-1], np.sqrt(squares[::-1]))
 
 
 def first_rate_factor(policy: str, stepsize: int, gamma: float, power: float) -> float:

@@ -20,7 +20,7 @@ Arrays = Mapping[str, Array]
 
 UPDATE_TOLERANCE = 1e-3  # an update follows from the momentum by a few roundings
 DAMPING = 0.02  # of each block's last scale; otherwise the blocks magnify rounding until no gradient is left in tf32
-MOMENTUM_SHARE = 2**-11  # of each weight; it makes every update far larger than its weight's last place
+MOMENTUM_SHARE = 2**-13  # of each weight; it makes every update far larger than its weight's last place
 
 
 class Tolerances(NamedTuple):
@@ -85,9 +85,9 @@ class StepCheck(NamedTuple):
             for name in gradients:
                 self._compare(name, _sample(before[name]), MOMENTUM_SHARE * _sample(weights[name]), gradients)
             for name, value in statistics.items():
-                found = (workspace.read(first + name) - 0.9 * weights[name]) / 0.1
-                last_places = 2**-18 * float(np.linalg.norm(weights[name]))
-                require_close(f"the batch's share of {name}", found, value, tolerances.forward, last_places)
+                found, kept = workspace.read(first + name), 0.9 * weights[name]
+                require_close(f"the next {name}", found, kept + 0.1 * value, tolerances.forward)
+                require_update(f"the update of {name}", kept, found - kept, 0.1 * value, tolerances.gradient)
 
         replicas.check_everywhere(compare)
 
@@ -105,7 +105,7 @@ class StepCheck(NamedTuple):
         next_p, next_momentum = (_sample(self.workspace.read(full_name + end)) for end in ("", "/momentum"))
         step = next_momentum - MOMENTUM * momentum.astype(float)
         found = step / self.rate - (WEIGHT_DECAY * p if name.endswith(("/w", "/scale")) else 0)
-        slack = 2**-22 * float(np.linalg.norm(momentum)) / self.rate  # the momentum's last places
+        slack = 2**-23 * float(np.linalg.norm(momentum)) / self.rate  # the momentum's last places
         if is_cancelled_bias(name):
             slack += max(forward, 0.01) * float(abs(gradients[name[:-1] + "w"]).max())
         tolerance = forward if name.startswith("classifier") else tolerance
