@@ -28,6 +28,7 @@ FEW = [
     "fc-train-l2-w19-n7-out5-relu",
     "fc-inference-l2-w19-n7-out5",
     "inference-squeezenet-n2",
+    "transformer-train-explicit-sinusoid-l2-h24-kv2-t7-n3-v19",
 ]
 LSTM = "lstm --hidden_dim 8 --input_dim 3 --batch_size 2 --seq_length 4 --num_layers 2 --data_size 80"
 COMMANDS = {

@@ -27,8 +27,8 @@ def test_a_case_name_stands_for_one_workload_in_every_size():
         assert all(getattr(case, flag.name) == flag.default for case in cases for flag in unnamed)
 
 
-def test_the_pull_request_suite_has_25_to_40_cases_and_the_nightly_has_caffe2s_defaults():
-    assert 25 <= sum(len(kind.cases("pr")) for kind in SCENARIOS.values()) <= 40
+def test_the_pull_request_suite_has_25_to_44_cases_and_the_nightly_has_caffe2s_defaults():
+    assert 25 <= sum(len(kind.cases("pr")) for kind in SCENARIOS.values()) <= 44
     assert all(kind() in kind.cases("nightly") for kind in SCENARIOS.values() if kind.name != "inference")
 
 

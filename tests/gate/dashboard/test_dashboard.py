@@ -1,7 +1,7 @@
 """What goes into the dashboard, and `tazza history --html`."""
 
 import re
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -29,13 +29,18 @@ def compared(*each):
 
 
 @pytest.mark.parametrize("spelling", ["nightly.{}.track_seconds('{}')", "bench/test_scenarios.py::test_{}[{}]"])
-def test_variants_differ_in_nothing_but_their_implementation(spelling):
+def test_variants_differ_in_one_choice_alone(spelling):
     cases = {
         spelling.format(name, case.case_name): case
         for name, kind in SCENARIOS.items()
         for case in kind.cases("nightly")
     }
     groups = [[cases[each.benchmark] for each in group.values()] for group in compared(*map(series, cases))]
+    transformers = [group for group in groups if group[0].name == "transformer"]
+    fields = [zip(*map(astuple, group), strict=True) for group in transformers]
+    choices = [[values for values in each if len(set(values)) > 1] for each in fields]
+    assert sorted(choices) == [[("fused", "explicit")]] * 7 + [[("table", "sinusoid", "rotary")]] * 3
+    groups = [group for group in groups if group not in transformers]
     for first, *others in groups:
         for other in others:
             pool = {"rnn_executor": True} if other.implementation == "static_dag" else {}

@@ -1,6 +1,6 @@
 // The small charts of the front page. Each is a link to its large one.
 
-const VARIANT_COLOURS = 4; // in chart.css
+const VARIANT_COLOURS = 5; // in chart.css
 
 // Draws a chart in the node, from the run `from` on, and from `start` unless raw values are shown.
 // A click opens it large, at the run under the pointer.
