@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tazza.errors import ModelError, UsageError
 from tazza.formats import onnx
-from tazza.ir import Net, tensor_type
+from tazza.ir import Given, Net, Parameter, tensor_type
 
 
 def load_model(
@@ -29,11 +31,19 @@ def load_model(
         if file.is_dir():
             from tazza.formats.caffe2.reader import read
 
-            return read(file, batch_size, outputs, shapes)
+            return _with_movable_weights(read(file, batch_size, outputs, shapes))
         if not file.exists():
             raise ModelError(f"{file} does not exist; give an .onnx file or the folder of a Caffe2 model")
         if file.suffix.lower() == ".onnx":
-            return onnx.read(file, batch_size, outputs, shapes)
+            return _with_movable_weights(onnx.read(file, batch_size, outputs, shapes))
     except OSError as error:
         raise ModelError(f"{error.filename or file} cannot be read: {error.strerror or error}") from None
     raise ModelError(f"{file} is not an .onnx file; for a Caffe2 model, give the folder that holds both of its nets")
+
+
+def _with_movable_weights(net: Net) -> Net:
+    """Let the file's arrays, which nobody else has, move into a workspace. A broadcast one is smaller where it is."""
+    for op in [node.op for node in net.nodes if isinstance(node.op, Parameter)]:
+        if isinstance(op.init, Given) and isinstance(array := op.init.values, np.ndarray):
+            op.init.can_move = (array.shape, array.dtype) == op.type and all(array.strides)
+    return net

@@ -1,6 +1,7 @@
 """The graph: types, operators, values, nets, and the means to copy and rewrite them."""
 
 from tazza.ir.function import Function, placeholder, trace
+from tazza.ir.given import Given
 from tazza.ir.graph import Node, Op, Readers, Value, ancestors, as_tuple, layer, readers_of
 from tazza.ir.naming import phase
 from tazza.ir.net import Net
@@ -8,7 +9,6 @@ from tazza.ir.rewrite import Pass, Rule, Uses, rewrite, substitute
 from tazza.ir.sources import (
     Constant,
     CopyOf,
-    Given,
     Initializer,
     Input,
     Parameter,

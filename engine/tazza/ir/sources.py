@@ -25,22 +25,6 @@ class CopyOf:
     name: str
 
 
-@dataclass(frozen=True, eq=False)
-class Given:
-    """Start with these values."""
-
-    values: ArrayLike
-
-    def __call__(self, shape: Shape, rng: np.random.Generator) -> ArrayLike:
-        return self.values
-
-    def contradicts(self, other: object) -> bool:
-        if not isinstance(other, Given) or other is self:
-            return False
-        own, theirs = np.broadcast_arrays(self.values, other.values)
-        return not np.array_equal(own, theirs, equal_nan=True)
-
-
 @dataclass(frozen=True)
 class Source(Op):
     type: TensorType

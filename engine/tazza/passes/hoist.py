@@ -1,8 +1,9 @@
 """Taking work on parameters alone, such as packing weights, out of the step."""
 
+import functools
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tazza.ir import Array, Constant, Net, Node, Parameter, Uses, Value, rewrite
@@ -19,12 +20,14 @@ class Derived(Parameter):
 
     recipe: Value = field(compare=False, repr=False)
 
-    def recover(self, array: Array) -> Array:
-        """From a tensor that `sole_forms` gave, back to its parameter."""
-        node = self.recipe.node
+    @property
+    def recover(self) -> Callable[[Array], Array]:
+        """The function from a tensor that `sole_forms` gave back to its parameter. It holds no part of the graph."""
+        node, steps = self.recipe.node, []
         while isinstance(node.op, Lossless):
-            array, node = node.op.recover(array, node.inputs[0].type), node.inputs[0].node
-        return array
+            steps.append((node.op, node.inputs[0].type))
+            node = node.inputs[0].node
+        return functools.partial(functools.reduce, lambda array, step: step[0].recover(array, step[1]), steps)
 
 
 def hoist(net: Net) -> Net:

@@ -103,7 +103,8 @@ class Workspace:
         constants = [node.output for node in (*lowered.nodes, *before.nodes) if isinstance(node.op, Constant)]
         private_bytes = sum(x.type.nbytes for x in [*net.inputs.values(), *net.outputs.values(), *constants])
         arena_bytes = max(plan.arena_bytes, prelude_plan.arena_bytes)
-        program_memory = self._reserve(parameters, forms, derived, private_bytes, arena_bytes)
+        updated = frozenset(name for name, x in net.parameters.items() if x in net.updates)
+        program_memory = self._reserve(parameters, updated, forms, derived, private_bytes, arena_bytes)
         tensors = self._parameters.tensors() | {op.name: tensor for op, tensor in program_memory.derived.items()}
 
         memory = self._memory
@@ -128,7 +129,7 @@ class Workspace:
             inputs=inputs,
             outputs=outputs,
             prelude=Prelude(prelude_runner, frozenset(before.parameters)),
-            writes=frozenset(name for name, x in net.parameters.items() if x in net.updates),
+            writes=updated,
             lock=self._lock,
             threads=threads,
             peak_bytes=lasting_bytes + (arena_bytes if measured is None else measured),
@@ -157,8 +158,8 @@ class Workspace:
 
     def reset(self) -> None:
         """Give every parameter its first value again."""
-        for name, kept in self._parameters.kept.items():
-            self.write(name, self._parameters.first_value(kept.op))
+        for op in self._parameters.changeable():
+            self.write(op.name, self._parameters.first_value(op))
 
     def _forms(self, lowered: Net) -> dict[str, Derived]:
         """The parameters that are, or can now be, kept in just the form that this net reads."""
@@ -168,6 +169,7 @@ class Workspace:
     def _reserve(
         self,
         parameters: Mapping[str, Parameter],
+        updated: Collection[str],
         forms: Mapping[str, Derived],
         derived: Sequence[Derived],
         private_bytes: int,
@@ -185,18 +187,23 @@ class Workspace:
             sizes = f"{needed / 1e9:,.2f} GB of memory, but only {self._memory_limit / 1e9:,.2f} GB can be used"
             raise LimitError(f"the net needs {sizes}; choose smaller sizes")
         for op in new:
-            self._create(op, forms.get(op.name))
+            self._create(op, forms.get(op.name), op.name in updated)
         held |= own.tensors()
-        if packed:
-            with self._lock:
+        with self._lock:
+            for op in parameters.values():
+                if op.name in updated:
+                    own.stop_sharing(op.name)
+                else:
+                    own.share(op)
+            if packed:
                 self._unpack(packed)
         tensors = {op: held[op.name] if op.name in held else self._memory.tensor(op.type) for op in derived}
         return _ProgramMemory(private_bytes, self._memory.arena(arena_bytes) if arena is None else arena, tensors)
 
-    def _create(self, op: Parameter, form: Derived | None) -> None:
+    def _create(self, op: Parameter, form: Derived | None, is_updated: bool) -> None:
         first = self._parameters.first_value(op)
         with self._lock:  # packing needs the threads
-            self._parameters.kept[op.name] = self._parameters.filled(op, form, first)
+            self._parameters.create(op, form, first, is_updated)
 
     def _unpack(self, names: Collection[str]) -> None:
         """Give these parameters plain tensors. The programs that read their forms derive those from now on."""
@@ -211,7 +218,8 @@ class Workspace:
                 self._programs[program] = program_memory._replace(
                     private_bytes=program_memory.private_bytes + arena_bytes
                 )
-        own.kept |= plain
+        for kept in plain.values():
+            own.replace(kept)
 
 
 def _sources(net: Net, memory: Memory, tensors: Mapping[str, Storage]) -> dict[Destination, Storage]:

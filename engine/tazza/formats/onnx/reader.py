@@ -15,7 +15,7 @@ from tazza.ir import Net
 def read_net(
     path: Path, batch_size: int | None, outputs: Sequence[str] | None, shapes: Mapping[str, Sequence[int]]
 ) -> Net:
-    model = parse(path)
+    tensors, model = Tensors(path), parse(path)
     graph = model.graph
     stored = {tensor.name for tensor in graph.initializer}
     declared = [x for x in graph.input if x.name not in stored]  # older files list their weights as inputs too
@@ -25,7 +25,7 @@ def read_net(
     for name in names:
         require_choice("value", name, choices)
 
-    sizes, walk = Sizes(declared, batch_size, shapes), Walk(model, Tensors(path))
+    sizes, walk = Sizes(declared, batch_size, shapes), Walk(model, tensors)
     inputs, (_, wanted) = {x.name: FAILED for x in declared}, needed(graph.node, names, ())
     if len(inputs) < len(declared):
         raise ModelError("two inputs have one name")
@@ -34,6 +34,7 @@ def read_net(
             with walk.noting("inputs", x.name):
                 inputs[x.name] = sizes.input(x)
     results = walk.outputs(inputs, names)
+    tensors.require_unchanged()
     walk.finish()
     net = Net(dict(zip(names, results, strict=True)))
     if sizes.fixed_batch is None or sizes.resized is None:

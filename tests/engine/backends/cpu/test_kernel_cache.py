@@ -99,6 +99,11 @@ def test_processes_that_compile_at_once_leave_a_whole_cache(tmp_path):
     assert probe(ROOT / "engine", folder) == (0.5, False)
 
 
+def test_this_processors_features_give_the_vector_width_that_the_code_generator_finds(monkeypatch):
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", processor.FEATURES)
+    assert processor._widest_vector() == processor.LANES
+
+
 def add_to(numbers: Ints, amount: int) -> None:
     numbers[0] += amount
 

@@ -70,7 +70,8 @@ class Compiled:
             for routine in Routine.known:
                 if routine.symbol.encode() in code:
                     routine.publish()
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), processor.target_machine())
+            engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), processor.target_machine())
+            engine.remove_module(empty)  # or the code generator would be loaded for it
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             address = int(engine.get_function_address(ENTRY))

@@ -23,7 +23,10 @@ def target_machine() -> llvm.TargetMachine:
 
 
 def _widest_vector() -> int:
-    """Count the floats in a vector register. The code generator knows what a processor's name implies."""
+    """Count the floats in a vector register. Only the code generator, which is 18 MB, knows what a name implies."""
+    if not os.environ.get("NUMBA_CPU_NAME") and "NUMBA_CPU_FEATURES" not in os.environ:
+        present = FEATURES.split(",")
+        return 16 if "+avx512f" in present else 8 if "+avx" in present else 4
     probe = "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x \n ret <16 x float> %y }"
     assembly = target_machine().emit_assembly(llvm.parse_assembly(probe))
     return 16 if "zmm" in assembly else 8 if "ymm" in assembly else 4
