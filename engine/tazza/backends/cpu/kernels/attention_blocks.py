@@ -7,6 +7,7 @@ the fewest for which keys are skipped.
 
 import math
 
+from tazza.backends.cpu.compiler.attention_primitives import copy_rows, transpose_rows
 from tazza.backends.cpu.compiler.attention_tile import small_product
 from tazza.backends.cpu.compiler.jit import inline
 from tazza.backends.cpu.compiler.primitives import (
@@ -16,20 +17,17 @@ from tazza.backends.cpu.compiler.primitives import (
     floats_at,
     if_less,
     load,
-    load_first,
-    prefetch,
     splat,
     store,
-    store_first,
 )
 from tazza.backends.cpu.compiler.processor import LANES
-from tazza.backends.cpu.compiler.tile import LINE_FLOATS, transpose_square
 from tazza.backends.cpu.kernels.attention_plan import BATCH, BOUNDS, HEADS, PLAIN, QUERIES, STOP, place
 from tazza.backends.cpu.runtime.launch import PART, PARTS, ceil_div
 
 BAND, PANEL = 16, 64  # queries
 BLOCK_KEYS = 128  # at most, so that a panel's scores stay in the first-level cache
 CHUNK_FLOATS = 128 * 1024  # for the queries of a chunk: half of a second-level cache
+MOST_PANELS = 32  # in a chunk, so that a word has a bit for each
 PANEL_COST = 32  # of packing a panel and writing its result, in keys
 MASK_FLOATS = (2 * BLOCK_KEYS + 1) * BAND  # what `hide` needs
 
@@ -49,8 +47,8 @@ def padded(count: int) -> int:
 
 def chunk_size(queries: int, floats: int) -> int:
     """Count the queries of a chunk, if each takes so many `floats`."""
-    panels = math.ceil(queries / PANEL)
-    return math.ceil(panels / math.ceil(panels / max(CHUNK_FLOATS // (PANEL * max(floats, 1)), 1))) * PANEL
+    panels, most = math.ceil(queries / PANEL), min(max(CHUNK_FLOATS // (PANEL * max(floats, 1)), 1), MOST_PANELS)
+    return math.ceil(panels / math.ceil(panels / most)) * PANEL
 
 
 def whole_vectors(count: int) -> int:
@@ -106,37 +104,6 @@ def keys_reached(bands: Ints, query: int, first: int, count: int) -> int:
 
 
 @inline
-def pack_rows(target: Floats, pitch: int, source: Floats, stride: int, rows: int, width: int, factor: float) -> None:
-    """Copy rows times `factor`, with zeros up to a whole vector."""
-    factors = splat(factor)
-    for row in range(rows):
-        for j in range(0, width, LANES):
-            store(target + (row * pitch + j), load_first(source + (row * stride + j), width - j) * factors)
-
-
-@inline
-def unpack_row(target: Floats, source: Floats, width: int, factor: float) -> None:
-    factors = splat(factor)
-    for j in range(0, width, LANES):
-        store_first(target + j, load(source + j) * factors, width - j)
-
-
-@inline
-def prefetch_rows(source: Floats, stride: int, rows: int, width: int) -> None:
-    for row in range(rows):
-        for j in range(0, width, LINE_FLOATS):
-            prefetch(source + (row * stride + j))
-
-
-@inline
-def transpose_band(target: Floats, pitch: int, source: Floats, stride: int, width: int) -> None:
-    """Make columns of `BAND` packed rows."""
-    for row in range(0, BAND, LANES):
-        for j in range(0, width, LANES):
-            transpose_square(target + (j * pitch + row), pitch, source + (row * stride + j), stride)
-
-
-@inline
 def transposed_place(query: int, pitch: int) -> int:
     """Find a query's column in a chunk that is held as `[panels, pitch, PANEL]`."""
     return (query & -PANEL) * pitch + (query & (PANEL - 1))
@@ -144,10 +111,11 @@ def transposed_place(query: int, pitch: int) -> int:
 
 @inline
 def multiply_keys(
-    scores: Floats, block: Floats, panel: Floats, dim: int, bands: Ints, queries: int, first: int, count: int
-) -> None:
+    scores: Floats, block: Floats, pitch: int, panel: Floats, dim: int,
+    bands: Ints, queries: int, first: int, count: int,
+) -> None:  # fmt: skip
     """Compute `scores = block @ panel`, for each band as far as it reaches."""
-    done, pitch = 0, padded(dim)
+    done = 0
     for query in range(0, queries, BAND):
         reach = keys_reached(bands, query, first, count)
         if reach > done:
@@ -200,8 +168,8 @@ def hide(
     for query in range(queries):
         stops[query] = bounds[2 * query + STOP] - first
     if band[BIASED]:
-        pack_rows(rows, BLOCK_KEYS, mask + (first + start), stride, queries, reach - start, 1.0)
-        transpose_band(biases, BAND, rows, BLOCK_KEYS, reach - start)
+        copy_rows(rows, BLOCK_KEYS, mask + (first + start), stride, queries, reach - start, 1.0, 0)
+        transpose_rows(biases, BAND, rows, BLOCK_KEYS, queries, reach - start)
     for lane in range(0, queries, LANES):
         limits, keys = load(stops + lane), splat(start)
         for key in range(start, reach):

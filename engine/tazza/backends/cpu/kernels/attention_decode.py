@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tazza.backends.cpu.compiler.attention_tile import dot_products, exp_of_negative, small_product
+from tazza.backends.cpu.compiler.attention_primitives import copy_rows, dot_products, quick_exp
+from tazza.backends.cpu.compiler.attention_tile import small_product
 from tazza.backends.cpu.compiler.jit import Kernel, inline
 from tazza.backends.cpu.compiler.primitives import (
     Floats,
@@ -19,17 +20,16 @@ from tazza.backends.cpu.compiler.primitives import (
     load,
     load_first,
     maximum,
+    prefetch,
     splat,
     store,
     zero_bytes,
 )
 from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.tile import LINE_FLOATS
 from tazza.backends.cpu.kernels.attention_blocks import (
     LOWEST,
-    pack_rows,
     padded,
-    prefetch_rows,
-    unpack_row,
     whole_vectors,
 )
 from tazza.backends.cpu.kernels.attention_plan import (
@@ -60,6 +60,13 @@ BYTES_PER_CYCLE = 8  # a rough speed of reading a cache, for `parts_for`
 
 
 @inline
+def prefetch_rows(source: Floats, stride: int, rows: int, width: int) -> None:
+    for row in range(rows):
+        for j in range(0, width, LINE_FLOATS):
+            prefetch(source + (row * stride + j))
+
+
+@inline
 def softmax(scores: Floats, pitch: int, mask: Floats, bounds: Ints) -> None:
     """Turn one query's scores into probabilities."""
     largest, total = splat(LOWEST), splat(0.0)
@@ -72,7 +79,7 @@ def softmax(scores: Floats, pitch: int, mask: Floats, bounds: Ints) -> None:
         largest = maximum(largest, x)
     shift = splat(lane_max(largest))
     for key in range(0, pitch, LANES):
-        weights = exp_of_negative(load(scores + key) - shift)
+        weights = quick_exp(load(scores + key) - shift)
         store(scores + key, weights)
         total += weights
     factor = 1.0 / maximum(lane_sum(total), 1.0)  # the largest weight is 1, unless all are masked
@@ -87,10 +94,13 @@ def attention_of_few(
 ) -> None:  # fmt: skip
     queries, heads, dim, width = table[QUERIES], table[HEADS], table[DIM], table[WIDTH]
     k_pitch, v_pitch, sharing = padded(dim), padded(width), heads // table[GROUPS]
-    edge = own_memory(task, memory, floats)  # for rows that do not fill whole vectors
-    q_rows = edge + STEP * (k_pitch + v_pitch)
+    v_edge = own_memory(task, memory, floats)  # the edges are for rows that do not fill whole vectors
+    k_edge = v_edge + STEP * v_pitch
+    q_rows = k_edge + STEP * k_pitch
     results = q_rows + heads * queries * k_pitch
     scores = results + heads * queries * v_pitch
+    if dim < k_pitch:
+        zero_bytes(k_edge, 4 * (STEP + heads * queries) * k_pitch)
 
     number, stop = task_range(task, table[BATCH] * heads, 1)
     while number < stop:
@@ -99,7 +109,7 @@ def attention_of_few(
         number += high - low
         for head in range(low, high):
             source = q + place(table, Q, item, head, 0)
-            pack_rows(q_rows + head * queries * k_pitch, k_pitch, source, table[Q + TOKEN], queries, dim, scale)
+            copy_rows(q_rows + head * queries * k_pitch, k_pitch, source, table[Q + TOKEN], queries, dim, scale, 0)
             for query in range(queries):
                 keys = max(keys, bounds[place(table, BOUNDS, item, head, query) + STOP])
         pitch, first_group, stop_group = padded(keys), low // sharing, (high - 1) // sharing + 1
@@ -110,8 +120,8 @@ def attention_of_few(
                 if ahead:
                     prefetch_rows(block + ahead * stride, stride, min(keys - key - ahead, LANES), dim)
                 if dim < k_pitch or key + LANES > keys:
-                    pack_rows(edge, k_pitch, block, stride, min(keys - key, LANES), dim, 1.0)
-                    block, stride = edge, k_pitch
+                    copy_rows(k_edge, k_pitch, block, stride, min(keys - key, LANES), dim, 1.0, 0)
+                    block, stride = k_edge, k_pitch
                 for row in range(max(group * sharing, low) * queries, min((group + 1) * sharing, high) * queries):
                     store(scores + (row * pitch + key), dot_products(q_rows + row * k_pitch, block, stride, k_pitch))
         for head in range(low, high):
@@ -127,8 +137,8 @@ def attention_of_few(
                 if ahead:
                     prefetch_rows(block + ahead * stride, stride, min(keys - key - ahead, STEP), width)
                 if width < v_pitch:
-                    pack_rows(edge, v_pitch, block, stride, count, width, 1.0)
-                    block, stride = edge, v_pitch
+                    copy_rows(v_edge, v_pitch, block, stride, count, width, 1.0, 0)
+                    block, stride = v_edge, v_pitch
                 row = max(group * sharing, low) * queries
                 small_product(
                     min((group + 1) * sharing, high) * queries - row, v_pitch, count, scores + (row * pitch + key),
@@ -137,7 +147,7 @@ def attention_of_few(
         for head in range(low, high):
             for query in range(queries):
                 row = head * queries + query
-                unpack_row(y + place(table, Y, item, head, query), results + row * v_pitch, width, 1.0)
+                copy_rows(y + place(table, Y, item, head, query), 0, results + row * v_pitch, 0, 1, width, 1.0, 0)
 
 
 AHEAD = 0

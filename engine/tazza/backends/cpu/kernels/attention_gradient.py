@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tazza.backends.cpu.compiler.attention_tile import exp_of_negative, small_product
+from tazza.backends.cpu.compiler.attention_primitives import copy_rows, quick_exp, transpose_rows
+from tazza.backends.cpu.compiler.attention_tile import small_product
 from tazza.backends.cpu.compiler.jit import Kernel, inline
 from tazza.backends.cpu.compiler.primitives import (
     Floats,
@@ -21,7 +22,6 @@ from tazza.backends.cpu.compiler.primitives import (
     load_first,
     splat,
     store,
-    store_first,
     zero_bytes,
 )
 from tazza.backends.cpu.compiler.processor import LANES
@@ -39,12 +39,9 @@ from tazza.backends.cpu.kernels.attention_blocks import (
     hide,
     keys_reached,
     multiply_keys,
-    pack_rows,
     padded,
     panel_range,
-    transpose_band,
     transposed_place,
-    unpack_row,
     whole_vectors,
 )
 from tazza.backends.cpu.kernels.attention_plan import (
@@ -75,15 +72,6 @@ GRADIENT_KEYS = 96  # in a block, at most: it has two sets of scores
 
 
 @inline
-def add_rows(target: Floats, stride: int, source: Floats, pitch: int, rows: int, width: int, is_first: int) -> None:
-    """Add rows to a gradient. The first to arrive replace what was there."""
-    for row in range(rows):
-        for j in range(0, width, LANES):
-            x, at = load_first(source + (row * pitch + j), width - j), target + (row * stride + j)
-            store_first(at, x if is_first else x + load_first(at, width - j), width - j)
-
-
-@inline
 def add_to_keys(
     sums: Floats, weights: Floats, panel: Floats, pitch: int, bands: Ints, queries: int, first: int, count: int
 ) -> None:
@@ -104,7 +92,7 @@ def differentiate(scores: Floats, slopes: Floats, keys: int, shifts: Floats, mea
     """Turn one vector of queries' scores into weights, and the weights' gradients into those of the scores."""
     shift, mean = load(shifts), load(means)
     for key in range(keys):
-        weights = exp_of_negative(load(scores + key * PANEL) - shift)
+        weights = quick_exp(load(scores + key * PANEL) - shift)
         store(scores + key * PANEL, weights)
         store(slopes + key * PANEL, weights * (load(slopes + key * PANEL) - mean))
 
@@ -151,7 +139,7 @@ def attention_gradient(
 
         # Dividing dy by the softmax's sum spares dividing each weight.
         own_statistics = statistics + 2 * ((item * heads + head) * queries + top)
-        pack_rows(q_rows, k_pitch, q + place(table, Q, item, head, top), table[Q + TOKEN], rows, dim, scale)
+        copy_rows(q_rows, k_pitch, q + place(table, Q, item, head, top), table[Q + TOKEN], rows, dim, scale, 0)
         for query in range(rows):
             own_y, own_dy = y + place(table, Y, item, head, top + query), dy + place(table, DY, item, head, top + query)
             factor, total = splat(1 / own_statistics[2 * query + 1]), splat(0.0)
@@ -161,9 +149,9 @@ def attention_gradient(
                 total += x * load_first(own_y + j, width - j)
             shifts[query], means[query] = own_statistics[2 * query], lane_sum(total)
         for query in range(0, rows, BAND):
-            transpose_band(q_columns + transposed_place(query, k_pitch), PANEL, q_rows + query * k_pitch, k_pitch, dim)
-            column = dy_columns + transposed_place(query, v_pitch)
-            transpose_band(column, PANEL, dy_rows + query * v_pitch, v_pitch, width)
+            q_column, dy_column = transposed_place(query, k_pitch), transposed_place(query, v_pitch)
+            transpose_rows(q_columns + q_column, PANEL, q_rows + query * k_pitch, k_pitch, BAND, dim)
+            transpose_rows(dy_columns + dy_column, PANEL, dy_rows + query * v_pitch, v_pitch, BAND, width)
         for query in range(rows):
             if abs(shifts[query]) >= swallowed:
                 means[query] = 0
@@ -174,14 +162,16 @@ def attention_gradient(
         block = block_size(keys, most_keys)
         for first in range(0, keys, block):
             count = min(keys - first, block)
-            pack_rows(k_block, k_pitch, k + place(table, K, item, group, first), table[K + TOKEN], count, dim, 1.0)
-            pack_rows(v_block, v_pitch, v + place(table, V, item, group, first), table[V + TOKEN], count, width, 1.0)
+            copy_rows(k_block, k_pitch, k + place(table, K, item, group, first), table[K + TOKEN], count, dim, 1.0, 0)
+            copy_rows(v_block, v_pitch, v + place(table, V, item, group, first), table[V + TOKEN], count, width, 1.0, 0)
             zero_bytes(dk_block, 4 * count * k_pitch)
             zero_bytes(dv_block, 4 * count * v_pitch)
             for start in range(0, rows, PANEL):
                 size, own_bands = min(rows - start, PANEL), bands + start // BAND * BAND_WORDS
-                multiply_keys(scores, k_block, q_columns + start * k_pitch, dim, own_bands, size, first, count)
-                multiply_keys(slopes, v_block, dy_columns + start * v_pitch, width, own_bands, size, first, count)
+                multiply_keys(scores, k_block, k_pitch, q_columns + start * k_pitch, dim, own_bands, size, first, count)
+                multiply_keys(
+                    slopes, v_block, v_pitch, dy_columns + start * v_pitch, width, own_bands, size, first, count
+                )
                 for query in range(0, size, BAND):
                     reach, at = keys_reached(own_bands, query, first, count), start + query
                     hide(
@@ -195,16 +185,16 @@ def attention_gradient(
                 add_to_keys(dk_block, slopes, q_rows + start * k_pitch, k_pitch, own_bands, size, first, count)
                 own_dq = dq_rows + start * k_pitch
                 add_to_queries(own_dq, floats_at(0), slopes, k_block, k_pitch, own_bands, size, first, count)
-            add_rows(own_dk + first * spacing * dim, spacing * dim, dk_block, k_pitch, count, dim, is_first)
-            add_rows(own_dv + first * spacing * width, spacing * width, dv_block, v_pitch, count, width, is_first)
+            copy_rows(own_dk + first * spacing * dim, spacing * dim, dk_block, k_pitch, count, dim, 1.0, not is_first)
+            copy_rows(
+                own_dv + first * spacing * width, spacing * width, dv_block, v_pitch, count, width, 1.0, not is_first
+            )
 
         for key in range(keys, all_keys if is_first else 0):
             zero_bytes(own_dk + key * spacing * dim, 4 * dim)
             zero_bytes(own_dv + key * spacing * width, 4 * width)
-        for query in range(rows):
-            unpack_row(
-                dq + ((item * queries + top + query) * heads + head) * dim, dq_rows + query * k_pitch, dim, scale
-            )
+        target = dq + ((item * queries + top) * heads + head) * dim
+        copy_rows(target, heads * dim, dq_rows, k_pitch, rows, dim, scale, 0)
 
 
 @Kernel
@@ -223,7 +213,9 @@ def add_spare_gradients(
     for part in range(1, parts):
         if owners[part] >= 0:
             target = gradient + ((owners[part] // groups * keys + start) * groups + owners[part] % groups) * dim
-            add_rows(target, groups * dim, spares + ((part - 1) * stride + start * dim), dim, stop - start, dim, 0)
+            copy_rows(
+                target, groups * dim, spares + ((part - 1) * stride + start * dim), dim, stop - start, dim, 1.0, 1
+            )
 
 
 def launch_gradient(op: AttentionGrad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:

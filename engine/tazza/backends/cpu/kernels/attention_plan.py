@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tazza.backends.cpu.compiler.attention_tile import zeros_at_end, zeros_at_start
+from tazza.backends.cpu.compiler.attention_primitives import zeros_at_end, zeros_at_start
 from tazza.backends.cpu.compiler.jit import Kernel, inline
 from tazza.backends.cpu.compiler.primitives import Floats, Ints, address_of, if_less, load, load_first
 from tazza.backends.cpu.compiler.processor import LANES
