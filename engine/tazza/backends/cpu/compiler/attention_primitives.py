@@ -16,11 +16,13 @@ from tazza.backends.cpu.compiler.primitives import (
     I32,
     I64,
     INT,
+    INTS,
     REAL,
     VECTOR,
     VOID,
     Builder,
     Emitted,
+    Type,
     add_pairs,
     call,
     emit_splat,
@@ -34,14 +36,14 @@ from tazza.backends.cpu.compiler.primitives import (
     store_first,
 )
 from tazza.backends.cpu.compiler.processor import CPU, LANES
-from tazza.backends.cpu.compiler.tile import loop, transpose_square
+from tazza.backends.cpu.compiler.tile import loop, opaque, transpose_square
 
 HAS_SCALEF = LANES == 16 and CPU not in ("knl", "knm")  # AVX-512, with its DQ part
 # 2 ** r for r from 0 to 1: a minimax fit, with a relative error under 1e-7.
 POWER_SERIES = 1.0, 0.693151312, 0.24016445, 0.0557999132, 0.00901703022, 0.00186713011
 
 
-def routine(*parameters: object) -> Callable[[Callable[..., None]], Callable[..., Any]]:
+def routine(*parameters: Type) -> Callable[[Callable[..., None]], Callable[..., Any]]:
     """Like `primitive`, but kernels call the code instead of holding a copy of it. It has no result."""
 
     def define(emit: Callable[..., None]) -> Callable[..., Any]:
@@ -50,8 +52,8 @@ def routine(*parameters: object) -> Callable[[Callable[..., None]], Callable[...
             emit(builder, *values)
             builder.ret_void()
 
-        types = [I64 if type == INT else F32 if type == REAL else F32.as_pointer() for type in parameters]
-        compiled = Routine(emit.__name__, types, body)
+        types = {INT: I64, REAL: F32, INTS: I64.as_pointer(), FLOATS: F32.as_pointer()}
+        compiled = Routine(emit.__name__, [types[type] for type in parameters], body)
         return primitive(VOID, *parameters)(lambda builder, *values: compiled.call(builder, values))
 
     return define
@@ -63,11 +65,6 @@ def multiply_add(builder: Builder, a: Emitted, b: Emitted, c: Emitted) -> Emitte
 
 def moved(builder: Builder, pointer: Emitted, count: int | Emitted, stride: int | Emitted = 1) -> Emitted:
     return builder.gep(pointer, [builder.mul(*[I64(x) if isinstance(x, int) else x for x in (count, stride)])])
-
-
-def opaque(builder: Builder, pointer: Emitted) -> Emitted:
-    """Hide where a pointer comes from, or LLVM would keep one for each row, and run out of registers."""
-    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
 
 
 @routine(FLOATS, INT, FLOATS, INT, INT, INT, REAL, INT)

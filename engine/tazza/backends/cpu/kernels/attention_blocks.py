@@ -8,7 +8,16 @@ the fewest for which keys are skipped.
 import math
 
 from tazza.backends.cpu.compiler.attention_primitives import copy_rows, transpose_rows
-from tazza.backends.cpu.compiler.attention_tile import small_product
+from tazza.backends.cpu.compiler.attention_tile import (
+    LENGTH,
+    NEXT_ROW,
+    PANEL,
+    ROWS_LEFT,
+    STREAM_WORDS,
+    STREAMS,
+    STRIDE,
+    small_product,
+)
 from tazza.backends.cpu.compiler.jit import inline
 from tazza.backends.cpu.compiler.primitives import (
     Floats,
@@ -24,17 +33,17 @@ from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.kernels.attention_plan import BATCH, BOUNDS, HEADS, PLAIN, QUERIES, STOP, place
 from tazza.backends.cpu.runtime.launch import PART, PARTS, ceil_div
 
-BAND, PANEL = 16, 64  # queries
+BAND = 16  # queries
 BLOCK_KEYS = 128  # at most, so that a panel's scores stay in the first-level cache
 CHUNK_FLOATS = 128 * 1024  # for the queries of a chunk: half of a second-level cache
-MOST_PANELS = 32  # in a chunk, so that a word has a bit for each
 PANEL_COST = 32  # of packing a panel and writing its result, in keys
+STREAM_FLOATS = 2 * STREAMS * STREAM_WORDS
 MASK_FLOATS = (2 * BLOCK_KEYS + 1) * BAND  # what `hide` needs
 
 # The words that describe a band. Its panel's scores are computed for the keys up to its REACH, which never falls within
 # a panel. Those before UNTOUCHED need no masking. With BIASED, the others need the mask, and not only the stops.
-REACH, UNTOUCHED, BIASED = range(3)
-BAND_WORDS = 4
+# A panel's first band also has its METHOD, which starts at 0.
+REACH, UNTOUCHED, BIASED, METHOD = range(BAND_WORDS := 4)
 BAND_FLOATS = 1  # for each query, to hold its band's words
 
 LOWEST = -3.4028234663852886e38  # float32's
@@ -47,13 +56,8 @@ def padded(count: int) -> int:
 
 def chunk_size(queries: int, floats: int) -> int:
     """Count the queries of a chunk, if each takes so many `floats`."""
-    panels, most = math.ceil(queries / PANEL), min(max(CHUNK_FLOATS // (PANEL * max(floats, 1)), 1), MOST_PANELS)
+    panels, most = math.ceil(queries / PANEL), max(CHUNK_FLOATS // (PANEL * max(floats, BAND)), 1)
     return math.ceil(panels / math.ceil(panels / most)) * PANEL
-
-
-def whole_vectors(count: int) -> int:
-    """`padded`, for binders."""
-    return -(-count // LANES) * LANES
 
 
 @inline
@@ -85,7 +89,7 @@ def describe_bands(bands: Ints, bounds: Ints, queries: int) -> int:
             plain, stop = bounds[2 * query + PLAIN], bounds[2 * query + STOP]
             reach, untouched, biased = max(reach, stop), min(untouched, plain), biased | (stop - plain)
         band = bands + first // BAND * BAND_WORDS
-        band[REACH], band[UNTOUCHED], band[BIASED] = reach, untouched, biased
+        band[REACH], band[UNTOUCHED], band[BIASED], band[METHOD] = reach, untouched, biased, 0
         needed = max(needed, reach)
     return needed
 
@@ -104,6 +108,13 @@ def keys_reached(bands: Ints, query: int, first: int, count: int) -> int:
 
 
 @inline
+def plan_prefetch(streams: Ints, number: int, first: Floats, stride: int, rows: int, length: int) -> None:
+    """Have the next tiles prefetch some rows, in place of those that one of the streams has left."""
+    stream = streams + number * STREAM_WORDS
+    stream[NEXT_ROW], stream[ROWS_LEFT], stream[STRIDE], stream[LENGTH] = address_of(first), rows, stride, length
+
+
+@inline
 def transposed_place(query: int, pitch: int) -> int:
     """Find a query's column in a chunk that is held as `[panels, pitch, PANEL]`."""
     return (query & -PANEL) * pitch + (query & (PANEL - 1))
@@ -111,7 +122,7 @@ def transposed_place(query: int, pitch: int) -> int:
 
 @inline
 def multiply_keys(
-    scores: Floats, block: Floats, pitch: int, panel: Floats, dim: int,
+    streams: Ints, scores: Floats, block: Floats, pitch: int, panel: Floats, dim: int,
     bands: Ints, queries: int, first: int, count: int,
 ) -> None:  # fmt: skip
     """Compute `scores = block @ panel`, for each band as far as it reaches."""
@@ -120,15 +131,15 @@ def multiply_keys(
         reach = keys_reached(bands, query, first, count)
         if reach > done:
             small_product(
-                reach - done, padded(queries) - query, dim, block + done * pitch, pitch, 1, panel + query, PANEL,
-                scores + (done * PANEL + query), PANEL, 0, floats_at(0),
+                streams, reach - done, padded(queries) - query, dim, block + done * pitch, pitch, 1,
+                panel + query, PANEL, scores + (done * PANEL + query), PANEL, 0, floats_at(0),
             )  # fmt: skip
             done = reach
 
 
 @inline
 def add_to_queries(
-    sums: Floats, factors: Floats, weights: Floats, block: Floats, pitch: int,
+    streams: Ints, sums: Floats, factors: Floats, weights: Floats, block: Floats, pitch: int,
     bands: Ints, queries: int, first: int, count: int,
 ) -> None:  # fmt: skip
     """Compute `sums = factors * sums + weights.T @ block`, with one product for the bands that reach equally far."""
@@ -139,19 +150,9 @@ def add_to_queries(
             if reach:
                 own = factors + (done if address_of(factors) else 0)
                 small_product(
-                    stop - done,
-                    pitch,
-                    reach,
-                    weights + done,
-                    1,
-                    PANEL,
-                    block,
-                    pitch,
-                    sums + done * pitch,
-                    pitch,
-                    1,
-                    own,
-                )
+                    streams, stop - done, pitch, reach, weights + done, 1, PANEL, block, pitch,
+                    sums + done * pitch, pitch, 1, own,
+                )  # fmt: skip
             done = stop
 
 

@@ -13,8 +13,10 @@ from tazza.backends.cpu.compiler.jit import Kernel, inline
 from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Ints,
+    address_of,
     floats_at,
     if_first,
+    ints_at,
     lane_max,
     lane_sum,
     load,
@@ -27,11 +29,7 @@ from tazza.backends.cpu.compiler.primitives import (
 )
 from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.compiler.tile import LINE_FLOATS
-from tazza.backends.cpu.kernels.attention_blocks import (
-    LOWEST,
-    padded,
-    whole_vectors,
-)
+from tazza.backends.cpu.kernels.attention_blocks import LOWEST, STREAM_FLOATS, padded
 from tazza.backends.cpu.kernels.attention_plan import (
     BATCH,
     BOUNDS,
@@ -94,7 +92,9 @@ def attention_of_few(
 ) -> None:  # fmt: skip
     queries, heads, dim, width = table[QUERIES], table[HEADS], table[DIM], table[WIDTH]
     k_pitch, v_pitch, sharing = padded(dim), padded(width), heads // table[GROUPS]
-    v_edge = own_memory(task, memory, floats)  # the edges are for rows that do not fill whole vectors
+    streams = ints_at(address_of(own_memory(task, memory, floats)))
+    zero_bytes(streams, 4 * STREAM_FLOATS)
+    v_edge = own_memory(task, memory, floats) + STREAM_FLOATS  # the edges are for rows that do not fill whole vectors
     k_edge = v_edge + STEP * v_pitch
     q_rows = k_edge + STEP * k_pitch
     results = q_rows + heads * queries * k_pitch
@@ -141,6 +141,7 @@ def attention_of_few(
                     block, stride = v_edge, v_pitch
                 row = max(group * sharing, low) * queries
                 small_product(
+                    streams,
                     min((group + 1) * sharing, high) * queries - row, v_pitch, count, scores + (row * pitch + key),
                     pitch, 1, block, stride, results + row * v_pitch, v_pitch, 1, floats_at(0),
                 )  # fmt: skip
@@ -157,7 +158,7 @@ def launch_few_queries(operands: Sequence[Any], scale: float, threads: int) -> L
     """`operands` are the kernel's, from the table to y."""
     _, q, k, v, *_ = operands
     (_, queries, heads, dim), (_, keys, _, width) = q.shape, v.shape
-    pitches = whole_vectors(dim) + whole_vectors(width)
+    pitches = padded(dim) + padded(width)
     parts = parts_for((k.nbytes + v.nbytes) / BYTES_PER_CYCLE, threads)
-    floats = STEP * pitches + heads * queries * (pitches + whole_vectors(keys))
+    floats = STREAM_FLOATS + STEP * pitches + heads * queries * (pitches + padded(keys))
     return Launch(attention_of_few, [*operands, *working_memory(floats, parts), AHEAD, scale], parts)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tazza.backends.cpu.compiler.attention_primitives import copy_rows, quick_exp, transpose_rows
-from tazza.backends.cpu.compiler.attention_tile import small_product
+from tazza.backends.cpu.compiler.attention_tile import PANEL, small_product
 from tazza.backends.cpu.compiler.jit import Kernel, inline
 from tazza.backends.cpu.compiler.primitives import (
     Floats,
@@ -31,7 +31,7 @@ from tazza.backends.cpu.kernels.attention_blocks import (
     BAND_WORDS,
     BLOCK_KEYS,
     MASK_FLOATS,
-    PANEL,
+    STREAM_FLOATS,
     add_to_queries,
     block_size,
     chunk_size,
@@ -41,8 +41,8 @@ from tazza.backends.cpu.kernels.attention_blocks import (
     multiply_keys,
     padded,
     panel_range,
+    plan_prefetch,
     transposed_place,
-    whole_vectors,
 )
 from tazza.backends.cpu.kernels.attention_plan import (
     BOUNDS,
@@ -73,15 +73,16 @@ GRADIENT_KEYS = 96  # in a block, at most: it has two sets of scores
 
 @inline
 def add_to_keys(
-    sums: Floats, weights: Floats, panel: Floats, pitch: int, bands: Ints, queries: int, first: int, count: int
-) -> None:
+    streams: Ints, sums: Floats, weights: Floats, panel: Floats, pitch: int,
+    bands: Ints, queries: int, first: int, count: int,
+) -> None:  # fmt: skip
     """Compute `sums += weights @ panel`, for each key from the first band that reaches it."""
     done = 0
     for query in range(0, queries, BAND):
         reach = keys_reached(bands, query, first, count)
         if reach > done:
             small_product(
-                reach - done, pitch, queries - query, weights + (done * PANEL + query), PANEL, 1,
+                streams, reach - done, pitch, queries - query, weights + (done * PANEL + query), PANEL, 1,
                 panel + query * pitch, pitch, sums + done * pitch, pitch, 1, floats_at(0),
             )  # fmt: skip
             done = reach
@@ -101,11 +102,13 @@ def differentiate(scores: Floats, slopes: Floats, keys: int, shifts: Floats, mea
 def attention_gradient(
     task: Ints, table: Ints, q: Floats, k: Floats, v: Floats, y: Floats, statistics: Floats, dy: Floats, mask: Floats,
     bounds: Ints, dq: Floats, dk: Floats, dv: Floats, spares: Floats, owners: Ints,
-    memory: Floats, floats: int, chunk: int, most_keys: int, scale: float, swallowed: float,
+    memory: Floats, floats: int, chunk: int, scale: float, swallowed: float,
 ) -> None:  # fmt: skip
     queries, heads, groups, dim, width = table[QUERIES], table[HEADS], table[GROUPS], table[DIM], table[WIDTH]
     k_pitch, v_pitch, panels, all_keys = padded(dim), padded(width), ceil_div(queries, PANEL), table[KEYS]
-    scores = own_memory(task, memory, floats)
+    k_stride, v_stride = table[K + TOKEN], table[V + TOKEN]
+    streams = ints_at(address_of(own_memory(task, memory, floats)))
+    scores = own_memory(task, memory, floats) + STREAM_FLOATS
     slopes = scores + BLOCK_KEYS * PANEL
     masking = slopes + BLOCK_KEYS * PANEL
     k_block = masking + MASK_FLOATS
@@ -159,19 +162,24 @@ def attention_gradient(
                     dy_columns[transposed_place(query, v_pitch) + j * PANEL] = 0
         zero_bytes(dq_rows, 4 * rows * k_pitch)
 
-        block = block_size(keys, most_keys)
+        block = block_size(keys, GRADIENT_KEYS)
         for first in range(0, keys, block):
             count = min(keys - first, block)
-            copy_rows(k_block, k_pitch, k + place(table, K, item, group, first), table[K + TOKEN], count, dim, 1.0, 0)
-            copy_rows(v_block, v_pitch, v + place(table, V, item, group, first), table[V + TOKEN], count, width, 1.0, 0)
+            own_k, own_v = k + place(table, K, item, group, first), v + place(table, V, item, group, first)
+            dk_rows, dv_rows = own_dk + first * spacing * dim, own_dv + first * spacing * width
+            copy_rows(k_block, k_pitch, own_k, k_stride, count, dim, 1.0, 0)
+            copy_rows(v_block, v_pitch, own_v, v_stride, count, width, 1.0, 0)
+            plan_prefetch(streams, 0, own_k + block * k_stride, k_stride, min(keys - first - block, block), dim)
+            plan_prefetch(streams, 1, own_v + block * v_stride, v_stride, min(keys - first - block, block), width)
+            plan_prefetch(streams, 2, dk_rows, spacing * dim, count, dim)
+            plan_prefetch(streams, 3, dv_rows, spacing * width, count, width)
             zero_bytes(dk_block, 4 * count * k_pitch)
             zero_bytes(dv_block, 4 * count * v_pitch)
             for start in range(0, rows, PANEL):
                 size, own_bands = min(rows - start, PANEL), bands + start // BAND * BAND_WORDS
-                multiply_keys(scores, k_block, k_pitch, q_columns + start * k_pitch, dim, own_bands, size, first, count)
-                multiply_keys(
-                    slopes, v_block, v_pitch, dy_columns + start * v_pitch, width, own_bands, size, first, count
-                )
+                q_panel, dy_panel = q_columns + start * k_pitch, dy_columns + start * v_pitch
+                multiply_keys(streams, scores, k_block, k_pitch, q_panel, dim, own_bands, size, first, count)
+                multiply_keys(streams, slopes, v_block, v_pitch, dy_panel, width, own_bands, size, first, count)
                 for query in range(0, size, BAND):
                     reach, at = keys_reached(own_bands, query, first, count), start + query
                     hide(
@@ -181,14 +189,12 @@ def attention_gradient(
                     )  # fmt: skip
                     for j in range(query, min(query + BAND, size), LANES):
                         differentiate(scores + j, slopes + j, reach, shifts + (start + j), means + (start + j))
-                add_to_keys(dv_block, scores, dy_rows + start * v_pitch, v_pitch, own_bands, size, first, count)
-                add_to_keys(dk_block, slopes, q_rows + start * k_pitch, k_pitch, own_bands, size, first, count)
-                own_dq = dq_rows + start * k_pitch
-                add_to_queries(own_dq, floats_at(0), slopes, k_block, k_pitch, own_bands, size, first, count)
-            copy_rows(own_dk + first * spacing * dim, spacing * dim, dk_block, k_pitch, count, dim, 1.0, not is_first)
-            copy_rows(
-                own_dv + first * spacing * width, spacing * width, dv_block, v_pitch, count, width, 1.0, not is_first
-            )
+                own_q, own_dq, own_dy = q_rows + start * k_pitch, dq_rows + start * k_pitch, dy_rows + start * v_pitch
+                add_to_keys(streams, dv_block, scores, own_dy, v_pitch, own_bands, size, first, count)
+                add_to_keys(streams, dk_block, slopes, own_q, k_pitch, own_bands, size, first, count)
+                add_to_queries(streams, own_dq, floats_at(0), slopes, k_block, k_pitch, own_bands, size, first, count)
+            copy_rows(dk_rows, spacing * dim, dk_block, k_pitch, count, dim, 1.0, not is_first)
+            copy_rows(dv_rows, spacing * width, dv_block, v_pitch, count, width, 1.0, not is_first)
 
         for key in range(keys, all_keys if is_first else 0):
             zero_bytes(own_dk + key * spacing * dim, 4 * dim)
@@ -222,14 +228,15 @@ def launch_gradient(op: AttentionGrad, inputs: Sequence[Array], outputs: Sequenc
     (q, k, v, y, statistics, dy, *extras), (_, dk, dv) = inputs, outputs
     (_, queries, _, dim), (_, keys, groups, width) = q.shape, v.shape
     table, mask, bounds, find_bounds = plan(op, [q, k, v, y, dy], extras, threads)
-    k_pitch, v_pitch = whole_vectors(dim), whole_vectors(width)
+    k_pitch, v_pitch = padded(dim), padded(width)
     per_query = 3 * k_pitch + 2 * v_pitch
     chunk, parts = chunk_size(queries, per_query), parts_for(per_query * y[..., :1].size * keys / 32, threads)
-    floats = 2 * BLOCK_KEYS * (PANEL + k_pitch + v_pitch) + MASK_FLOATS + chunk * (per_query + 2 + BAND_FLOATS)
+    floats = STREAM_FLOATS + 2 * BLOCK_KEYS * (PANEL + k_pitch + v_pitch) + MASK_FLOATS
+    floats += chunk * (per_query + 2 + BAND_FLOATS)
     spares, owners = np.empty((parts - 1, keys * (dim + width)), np.float32), np.empty(parts, np.int64)
     swallowed = np.inf if mask is None else swallowing(float(np.finfo(np.float32).eps))
     operands = table, q, k, v, y, statistics, dy, mask, bounds, *outputs, spares, owners
-    arguments = [*operands, *working_memory(floats, parts), chunk, GRADIENT_KEYS, op.scale, swallowed]
+    arguments = [*operands, *working_memory(floats, parts), chunk, op.scale, swallowed]
     launches = [find_bounds, Launch(attention_gradient, arguments, parts)]
     for gradient, spare in ((dk, spares), (dv, spares[:, keys * dim :])) if parts > 1 else ():
         sizes = parts, spares.shape[1], keys, groups, gradient.shape[3]
