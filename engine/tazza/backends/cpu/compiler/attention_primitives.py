@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from tazza.backends.cpu.compiler.elementary import LOG2_E, ROUNDER
 from tazza.backends.cpu.compiler.jit import Routine
-from tazza.backends.cpu.compiler.numba_internals import alloca_once_value, is_true
+from tazza.backends.cpu.compiler.numba_internals import is_true
 from tazza.backends.cpu.compiler.primitives import (
     F32,
     FLOAT_LANES,
@@ -23,11 +23,9 @@ from tazza.backends.cpu.compiler.primitives import (
     Builder,
     Emitted,
     Type,
-    add_pairs,
     call,
     emit_splat,
     floor,
-    load,
     load_first,
     maximum,
     minimum,
@@ -96,21 +94,6 @@ def transpose_rows(builder: Builder, *operands: Emitted) -> None:
         to = moved(builder, moved(builder, target, column, target_row), row)
         square = moved(builder, moved(builder, source, row, source_row), column)
         transpose_square(builder, opaque(builder, to), target_row, opaque(builder, square), source_row)
-
-
-@primitive(VECTOR, FLOATS, FLOATS, INT, INT)
-def dot_products(builder: Builder, x: Emitted, rows: Emitted, stride: Emitted, length: Emitted) -> Emitted:
-    """The products of `x` with `LANES` rows. `length` is a multiple of `LANES`."""
-    sums = [alloca_once_value(builder, FLOAT_LANES(None)) for _ in range(LANES)]
-    with loop(builder, I64(0), length, LANES) as at:
-        left, row = load(builder, moved(builder, x, at)), moved(builder, rows, at)
-        for sum in sums:
-            builder.store(multiply_add(builder, left, load(builder, row), builder.load(sum)), sum)
-            row = opaque(builder, moved(builder, row, stride))
-    totals = [builder.load(sum) for sum in sums]
-    while len(totals) > 1:
-        totals = [add_pairs(builder, a, b) for a, b in zip(totals[::2], totals[1::2], strict=True)]
-    return totals[0]
 
 
 def _everywhere(number: float) -> Emitted:

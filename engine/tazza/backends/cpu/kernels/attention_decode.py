@@ -7,29 +7,24 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tazza.backends.cpu.compiler.attention_primitives import copy_rows, dot_products, quick_exp
-from tazza.backends.cpu.compiler.attention_tile import small_product
+from tazza.backends.cpu.compiler.attention_primitives import copy_rows, quick_exp
+from tazza.backends.cpu.compiler.attention_rows import add_weighted_rows, dot_products
 from tazza.backends.cpu.compiler.jit import Kernel, inline
 from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Ints,
-    address_of,
-    floats_at,
     if_first,
-    ints_at,
     lane_max,
     lane_sum,
     load,
     load_first,
     maximum,
-    prefetch,
     splat,
     store,
     zero_bytes,
 )
 from tazza.backends.cpu.compiler.processor import LANES
-from tazza.backends.cpu.compiler.tile import LINE_FLOATS
-from tazza.backends.cpu.kernels.attention_blocks import LOWEST, STREAM_FLOATS, padded
+from tazza.backends.cpu.kernels.attention_blocks import LOWEST, padded
 from tazza.backends.cpu.kernels.attention_plan import (
     BATCH,
     BOUNDS,
@@ -53,15 +48,18 @@ from tazza.backends.cpu.kernels.attention_plan import (
 from tazza.backends.cpu.runtime.launch import Launch, parts_for, task_range
 
 FEW_QUERIES = 4  # with more, it pays to put them along the lanes
-STEP = 16  # values in one product
+AHEAD = 16  # tokens from those that are read to those that are prefetched
 BYTES_PER_CYCLE = 8  # a rough speed of reading a cache, for `parts_for`
 
 
 @inline
-def prefetch_rows(source: Floats, stride: int, rows: int, width: int) -> None:
-    for row in range(rows):
-        for j in range(0, width, LINE_FLOATS):
-            prefetch(source + (row * stride + j))
+def whole_rows(source: Floats, stride: int, rows: int, width: int, edge: Floats) -> tuple[Floats, int]:
+    """Return `LANES` rows of whole vectors, and their stride. Where the source lacks some, they are a padded copy."""
+    if rows >= LANES and width == padded(width):
+        return source, stride
+    zero_bytes(edge, 4 * LANES * padded(width))
+    copy_rows(edge, padded(width), source, stride, min(rows, LANES), width, 1.0, 0)
+    return edge, padded(width)
 
 
 @inline
@@ -88,19 +86,17 @@ def softmax(scores: Floats, pitch: int, mask: Floats, bounds: Ints) -> None:
 @Kernel
 def attention_of_few(
     task: Ints, table: Ints, q: Floats, k: Floats, v: Floats, mask: Floats, bounds: Ints, y: Floats,
-    memory: Floats, floats: int, ahead: int, scale: float,
+    memory: Floats, floats: int, scale: float,
 ) -> None:  # fmt: skip
     queries, heads, dim, width = table[QUERIES], table[HEADS], table[DIM], table[WIDTH]
     k_pitch, v_pitch, sharing = padded(dim), padded(width), heads // table[GROUPS]
-    streams = ints_at(address_of(own_memory(task, memory, floats)))
-    zero_bytes(streams, 4 * STREAM_FLOATS)
-    v_edge = own_memory(task, memory, floats) + STREAM_FLOATS  # the edges are for rows that do not fill whole vectors
-    k_edge = v_edge + STEP * v_pitch
-    q_rows = k_edge + STEP * k_pitch
+    readers = sharing * queries  # of a group's rows. Each prefetches a share of the next, so that memory is never idle
+    pace, k_share, v_share = LANES // readers, k_pitch // readers, v_pitch // readers
+    edge = own_memory(task, memory, floats)  # for rows that do not fill whole vectors
+    q_rows = edge + LANES * max(k_pitch, v_pitch)
     results = q_rows + heads * queries * k_pitch
     scores = results + heads * queries * v_pitch
-    if dim < k_pitch:
-        zero_bytes(k_edge, 4 * (STEP + heads * queries) * k_pitch)
+    zero_bytes(q_rows, 4 * heads * queries * k_pitch)
 
     number, stop = task_range(task, table[BATCH] * heads, 1)
     while number < stop:
@@ -116,14 +112,13 @@ def attention_of_few(
 
         for key in range(0, keys, LANES):
             for group in range(first_group, stop_group):
-                block, stride = k + place(table, K, item, group, key), table[K + TOKEN]
-                if ahead:
-                    prefetch_rows(block + ahead * stride, stride, min(keys - key - ahead, LANES), dim)
-                if dim < k_pitch or key + LANES > keys:
-                    copy_rows(k_edge, k_pitch, block, stride, min(keys - key, LANES), dim, 1.0, 0)
-                    block, stride = k_edge, k_pitch
-                for row in range(max(group * sharing, low) * queries, min((group + 1) * sharing, high) * queries):
-                    store(scores + (row * pitch + key), dot_products(q_rows + row * k_pitch, block, stride, k_pitch))
+                source = k + place(table, K, item, group, key)
+                block, stride = whole_rows(source, table[K + TOKEN], keys - key, dim, edge)
+                start, end = max(group * sharing, low) * queries, min((group + 1) * sharing, high) * queries
+                for row in range(start, end):
+                    line = source + (AHEAD * stride + (row - start) * k_share)
+                    products = dot_products(q_rows + row * k_pitch, block, stride, k_pitch, line, pace)
+                    store(scores + (row * pitch + key), products)
         for head in range(low, high):
             for query in range(queries):
                 own_mask = mask + place(table, MASK, item, head, query)
@@ -131,27 +126,18 @@ def attention_of_few(
                 softmax(scores + (head * queries + query) * pitch, pitch, own_mask, own_bounds)
 
         zero_bytes(results, 4 * heads * queries * v_pitch)
-        for key in range(0, keys, STEP):
+        for key in range(0, keys, LANES):
             for group in range(first_group, stop_group):
-                block, stride, count = v + place(table, V, item, group, key), table[V + TOKEN], min(keys - key, STEP)
-                if ahead:
-                    prefetch_rows(block + ahead * stride, stride, min(keys - key - ahead, STEP), width)
-                if width < v_pitch:
-                    copy_rows(v_edge, v_pitch, block, stride, count, width, 1.0, 0)
-                    block, stride = v_edge, v_pitch
-                row = max(group * sharing, low) * queries
-                small_product(
-                    streams,
-                    min((group + 1) * sharing, high) * queries - row, v_pitch, count, scores + (row * pitch + key),
-                    pitch, 1, block, stride, results + row * v_pitch, v_pitch, 1, floats_at(0),
-                )  # fmt: skip
+                source = v + place(table, V, item, group, key)
+                block, stride = whole_rows(source, table[V + TOKEN], keys - key, width, edge)
+                start, end = max(group * sharing, low) * queries, min((group + 1) * sharing, high) * queries
+                for row in range(start, end):
+                    line, weights = source + (AHEAD * stride + (row - start) * v_share), scores + (row * pitch + key)
+                    add_weighted_rows(results + row * v_pitch, weights, block, stride, v_pitch, line, pace)
         for head in range(low, high):
             for query in range(queries):
                 row = head * queries + query
                 copy_rows(y + place(table, Y, item, head, query), 0, results + row * v_pitch, 0, 1, width, 1.0, 0)
-
-
-AHEAD = 0
 
 
 def launch_few_queries(operands: Sequence[Any], scale: float, threads: int) -> Launch:
@@ -160,5 +146,5 @@ def launch_few_queries(operands: Sequence[Any], scale: float, threads: int) -> L
     (_, queries, heads, dim), (_, keys, _, width) = q.shape, v.shape
     pitches = padded(dim) + padded(width)
     parts = parts_for((k.nbytes + v.nbytes) / BYTES_PER_CYCLE, threads)
-    floats = STREAM_FLOATS + STEP * pitches + heads * queries * (pitches + padded(keys))
-    return Launch(attention_of_few, [*operands, *working_memory(floats, parts), AHEAD, scale], parts)
+    floats = LANES * pitches + heads * queries * (pitches + padded(keys))
+    return Launch(attention_of_few, [*operands, *working_memory(floats, parts), scale], parts)
