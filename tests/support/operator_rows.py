@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tazza import nn, ops
+from tazza.backends.cpu.lowering.bands import PREVIOUS, Banded, Stage
 from tazza.backends.cpu.lowering.filters import PackedConv, PlanarConv, pack_filters
 from tazza.backends.cpu.lowering.lstm import PACK_GATES, PackedLSTMLayer, PackedRecurrenceGrad
 from tazza.backends.cpu.lowering.packing import Pack
@@ -106,6 +107,24 @@ def activated(d, m, n, k):
         return op(x, affine, pack_filters(w, 1, "direct"), *terms)
 
     return function, d(m, 5, 11, k + 2), d(2, k), d.small(n, 1, 1, k), d(n), d(m, 5, 6, n)
+
+
+def banded(d, m, n, k):
+    """It widens, takes a depthwise step down the rows, and narrows."""
+    (x, w, bias, _), point = conv_arrays(d, m, n, k), Window((1, 1))
+    windows = point, Window((3, 3), (2, 1), (1, 1, 1, 1)), point
+
+    def function(x, *weights):
+        inputs, stages, y = [x], [], x
+        for window, groups, w, bias in zip(windows, (1, n, 1), weights[::2], weights[1::2], strict=True):
+            fused = FusedConv(convolution.Conv(window, groups, order="NHWC"), elementwise.Clip(-1, 2))
+            op = PackedConv(fused, w.shape, "direct" if window == point else "depthwise")
+            inputs += [pack_filters(w, groups, op.method), bias]
+            y = op(y, *inputs[-2:])
+            stages.append(Stage(op, (PREVIOUS if stages else 0, len(inputs) - 2, len(inputs) - 1), y.type))
+        return Banded(tuple(stages))(*inputs)
+
+    return function, x, w[:, :1, :1], bias, d(n, 3, 3, 1), d(n), d.small(k, 1, 1, n), d(k)
 
 
 def planar(d, m, n, k):

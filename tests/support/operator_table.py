@@ -7,6 +7,7 @@ from support.operator_rows import (
     CONV,
     Row,
     activated,
+    banded,
     binary,
     conv_arrays,
     image,
@@ -340,6 +341,7 @@ TABLE = {
     "PackedConv winograd4 pooled": packed_conv("winograd4", factors=True, pools=True),
     "PackedConv depthwise": packed_conv("depthwise", least=(0, 1, 0)),
     "Activated": Row(activated, False, portable=False),
+    "Banded": Row(banded, False, portable=False, least=(0, 1, 1)),
     "PlanarConv": Row(planar, False, portable=False),
     "Into": Row(lambda d, m, n, k: (joined, d(m, 4, 3, n), d(m, 4, 3, k)), False, portable=False),
     "CentredSums": Row(

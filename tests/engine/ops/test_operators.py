@@ -1,9 +1,7 @@
 """Every row of the operator table: its shapes, its gradients against finite differences, and each backend."""
 
-import ctypes
 import importlib
 import inspect
-import mmap
 import pkgutil
 import re
 import sys
@@ -15,17 +13,16 @@ import pytest
 
 import tazza
 from support.capture import assert_capturable
+from support.guard_pages import guard_tensors
 from support.nets import assert_close, run
 from support.onnx_runs import theirs
 from support.operator_graphs import evaluate, graph
 from support.operator_rows import Draw, unary
 from support.operator_table import TABLE
 from support.processes import ROOT
-from tazza.backends import memory
 from tazza.backends.cpu.compiler import cache
 from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.compiler.tile import TILE_COLUMNS, TILE_ROWS
-from tazza.backends.cpu.runtime import launch
 from tazza.formats.onnx import standard, writer
 from tazza.ir import Op, Source
 from tazza.ops.elementwise import Elementwise
@@ -49,19 +46,7 @@ CASES = [
 
 @pytest.fixture
 def guarded(monkeypatch):
-    """Each input and output ends at a page that may not be touched, and even tiny work is split between threads."""
-    protect = ctypes.CDLL(None).mprotect
-    protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-
-    def allocate_tensor(type):
-        end = -(-type.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        block = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
-        assert protect(block.ctypes.data + end, mmap.PAGESIZE, 0) == 0
-        block[:end] = 0xFF  # NaN, so that an element left unwritten shows
-        return np.ndarray(type.shape, type.dtype, block, end - type.nbytes)
-
-    monkeypatch.setattr(memory, "allocate_tensor", allocate_tensor)
-    monkeypatch.setattr(launch, "CYCLES_PER_PART", 0.01)
+    guard_tensors(monkeypatch)
 
 
 @pytest.mark.parametrize(("row", "sizes"), CASES)

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 import tazza
+from support.guard_pages import guard_tensors
 from support.nets import assert_close, compute, inputs_like, run
 from tazza import nn, ops
 from tazza.autodiff import backpropagate
-from tazza.backends.cpu.lowering import row_product
+from tazza.backends.cpu.kernels import bands as band_kernels
+from tazza.backends.cpu.kernels import images
+from tazza.backends.cpu.lowering import bands, row_product
 from tazza.backends.cpu.lowering.filters import MAX_WINOGRAD_CHANNELS
-from tazza.backends.cpu.runtime import launch
+from tazza.backends.cpu.runtime import jobs, launch
 from tazza.ops.elementwise import Clip
 from tazza.ops.norm import BatchNorm, fixed_batch_norm
 from tazza.ops.slicing import sliced
@@ -98,12 +101,95 @@ def test_a_small_image_under_a_large_window_is_padded_beforehand(size, stride, p
     assert check(lambda x, w: ops.relu(ops.conv(x, w, None, window)), [x], [w], threads=2).operators["Pad"] == pads
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_any_depthwise_3x3(seed):
-    rng = np.random.default_rng(seed)
-    window = ops.Window((3, 3), pair(rng, 1, 2, 4), pair(rng, 0, 1, 4) + pair(rng, 0, 1, 4), (1 + seed % 2, 1))
-    x, w = rng.normal(size=(2, 21, 6, 3 + seed)), rng.normal(size=(21, 1, 3, 3))
-    check(lambda x, w: ops.relu(ops.conv(x, w, None, window, 21)), [x], [w], threads=2)
+def kernels_of(monkeypatch):
+    """A set that gets the name of each kernel that is bound from now on, within a chain too."""
+    names, encode = set(), jobs.encode
+    for module in (jobs, band_kernels):
+        monkeypatch.setattr(module, "encode", lambda each, job: (names.add(each.kernel.title), encode(each, job)))
+    return names
+
+
+def padded_window(rng, kernel, stride, dilation=(1, 1)):
+    """Its pads may be wider than the kernel, so that some outputs see nothing of the image."""
+    return ops.Window(kernel, stride, tuple(rng.choice([0, 1, 1, 2, 3, 8], 4).tolist()), dilation)
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_any_depthwise_tile(seed, monkeypatch):
+    guard_tensors(monkeypatch)
+    monkeypatch.setattr(images, "FETCHED_FLOATS", 2000)
+    rng, kernels, channels = np.random.default_rng(seed), kernels_of(monkeypatch), [21, 3, 16, 150, 64][seed % 5]
+    kernel, stride = (int(rng.choice([1, 3, 5])), [3, 5, 7][seed % 3]), (int(rng.choice([1, 2, 4])), 1 + seed % 2)
+    window = padded_window(rng, kernel, stride, (1 + seed // 9, 1))
+    x, w = rng.normal(size=(2, 9 + seed, kernel[1] + 2 * seed, channels)), rng.normal(size=(channels, *kernel, 1))
+    addend = rng.normal(size=(2, *window.output_size(*x.shape[1:3]), channels))
+
+    def function(x, addend, w, bias):
+        y = ops.conv(x, w, bias, window, channels, "NHWC")
+        return Clip(-2, 3)(ops.add(y, addend)) if seed % 4 else y
+
+    check(function, [x, addend], [w, rng.normal(size=channels)], threads=1 + seed % 3)
+    assert "slide_tiles" in kernels
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_strip(seed, monkeypatch):
+    guard_tensors(monkeypatch)
+    rng, kernels = np.random.default_rng(seed), kernels_of(monkeypatch)
+    groups, inputs, outputs = [1, 3, 1, 6][seed % 4], int(rng.integers(2, 7)), 2 + 3 * seed
+    kernel = pair(rng, 1, 2, 3, 5) if groups == 1 else (1 + seed % 3, 1)
+    window = padded_window(rng, kernel, pair(rng, 1, 2, 3), (1 + seed % 2, 1)) if seed % 5 else ops.Window((1, 1))
+    x = rng.normal(size=(1 + seed % 2, 5 + seed, 24 * window.stride[1] + 5 + seed, groups * inputs))
+    addend = rng.normal(size=(len(x), *window.output_size(*x.shape[1:3]), groups * outputs))
+    weights = [rng.normal(size=(groups * outputs, *window.kernel, inputs)), *rng.normal(size=(2, groups * outputs))]
+
+    def function(x, addend, w, bias, factors):
+        y = ops.conv(x, w, bias, window, groups, "NHWC")
+        return Clip(-2, 3)(ops.add(ops.mul(y, factors), addend)) if seed % 3 else ops.concat([addend, y], 3)
+
+    check(function, [x, addend], weights, threads=1 + seed // 12)
+    assert "convolve_strips" in kernels
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_chain_of_bands(seed, monkeypatch):
+    guard_tensors(monkeypatch)
+    rng, (narrow, wide) = np.random.default_rng(seed), [(5, 21), (24, 40), (3, 200)][seed % 3]
+    monkeypatch.setattr(bands, "LEAST_FLOATS", 0)
+    monkeypatch.setattr(band_kernels, "BAND_FLOATS", int(rng.choice([1, 300, 1000, 10**4])) * wide)
+    stem = padded_window(rng, pair(rng, 1, 2), (2, 1)) if seed % 2 else ops.Window((1, 1))
+    first, second = (padded_window(rng, (k, 3), pair(rng, 1, 1, 2), (1 + seed // 12, 1)) for k in pair(rng, 1, 3, 5))
+    x, size = rng.normal(size=(2, 55 + seed, 25, narrow)), (55 + seed, 25)
+    for window in (stem, first, second):
+        size = window.output_size(*size)
+    shapes = (wide, *stem.kernel, narrow), (wide, *first.kernel, 1), (wide, *second.kernel, 1), (narrow, 1, 1, wide)
+
+    def function(x, gate, addend, *w):
+        y = ops.conv(x, w[0], None, stem, 1, "NHWC")
+        y = ops.mul(ops.conv(ops.relu(y), w[1], None, first, wide, "NHWC"), gate)
+        y = ops.conv(ops.conv(y, w[2], None, second, wide, "NHWC"), w[3], None, ops.Window((1, 1)), 1, "NHWC")
+        return ops.add(y, ops.max_pool(addend, ops.Window((1, 1)), "NHWC"))
+
+    arrays = [x, rng.normal(size=(2, 1, 1, wide)), rng.normal(size=(2, *size, narrow))]
+    options = {"threads": [1, 2, 5, 2][seed % 4], "executor": "pool" if seed % 8 == 7 else "serial"}
+    program = check(function, arrays, [rng.normal(size=shape) for shape in shapes], **options)
+    assert program.operators == {"MaxPool": 1, "Conv+DepthwiseConv+Mul+DepthwiseConv+Conv": 1}
+
+
+@pytest.mark.parametrize("is_read_again", [False, True])
+def test_an_inverted_residual_runs_by_bands_unless_others_read_its_wide_image(is_read_again):
+    def function(x, *w):
+        x = ops.max_pool(x, ops.Window((1, 1)))  # a temporary, which the block must not overwrite as it goes
+        wide = Clip(0, 6)(ops.conv(x, w[0], None, ops.Window((1, 1))))
+        y = Clip(0, 6)(ops.conv(wide, w[1], None, ops.Window.square(3, pad=1), 96))
+        y = ops.add(ops.conv(y, w[2], None, ops.Window((1, 1))), x)
+        return ops.concat([y, wide], 1) if is_read_again else ops.max_pool(y)
+
+    rng = np.random.default_rng(0)
+    weights = [rng.normal(size=shape) for shape in [(96, 16, 1, 1), (96, 1, 3, 3), (16, 96, 1, 1)]]
+    program = check(function, [rng.normal(size=(1, 16, 56, 56))], weights, threads=2)
+    assert ("Conv+DepthwiseConv+Conv" in program.operators) != is_read_again
+    assert program.flops == 2 * 56 * 56 * 96 * (16 + 9 + 16)
 
 
 @pytest.mark.parametrize(("channels", "size"), [(64, 56), (512, 14), (512, 28)])

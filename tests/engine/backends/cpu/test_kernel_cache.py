@@ -37,6 +37,7 @@ cache.write = meet
 
 # Compiling takes most of the time, so other vector widths get the kernels whose shape depends on the width.
 TILED = "products_across or PackedConv or PackedLSTM or PackedRec or PlanarConv or ProductUpdate or transposes_move"
+TILED += " or any_depthwise or any_strip"
 BY_LANES = "any_convolution or any_pooling or lrn_and or CentredSums or Softmax or LayerNorm or sinusoid or ReduceSum"
 
 

@@ -3,10 +3,13 @@
 Prefetches are spread over the products. Asked for all at once, the lines would take every fill buffer and stall them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from llvmlite import ir
 
 from tazza.backends.cpu.compiler.numba_internals import alloca_once_value, is_not_null
 from tazza.backends.cpu.compiler.primitives import (
+    FLOAT_LANES,
     FLOATS,
     I8,
     I64,
@@ -22,6 +25,7 @@ from tazza.backends.cpu.compiler.primitives import (
     prefetch,
     primitive,
 )
+from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.compiler.tile import LINE_FLOATS, STRETCH, TILE_ROWS, UNROLL, Tile, loop, tile_routine
 
 LINE_BYTES = 4 * LINE_FLOATS
@@ -43,6 +47,24 @@ def conv_tile(builder: Builder, *operands: Emitted) -> None:
     `scale`, `bias`, `addend` and the two `bounds` may be null, and `addend` may be `c`.
     """
     _ROUTINE.call(builder, operands)
+
+
+def accumulate(builder: Builder, sum: Emitted, a: Emitted, b: Emitted) -> None:
+    """Add the product of two vectors to a variable."""
+    builder.store(call(builder, f"llvm.fmuladd.v{LANES}f32", FLOAT_LANES, a, b, builder.load(sum)), sum)
+
+
+def hidden(builder: Builder, value: Emitted) -> Emitted:
+    """Pass on an integer or a pointer, and keep LLVM from knowing anything about it."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
+
+
+def clamp(builder: Builder, sums: Iterable[Emitted], bounds: Emitted) -> None:
+    """Keep the vectors in these variables between the two `bounds`, unless that pointer is null."""
+    with builder.if_then(is_not_null(builder, bounds)):
+        low, high = (emit_splat(builder, builder.load(builder.gep(bounds, [I64(k)]))) for k in range(2))
+        for sum in sums:
+            builder.store(minimum(builder, maximum(builder, builder.load(sum), low), high), sum)
 
 
 class _ConvTile(Tile):
@@ -98,11 +120,7 @@ class _ConvTile(Tile):
         return self.addend_stride
 
     def finish(self) -> None:
-        builder = self.builder
-        with builder.if_then(is_not_null(builder, self.bounds)):
-            low, high = (emit_splat(builder, self.word(self.bounds, k)) for k in range(2))
-            for sum in self.sums.values():
-                builder.store(minimum(builder, maximum(builder, builder.load(sum), low), high), sum)
+        clamp(self.builder, self.sums.values(), self.bounds)
 
 
 _ROUTINE = tile_routine("conv_tile", _ConvTile, *OPERANDS)

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from tazza.backends.cpu.kernels.convolution import launch_direct, launch_gradient
+from tazza.backends.cpu.kernels.depthwise import FETCHED_FLOATS, launch_tiles
+from tazza.backends.cpu.kernels.strips import launch_strips, suits_strips
 from tazza.backends.cpu.kernels.windows import STRIP, launch_depthwise, launch_depthwise_gradient
 from tazza.backends.cpu.kernels.winograd import launch_winograd
-from tazza.backends.cpu.lowering.filters import PackedConv
+from tazza.backends.cpu.lowering.filters import PackedConv, has_tiles
 from tazza.backends.cpu.runtime.launch import BINDERS, SCRATCH_FLOATS, Launch, binds
 from tazza.ir import Array, TensorType
 from tazza.ops.convolution import ConvFilterGrad, ConvInputGrad
@@ -22,7 +24,12 @@ METHODS: dict[str, Callable[[PackedConv, Sequence[Array], Array, int], Launch]] 
 
 @binds(PackedConv)
 def bind_conv(op: PackedConv, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
-    return METHODS.get(op.method, launch_winograd)(op, inputs, outputs[0], threads)
+    (x, w, *_), (y,) = inputs, outputs
+    if op.method == "depthwise" and has_tiles(op.fused.conv.window):
+        return launch_tiles(op, inputs, y, threads, fetches=x.size > FETCHED_FLOATS)
+    if suits_strips(op, w, y, threads):
+        return launch_strips(op, inputs, y, threads)
+    return METHODS.get(op.method, launch_winograd)(op, inputs, y, threads)
 
 
 @binds(ConvInputGrad, ConvFilterGrad)

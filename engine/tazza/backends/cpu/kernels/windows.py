@@ -14,7 +14,6 @@ from tazza.backends.cpu.compiler.primitives import (
     if_zero,
     load,
     load_first,
-    prefetch,
     splat,
     store,
     store_first,
@@ -127,53 +126,6 @@ max_pool, average_pool, depthwise = (
 )
 
 
-@inline
-def row_at(x: Floats, zeros: Floats, g: Geometry, n: int, row: int) -> tuple[Floats, int]:
-    """A row's first pixel, and the step to the next. In a pad, all are `zeros`."""
-    return (x + pixel_at(g, n, row, 0), g.channels) if 0 <= row < g.height else (zeros, 0)
-
-
-@inline
-def three_taps(w: Floats, step: int, count: int) -> tuple[Vector, Vector, Vector]:
-    return load_first(w, count), load_first(w + step, count), load_first(w + 2 * step, count)
-
-
-@Kernel
-def depthwise_3x3(
-    task: Ints, x: Floats, w: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats, geometry: Ints
-) -> None:
-    """Convolve each channel with its own 3 x 3 filter.
-
-    The weights stay in registers along a row, and each column of the input is read once, for all three outputs.
-    """
-    g, zeros = read_geometry(geometry), scratch(task)
-    first, stop = task_range(task, g.batch * g.out_height, 1)
-    store(zeros, 0.0)
-    for line in range(first, stop):
-        n, top = line // g.out_height, line % g.out_height * g.stride_y - g.top
-        for k in range(0, g.channels, LANES):
-            count = g.channels - k
-            (a, a_step), (b, b_step) = row_at(x + k, zeros, g, n, top), row_at(x + k, zeros, g, n, top + g.dilation_y)
-            c, c_step = row_at(x + k, zeros, g, n, top + 2 * g.dilation_y)
-            above, level = three_taps(w + k, g.channels, count), three_taps(w + (3 * g.channels + k), g.channels, count)
-            below, start = three_taps(w + (6 * g.channels + k), g.channels, count), load_first(bias + k, count)
-            one = two = start  # the sums that have had so many columns
-            pixel, due = line * g.out_width, 2 - g.left
-            for j in range(-g.left, due + (g.out_width - 1) * g.stride_x + 1):
-                p = q = r = splat(0.0)
-                if 0 <= j < g.width:
-                    prefetch(c + (j + g.stride_y * g.width) * c_step)
-                    p, q = load_first(a + j * a_step, count), load_first(b + j * b_step, count)
-                    r = load_first(c + j * c_step, count)
-                if j == due:
-                    value = two + p * above[2] + q * level[2] + r * below[2]
-                    prefetch(y + ((pixel + g.out_width) * g.out_stride + k))
-                    finish(y + (pixel * g.out_stride + k), value, offset(addend, pixel * g.channels + k), bounds, count)
-                    pixel, due = pixel + 1, due + g.stride_x
-                two = one + p * above[1] + q * level[1] + r * below[1]
-                one = start + p * above[0] + q * level[0] + r * below[0]
-
-
 def _parts(window: Window, y: Array, threads: int) -> int:
     return parts_for(2 * y.size * window.kernel[0] * window.kernel[1] / LANES, threads)
 
@@ -189,8 +141,6 @@ def bind_pool(op: MaxPool | AveragePool, inputs: Sequence[Array], outputs: Seque
 def launch_depthwise(op: PackedConv, inputs: Sequence[Array], y: Array, threads: int) -> Launch:
     (x, w, *terms), window = inputs, op.fused.conv.window
     arguments = [x, w, *epilogue_of(op.fused, terms), y, geometry_of(window, x, y)]
-    if window.kernel == (3, 3) and window.dilation[1] == 1:
-        return Launch(depthwise_3x3, arguments, _parts(window, y, threads))
     return Launch(depthwise, [*arguments, False], _parts(window, y, threads))
 
 

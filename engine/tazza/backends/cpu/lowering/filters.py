@@ -9,8 +9,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tazza.backends.cpu.compiler.depthwise_tile import STRIDES, WIDTHS
 from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.compiler.tile import TILE_COLUMNS, TILE_ROWS
+from tazza.backends.cpu.lowering.blocking import CACHED_FLOATS
 from tazza.backends.cpu.runtime.launch import SCRATCH_FLOATS
 from tazza.ir import Array, Net, Node, Op, Shape, TensorType, Uses, Value, constant, rewrite
 from tazza.ops.elementwise import Clip, Div, Elementwise, mul
@@ -18,7 +20,7 @@ from tazza.ops.pool import MaxPool
 from tazza.ops.shape import Cast, concat, flatten, reshape, stack, transpose, zeros
 from tazza.ops.slicing import Pad
 from tazza.ops.window import Pair, Window
-from tazza.passes.convolution import FusedConv, without_factors
+from tazza.passes.convolution import POINT, FusedConv, without_factors
 from tazza.passes.layout import TO_FIRST, TO_LAST
 
 Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
@@ -26,6 +28,8 @@ Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
 MAX_PATCH_FLOATS = SCRATCH_FLOATS // (2 * TILE_ROWS)  # a larger filter is left to NumPy
 MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (3 * 36 * TILE_ROWS)  # the least block takes a third of the scratch memory
 MAX_PLANES = 2048  # input channels of a planar convolution; a panel of all of them must fit the scratch memory
+MAX_STRIP_DEPTH = 192  # a deeper tile hardly notices what it takes to start
+MIN_STRIP_PIXELS = 24  # in a row of the result; a strip's last tile takes its full time, however few it has
 POOL_2X2 = MaxPool(Window.square(2, stride=2), order="NHWC")
 
 # Estimated costs, in multiply-adds of vectors. They only rank the methods, so an error costs time and nothing else.
@@ -106,6 +110,20 @@ class PlanarConv(Op):
 
     def flops(self, x: TensorType, w: TensorType) -> int:
         return 2 * self.infer(x, w).size * x.shape[1]
+
+
+def has_tiles(window: Window) -> bool:
+    """Whether a depthwise convolution with this window has a tile. Any other takes one pixel at a time."""
+    return window.kernel[1] in WIDTHS and window.stride[1] in STRIDES and window.dilation[1] == 1
+
+
+def has_strips(op: PackedConv, packed: Shape, y: Shape) -> bool:
+    """Whether a convolution is shallow enough for strips, and its patches lie evenly spaced along long rows."""
+    if op.method != "direct" or not 0 < math.prod(packed) <= CACHED_FLOATS:
+        return False
+    window, (groups, _, depth, _) = op.fused.conv.window, packed
+    is_joined = window.kernel[1] == 1 or (groups == 1 and window.dilation[1] == 1)
+    return is_joined and depth <= MAX_STRIP_DEPTH and (window == POINT or y[2] >= MIN_STRIP_PIXELS)
 
 
 def is_pointwise(op: Op) -> bool:

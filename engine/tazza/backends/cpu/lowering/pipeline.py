@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tazza.backends.cpu.lowering.adders import measure_weights, use_adders
 from tazza.backends.cpu.lowering.attention import lower_attention
+from tazza.backends.cpu.lowering.bands import fuse_bands
 from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS, IN_PLACE_FLOATS
 from tazza.backends.cpu.lowering.broadcasts import expand_broadcasts
 from tazza.backends.cpu.lowering.filters import PackedConv, is_pointwise, keep_planar, pack_convolutions
@@ -50,6 +51,7 @@ def lower(net: Net, *, fuse: bool, hoist: bool) -> Net:
         net = work_on_matrices(fuse_loss_gradients(net)) if fuse else net
         net = rewrite(fuse_descent(fuse_products(net), BLOCK_DEPTH // 2) if fuse else net, _pack_operands)
         net = rewrite(fuse_elementwise(rewrite(net, _drop_probabilities)) if fuse else net, expand_broadcasts)
+        net = fuse_bands(net) if fuse else net
         return simplify(inside_loops(lower_attention(net, fuse), select_kernels))
 
     net = select_kernels(net)

@@ -45,7 +45,7 @@ class JobTable:
             first, stop = self._bounds[number : number + 2]
             parents += [[self._bounds[other + 1] - 1 for other in earlier], *[[job] for job in range(first, stop - 1)]]
             for job, launch in zip(self._jobs[first:stop], action.launches, strict=False):
-                _encode(launch, job)
+                encode(launch, job)
             if not action.launches:
                 self._encode_callback(action.reference, self._jobs[first])
         self._link(parents)
@@ -151,7 +151,7 @@ class JobTable:
         job[scheduler.PART_COUNT] = job[scheduler.PRESUMED_FAILED] = 1
 
 
-def _encode(launch: Launch, job: Any) -> None:
+def encode(launch: Launch, job: Any) -> None:
     """Write a launch's kernel, number of parts and arguments into its job."""
     reals, integers = [], []
     for annotation, argument in zip(launch.kernel.annotations[1:], launch.arguments, strict=True):
