@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import tazza
-from support.nets import workspace_on
+from support.nets import assert_close, workspace_on
 from support.onnx_runs import ours, random_feeds, saved, theirs
 from tazza import ops
+from tazza.ops.elementwise import if_less
+from tazza.ops.shape import broadcast_to
 from tazza.passes.recognise import recognise
 from tazza.passes.simplify import expand, simplify
 
@@ -236,6 +238,7 @@ def test_attention_reads_its_projections_without_copies(text, tmp_path):
     [
         f"Add({SCORES}, Where(seen, 0, {LOWEST}))",
         f"Add({SCORES}, Where(seen, 0, -inf))",
+        f"Add({SCORES}, Where(seen, 0, -1e9))",
         f"Where(seen, Add({SCORES}, bias), {LOWEST})",
         f"Where(Not(seen), -1e9, {SCORES})",
         f"Add(Where(seen, {SCORES}, {LOWEST}), Where(seen, 0, {LOWEST}))",
@@ -316,3 +319,38 @@ def test_fusion_can_be_turned_off_and_a_barrier_stops_it(backend):
     assert is_fused(probabilities)
     assert not is_fused(probabilities, fuse=False)
     assert not is_fused(ops.barrier(probabilities))
+
+
+def random_attention(rng):
+    """Attention with small sizes, many of them equal or 1, each operand in any layout, and masks that broadcast."""
+    names = iter(range(100))
+
+    def stored(*shape):
+        order = rng.permutation(len(shape)).tolist()
+        x = tazza.input(str(next(names)), [shape[axis] for axis in order])
+        return ops.transpose(x, np.argsort(order).tolist())
+
+    def partly(*shape):
+        return stored(*[size if rng.random() < 0.6 else 1 for size in shape])
+
+    def shared(tokens, dim):
+        repeats = broadcast_to(partly(batch, groups, 1, tokens, dim), (batch, groups, group, tokens, dim))
+        return ops.reshape(repeats, (batch, groups * group, tokens, dim))
+
+    batch, groups, group, queries, keys, dim, width = rng.integers([2, 1, 1, 1, 1, 1, 1], 4).tolist()
+    shape = batch, groups * group, queries, keys
+    scores = stored(*shape[:3], dim) * 0.7 @ ops.transpose(shared(keys, dim), (0, 1, 3, 2))
+    for step in rng.integers(0, 4, rng.integers(0, 4)):
+        term = partly(*shape)
+        scores = [scores + term, scores / 3, if_less(term, 0.5, scores, -1e35), scores - term][step]
+    return ops.softmax(scores, -1) @ shared(keys, width)
+
+
+def test_attention_of_any_small_shape_and_layout_keeps_its_result():
+    rng, recognised = np.random.default_rng(0), 0
+    for _ in range(100):
+        net = tazza.Net({"y": random_attention(rng)})
+        found, feeds = recognise(simplify(net)), random_feeds(net)
+        assert_close(ours(found, feeds, "reference")[0]["y"], ours(net, feeds, "reference")[0]["y"], 2e-6)
+        recognised += any(node.op.label == "Attention" for node in found.nodes)
+    assert recognised == 100
