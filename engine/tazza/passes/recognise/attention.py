@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from tazza import ops
 from tazza.ir import Node, Op, Shape, Uses, Value, ancestors, constant
-from tazza.ops.accumulate import Reduce
 from tazza.ops.elementary import IfEqual, if_equal
 from tazza.ops.elementwise import Add, IfLess, Mul, Sub
 from tazza.ops.linalg import BatchedMatMul
 from tazza.ops.probability import Softmax
-from tazza.ops.shape import BroadcastTo, Reshape, Transpose, reshape, transpose
+from tazza.ops.shape import BroadcastTo, Reshape, Transpose, reshape, sum_to, transpose
 from tazza.passes.recognise.matching import as_read, number, scaling, unreshaped
 from tazza.passes.views import View
 
@@ -210,5 +209,5 @@ def _mask(steps: Sequence[_Step], shape: Shape, mask: Value | None) -> Value | N
 
 def _nan_where_all_hidden(mask: Value) -> Value:
     """A softmax of nothing but minus infinity is NaN, where the attention operator would give zeros."""
-    largest = Reduce("maximum")(reshape(mask, (-1, mask.shape[-1], 1)))
-    return if_equal(reshape(largest, (*mask.shape[:-1], 1)), -math.inf, math.nan, mask)
+    seen = sum_to(if_equal(mask, -math.inf, 0, 1), (*mask.shape[:-1], 1))
+    return if_equal(seen, 0, math.nan, mask)
