@@ -10,6 +10,7 @@ import tazza
 from support.nets import assert_close, workspace_on
 from support.onnx_runs import ours, random_feeds, saved, theirs
 from tazza import ops
+from tazza.backends.cpu.lowering.pipeline import lower
 from tazza.ops.elementwise import if_less
 from tazza.ops.shape import broadcast_to
 from tazza.passes.recognise import recognise
@@ -354,3 +355,14 @@ def test_attention_of_any_small_shape_and_layout_keeps_its_result():
         assert_close(ours(found, feeds, "reference")[0]["y"], ours(net, feeds, "reference")[0]["y"], 2e-6)
         recognised += any(node.op.label == "Attention" for node in found.nodes)
     assert recognised == 100
+
+
+def test_a_sequence_keeps_its_channels_last_from_one_convolution_to_the_next(tmp_path):
+    body = """c = Conv<pads=[1,1]>(x, w); h = Mul(Mul(c, Add(Erf(Div(c, 1.4142135)), 1)), 0.5)
+        y = Transpose<perm=[0,2,1]>(Gelu(Conv<strides=[2]>(Mul(h, gains), w)))"""
+    path = saved(model("float[2,4,9] x, float[4,4,3] w, float[4,1] gains", body), tmp_path)
+    net = tazza.load_model(path)
+    feeds = random_feeds(net)
+    assert_close(ours(net, feeds, "reference")[0]["y"], theirs(path, feeds)["y"])
+    moved = [node.inputs[0].shape for node in lower(net, fuse=True, hoist=True).nodes if node.op.label == "Transpose"]
+    assert [shape for shape in moved if shape[0] == 2] == [(2, 4, 1, 9)]  # of the batch's tensors, only the input
