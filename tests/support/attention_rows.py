@@ -5,6 +5,7 @@ import numpy as np
 import tazza
 from support.operator_rows import Row
 from tazza import ops
+from tazza.autodiff import backpropagate
 from tazza.backends.cpu.lowering.attention import lower_attention
 from tazza.ops.attention import Attention, AttentionGrad
 
@@ -13,6 +14,11 @@ LOWEST = np.finfo("f").min
 
 def operands(d, queries, keys, dim, heads=4, groups=2, width=None):
     return d(2, queries, heads, dim), d(2, keys, groups, dim), d(2, keys, groups, dim if width is None else width)
+
+
+def with_gradients(q, k, v, dy, *mask, **options):
+    y = ops.attention(q, k, v, *mask, **options)
+    return [y, *backpropagate([(y, dy)], [q, k, v])]
 
 
 def row(**options):

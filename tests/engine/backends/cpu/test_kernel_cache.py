@@ -39,6 +39,7 @@ cache.write = meet
 TILED = "products_across or PackedConv or PackedLSTM or PackedRec or PlanarConv or ProductUpdate or transposes_move"
 TILED += " or any_depthwise or any_strip"
 BY_LANES = "any_convolution or any_pooling or lrn_and or CentredSums or Softmax or LayerNorm or sinusoid or ReduceSum"
+BY_LANES += " or attention_of"
 
 
 def probe(engine, folder):
@@ -170,6 +171,6 @@ def test_the_kernels_pass_when_compiled_for_narrower_vectors(cpu, lanes, chosen)
     ask = "from tazza.backends.cpu.compiler import processor; print(processor.LANES)"
     assert python("-c", ask, **target).stdout == f"{lanes}\n"
     files = "ops/test_operators.py", "backends/cpu/test_cpu_kernels.py", "backends/cpu/test_image_kernels.py"
-    tests = [f"tests/engine/{file}" for file in files]
+    tests = [f"tests/engine/{file}" for file in (*files, "backends/cpu/test_attention_kernels.py")]
     child = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests, "-k", chosen, **target)
     assert child.returncode == 0, child.stdout[-3000:]

@@ -46,13 +46,26 @@ def place(table: Ints, tensor: int, item: int, head: int, token: int) -> int:
 @inline
 def needed_keys(mask: Floats, visible: int) -> int:
     """Count the keys without those that the mask hides at the end. A row that hides them all is kept whole."""
-    stop, hidden = visible, LANES
-    while stop >= LANES and hidden == LANES:
+    stop = visible
+    while stop >= LANES:
         hidden = zeros_at_end(if_less(load(mask + (stop - LANES)), HIDING, 0.0, 1.0))
-        stop -= hidden
+        if hidden < LANES:
+            stop -= hidden
+            break
+        stop -= LANES
     while stop and mask[stop - 1] < HIDING:
         stop -= 1
     return stop if stop and mask[stop - 1] > SHOWING else visible
+
+
+@inline
+def plain_keys(mask: Floats, stop: int) -> int:
+    """Count the zeros at the start of a row of the mask."""
+    for key in range(0, stop, LANES):
+        zeros: int = zeros_at_start(load_first(mask + key, stop - key))
+        if zeros < LANES:
+            return key + zeros
+    return stop
 
 
 @Kernel
@@ -81,10 +94,8 @@ def attention_bounds(
                 plain = stop = visible
             elif stop < 0 or causal or table[MASK + TOKEN]:
                 row = mask + place(table, MASK, number // heads, number % heads, query)
-                stop, plain, zeros = needed_keys(row, visible), 0, LANES
-                while plain < stop and zeros == LANES:
-                    zeros = zeros_at_start(load_first(row + plain, stop - plain))
-                    plain = min(plain + zeros, stop)
+                stop = needed_keys(row, visible)
+                plain = plain_keys(row, stop)
             own = bounds + 2 * (number * queries + query)
             own[PLAIN], own[STOP] = plain, stop
 
