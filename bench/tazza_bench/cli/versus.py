@@ -10,7 +10,7 @@ from tazza_bench.cli.parsing import SWITCH, Commands, add_flag, checked, chosen_
 from tazza_bench.core.options import add_target_flags, chosen_target
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.machine import description
-from tazza_bench.scenarios import SCENARIOS
+from tazza_bench.scenarios import SCENARIOS, model_files
 from tazza_bench.versus import sets
 from tazza_bench.versus.peers import registry
 from tazza_gate.system.errors import BadInput, Broken
@@ -97,7 +97,7 @@ def _workloads(options: argparse.Namespace) -> dict[str, Scenario]:
     if options.files:
         if options.kind or options.set or options.k:
             raise BadInput("--files names all the workloads; leave out --set, -k and the scenario")
-        return sets.of_files(options.files)
+        return model_files.cases(options.files)
     if options.kind:
         if options.set or options.k:
             raise BadInput("--set and -k choose among the built-in workloads; leave them out, or the scenario")

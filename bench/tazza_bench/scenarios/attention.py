@@ -25,7 +25,7 @@ class Attention(Scenario):
     name = "attention_alone"
     revision = 1
     always_named = 2
-    peers = dict.fromkeys(["pytorch", "torch-compile", "onnxruntime"], "attention")
+    peers = dict.fromkeys(["pytorch", "onnxruntime"], "attention")
 
     mode: Mode = flag("forward", "backward: the result, and then the gradients of q, k and v", short="")
     seq_length: int = flag(1024, "tokens in a sequence", short="t")
@@ -59,7 +59,7 @@ class Attention(Scenario):
         return self.kv_heads or self.heads
 
     def peer_obstacles(self) -> Mapping[str, str]:
-        return {"numpy": "it has no attention operator"}
+        return {"numpy": "it has no attention operator", "torch-compile": "it would only call PyTorch's own kernel"}
 
     def net(self) -> "tazza.Net":
         """From `q`, `k` and `v` to `y`. Going backward, also from `dy` to `dq`, `dk` and `dv`."""
