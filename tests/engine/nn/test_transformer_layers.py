@@ -114,6 +114,7 @@ def test_norms_of_many_rows_and_of_long_ones(rows, width):
     ],
 )
 def test_activations_and_their_slopes_from_tiny_to_huge_numbers(ours, theirs):
+    assert np.array_equal(compute(ours, np.array([np.nan, np.inf], "f")), [np.nan, np.inf], equal_nan=True)
     sizes = np.concatenate([np.geomspace(1e-30, 1e38, 500), np.linspace(0, 12, 2000)]).astype("f")
     array = np.concatenate([sizes, -sizes])
     x, dy = inputs_like([array, array])

@@ -43,7 +43,7 @@ def restate_updates(net: Net, fuse: bool) -> Net:
             return None
         if shares:  # torch works them out itself, from the number of the step
             step = _step_behind(shares)
-            return step and Updates(node.op, 0.0).apply(p, *state, g, stack([rate, step]))
+            return Updates(node.op, 0.0).apply(p, *state, g, stack([rate, step])) if step else None
         match g.node:
             case Node(Add(), (plain, Value(Node(Mul(), (x, Value(Node(Constant() as factor))))))) if fuse and x == p:
                 if plain.type == p.type and not factor.type.shape:

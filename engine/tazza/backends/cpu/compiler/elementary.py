@@ -6,7 +6,17 @@ The polynomials are least-squares fits at Chebyshev points, good to the last pla
 import math
 
 from tazza.backends.cpu.compiler.jit import inline
-from tazza.backends.cpu.compiler.primitives import Vector, maximum, minimum, negate_if_odd, shift_to_exponent
+from tazza.backends.cpu.compiler.piecewise import PIECES, PIECES_PER_UNIT, normal_tail
+from tazza.backends.cpu.compiler.primitives import (
+    Vector,
+    absolute,
+    if_less,
+    maximum,
+    minimum,
+    negate_if_odd,
+    shift_to_exponent,
+)
+from tazza.backends.cpu.compiler.processor import LANES
 
 ROUNDER = 1.5 * 2**23  # adding it rounds a float to a whole number, which then sits in the lowest bits
 LOG2_E = 1 / math.log(2)
@@ -85,7 +95,7 @@ def erf(x: Vector) -> Vector:
 
 
 @inline
-def normal_cdf(x: Vector) -> Vector:
+def normal_cdf_by_power(x: Vector) -> Vector:
     """The normal distribution function, as `1 / (1 + 2 ** p(x))` for an odd polynomial `p`, fitted for GELU's error.
 
     Past its range, `p` goes on as a line, until the result is subnormal and counts as 0.
@@ -94,6 +104,17 @@ def normal_cdf(x: Vector) -> Vector:
     high = 0.000159498569 + s * (-1.14640021e-05 + s * (3.85624659e-07 + s * -5.22074869e-09))
     scale, r, slope = split_power_of_two(x * (-2.302208 + s * (-0.104837507 + s * (9.50869002e-05 + s * high))), 127.0)
     return 1.0 / (scale * (r * slope + 1.0) + 1.0)
+
+
+@inline
+def normal_cdf_by_pieces(x: Vector) -> Vector:
+    place = minimum(absolute(x) * PIECES_PER_UNIT, PIECES - 1.0)
+    biased = place + ROUNDER
+    tail = normal_tail(biased, place - (biased - ROUNDER))
+    return if_less(x, 0.0, tail, 1.0 - tail)
+
+
+normal_cdf = normal_cdf_by_pieces if LANES == PIECES else normal_cdf_by_power
 
 
 @inline

@@ -166,7 +166,7 @@ def _intrinsic(name: str, arity: int = 1) -> Callable[..., Any]:
     )
 
 
-sqrt, floor = _intrinsic("sqrt"), _intrinsic("floor")
+sqrt, floor, absolute = _intrinsic("sqrt"), _intrinsic("floor"), _intrinsic("fabs")
 
 
 @primitive(VECTOR, VECTOR)
