@@ -75,6 +75,13 @@ def test_attention_of_long_sequences_whose_operands_do_not_suit_the_adders(kind,
     check(forward, [q, k, v])
 
 
+@pytest.mark.parametrize("keys", [0, 5])
+def test_attention_of_many_queries_that_see_no_key(keys):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(1, tokens, 1, 32)) for tokens in (700, keys, keys, 700)]
+    check(lambda *xs: with_gradients(*xs, causal=True), arrays, threads=2)
+
+
 @pytest.mark.parametrize("queries", [1, 9])
 def test_a_head_may_outgrow_the_scratch_memory(queries, monkeypatch):
     monkeypatch.setattr(launch, "CYCLES_PER_PART", 0.01)
@@ -99,6 +106,15 @@ def test_slices_and_transposes_before_attention_cost_nothing():
     rng = np.random.default_rng(0)
     program = check(function, [rng.normal(size=shape) for shape in [(2, 20, 72), (2, 3, 20, 8), (2, 20, 25)]])
     assert set(program.operators) == {"Attention", "AttentionGrad"}
+
+
+def test_a_profile_names_attention_after_its_own_layer():
+    with tazza.layer("projection"):
+        x = ops.reshape(tazza.input("0", (5, 16)), (1, 5, 2, 8))
+    with tazza.layer("attention"):
+        y = ops.attention(x, x, x)
+    _, program = run([y], [np.ones((5, 16))])
+    assert [event.layers for event in program.profile()[0]] == [("attention",)]
 
 
 def test_memory_is_linear_in_the_length():

@@ -326,5 +326,5 @@ def bind_attention(
     pitches = k_pitch + v_pitch
     chunk, parts = chunk_size(q.shape[1], pitches), parts_for(pitches * y[..., :1].size * k.shape[1] / 32, threads)
     floats = memory_floats(k_pitch, v_pitch, chunk)
-    arguments = [*operands, *(statistics or [None]), *working_memory(floats, parts), chunk, op.scale]
+    arguments = [*operands, statistics[0] if statistics else None, *working_memory(floats, parts), chunk, op.scale]
     return [find_bounds, Launch(attention, arguments, parts)]

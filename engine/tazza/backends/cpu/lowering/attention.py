@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tazza.ir import FLOAT32, Array, Net, Node, Op, Shape, TensorType, Uses, Value, rewrite
+from tazza.ir import FLOAT32, Array, Net, Node, Op, Shape, TensorType, Uses, Value, layer, rewrite
 from tazza.ops.attention import Attending, Attention
 from tazza.ops.shape import Reshape, Split, Transpose
 from tazza.ops.slicing import Slice
@@ -59,7 +59,8 @@ def lower_attention(net: Net, fuse: bool) -> Net:
             return None
         kept = 1 if isinstance(node.op, Attention) and not uses[node.outputs[1]] else len(node.types)
         sources, views = zip(*[_farthest_source(x, fuse) for x in node.inputs], strict=True)
-        return [*StridedAttention(node.op, views, kept).apply(*sources), *[None] * (len(node.types) - kept)]
+        with layer(*node.layers):  # or it would be named after the layers whose views it takes in
+            return [*StridedAttention(node.op, views, kept).apply(*sources), *[None] * (len(node.types) - kept)]
 
     return rewrite(net, rule) if any(isinstance(node.op, Attending) for node in net.nodes) else net
 
