@@ -15,7 +15,7 @@ from tazza.passes.fuse import Dense
 from tazza.passes.simplify import simplify
 
 # The left operand is copied and each result is checked. In a smaller product that eats up the gain.
-LEAST_ROWS, LEAST_COLUMNS, LEAST_DEPTH = 40, 192, 192
+LEAST_ROWS, LEAST_COLUMNS, LEAST_DEPTH = 32, 192, 192
 LEAST_ROWS_TO_PACK = 192  # for a right operand that must be packed and measured in each step
 
 
