@@ -186,7 +186,7 @@ def test_a_profile_has_an_event_for_each_operator_in_causal_order(backend, execu
 
 
 def test_an_event_has_its_layers_its_bytes_and_a_span_for_each_part():
-    arrays = [np.ones((1000, 256), "f"), np.arange(256)]
+    arrays = [np.ones((1000, 128), "f"), np.arange(128)]
     table, indices = inputs_like(arrays)
     with tazza.layer("lookup"):
         rows = ops.gather(table, indices)
@@ -196,9 +196,9 @@ def test_an_event_has_its_layers_its_bytes_and_a_span_for_each_part():
         wide = ops.cast(product, "float64")
     _, program = run([wide, wide], arrays, threads=2)
     (events,) = program.profile()
-    matrix = 4 * 256 * 256
+    matrix = 4 * 128 * 128
     assert [(event.operator, event.layers, event.bytes, event.fallback) for event in events] == [
-        ("Gather", ("lookup",), 8 * 256 + 2 * matrix, False),
+        ("Gather", ("lookup",), 8 * 128 + 2 * matrix, False),
         ("Dense", ("product",), 2 * matrix, False),
         ("Cast", ("wide",), 3 * matrix, True),
         ("Copy", ("wide",), 4 * matrix, True),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tazza.backends.cpu.compiler.elementary import sigmoid, tanh
-from tazza.backends.cpu.compiler.jit import Kernel, inline
+from tazza.backends.cpu.compiler.jit import Kernel, inline, not_inline
 from tazza.backends.cpu.compiler.primitives import (
     Floats,
     Ints,
@@ -100,7 +100,7 @@ def tile_height(rows: int) -> int:
     return rows if rows <= TILE_ROWS else min((rows + 1) // 2, TILE_ROWS)
 
 
-@inline
+@not_inline  # or its constants are loaded again after every tile
 def activate(c: Floats, stride: int, rows: int, columns: int, activation: int) -> None:
     for row in range(rows):
         for j in range(0, columns, LANES):
