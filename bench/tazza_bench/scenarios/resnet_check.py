@@ -9,7 +9,7 @@ from tazza_bench.core.checks import require_close, require_update
 from tazza_bench.scenarios.oracles import Array
 from tazza_bench.scenarios.replicas import Replicas
 from tazza_bench.scenarios.resnet_graph import MOMENTUM, WEIGHT_DECAY, is_cancelled_bias
-from tazza_bench.scenarios.resnet_oracle import Pass, break_ties
+from tazza_bench.scenarios.resnet_oracle import KINK_REACH, Pass, break_ties
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -20,7 +20,7 @@ Arrays = Mapping[str, Array]
 
 UPDATE_TOLERANCE = 1e-3  # an update follows from the momentum by a few roundings
 DAMPING = 0.02  # of each block's last scale; otherwise the blocks magnify rounding until no gradient is left in tf32
-MOMENTUM_SHARE = 2**-13  # of each weight; it makes every update far larger than its weight's last place
+MOMENTUM_SHARE = 2**-13  # of each weight; much more, and the momentum's own last place would hide the gradient
 
 
 class Tolerances(NamedTuple):
@@ -83,7 +83,7 @@ class StepCheck(NamedTuple):
             for prefix, own in zip(replicas.prefixes, passes, strict=True):
                 require_close(f"{prefix}loss", self.program.fetch(f"{prefix}loss"), own.loss, tolerances.forward)
             for name in gradients:
-                self._compare(name, _sample(before[name]), MOMENTUM_SHARE * _sample(weights[name]), gradients)
+                self._compare(name, _sample(before[name]), _momentum(name, _sample(weights[name])), gradients)
             for name, value in statistics.items():
                 found, kept = workspace.read(first + name), 0.9 * weights[name]
                 require_close(f"the next {name}", found, kept + 0.1 * value, tolerances.forward)
@@ -95,7 +95,8 @@ class StepCheck(NamedTuple):
         self.workspace.write(f"{prefix}iteration", [0])
         for name in self.names:
             if name.endswith("/momentum"):
-                self.workspace.write(prefix + name, MOMENTUM_SHARE * weights[name.removesuffix("/momentum")])
+                trained = name.removesuffix("/momentum")
+                self.workspace.write(prefix + name, _momentum(trained, weights[trained]))
             elif name in biases or name.endswith("/expand/norm/scale"):
                 self.workspace.write(prefix + name, biases.get(name, weights[name]))
 
@@ -111,6 +112,11 @@ class StepCheck(NamedTuple):
         tolerance = forward if name.startswith("classifier") else tolerance
         require_close(f"the gradient of {name}", found, gradients[name], tolerance, slack)
         require_update(f"the update of {name}", p, next_p - p, -(MOMENTUM * next_momentum + step), UPDATE_TOLERANCE)
+
+
+def _momentum(name: str, p: Array) -> Array:
+    """A momentum that moves each weight by far more than its last place, wherever a replica has put its bias."""
+    return MOMENTUM_SHARE * (abs(p) + KINK_REACH if name.endswith("/norm/bias") else p)
 
 
 def _sample(tensor: Array) -> Any:
