@@ -36,6 +36,8 @@ def require_update(what: str, before: Any, found: Any, expected: Any, tolerance:
 
     require_close(what, found, expected, tolerance, slack + 2**-22 * float(np.linalg.norm(before)))
     zeros = np.flatnonzero(before == 0)
+    if zeros.size in (0, before.size):
+        return
     found_there, expected_there = found.ravel()[zeros], expected.ravel()[zeros]
     # A few elements can be small by chance, but their errors are those of the whole tensor.
     usual = float(np.linalg.norm(expected)) * (zeros.size / before.size) ** 0.5

@@ -65,16 +65,18 @@ def check_training(
     replicas.require_identical(workspace, names)
     workspace.reset()
     layers = _layers(case, workspace, first)
-    first_losses = [oracles.mlp_loss(layers, each["x"], case.activation, each["labels"]) for each in batches.values()]
     for w, _ in layers:
         _zero_some(w)
 
     reach = KINK_REACH + 8 * target.rounding(case.products) if case.activation == "relu" else 0.0
-    losses, sums, before = [], list[Any](), dict[str, Array]()
-    for prefix, batch in batches.items():
+    losses, first_losses, sums, before = [], [], list[Any](), dict[str, Array]()
+    for last, (prefix, batch) in zip(lasts, batches.items(), strict=True):
         own = [(w, b.copy()) for w, b in layers]
         loss, gradients, share_sizes = oracles.mlp_gradients(own, batch["x"], case.activation, batch["labels"], reach)
         losses.append(loss)
+        if _has_diverged(loss, last):  # in a narrow net, the zeros alone may have lowered the loss that much
+            loss = oracles.mlp_loss(_layers(case, workspace, first), batch["x"], case.activation, batch["labels"])
+        first_losses.append(loss)
         sums = list(map(operator.add, sums, [*gradients, share_sizes])) if sums else [*gradients, share_sizes]
         before |= {prefix + name: array for name, array in zip(names, itertools.chain(*own), strict=True)}
     *totals, share_sizes = replicas.total(sums)
@@ -84,7 +86,7 @@ def check_training(
 
     def compare() -> None:
         for prefix, first_loss, last, loss in zip(batches, first_losses, lasts, losses, strict=True):
-            if not last <= 2 * first_loss + 1:
+            if _has_diverged(first_loss, last):
                 change = f"from {first_loss:.3g} to {last:.3g}"
                 raise WrongResult(f"the loss diverged {change}; lower --learning_rate from {case.rate:.3g}")
             require_close("the loss", program.fetch(f"{prefix}loss"), loss, _forward_tolerance(case, target))
@@ -111,6 +113,10 @@ def check_training(
 def _layers(case: Recipe, workspace: "tazza.Workspace", prefix: str) -> list[tuple[Array, Array]]:
     names = [f"{prefix}fc{k}" for k in range(case.products)]
     return [(workspace.read(f"{name}/w"), workspace.read(f"{name}/b")) for name in names]
+
+
+def _has_diverged(first_loss: float, last_loss: Array) -> bool:
+    return not last_loss <= 2 * first_loss + 1
 
 
 def _forward_tolerance(case: Recipe, target: Target) -> float:

@@ -146,6 +146,16 @@ def test_a_right_engine_passes_with_a_unit_on_the_kink(seed):
     workload.verify()
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "adagrad"])
+def test_a_right_engine_passes_where_the_samples_gradients_cancel(optimizer, monkeypatch):
+    case = replace(FC, layer=3, node=2, batch_size=4, optimizer=optimizer)
+    for seed in range(60):
+        monkeypatch.setattr("tazza_bench.core.target.SEED", 2603 + seed)
+        workload = case.prepare(Target("reference"), np.random.default_rng(seed))
+        workload.step()
+        workload.check()
+
+
 def test_the_shifts_take_the_kink_to_the_middle_of_the_widest_gap():
     sums = np.array([[-5, 5, 7], [0, 0.2, -0.9], [-0.8, -0.4, 0]])
     np.testing.assert_allclose(kink_shifts(sums, 1), [0, 0.45, -0.5])
