@@ -16,6 +16,10 @@ from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for
 from tazza.ir import Array, as_tuple
 from tazza.ops.elementwise import Elementwise
 
+# Rough costs for each vector, for `parts_for`. The second kind call the C library for each lane.
+FUNCTION_CYCLES = dict.fromkeys(["erf", "exponential", "normal_cdf", "sigmoid", "tanh"], 14)
+FUNCTION_CYCLES |= dict.fromkeys(["cos", "logarithm", "power", "sin"], 20 * LANES)
+
 WHOLE = """
 def elementwise(task: Ints, addresses: Ints, numbers: Floats, size: int) -> None:
     {setup}
@@ -48,6 +52,7 @@ class _Source:
         self.place: list[str] = []
         self.body: list[str] = []
         self.numbers: list[float] = []
+        self.functions: list[str] = []
 
     def assign(self, lines: list[str], expression: str) -> "_Name":
         name = f"v{len(self.setup) + len(self.place) + len(self.body)}"
@@ -61,7 +66,11 @@ class _Source:
         return operand.text
 
     def __getattr__(self, function: str) -> Callable[..., "_Name"]:
-        return lambda *operands: self.assign(self.body, f"{function}({', '.join(map(self.text, operands))})")
+        def call(*operands: "_Name | float") -> "_Name":
+            self.functions.append(function)
+            return self.assign(self.body, f"{function}({', '.join(map(self.text, operands))})")
+
+        return call
 
 
 def _operator(pattern: str) -> Callable[["_Name", "_Name | float"], "_Name"]:
@@ -120,10 +129,19 @@ def _kernel(text: str) -> Kernel:
     return Kernel(names["elementwise"], f"elementwise_{hashlib.sha256(text.encode()).hexdigest()[:16]}")
 
 
+@functools.lru_cache(maxsize=1024)
+def _function_cycles(op: Elementwise, arity: int) -> int:
+    """Estimate what a formula's elementary functions cost for each vector."""
+    source = _Source()
+    op.formula(source, *[_Name(source, "x")] * arity)
+    return sum(FUNCTION_CYCLES.get(function, 0) for function in source.functions)
+
+
 @binds(Elementwise)
 def bind_elementwise(op: Elementwise, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     arrays, size = [*inputs, *outputs], outputs[0].size
-    parts = parts_for(2 * size * sum(array.size == size for array in arrays) / LANES, threads)
+    cycles = 2 * sum(array.size == size for array in arrays) + _function_cycles(op, len(inputs))
+    parts = parts_for(cycles * size / LANES, threads)
     if all(x.size in (1, size) for x in inputs):
         kernel, numbers = generate(op, tuple(x.size != size for x in inputs), by_rows=False)
         return Launch(kernel, [np.array([array.ctypes.data for array in arrays], np.int64), numbers, size], parts)

@@ -74,7 +74,7 @@ def normalise_rows(
 @binds(LayerNorm, RMSNorm)
 def bind_norm(op: LayerNorm | RMSNorm, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     (y,), operands = outputs, [*inputs, None][:3]
-    return Launch(normalise_rows, [*operands, y, *y.shape, op.epsilon], parts_for(8 * y.size / LANES, threads))
+    return Launch(normalise_rows, [*operands, y, *y.shape, op.epsilon], parts_for(24 * y.size / LANES, threads))
 
 
 @Kernel
@@ -122,7 +122,7 @@ def norm_gradient(
 @binds(NormGrad)
 def bind_norm_gradient(op: NormGrad, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> list[Launch]:
     dx, dscale, dbias = [*outputs, np.empty_like(outputs[1])][:3]
-    (rows, width), parts = dx.shape, parts_for(16 * dx.size / LANES, threads)
+    (rows, width), parts = dx.shape, parts_for(32 * dx.size / LANES, threads)
     partial = np.zeros((parts, 4, width), np.float32)
     return [
         Launch(norm_gradient, [*inputs, dx, partial, rows, width, op.centred, op.epsilon], parts),

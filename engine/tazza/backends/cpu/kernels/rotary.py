@@ -75,7 +75,7 @@ def bind_rotary(op: Rotary, inputs: Sequence[Array], outputs: Sequence[Array], t
     while places.ndim > 1 and not places.strides[-1]:  # as the heads of one token do
         places, repeats = places[..., 0], repeats * places.shape[-1]
     sizes = places.size, repeats, x.shape[-1], cos.shape[-1]
-    parts = parts_for(6 * x.size / LANES, threads)
+    parts = parts_for(18 * x.size / LANES, threads)
     return Launch(turn_pairs, [*inputs, *outputs, places.flatten(), *sizes, op.interleaved, op.transposed], parts)
 
 
