@@ -6,7 +6,8 @@ from typing import Any
 
 from tazza.errors import UsageError
 from tazza.ir import Value
-from tazza.ops.elementwise import Elementwise, add, if_less, mul
+from tazza.ops.elementary import Exp
+from tazza.ops.elementwise import Elementwise, add, if_less, mul, sigmoid
 
 GELU_SLOPE, GELU_BEND = (2 / pi) ** 0.5, 0.044715
 
@@ -71,6 +72,17 @@ class GeluGrad(Elementwise):
             share = math.sigmoid(x * (2 * GELU_SLOPE + 2 * GELU_SLOPE * GELU_BEND * square))
             return dy * (share + share * (1.0 - share) * x * (2 * GELU_SLOPE + 6 * GELU_SLOPE * GELU_BEND * square))
         return dy * (math.normal_cdf(x) + x * (GELU_SLOPE / 2) * math.exponential(square * -0.5))
+
+    def partials(self, dz: Value, z: Value, x: Value, dy: Value) -> tuple[Value, Value]:
+        square = x * x
+        if self.approximate:
+            share = sigmoid(x * (2 * GELU_SLOPE + 2 * GELU_SLOPE * GELU_BEND * square))
+            slope = 2 * GELU_SLOPE + 6 * GELU_SLOPE * GELU_BEND * square
+            bend = 12 * GELU_SLOPE * GELU_BEND * square + (1 - 2 * share) * x * slope * slope
+            curvature = share * (1 - share) * (2 * slope + bend)
+        else:
+            curvature = GELU_SLOPE / 2 * Exp()(square * -0.5) * (2 - square)
+        return dz * dy * curvature, self(x, dz)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tazza.ir import Array, Node, Op, TensorType, Value, constant
 from tazza.ops.checks import require_floats, require_rank, require_shape, require_type
 from tazza.ops.elementwise import InverseSqrt, add, mul, sub
 from tazza.ops.reduction import mean
-from tazza.ops.shape import flatten, reshape
+from tazza.ops.shape import flatten, reshape, sum_to, zeros
 
 
 def _row_means(x: Array) -> Any:
@@ -100,6 +100,25 @@ class NormGrad(Op):
         dx = inverse * (dnormal - normal * _row_means(dnormal * normal) - (_row_means(dnormal) if self.centred else 0))
         results = dx, (dy * normal).sum(0), dy.sum(0, np.float64)
         return results if self.centred else results[:2]
+
+    def gradient(self, node: Node, *given: Value | None) -> tuple[Value, Value, Value]:
+        x, scale, dy = node.inputs
+        ddx, ddscale, *ddbias = (d or zeros(y.type) for d, y in zip(given, node.outputs, strict=True))
+        centred = x - mean(x, 1, keepdims=True) if self.centred else x
+        inverse = RMSNorm(self.epsilon).factors(centred)
+        normal, dnormal = centred * inverse, dy * scale
+
+        def along(y: Value) -> Value:
+            return mean(y * normal, 1, keepdims=True)
+
+        def back(y: Value) -> Value:
+            """Carry a gradient from the normalised rows to `x`."""
+            return inverse * ((y - mean(y, 1, keepdims=True) if self.centred else y) - normal * along(y))
+
+        through_normal = back(ddscale * dy - inverse * (ddx * along(dnormal) + dnormal * along(ddx)))
+        through_inverse = inverse * normal * mean(ddx * node.outputs[0], 1, keepdims=True)
+        ddy = back(ddx) * scale + ddscale * normal
+        return through_normal - through_inverse, sum_to(back(ddx) * dy, scale.shape), ddy + ddbias[0] if ddbias else ddy
 
     def may_overwrite(self, node: Node, output: int) -> tuple[int, ...]:
         return () if output else (2, 0)
