@@ -72,9 +72,11 @@ class HostMemory:
         return window(base, offset, type)
 
     def store(self, name: str, given: ArrayLike, target: Array) -> None:
-        array = np.asarray(given)
-        require_fit(name, array.shape, array, target)
-        target[...] = array
+        # Each call counts here: after a step that flushed the caches, it takes several times as long as usual.
+        if type(given) is not np.ndarray or given.dtype is not target.dtype or given.shape != target.shape:
+            given = np.asarray(given)
+            require_fit(name, given.shape, given, target)
+        target[...] = given
 
     def load(self, source: Array) -> Array:
         return source.copy()

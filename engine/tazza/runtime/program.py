@@ -59,12 +59,13 @@ class Program:
 
     def feed(self, /, **arrays: ArrayLike) -> None:
         """Copy arrays, or what `Workspace.resident` gave, into the inputs, where they stay until fed again."""
-        for name, array in arrays.items():
-            if name not in self._inputs:
-                require_choice("input", name, self._inputs)
-            with self._lock:
-                self._memory.store(name, array, self._inputs[name])
-            self._unfed.discard(name)
+        with self._lock:
+            for name in arrays:
+                if name not in self._inputs:
+                    require_choice("input", name, self._inputs)
+                self._memory.store(name, arrays[name], self._inputs[name])
+                if self._unfed:
+                    self._unfed.discard(name)
 
     def run(self) -> None:
         """One step, finished on the device. If it fails, some parameters may already have been updated."""

@@ -150,6 +150,13 @@ def test_an_index_out_of_range_is_named_and_the_program_recovers(name, backend, 
     assert (program.fetch("0") == good).all()
 
 
+@pytest.mark.parametrize("width", [1, 32, 37])
+def test_runs_of_one_index_are_looked_up_like_any_others(width):
+    rng = np.random.default_rng(width)
+    table, indices = rng.standard_normal((4, width), "f"), np.repeat(rng.integers(-4, 4, 40), rng.integers(1, 6, 40))
+    assert (compute(ops.gather, table, indices) == table[indices]).all()
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_an_empty_table_has_no_row_to_give(backend):
     with pytest.raises(tazza.RangeError):

@@ -41,27 +41,36 @@ AHEAD_FLOATS = 512  # a result's lines are fetched this far ahead, since stores 
 
 
 @inline
-def copy_row(target: Bytes, source: Bytes, count: int) -> None:
+def copy_row(target: int, source: int, count: int, copies: int = 1) -> None:
     """Copy one of many rows that are written in order, prefetching past its end, as the C library's copy cannot."""
-    to, whole = floats_at(address_of(target)), count // (4 * LANES) * LANES
-    for j in range(0, whole, LANES):
-        if not IS_ZEN:  # Zen prefetches these lines by itself, and explicit prefetches slow it
-            prefetch_to_write(to + (j + AHEAD_FLOATS))
-        store(to + j, load(floats_at(address_of(source)) + j))
-    if count > 4 * whole:
-        copy_bytes(to + whole, floats_at(address_of(source)) + whole, count - 4 * whole)
+    whole = count // (4 * LANES) * (4 * LANES)
+    for at in range(0, whole, 4 * LANES):
+        vector = load(floats_at(source + at))
+        for copy in range(copies):
+            to = floats_at(target + copy * count + at)
+            if not IS_ZEN:  # Zen prefetches these lines by itself, and explicit prefetches slow it
+                prefetch_to_write(to + copies * AHEAD_FLOATS)
+            store(to, vector)
+    for copy in range(copies if count > whole else 0):
+        copy_bytes(floats_at(target + copy * count + whole), floats_at(source + whole), count - whole)
 
 
 @Kernel
 def gather(
-    task: Ints, table: Bytes, indices: int, y: Bytes, itemsize: int, count: int, rows: int, row_bytes: int
+    task: Ints, table: int, indices: int, y: int, itemsize: int, count: int, rows: int, row_bytes: int
 ) -> None:
-    start, stop = task_range(task, count, 1)
-    for position in range(start, stop):
+    """Copy the rows that `indices` names. A row that is named twice in succession is read once."""
+    position, stop = task_range(task, count, 1)
+    while position < stop:
         row = checked_index(task, indices, itemsize, position, -rows, rows)
         if row < 0:
             return
-        copy_row(y + position * row_bytes, table + row * row_bytes, row_bytes)
+        if position + 1 < stop and checked_index(task, indices, itemsize, position + 1, -rows, rows) == row:
+            copy_row(y + position * row_bytes, table + row * row_bytes, row_bytes, copies=2)
+            position += 2
+        else:
+            copy_row(y + position * row_bytes, table + row * row_bytes, row_bytes)
+            position += 1
 
 
 @binds(Gather)
@@ -181,7 +190,7 @@ def sinusoid(
         position = ints_at(positions)[number] if itemsize == 8 else int32s_at(positions)[number]
         row = y + number * size
         if number > start and position == previous:
-            copy_row(row, row + -size, 4 * size)
+            copy_row(address_of(row), address_of(row + -size), 4 * size)
             continue
         previous, low = position, int(np.int32(position))
         high = (position >> 32) + (low < 0)
