@@ -28,6 +28,7 @@ VECTOR, BLOCK_VECTORS = f"<{LANES} x float>", 8
 BLOCK_BYTES = 4 * LANES * BLOCK_VECTORS
 STREAMS = (1, 4, 8)  # more keep more lines in flight from memory, but can crowd one set of a cache
 FILLS = ("stores", "memset")
+FAR_FLOPS_PER_BYTE = 25  # for each thread. With more, memory is far from the limit, and one number of streams will do
 NEGLIGIBLE = 0.01  # where the written bytes are a smaller share of those read, the way to write them does not matter
 CALL_TURNS, CALL_BYTES = 200_000, 15_000_000  # about a millisecond: short enough to fall between interruptions
 THREADED = 8  # times as much on each of several threads, so that starting them does not count
@@ -63,8 +64,10 @@ def memory(demand: Demand) -> Ceiling:
         block[:] = 1  # untouched pages would all be one page of zeros
         return lambda: function(block.ctypes.data, read, written, repeats)
 
+    is_far_off = demand.flops > FAR_FLOPS_PER_BYTE * demand.threads * (demand.read_bytes + demand.written_bytes)
+    streams = STREAMS[1:2] if is_far_off else STREAMS
     fills = FILLS if written > NEGLIGIBLE * read else FILLS[:1]
-    ways = {f"{n} stream(s), {fill}": functools.partial(prepare, fill, n) for n in STREAMS for fill in fills}
+    ways = {f"{n} stream(s), {fill}": functools.partial(prepare, fill, n) for n in streams for fill in fills}
     forms = {name: functools.partial(_on_all_threads, way, demand) for name, way in ways.items()}
     return Ceiling({**forms}, 1 / repeats)
 

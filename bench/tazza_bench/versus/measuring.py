@@ -13,6 +13,7 @@ from tazza_bench.core.target import Target
 from tazza_bench.machine.quota import usable_cores
 from tazza_bench.versus import processes
 from tazza_bench.versus.peers.registry import Peer
+from tazza_bench.versus.peers.task import onnx_file_of
 from tazza_bench.versus.processes import Failed, Process, Servers
 from tazza_bench.versus.result import ENGINE, Comparison, Opened, Side
 from tazza_gate.system import affinity
@@ -84,6 +85,9 @@ class Measurer:
             self.demand, winograd = first.ask("describe", scenario, self.target, names, self.file)
         if self.demand.threads > (usable := usable_cores()):
             raise BadInput(f"{self.demand.threads} threads would take turns on {usable} core(s); use fewer")
+        readers = [ENGINE, *[peer.name for peer in peers if peer.name in names and peer.reads_onnx]]
+        is_file = onnx_file_of(scenario) and not self.target.is_gpu
+        resident = self.servers.resident_bytes(readers, self.file, self.target) if is_file else {}
         ceilings = ["multiply-add" if self.demand.flops else "copy", "memory"]
         first_forms = self._first_forms([ENGINE, *ceilings, *names])
         running = [self._best_form(name, *first_forms[name]) for name in (ENGINE, *ceilings)]
@@ -94,7 +98,7 @@ class Measurer:
                 sides[name] = Side(name, "failed", str(error))
         self.progress(f"timing {self.title}")
         for timed, seconds in zip(running, self._rounds(running, set(ceilings)), strict=True):
-            known = timed.form, timed.trial, timed.opened.peak_bytes, timed.processes, timed.opened.resident_bytes
+            known = timed.form, timed.trial, timed.opened.peak_bytes, timed.processes, resident.get(timed.side)
             sides[timed.side] = Side(timed.side, "measured", None, seconds, *known)
         return Comparison(
             self.title,

@@ -7,13 +7,14 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from tazza_bench.core.target import Target
 from tazza_bench.versus.peers import tuning
 from tazza_bench.versus.peers.registry import PEERS
 from tazza_gate.paired.process import SUSPEND_SECONDS
@@ -23,6 +24,7 @@ TIMEOUT_SECONDS = 1800  # torch.compile can take minutes over a whole model
 MAX_REASON = 300  # characters, so that a library's long error fits in a report
 POLL_SECONDS = 5e-5  # a process stops at once, and this wait follows every slice
 FORKABLE = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # or an import that looks for a GPU keeps every fork from using it
+OWN_GROUP: dict[str, Any] = {"start_new_session": False, "process_group": 0}  # this session may have its own priority
 ENGINE_MODULES = ("tazza.backends.cpu", "tazza.models", "tazza.nn", "tazza_bench.scenarios.inference_check")
 
 
@@ -105,6 +107,21 @@ class Servers:
         control, log = self.start(side)
         return Process(control, side, log)
 
+    def resident_bytes(self, sides: Sequence[str], file: Path, target: Target) -> dict[str, int | None]:
+        """Each side's peak resident memory in a new process that runs the task once, or None if that tells none."""
+        program = [sys.executable, "-P", "-m", f"{__package__}.resident"]
+        arguments = [str(file), target.backend, target.device, str(target.threads)]
+        log = file.with_name("resident.log")
+        running = [self.place.start([*program, side, *arguments], log, **OWN_GROUP) for side in sides]
+        for process in running:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(TIMEOUT_SECONDS)
+            scratch.kill(process)
+        return {
+            side: None if process.returncode else int(file.with_suffix(f".{side}").read_text()) or None
+            for side, process in zip(sides, running, strict=True)
+        }
+
     def start(self, side: str) -> tuple[socket.socket, Path]:
         """Start a side's server unless it runs, without waiting for its imports. Give its socket and its log."""
         name = side if side in PEERS else "engine"
@@ -114,10 +131,9 @@ class Servers:
             modules = PEERS[side].modules() if side in PEERS else self.engine_modules
             with theirs:
                 command = [sys.executable, "-P", "-m", f"{__package__}.server", str(theirs.fileno()), *modules]
-                # In this session, which may have been given a priority of its own.
-                options: dict[str, Any] = {"start_new_session": False, "process_group": 0}
-                options["variables"] = FORKABLE | (tuning.huge_pages() if side in PEERS else {})
-                self.started[name] = self.place.start(command, log, pass_fds=[theirs.fileno()], **options), ours
+                variables = FORKABLE | (tuning.huge_pages() if side in PEERS else {})
+                server = self.place.start(command, log, variables, pass_fds=[theirs.fileno()], **OWN_GROUP)
+                self.started[name] = server, ours
         return self.started[name][1], log
 
 

@@ -33,7 +33,6 @@ class Opened(NamedTuple):
 
     seconds: float  # of its own work, without waiting for other processes
     peak_bytes: int | None = None
-    resident_bytes: int | None = None
 
 
 class RatioJson(TypedDict):

@@ -4,9 +4,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
-import mmap
 import os
-import pickle
 import signal
 import socket
 import sys
@@ -21,21 +19,20 @@ from tazza_bench.core import timing
 from tazza_bench.core.checks import WrongResult
 from tazza_bench.core.scenario import Scenario, Workload
 from tazza_bench.core.target import Target
-from tazza_bench.versus import ceiling, traffic
+from tazza_bench.versus import ceiling, task_file, traffic
 from tazza_bench.versus.peers import tuning
 from tazza_bench.versus.peers.registry import PEERS
 from tazza_bench.versus.peers.task import Forms, Prepared, Task, of_engine
+from tazza_bench.versus.resident import status_bytes
 from tazza_bench.versus.result import ENGINE, Demand, Opened
 from tazza_gate.system.errors import BadInput
-
-ALIGNMENT = 64  # a cache line, as the libraries' own arrays have
 
 
 class SideProcess:
     """The state of one measured process. Its public methods are the requests that it answers."""
 
     def __init__(self, side: str) -> None:
-        self.side, self.stack, self.before = side, contextlib.ExitStack(), _status("RssAnon")
+        self.side, self.stack, self.before = side, contextlib.ExitStack(), status_bytes("RssAnon")
         self.task: Task | None = None
         self.scale = 1.0
 
@@ -47,7 +44,7 @@ class SideProcess:
         workload = _workload(scenario, target)
         assert workload.peer_inputs
         reads_onnx, device = [PEERS[name].reads_onnx for name in peers], target.device if target.is_gpu else "cpu"
-        _save(Task.of(scenario, workload, any(reads_onnx), device, needs_weights=not all(reads_onnx)), file)
+        task_file.save(Task.of(scenario, workload, any(reads_onnx), device, needs_weights=not all(reads_onnx)), file)
         net = workload.peer_inputs.net
         windows = [vars(node.op)["window"] for node in net.nodes if node.op.label == "Conv"]
         suits_winograd = any((window.kernel, window.stride) == ((3, 3), (1, 1)) for window in windows)
@@ -60,13 +57,9 @@ class SideProcess:
         """Prepare a form, and check its first step against the engine's."""
         self.prepared = self.stack.enter_context(self._forms(file, target, demand)[form]())
         self.title = f"{PEERS[self.side].title} ({form})" if self.side in PEERS else "another process of the engine"
-        if not self.task:
-            return Opened(time.thread_time())
-        self.prepared.step()
-        reads_file = self.task.onnx_file and not target.is_gpu and (self.side == ENGINE or PEERS[self.side].reads_onnx)
-        resident_bytes = _status("VmHWM") if reads_file else 0  # before the comparison takes any
-        self.task.require_same_results(self.title, self.prepared)
-        return Opened(time.thread_time(), self._peak_bytes() if with_memory else None, resident_bytes or None)
+        if self.task:
+            self.task.require_agreement(self.title, self.prepared)
+        return Opened(time.thread_time(), self._peak_bytes() if with_memory and self.task else None)
 
     def _peak_bytes(self) -> int | None:
         """How far one step takes the resident memory above that of the idle library. Mapped files do not count.
@@ -83,7 +76,7 @@ class SideProcess:
         except OSError:
             return None
         self.prepared.step()
-        return max(_status("VmHWM") - _status("RssFile") - _status("RssShmem") - self.before, 0)
+        return max(status_bytes("VmHWM") - status_bytes("RssFile") - status_bytes("RssShmem") - self.before, 0)
 
     def warm_up(self, seconds: float) -> float:
         """Run steps for some seconds, and give the time of the quickest."""
@@ -109,7 +102,7 @@ class SideProcess:
             on_gpu = ceiling.on_gpu(self.side, demand, target.device) if target.is_gpu else None
             forms, self.scale = on_gpu or ceiling.CEILINGS[self.side](demand)
             return forms
-        task = self.task = _load(file)
+        task = self.task = task_file.load(file)
 
         def engine() -> contextlib.AbstractContextManager[Prepared]:
             return contextlib.nullcontext(of_engine(_workload(task.scenario, target)))
@@ -122,28 +115,6 @@ def _workload(scenario: Scenario, target: Target) -> Workload:
         return scenario.workload(target)
     except tazza.TazzaError as error:
         raise BadInput(str(error)) from None
-
-
-def _save(task: Task, file: Path) -> None:
-    """Write a task.
-
-    Its arrays go to a file of their own, which every process maps, so they count in no one's memory.
-    """
-    buffers: list[pickle.PickleBuffer] = []
-    pickled, spans = pickle.dumps(task, 5, buffer_callback=buffers.append), []
-    with file.with_suffix(".arrays").open("wb") as arrays:
-        for buffer in buffers:
-            arrays.write(bytes(ALIGNMENT - arrays.tell() % ALIGNMENT))
-            spans.append(slice(start := arrays.tell(), start + arrays.write(buffer.raw())))
-    file.write_bytes(pickle.dumps((pickled, spans)))
-
-
-def _load(file: Path) -> Task:
-    pickled, spans = pickle.loads(file.read_bytes())
-    with file.with_suffix(".arrays").open("rb") as arrays:
-        mapped = memoryview(mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_READ))
-    task: Task = pickle.loads(pickled, buffers=[mapped[span] for span in spans])
-    return task
 
 
 def _pin_threads(core: int, others: list[int]) -> None:
@@ -161,13 +132,6 @@ def _release_memory() -> None:
     gc.collect()
     if tuning.IS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def _status(key: str) -> int:
-    """A size in /proc/self/status, in bytes, or 0 where the system does not tell."""
-    with contextlib.suppress(OSError, IndexError):
-        return 1024 * int(Path("/proc/self/status").read_text().partition(f"{key}:")[2].split()[0])
-    return 0
 
 
 def _answer_requests(connection: Connection) -> None:

@@ -96,6 +96,13 @@ def test_every_form_agrees_with_the_engine_and_stays_in_step(scenario):
     assert ("onnxruntime" in ran) == ("openvino" in ran) != scenario.trains
 
 
+def test_onnx_runtime_tries_a_file_with_its_sizes_fixed_and_open():
+    task, _ = task_of(Inference(str(DATA / "onnx/mobilenet_script14.onnx"), 2))
+    assert list(task.named_sizes.values()) == [2]
+    assert list(forms("onnxruntime", task)) == ["the file itself", "the file, with its sizes open"]
+    assert list(forms("openvino", task)) == ["the file itself"]
+
+
 def test_onnx_runtime_is_not_charged_for_a_copy_of_its_model():
     task, _ = task_of(FullyConnected("inference", 1, 400))
     (form,) = forms("onnxruntime", task).values()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from onnx import TensorProto, helper
+import numpy as np
 
 from tazza_bench.runtimes import loading
 from tazza_bench.versus.peers.task import Arrays, Task
@@ -12,9 +12,9 @@ onnxruntime = loading.load("onnxruntime")
 
 
 class Model:
-    """A session. It is told the sizes that a file leaves open, which lets it fold and plan more."""
+    """A session. It is told the task's values of the sizes that a file leaves open."""
 
-    has_microsoft_kernels = True
+    has_microsoft_kernels = takes_named_sizes = True
 
     def __init__(self, path: str, task: Task) -> None:
         options = onnxruntime.SessionOptions()
@@ -38,4 +38,4 @@ class Model:
 
 def _dtype(described: str) -> Any:
     """NumPy's type for a text such as `tensor(float)`."""
-    return helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(described[7:-1].upper()))
+    return np.dtype("float32" if described == "tensor(float)" else described[7:-1])

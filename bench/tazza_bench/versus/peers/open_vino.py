@@ -15,6 +15,7 @@ class Model:
     """A model that is compiled once for each shape of its inputs."""
 
     has_microsoft_kernels = False  # it reads those operators, and turns them into the standard ones
+    takes_named_sizes = False
 
     def __init__(self, path: str, task: Task) -> None:
         self.core = openvino.Core()

@@ -48,7 +48,7 @@ class Task:
 
     @property
     def onnx_file(self) -> str | None:
-        return _onnx_file(self.scenario)
+        return onnx_file_of(self.scenario)
 
     @property
     def is_on_gpu(self) -> bool:
@@ -67,7 +67,7 @@ class Task:
 
         assert workload.peer_inputs
         workspace, net, batches = workload.peer_inputs
-        file = _onnx_file(scenario)
+        file = onnx_file_of(scenario)
         given = [name for name in net.parameters if _is_given_to_peers(name, net) and (needs_weights or not file)]
         weights = {_unprefixed(name): workspace.read(name) for name in given}
         workload.refuse_fallbacks()
@@ -100,10 +100,6 @@ class Task:
     def require_agreement(self, who: str, prepared: Prepared) -> None:
         """Run one step of a form, and raise WrongResult unless it gives what the engine's did."""
         prepared.step()
-        self.require_same_results(who, prepared)
-
-    def require_same_results(self, who: str, prepared: Prepared) -> None:
-        """The same, for a form that has just run its first step."""
         found = prepared.results()
         try:
             for name in self.expected:
@@ -146,7 +142,7 @@ def of_engine(workload: Workload) -> Prepared:
     return Prepared(workload.step, results)
 
 
-def _onnx_file(scenario: Scenario) -> str | None:
+def onnx_file_of(scenario: Scenario) -> str | None:
     """The ONNX file that a case runs. A runtime gets that, and never what the engine has made of it."""
     file: Path | None = getattr(scenario, "file", None)
     return str(file) if file and file.is_file() else None

@@ -28,6 +28,7 @@ class Loader(Protocol):
     """A runtime's class of models."""
 
     has_microsoft_kernels: bool  # for the operators of the domain com.microsoft
+    takes_named_sizes: bool  # or else it takes its shapes from the arrays
 
     def __call__(self, path: str, task: Task) -> Model: ...
 
