@@ -122,8 +122,9 @@ def _attention(op: Any, node: Node, q: Tensor, k: Tensor, v: Tensor, *extras: Te
     if op.causal and not is_causal:
         ahead = q.new_full((queries, keys), -math.inf).triu(keys - queries + 1)
         mask = ahead if mask is None else mask + ahead
-    operands, options = [x.transpose(1, 2) for x in (q, k, v)], {"scale": op.scale, "enable_gqa": heads != groups}
-    return functional.scaled_dot_product_attention(*operands, mask, 0.0, is_causal, **options).transpose(1, 2), None
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    y = functional.scaled_dot_product_attention(q, k, v, mask, 0, is_causal, scale=op.scale, enable_gqa=heads != groups)
+    return y.transpose(1, 2), None
 
 
 def _rotary(op: Any, node: Node, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
