@@ -117,4 +117,5 @@ class Transformer(TransformerFlags):
         )
 
     def run_length(self, workload: Workload) -> RunLength:
-        return RunLength(self.warmup_iterations, self.iterations, max(self.iterations // 5, 1))
+        steps = self.iterations or (500 if self.mode == "decode" else 20)  # a quick step takes dozens to settle
+        return RunLength(self.warmup_iterations, steps, max(steps // 5, 1))

@@ -32,7 +32,7 @@ class TransformerFlags(Scenario):
     seq_length: int = flag(256, "tokens in a sequence; in decoding, with the new one", short="t", most=2**20)
     batch_size: int = flag(4, "sequences in a batch", short="n")
     vocab_size: int = flag(4096, "different tokens", short="v", least=2)
-    iterations: int = flag(20, "timed steps")
+    iterations: int | None = flag(None, "timed steps (20, or 500 in decoding)")
     warmup_iterations: int = flag(1, "steps before those", least=0)
 
     def __post_init__(self) -> None:
