@@ -19,11 +19,17 @@ with contextlib.suppress(ModuleNotFoundError):
 
 
 def pytest_configure(config):
-    """Make imports cheap, here and in the tests' many processes. A run that only times benchmarks is left alone."""
+    """Make imports and idle threads cheap, here and in the tests' many processes.
+
+    A run that only times benchmarks is left alone.
+    """
     if not config.getoption("benchmark_only"):
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many container images set it
         sys.dont_write_bytecode = False
         gc.set_threshold(20_000)  # importing torch makes many objects, and little garbage
+        # Idle threads of OpenBLAS and OpenMP spin, on cores that other tests need. Both read these as they load.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def pytest_collection_modifyitems(items):

@@ -39,7 +39,8 @@ def test_all_forms_backends_and_executors_agree(widths, steps, batch, drop_state
     expected = results(build("unrolled", widths, steps, batch, dtype="float64", drop_states=drop_states), "reference")
     for form, again, backend, executor in itertools.product(FORMS, (False, True), BACKENDS, EXECUTORS):
         net = build(form, widths, steps, batch, drop_states=drop_states, recompute=again)
-        for found, wanted in zip(results(net, backend, executor, 3), expected, strict=True):
+        threads = 1 if (backend, executor) == ("reference", "serial") else 3  # there they would only be BLAS's own
+        for found, wanted in zip(results(net, backend, executor, threads), expected, strict=True):
             assert_close(found, wanted)
 
 
