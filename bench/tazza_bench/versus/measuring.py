@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 from tazza_bench.core.scenario import Scenario
 from tazza_bench.core.target import Target
@@ -19,6 +19,8 @@ from tazza_bench.versus.result import ENGINE, Comparison, Opened, Side
 from tazza_gate.system import affinity
 from tazza_gate.system.errors import BadInput, Broken
 from tazza_gate.system.progress import Progress
+
+T = TypeVar("T")
 
 ROUNDS, SLOW_ROUNDS, TRIAL_ROUNDS = 10, 6, 3  # 6 still give a trimmed mean an interval; a trial only has to rank forms
 SLOW_SECONDS = 0.5  # a workload with such steps gets fewer rounds
@@ -89,7 +91,8 @@ class Measurer:
         is_file = onnx_file_of(scenario) and not self.target.is_gpu
         resident = self.servers.resident_bytes(readers, self.file, self.target) if is_file else {}
         ceilings = ["multiply-add" if self.demand.flops else "copy", "memory"]
-        first_forms = self._first_forms([ENGINE, *ceilings, *names])
+        groups = map(self._first_forms, self._together([ENGINE, *ceilings, *names]))
+        first_forms = {side: found for group in groups for side, found in group.items()}
         running = [self._best_form(name, *first_forms[name]) for name in (ENGINE, *ceilings)]
         for name in names:
             try:
@@ -111,12 +114,7 @@ class Measurer:
         )
 
     def _first_forms(self, sides: Sequence[str]) -> dict[str, tuple[list[str], _RunningForm | Failed]]:
-        """List each side's forms, and open the first ones at once, since loading and compiling need no quiet.
-
-        On a GPU they take turns, since cuDNN chooses its algorithms by timing them.
-        """
-        if self.target.is_gpu and len(sides) > 1:
-            return {side: self._first_forms([side])[side] for side in sides}
+        """List each side's forms, and open the first ones at once."""
         forms, opening, found = dict[str, list[str]](), {}, dict[str, Any]()
         for side in sides:
             try:
@@ -143,7 +141,7 @@ class Measurer:
             try:
                 if form != forms[0]:
                     self.progress(f"preparing {self.title}: {side}, {form}")
-                    timed = self._start(side, form, with_memory=True)
+                    timed = self._warmed(self._opened(side, form, self._begin(side, form, with_memory=True)))
                 elif isinstance(first, Failed):
                     raise first
                 else:
@@ -172,9 +170,6 @@ class Measurer:
                 break
         return statistics.median(ratios)
 
-    def _start(self, side: str, form: str, with_memory: bool) -> _RunningForm:
-        return self._warmed(self._opened(side, form, self._begin(side, form, with_memory)))
-
     def _begin(self, side: str, form: str, with_memory: bool) -> Process:
         process = self.servers.process(side)
         self.stack.callback(process.close)
@@ -198,17 +193,29 @@ class Measurer:
         compared, rounds = [each for each in running if each.side not in ceilings], []
         count = SLOW_ROUNDS if _is_slow(compared) else ROUNDS
         for number in range(count):
-            for timed in compared:  # a process keeps its memory layout, which moves its timings
-                affordable = 1 + int(RESTART_SECONDS / (timed.opened.seconds + timed.step_seconds + WARM_UP_SECONDS))
-                if timed.processes <= number * min(affordable, count) // count:
-                    timed.process.ask("finish")
-                    timed.process.close()
-                    timed.process = self._start(timed.side, timed.form, with_memory=False).process
-                    timed.processes += 1
+            self._restart([each for each in compared if _is_due(each, number, count)])
             rounds.append(self._round(running, compared))
         for timed in compared:
             timed.process.ask("finish")
         return [list(each) for each in zip(*rounds, strict=True)]
+
+    def _restart(self, due: list[_RunningForm]) -> None:
+        """Give forms new processes, since a process keeps its memory layout, which moves its timings."""
+        for timed in due:
+            timed.process.ask("finish")
+            timed.process.close()
+            timed.processes += 1
+        for together in self._together(due):
+            for timed in together:
+                timed.process = self._begin(timed.side, timed.form, with_memory=False)
+            for timed in together:
+                timed.process.answer()
+        for timed in due:
+            timed.process.ask("warm_up", WARM_UP_SECONDS)
+
+    def _together(self, sides: list[T]) -> list[list[T]]:
+        """The groups that may open at once. Loading needs no quiet, but on a GPU cuDNN times its algorithms."""
+        return [[side] for side in sides] if self.target.is_gpu else [sides]
 
     def _round(self, running: list[_RunningForm], compared: list[_RunningForm]) -> list[float]:
         """Time each form in a random order and then in its reverse, so that a steady drift cancels.
@@ -234,6 +241,12 @@ def _closed_on_failure(process: Process) -> Iterator[None]:
     except Failed:
         process.close()
         raise
+
+
+def _is_due(timed: _RunningForm, number: int, rounds: int) -> bool:
+    """Whether a form gets a new process for this round. Those that it can afford share the rounds evenly."""
+    affordable = 1 + int(RESTART_SECONDS / (timed.opened.seconds + timed.step_seconds + WARM_UP_SECONDS))
+    return timed.processes <= number * min(affordable, rounds) // rounds
 
 
 def _groups(running: list[_RunningForm]) -> int:

@@ -56,9 +56,7 @@ def copy_row(target: int, source: int, count: int, copies: int = 1) -> None:
 
 
 @Kernel
-def gather(
-    task: Ints, table: int, indices: int, y: int, itemsize: int, count: int, rows: int, row_bytes: int
-) -> None:
+def gather(task: Ints, table: int, indices: int, y: int, itemsize: int, count: int, rows: int, row_bytes: int) -> None:
     """Copy the rows that `indices` names. A row that is named twice in succession is read once."""
     position, stop = task_range(task, count, 1)
     while position < stop:
