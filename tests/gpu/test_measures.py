@@ -119,7 +119,7 @@ def test_a_cold_run_records_the_cache_and_the_clocks(gpu, tmp_path):
     assert main(["run", "transformer", "--mode=decode", f"--device={gpu}", "--cold-cache", f"--json={tmp_path}/a"]) == 0
     saved = json.loads((tmp_path / "a").read_text())
     assert (saved["cold_cache"], saved["gpu_clocks"]["error"]) == (True, None)
-    assert saved["steps"] + saved["gpu_clocks"]["set_aside"] == saved["params"]["iterations"]
+    assert saved["steps"] + saved["gpu_clocks"]["set_aside"] == saved["gpu_clocks"]["samples"] > 1
 
 
 def test_layer_norm_is_right_past_four_billion_elements(gpu):
