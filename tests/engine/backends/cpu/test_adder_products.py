@@ -82,6 +82,20 @@ def test_operands_of_one_sign_and_outliers_keep_their_digits():
     assert worst_error(a, b) < 2e-6
 
 
+@pytest.mark.parametrize("shape", ["triangles", "bells", "identity", "running sums"])
+def test_a_sparse_right_operand_keeps_the_digits_of_each_result(shape):
+    """As in the logarithm of a spectrum's bands, which an error beside the loudest band would make NaN."""
+    spectra = (10 ** np.random.default_rng(0).uniform(-8, 2, (M, K))).astype("f")
+    distances = np.arange(K)[:, None] - np.arange(N)
+    bank = {
+        "triangles": np.maximum(0, 3 - abs(distances)),
+        "bells": np.exp(-(distances**2) / 8),
+        "identity": distances == 0,
+        "running sums": distances <= 0,
+    }[shape].astype("f")
+    np.testing.assert_allclose(product(spectra, bank), spectra.astype(float) @ bank, rtol=2e-6)
+
+
 def test_small_whole_numbers_and_zeros_come_out_exactly():
     a, b = (np.round(3 * x) for x in operands())
     a[3], b[:, 70] = 0, 0

@@ -1,8 +1,9 @@
 """Large matrix products by the adder method, which `compiler/adder_tile.py` explains.
 
 It adds one operand to the other, so it is accurate only if they are of one size. Each row of the left one is therefore
-scaled to the length of the right one's columns. The plain tile takes whatever would still lose digits: a panel with a
-column that is far longer or shorter, and a row whose results are small for the operands' lengths, or not finite.
+scaled to the length of the right one's columns. The plain tile takes whatever would still lose digits: a panel that
+is sparse or has a column that is far longer or shorter, and a row whose results are small for the operands' lengths, or
+not finite.
 """
 
 import math
@@ -52,7 +53,7 @@ from tazza.backends.cpu.kernels.gemm import (
     even_block,
     row_parts_for,
 )
-from tazza.backends.cpu.lowering.adders import AdderDense, MeasuredPack, block_depth_for
+from tazza.backends.cpu.lowering.adders import NEGLIGIBLE, SAMPLING, SPARSE_SHARE, AdderDense, MeasuredPack, block_depth_for
 from tazza.backends.cpu.lowering.packing import only_panels
 from tazza.backends.cpu.runtime.launch import (
     PART,
@@ -71,6 +72,18 @@ BLOCK_FLOATS = 112 * 1024  # of the scaled rows, which share the second-level ca
 SHORTEST, LONGEST = 1 / 16, 6.0  # columns that the method takes, beside the length that the rows are scaled to
 SMALLEST_RESULT = 0.5  # for a row's largest in a panel, beside the typical one of unrelated operands
 TINY, HUGE = 1e-20, 1e20  # squared lengths between which nothing overflows or is flushed to zero
+
+
+@inline
+def is_sparse(panel: Floats, squares: Floats, depth: int) -> bool:
+    negligible = splat(0.0)
+    for v in range(0, TILE_COLUMNS, LANES):
+        least = load(squares + v) * (NEGLIGIBLE / depth)
+        for p in range(0, depth, SAMPLING):
+            x = load(panel + (p * TILE_COLUMNS + v))
+            negligible += if_less(x * x, least, 1.0, 0.0)
+    count: float = lane_sum(negligible)
+    return count > SPARSE_SHARE * TILE_COLUMNS * ceil_div(depth, SAMPLING)
 
 
 @Kernel
@@ -93,6 +106,8 @@ def measure_panels(task: Ints, packed: Floats, panels: int, k: int, block_depth:
             for at in range(whole * TILE_COLUMNS, depth * TILE_COLUMNS, LANES):
                 x, square = load(panel + at), squares + at % TILE_COLUMNS
                 store(square, load(square) + x * x)
+            if is_sparse(panel, squares, depth):
+                zero_bytes(squares, 4 * TILE_COLUMNS)
 
 
 @binds(MeasuredPack)

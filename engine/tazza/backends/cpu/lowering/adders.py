@@ -18,6 +18,12 @@ from tazza.passes.simplify import simplify
 LEAST_ROWS, LEAST_COLUMNS, LEAST_DEPTH = 32, 192, 192
 LEAST_ROWS_TO_PACK = 192  # for a right operand that must be packed and measured in each step
 
+# A filter bank or an identity gives results far smaller than its operands' lengths, and the method would lose their
+# digits. Such a panel is sparse: over SPARSE_SHARE of its elements are negligible beside the others in their columns.
+SPARSE_SHARE = 1 / 16
+NEGLIGIBLE = 1e-6  # a square, beside the column's mean square
+SAMPLING = 7  # one depth in so many is looked at
+
 
 def block_depth_for(k: int) -> int:
     """Cut a depth into the fewest blocks, of whole groups and nearly equal."""
@@ -28,7 +34,8 @@ def block_depth_for(k: int) -> int:
 class MeasuredPack(Pack):
     """`Pack`'s panels as the rows of one matrix, and then two rows for each block of the depth and each panel.
 
-    The first has each column's surplus in that block, negated. The second has its squared length.
+    The first has each column's surplus in that block, negated. The second has its squared length, or 0 if the panel
+    is sparse there.
     """
 
     def infer(self, b: TensorType) -> TensorType:
@@ -41,7 +48,10 @@ class MeasuredPack(Pack):
         for first in range(0, panels.shape[1], depth):
             block = panels[:, first : first + depth]
             b0, b1, _, b3, b4, _ = (block[:, p : block.shape[1] // GROUP * GROUP : TURN] for p in range(TURN))
-            rows.append(np.stack([(b3 * b4 - b0 * b1).sum(1), (block * block).sum(1)], axis=1))
+            squares = block * block
+            negligible = squares[:, ::SAMPLING] < NEGLIGIBLE * squares.mean(1, keepdims=True)
+            squares[negligible.mean((1, 2)) > SPARSE_SHARE] = 0
+            rows.append(np.stack([(b3 * b4 - b0 * b1).sum(1), squares.sum(1)], axis=1))
         return np.concatenate([row.reshape(-1, TILE_COLUMNS) for row in rows])
 
     def recover(self, y: Array, x: TensorType) -> Array:
