@@ -53,7 +53,14 @@ from tazza.backends.cpu.kernels.gemm import (
     even_block,
     row_parts_for,
 )
-from tazza.backends.cpu.lowering.adders import NEGLIGIBLE, SAMPLING, SPARSE_SHARE, AdderDense, MeasuredPack, block_depth_for
+from tazza.backends.cpu.lowering.adders import (
+    NEGLIGIBLE,
+    SAMPLING,
+    SPARSE_SHARE,
+    AdderDense,
+    MeasuredPack,
+    block_depth_for,
+)
 from tazza.backends.cpu.lowering.packing import only_panels
 from tazza.backends.cpu.runtime.launch import (
     PART,
