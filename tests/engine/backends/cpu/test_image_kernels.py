@@ -10,7 +10,7 @@ from tazza import nn, ops
 from tazza.autodiff import backpropagate
 from tazza.backends.cpu.kernels import bands as band_kernels
 from tazza.backends.cpu.kernels import images
-from tazza.backends.cpu.lowering import bands, row_product
+from tazza.backends.cpu.lowering import bands, pointwise, row_product
 from tazza.backends.cpu.lowering.filters import MAX_WINOGRAD_CHANNELS
 from tazza.backends.cpu.runtime import jobs, launch
 from tazza.ops.elementwise import Clip
@@ -157,6 +157,7 @@ def test_any_chain_of_bands(seed, monkeypatch):
     rng, (narrow, wide) = np.random.default_rng(seed), [(5, 21), (24, 40), (3, 200)][seed % 3]
     monkeypatch.setattr(bands, "LEAST_FLOATS", 0)
     monkeypatch.setattr(band_kernels, "BAND_FLOATS", int(rng.choice([1, 300, 1000, 10**4])) * wide)
+    monkeypatch.setattr(band_kernels, "MOST_REPETITION", 0 if seed % 7 == 6 else 99)  # with 0, there are no bands
     stem = padded_window(rng, pair(rng, 1, 2), (2, 1)) if seed % 2 else ops.Window((1, 1))
     first, second = (padded_window(rng, (k, 3), pair(rng, 1, 1, 2), (1 + seed // 12, 1)) for k in pair(rng, 1, 3, 5))
     x, size = rng.normal(size=(2, 55 + seed, 25, narrow)), (55 + seed, 25)
@@ -190,6 +191,20 @@ def test_an_inverted_residual_runs_by_bands_unless_others_read_its_wide_image(is
     program = check(function, [rng.normal(size=(1, 16, 56, 56))], weights, threads=2)
     assert ("Conv+DepthwiseConv+Conv" in program.operators) != is_read_again
     assert program.flops == 2 * 56 * 56 * 96 * (16 + 9 + 16)
+
+
+@pytest.mark.parametrize(("has_factors", "high", "stride"), [(False, np.inf, 1), (False, 6, 2), (True, np.inf, 2)])
+def test_a_large_pointwise_convolution_may_be_a_product_by_the_adder_method(has_factors, high, stride, monkeypatch):
+    def function(x, addend, w, bias, factors):
+        y = ops.conv(x, w, bias, ops.Window.square(1, stride), 1, "NHWC")
+        return Clip(0, high)(ops.add(ops.mul(y, factors) if has_factors else y, addend))
+
+    monkeypatch.setattr(pointwise, "HAS_SPARE_ADDERS", True)
+    rng = np.random.default_rng(0)
+    arrays = [np.maximum(rng.normal(size=(2, 4 * stride + 1, 5 * stride, 310)), 0), rng.normal(size=(2, 5, 5, 330))]
+    weights = [rng.normal(size=(330, 1, 1, 310)) / 8, *rng.normal(size=(2, 330))]
+    operators = check(function, arrays, weights, threads=2).operators
+    assert (operators["Dense"], operators["Conv"]) == (1, 0)
 
 
 @pytest.mark.parametrize(("channels", "size"), [(64, 56), (512, 14), (512, 28)])

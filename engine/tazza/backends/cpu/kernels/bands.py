@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tazza.backends.cpu.compiler.tile import LINE_FLOATS
 from tazza.backends.cpu.kernels.convolution import launch_direct
 from tazza.backends.cpu.kernels.depthwise import FETCHED_FLOATS, launch_tiles
 from tazza.backends.cpu.kernels.elementwise import bind_elementwise
+from tazza.backends.cpu.kernels.images import bind_conv
 from tazza.backends.cpu.kernels.strips import launch_strips
 from tazza.backends.cpu.lowering.bands import BAND_FLOATS, Banded, Link
 from tazza.backends.cpu.lowering.filters import PackedConv
@@ -28,6 +29,8 @@ from tazza.backends.cpu.runtime.launch import PART, PARTS, Launch, binds, parts_
 from tazza.backends.cpu.runtime.scheduler import ARGUMENTS, FUNCTION, JOB_WORDS
 from tazza.ir import Array, TensorType
 from tazza.ops.elementwise import Elementwise
+
+MOST_REPETITION = 1.35  # beyond this, many threads would lose more by bands than they gain
 
 
 @Kernel
@@ -73,13 +76,15 @@ class _Image:
     def __init__(self, links: Sequence[Link], inputs: Sequence[Array], y: Array, image: int, held: list[Array]) -> None:
         self.links, self.inputs, self.y, self.image = links, inputs, y, image
         self.rings = [_Ring(memory) for memory in held]
+        self.is_cold = True  # until the first band has brought the filters into the cache
         # The link that prefetches for the chain. The widest tile has the most time between its products.
         wide = [k for k, link in enumerate(links) if link.has_strips(inputs)]
         self.fetcher = max(wide, key=lambda k: links[k].shape[3], default=None)
 
     def band(self, rows: range) -> Iterator[Launch]:
         """Compute these rows of the chain's result."""
-        return self.launches(len(self.links) - 1, _Ring(self.y[self.image, rows.start :]), rows)
+        yield from self.launches(len(self.links) - 1, _Ring(self.y[self.image, rows.start :]), rows)
+        self.is_cold = False
 
     def launches(self, number: int, ring: _Ring, wanted: range) -> Iterator[Launch]:
         """Compute what is missing of these rows of a link's result, after what that needs of the earlier links'."""
@@ -111,7 +116,7 @@ class _Image:
             return launch_tiles(op, [x, *terms], y, 1, fetches)
         if link.has_strips(self.inputs):
             ahead = [self.following(array, number, rows) for array in (self.inputs[0], self.y)]
-            return launch_strips(op, [x, *terms], y, 1, ahead)
+            return launch_strips(op, [x, *terms], y, 1, ahead, self.is_cold)
         return launch_direct(op, [x, *terms], y, 1)
 
     def seen(self, number: int, rows: range) -> range:
@@ -167,11 +172,32 @@ def _split(rows: range, count: int) -> list[range]:
     return [rows[len(rows) * k // count : len(rows) * (k + 1) // count] for k in range(count)]
 
 
+def _repetition(op: Banded, parts: int) -> float:
+    """How often, at most, so many parts compute a link's result between them. Each needs rows of its neighbours."""
+    batch, height, *_ = op.links[-1].shape
+    held = op.held_rows(min(-(-batch * height // parts), height))
+    return max((parts * rows / (batch * link.shape[1]) for link, rows in zip(op.links, held, strict=False)), default=1)
+
+
+def _without_bands(op: Banded, inputs: Sequence[Array], y: Array, spare: Array, threads: int) -> Iterator[Launch]:
+    """Run the stages one after another, each on all the threads."""
+    links, previous = op.links, None
+    for link in links:
+        result = y if link is links[-1] else spare[: math.prod(link.shape)].reshape(link.shape)
+        spare = spare[link.floats(link.shape[0] * link.shape[1]) :]
+        for stage in link.stages:
+            bind = bind_conv if stage.op is link.conv else bind_elementwise
+            yield bind(cast(Any, stage.op), stage.operands(inputs, previous), [result], threads)
+            previous = result
+
+
 @binds(Banded)
-def bind_bands(op: Banded, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
+def bind_bands(op: Banded, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch | list[Launch]:
     (y, spare), flops = outputs, op.flops(*[TensorType(x.shape, x.dtype) for x in inputs])
     lines, least = range(len(y) * y.shape[1]), op.held_floats(1)
     parts = min(parts_for(flops / LANES / 4, threads), max(len(lines), 1), len(spare) // least if least else threads)
+    if lines and op.whole_floats() <= len(spare) and _repetition(op, parts) > MOST_REPETITION:
+        return list(_without_bands(op, inputs, y, spare, threads))
     share = len(spare) // parts // LINE_FLOATS * LINE_FLOATS
     work = [
         list(_launches_of_part(op, inputs, y, own, spare[part * share :][:share]))

@@ -70,4 +70,4 @@ def launch_tiles(
     routine = ROUTINES[window.kernel[1], window.stride[1]].address
     sizes = rows.start, x.shape[1], *(FETCHING_COLUMN if fetches else CACHED_COLUMN), fetches
     arguments = [x, w, *epilogue_of(op.fused, terms), y, geometry, routine, *sizes]
-    return Launch(slide_tiles, arguments, parts_for(y.size * len(w) / LANES, threads))
+    return Launch(slide_tiles, arguments, parts_for(3 * y.size * len(w) / LANES, threads))

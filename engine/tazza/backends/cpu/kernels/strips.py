@@ -128,7 +128,7 @@ def _regions(window: Window, x: Shape, y: Shape, channels: int) -> Array:
         sizes, x_steps, y_steps = zip(*axes, strict=True)
         places = (top * width + left) * step, *x_steps, rows.start * out_width + columns.start, *y_steps
         tap = (runs.start * window.kernel[1] + taps.start) * channels
-        regions.append(Region(*sizes, *places, tap, len(runs), len(taps) * channels))
+        regions.append(Region._make([*sizes, *places, tap, len(runs), len(taps) * channels]))
     return np.array(sorted(regions, key=lambda region: -region.lines * region.length), np.int64)
 
 
@@ -141,22 +141,26 @@ def _merged(*axes: tuple[int, int, int]) -> list[tuple[int, int, int]]:
 
 
 def launch_strips(
-    op: PackedConv, inputs: Sequence[Array], y: Array, threads: int, ahead: Sequence[Array] | None = None
-) -> Launch:
-    """Launch `convolve_strips`. It prefetches the two arrays `ahead` if they are given, or else its own operands."""
+    op: PackedConv, inputs: Sequence[Array], y: Array, threads: int, ahead: Sequence[Array] | None = None,
+    is_cold: bool = True,
+) -> Launch:  # fmt: skip
+    """Launch `convolve_strips`. It prefetches the two arrays `ahead` if they are given, or else its own operands.
+
+    If it `is_cold`, it first prefetches the filters.
+    """
     (x, w, *terms), window = inputs, op.fused.conv.window
     (groups, _, depth, panel_width), pixels = w.shape, math.prod(y.shape[:3])
     channels, most_rows = x.shape[3] // groups, max(BLOCK_FLOATS // x.shape[3] // GRAIN, 1) * GRAIN
     regions, x_run = _regions(window, x.shape, y.shape, channels), window.dilation[0] * x.shape[2] * x.shape[3]
     if ahead is None:
         lead, written = min(most_rows, Region(*regions[0]).length) / pixels, terms[1] if terms[1:] else y
-        streams = [*_stream(x, lead, 4 * (window.kernel[0] - 1) * x_run), *_stream(written, lead, 0), True]
+        streams = [*_stream(x, lead, 4 * (window.kernel[0] - 1) * x_run), *_stream(written, lead, 0)]
     else:
-        streams = [word for array in ahead for word in (array.ctypes.data, array.nbytes)] + [False]
+        streams = [word for array in ahead for word in (array.ctypes.data, array.nbytes)]
     arrays = x, w, scale_of(terms), *epilogue_of(op.fused, terms), y, regions
     steps = y.strides[2] // y.itemsize, x_run, window.kernel[1] * channels * panel_width
     sizes = groups, channels, y.shape[3] // groups, panel_width, depth * panel_width
-    arguments = [*arrays, len(regions), np.array(streams, np.int64), most_rows, *steps, *sizes]
+    arguments = [*arrays, len(regions), np.array([*streams, is_cold], np.int64), most_rows, *steps, *sizes]
     return Launch(convolve_strips, arguments, _parts(w, y, threads))
 
 

@@ -91,9 +91,13 @@ class Banded(Op):
     def held_floats(self, band: int) -> int:
         return sum(map(Link.floats, self.links, self.held_rows(band)))
 
+    def whole_floats(self) -> int:
+        """The memory that the links' results would take without bands."""
+        return sum(link.floats(link.shape[0] * link.shape[1]) for link in self.links[:-1])
+
     def infer(self, *inputs: TensorType) -> tuple[TensorType, TensorType]:
-        y, largest = self.stages[-1].result, max((link.stages[0].result.size for link in self.links[:-1]), default=0)
-        return y, y.with_shape(max(min(largest, MOST_FLOATS), self.held_floats(1)))
+        y = self.stages[-1].result
+        return y, y.with_shape(max(min(self.whole_floats(), MOST_FLOATS), self.held_floats(1)))
 
     def reference(self, *inputs: Array) -> tuple[Array, Array]:
         y: Any = None

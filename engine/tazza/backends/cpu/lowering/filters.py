@@ -156,7 +156,7 @@ def keep_planar(net: Net) -> Net:
 
 def pack_convolutions(net: Net, winograd: bool) -> Net:
     """Replace each convolution with a `PackedConv` of the cheapest method."""
-    exact = dict.fromkeys(_needing_exact_zeros(net))
+    exact = dict.fromkeys(needing_exact_zeros(net))
 
     def rule(node: Node, uses: Uses) -> Value | None:
         if node.op == POOL_2X2:
@@ -199,7 +199,7 @@ def _with_pool(y: Value, uses: Uses) -> Value | None:
     return None
 
 
-def _needing_exact_zeros(net: Net) -> set[Node]:
+def needing_exact_zeros(net: Net) -> set[Node]:
     """Find the nodes whose results are tested or divided by, as a mask's are. Winograd's zeros are not exact."""
     exact: set[Node] = set()
     for node in reversed(net.nodes):

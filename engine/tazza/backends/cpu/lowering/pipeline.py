@@ -11,6 +11,7 @@ from tazza.backends.cpu.lowering.filters import PackedConv, is_pointwise, keep_p
 from tazza.backends.cpu.lowering.loss import fuse_loss_gradients
 from tazza.backends.cpu.lowering.lstm import PACK_GATES, PackedLSTMLayer, PackedRecurrenceGrad
 from tazza.backends.cpu.lowering.packing import Pack, PackedDense
+from tazza.backends.cpu.lowering.pointwise import multiply_by_adders
 from tazza.backends.cpu.lowering.row_product import RowDense, is_row_product
 from tazza.backends.cpu.lowering.updates import fuse_update
 from tazza.ir import FLOAT32, Net, Node, Uses, Value, rewrite
@@ -65,7 +66,8 @@ def _lower_images(net: Net, fuse: bool, fixed: Fixed) -> Net:
     net = restate_convolutions(simplify(expand_batch_norms(channels_last(net))), fixed)
     if not fuse:
         return simplify(pack_convolutions(net, winograd=False))
-    net = pack_convolutions(keep_planar(fuse_convolutions(net, fixed)), winograd=True)
+    net = multiply_by_adders(keep_planar(fuse_convolutions(net, fixed)), fixed)
+    net = pack_convolutions(net, winograd=True)
     net = fuse_prologues(net, fixed, lambda op: isinstance(op, PackedConv) and is_pointwise(op))
     return simplify(join_in_place(net, (PackedConv, Activated, MaxPool, AveragePool)))
 
