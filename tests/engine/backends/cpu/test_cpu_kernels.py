@@ -9,6 +9,7 @@ import pytest
 import tazza
 from support.nets import BACKENDS, EXECUTORS, assert_close, compute, inputs_like, run
 from tazza import nn, ops
+from tazza.backends.cpu.kernels import row_product
 from tazza.backends.cpu.lowering.blocking import BLOCK_DEPTH, BLOCK_ROWS
 from tazza.ops import embedding, loss, update
 
@@ -37,6 +38,15 @@ def test_products_across_blocks_and_threads(m, n, k, threads):
         (found,), program = run([y], arrays, threads=threads)
         assert program.operators == {"Dense": 1} | ({"Pack": 1} if m == 530 and not packed else {})
         assert_close(found, expected, 5e-6)
+
+
+@pytest.mark.parametrize("one_stream", [False, True])
+def test_one_row_times_a_large_matrix_in_either_order(one_stream, monkeypatch):
+    monkeypatch.setattr(row_product, "PREFERS_ONE_STREAM", one_stream)
+    rng = np.random.default_rng(0)
+    x, w, bias = arrays = [rng.normal(size=shape).astype("f") for shape in [(1, 1051), (1003, 1051), (1003,)]]
+    (found,), _ = run([ops.relu(ops.dense(*inputs_like(arrays)))], arrays, threads=2)
+    assert_close(found, np.maximum(x.astype(float) @ w.T + bias, 0), 5e-6)
 
 
 @pytest.mark.parametrize(("batch", "is_fused"), [(1, True), (17, True), (40, False), (BLOCK_DEPTH + 1, False)])

@@ -36,3 +36,4 @@ LANES = _widest_vector()  # float32 values in a vector register
 REGISTERS = 32 if LANES == 16 or IS_ARM else 16  # vector registers
 INSTRUCTIONS = {16: "AVX-512", 8: "AVX"}.get(LANES, "NEON" if IS_ARM else "SSE")
 HAS_SPARE_ADDERS = IS_ZEN and LANES == 16  # two adders beside the two multipliers, and the registers to feed them
+PREFERS_ONE_STREAM = CPU == "znver5"  # it reads memory fastest from one place, and others from several at once

@@ -1,14 +1,14 @@
 """One row times a large, transposed matrix, as in a classifier at batch 1. It takes as long as fetching the matrix.
 
-One core draws more from memory along eight streams, which it follows by itself, than along one. Packing would make
-them one, and prefetch instructions would hold it to the same pace.
+Most cores draw more from memory along eight streams, which they follow by themselves, than along one. Packing would
+make them one, and prefetch instructions would hold them to the same pace. Zen 5 draws a fifth more along one.
 """
 
 from collections.abc import Sequence
 
 from tazza.backends.cpu.compiler.jit import Kernel, inline
-from tazza.backends.cpu.compiler.primitives import Floats, Ints, Vector, address_of, lane_sum, load_first, splat
-from tazza.backends.cpu.compiler.processor import LANES
+from tazza.backends.cpu.compiler.primitives import Floats, Ints, Vector, address_of, lane_sum, load, load_first, splat
+from tazza.backends.cpu.compiler.processor import LANES, PREFERS_ONE_STREAM
 from tazza.backends.cpu.kernels.gemm import ACTIVATIONS, activate
 from tazza.backends.cpu.lowering.row_product import RowDense
 from tazza.backends.cpu.runtime.launch import Launch, binds, parts_for, task_range
@@ -51,8 +51,30 @@ def row_product(
         activate(c + start, n, 1, stop - start, activation)
 
 
+@Kernel
+def row_product_in_order(
+    task: Ints, a: Floats, b: Floats, bias: Floats, addend: Floats, c: Floats, n: int, k: int, activation: int
+) -> None:
+    """`row_product` along one stream."""
+    start, stop = task_range(task, n, 8)
+    whole = k - k % (4 * LANES)
+    for j in range(start, stop):
+        row, s0, s1, s2, s3 = b + j * k, splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+        for p in range(0, whole, 4 * LANES):
+            x, y = a + p, row + p
+            s0, s1 = s0 + load(x) * load(y), s1 + load(x + LANES) * load(y + LANES)
+            s2, s3 = s2 + load(x + 2 * LANES) * load(y + 2 * LANES), s3 + load(x + 3 * LANES) * load(y + 3 * LANES)
+        for p in range(whole, k, LANES):
+            s0 += load_first(a + p, k - p) * load_first(row + p, k - p)
+        total = lane_sum((s0 + s1) + (s2 + s3))
+        c[j] = total + (bias[j] if address_of(bias) else 0) + (addend[j] if address_of(addend) else 0)
+    if activation:
+        activate(c + start, n, 1, stop - start, activation)
+
+
 @binds(RowDense)
 def bind_row(op: RowDense, inputs: Sequence[Array], outputs: Sequence[Array], threads: int) -> Launch:
     (a, b, *terms), (c,) = inputs, outputs
     operands = a, b, terms[0] if op.bias else None, terms[-1] if op.addend else None, c, *b.shape
-    return Launch(row_product, [*operands, ACTIVATIONS[op.activation]], parts_for(b.size / 2, threads))
+    kernel = row_product_in_order if PREFERS_ONE_STREAM else row_product
+    return Launch(kernel, [*operands, ACTIVATIONS[op.activation]], parts_for(b.size / 2, threads))
