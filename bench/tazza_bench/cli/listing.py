@@ -7,7 +7,7 @@ from pathlib import Path
 from tazza_bench.cli.parsing import Commands, described, metavar
 from tazza_bench.cli.run import RANK_FLAGS
 from tazza_bench.cli.run_output import show_note
-from tazza_bench.core.options import SWITCHES, VALUES
+from tazza_bench.core.options import COLD_CACHE, SWITCHES, VALUES
 from tazza_bench.core.scenario import SIZES, Scenario, Size
 from tazza_bench.project import tracked
 from tazza_bench.scenarios import SCENARIOS
@@ -36,7 +36,7 @@ def show(options: argparse.Namespace) -> None:
     print("Every scenario also takes these, and so does pytest:")
     for flag_name, flag in VALUES.items():
         _show_flag(f"{flag_name} {flag.metavar}", flag.help)
-    for flag_name, text in SWITCHES.items():
+    for flag_name, text in {**SWITCHES, "--cold-cache": COLD_CACHE}.items():
         _show_flag(flag_name, text)
     found.require_whole()
 

@@ -27,6 +27,7 @@ SWITCHES = {
     "--no-cuda-graph": "on a GPU, launch each kernel from Python, and do not replay a captured step",
     "--use-nvtx": "on a GPU, mark each operator with an NVTX range",
 }
+COLD_CACHE = "on a GPU, empty its L2 cache before each timed step"
 PYTEST_NAMES = {"--size", "--peer", "--require-gpu", "--cold-cache", *VALUES, *SWITCHES}  # all that the plugin adds
 
 
@@ -43,8 +44,7 @@ def add_target_flags(add: Callable[..., object], **switch: object) -> None:
 
 def add_cold_cache_flag(add: Callable[..., object], **switch: object) -> None:
     """Add the flag that only `tazza run` and pytest obey."""
-    about = "on a GPU, empty its L2 cache before each timed step"
-    add("--cold-cache", "--cold_cache", default=False, help=about, **switch)
+    add("--cold-cache", "--cold_cache", default=False, help=COLD_CACHE, **switch)
 
 
 def chosen_target(options: argparse.Namespace) -> Target:
