@@ -21,20 +21,22 @@ class EngineMessages(logging.Handler):
 
     def __init__(self, write: Callable[[str], object], is_terminal: Callable[[], bool], pattern: str) -> None:
         super().__init__()
-        self._write, self._is_terminal, self._pattern = write, is_terminal, pattern
+        self._output, self._is_terminal, self._pattern = write, is_terminal, pattern
         self._has_announced = self._shows_count = False
         self.kernels = 0
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
-        log = logging.getLogger("tazza")
+        log, compiling = logging.getLogger("tazza"), logging.getLogger(COMPILING)
+        level = compiling.level
         log.setLevel(logging.INFO)
-        logging.getLogger(COMPILING).setLevel(logging.DEBUG)
+        compiling.setLevel(logging.DEBUG)
         log.addHandler(self)
         try:
             yield
         finally:
             log.removeHandler(self)
+            compiling.setLevel(level)
             self._erase()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -54,6 +56,10 @@ class EngineMessages(logging.Handler):
         if not self._has_announced:
             self._has_announced = True
             self._write(self._pattern.format(NOTICE))
+
+    def _write(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # a closed pipe is no reason for the engine to fail
+            self._output(text)
 
     def _erase(self) -> None:
         if self._shows_count:
