@@ -222,6 +222,8 @@ def _grouped(x: Value, k: Value) -> Value:
 
 
 def _position(position: Value | int) -> Value:
+    if not isinstance(position, Value | int | np.integer):
+        raise UsageError(f"the position must be a whole number, or a value of int32 or int64, not {position!r}")
     return position if isinstance(position, Value) else constant(position, INT64)
 
 
@@ -229,7 +231,7 @@ def attention(
     q: Value,
     k: Value,
     v: Value,
-    mask: Value | None = None,
+    mask: Value | Array | None = None,
     *,
     causal: bool = False,
     scale: float | None = None,
@@ -240,8 +242,10 @@ def attention(
     `k` and `v` may have fewer heads than `q`; neighbouring heads of `q` then share one. `scale` is `dim ** -0.5`
     by default.
 
-    `mask` broadcasts to `[batch, heads, queries, keys]`. Floats are added to the scores. Booleans or integers hide a
-    key where they are zero. With `causal`, the queries are the last tokens, and each sees the keys up to its own.
+    `mask`, a value or an array, broadcasts to `[batch, heads, queries, keys]`. Floats are added to the scores. Booleans
+    or integers hide a key where they are zero.
+
+    With `causal`, the queries are the last tokens, and each sees the keys up to its own.
     A query that sees no key, or only scores of minus infinity, gives zeros and has zero gradients.
 
     With `position`, `k` and `v` are caches from `update_cache`. The queries are the tokens from `position` on, and
@@ -249,6 +253,10 @@ def attention(
     """
     extras = []
     if mask is not None:
+        if isinstance(mask, np.ndarray):
+            mask = constant(mask, q.dtype) if mask.dtype.kind == "f" else constant(mask != 0, bool)
+        if not isinstance(mask, Value):
+            raise UsageError(f"attention: the mask must be a value or an array, not {mask!r}; see also causal=True")
         if not mask.type.is_float:
             mask = if_equal(cast(mask, q.dtype), 0, -math.inf, 0)
         mask = reshape(mask, (1,) * (4 - len(mask.shape)) + mask.shape)
@@ -257,8 +265,8 @@ def attention(
         extras.append(_position(position))
     if scale is None:
         scale = max((1, *q.shape[3:])) ** -0.5
-    if not math.isfinite(scale):
-        raise UsageError(f"attention: the scale must be a finite number, not {scale}")
+    if not isinstance(scale, int | float | np.number) or not math.isfinite(scale):
+        raise UsageError(f"attention: the scale must be a finite number, not {scale!r}")
     return Attention(float(scale), bool(causal), mask is not None)(q, k, v, *extras)
 
 

@@ -69,6 +69,17 @@ def test_a_hidden_row_gives_zeros_a_row_of_lowest_numbers_the_mean_and_a_nan_sta
 
 
 @pytest.mark.parametrize("backend", ON_EVERY_BACKEND)
+@pytest.mark.parametrize("scale", [-0.3, 0])
+def test_causal_is_a_triangular_array_at_any_scale(backend, scale):
+    arrays, seen = in_float32([*operands(Draw(0), 9, 9, 8), Draw(1)(2, 9, 4, 8)]), np.tri(9, dtype=bool)
+    found, _ = run(with_gradients(*inputs_like(arrays), causal=True, scale=scale), arrays, backend)
+    for mask in (seen, seen.astype("uint8"), np.where(seen, 0, -np.inf)):
+        expected, _ = run(with_gradients(*inputs_like(arrays), mask, scale=scale), arrays, "reference")
+        for each, wanted in zip(found, expected, strict=True):
+            assert_close(each, wanted)
+
+
+@pytest.mark.parametrize("backend", ON_EVERY_BACKEND)
 def test_decoding_in_place_gives_what_one_causal_pass_does(backend):
     q, k, v = arrays = in_float32(operands(Draw(0), 25, 25, 16))
     expected = compute(lambda *xs: ops.attention(*xs, causal=True), *arrays, backend="reference")
@@ -105,6 +116,9 @@ def test_decoding_in_place_gives_what_one_causal_pass_does(backend):
         ([*[(3, 5, 2, 8)] * 3, (3, 5)], {}, "the mask must broadcast to"),
         ([(1, 6, 2, 8), (1, 5, 2, 8), (1, 5, 2, 8)], {"position": 0}, "6 tokens do not fit a cache of 5"),
         ([(1, 5, 2, 8)] * 3, {"scale": np.inf}, "finite"),
+        ([(1, 5, 2, 8)] * 3, {"scale": "half"}, "finite"),
+        ([(1, 5, 2, 8)] * 3, {"position": 0.5}, "whole number"),
+        ([(1, 5, 2, 8)] * 3, {"mask": True}, "a value or an array"),
     ],
 )
 def test_wrong_operands_are_named(shapes, options, message):

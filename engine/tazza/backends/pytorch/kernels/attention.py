@@ -3,6 +3,7 @@
 Those kernels have given wrong results without an error, so they never see
 - a tensor whose last axis is not contiguous, or keys that are broadcast over heads;
 - a row that is wholly masked, or that holds only huge negative numbers, which spoil its logarithmic sum;
+- their own causal mask with a scale of 0 or less, by which they multiply its minus infinity;
 - on a GPU, a mask so large that its offsets overflow.
 """
 
@@ -37,7 +38,7 @@ def _masking(call: Call, q: Tensor, keys: int, mask: Tensor | None, first: Tenso
     """`first` is the first query's place among the keys, if only the device knows it."""
     queries = q.shape[1]
     causal = call.op.causal and queries > 1
-    if mask is None and first is None and (queries == keys or not causal):
+    if mask is None and first is None and (not causal or (queries == keys and call.op.scale > 0)):
         return _Masking(causal)
     if not call.device.is_host and queries * _rounded_up(keys, BIAS_MULTIPLE) >= MAX_BIAS:
         raise LimitError(f"torch cannot mask {queries:,} x {keys:,} scores on a GPU; shorten them, or use only causal")
