@@ -7,6 +7,7 @@ from tazza.ir import Net, Node, Uses, Value, rewrite
 from tazza.ops.elementwise import Elementwise
 from tazza.ops.shape import Reshape, reshape
 from tazza.ops.update import UpdateRule
+from tazza.passes.views import unreshaped
 
 
 def work_on_matrices(net: Net) -> Net:
@@ -17,16 +18,12 @@ def work_on_matrices(net: Net) -> Net:
         if not isinstance(node.op, Elementwise) or isinstance(node.op, UpdateRule) or len(shape) < 3:
             return None
         whole = [x for x in node.inputs if x.shape == shape]
-        matrix = next((y for y in map(_unshaped, whole) if y.shape[1:] == shape[-1:]), None)
+        matrix = next((y for y in map(unreshaped, whole) if y.shape[1:] == shape[-1:]), None)
         if matrix is None or not all(x in whole or math.prod(x.shape[:-1]) == 1 for x in node.inputs):
             return None
         if any(isinstance(x.node.op, Elementwise) and uses[x] == 1 for x in whole):
             return None  # the reshape would come between two operators that fuse as they are
-        operands = [reshape(_unshaped(x), matrix.shape if x in whole else x.shape[-1:]) for x in node.inputs]
+        operands = [reshape(unreshaped(x), matrix.shape if x in whole else x.shape[-1:]) for x in node.inputs]
         return [reshape(y, shape) for y in node.op.apply(*operands)]
 
     return rewrite(net, rule) if any(isinstance(node.op, Reshape) for node in net.nodes) else net
-
-
-def _unshaped(x: Value) -> Value:
-    return _unshaped(x.node.inputs[0]) if isinstance(x.node.op, Reshape) else x

@@ -10,6 +10,12 @@ from tazza.ir import Node, Shape, Value
 from tazza.ops.shape import BroadcastTo, Reshape, Transpose, broadcast_to, reshape, transpose
 
 
+def unreshaped(x: Value) -> Value:
+    while isinstance(x.node.op, Reshape):
+        x = x.node.inputs[0]
+    return x
+
+
 class Loop(NamedTuple):
     size: int
     stride: int  # in elements; 0 repeats them

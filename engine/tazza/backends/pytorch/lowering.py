@@ -13,6 +13,7 @@ from tazza.passes.convolution import Fixed, FusedConv, fuse_convolutions, no_bia
 from tazza.passes.fuse import Dense, fuse_products
 from tazza.passes.layout import channels_last
 from tazza.passes.loops import inside_loops, prune_loops
+from tazza.passes.matrices import work_on_matrices
 from tazza.passes.recognise import recognise
 from tazza.passes.simplify import expand, simplify
 from tazza.recurrent.cell import LSTMLayerGrad
@@ -26,7 +27,7 @@ def lower(net: Net, device: Device, *, fuse: bool, hoist: bool) -> Net:
             net = simplify(channels_last(net))
             fixed = Fixed(net, hoist)
             net = fuse_convolutions(_restate_convolutions(net, fixed), fixed) if fuse else net
-        net = _reorder_weights(fuse_products(net) if fuse else net, device)
+        net = _reorder_weights(fuse_products(work_on_matrices(net)) if fuse else net, device)
         return simplify(inside_loops(restate_updates(net, fuse), select_kernels))
 
     net = select_kernels(net)

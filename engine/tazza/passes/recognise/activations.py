@@ -12,7 +12,8 @@ from tazza.ops.activation import Gelu, Silu, SwiGlu
 from tazza.ops.elementary import Erf
 from tazza.ops.elementwise import NUMPY, Add, Elementwise, Mul, Sigmoid, Sub, Tanh
 from tazza.ops.shape import Reshape, reshape
-from tazza.passes.recognise.matching import either_order, number, scaling, unreshaped
+from tazza.passes.recognise.matching import either_order, number, scaling
+from tazza.passes.views import unreshaped
 
 CURVES = Erf, Tanh, Sigmoid
 MAX_OPERATORS = 24  # GELU by tanh takes nine, and reshapes may lie between them

@@ -13,8 +13,8 @@ from tazza.ops.elementwise import Add, IfLess, Mul, Sub
 from tazza.ops.linalg import BatchedMatMul
 from tazza.ops.probability import Softmax
 from tazza.ops.shape import BroadcastTo, Reshape, Transpose, reshape, sum_to, transpose
-from tazza.passes.recognise.matching import as_read, number, scaling, unreshaped
-from tazza.passes.views import View
+from tazza.passes.recognise.matching import as_read, number, scaling
+from tazza.passes.views import View, unreshaped
 
 SWALLOWS = -1e30  # adding a score to this or less changes nothing, so adding it is the same as filling it in
 HIDES = -1e9  # a score that is replaced by this or less has no weight beside any that a model computes

@@ -6,13 +6,7 @@ from collections.abc import Iterator
 from tazza.ir import Constant, Node, Op, Value
 from tazza.ops.elementwise import Div, Mul
 from tazza.ops.shape import BroadcastTo, Reshape
-from tazza.passes.views import View
-
-
-def unreshaped(x: Value) -> Value:
-    while isinstance(x.node.op, Reshape):
-        x = x.node.inputs[0]
-    return x
+from tazza.passes.views import View, unreshaped
 
 
 def number(x: Value) -> float | None:

@@ -7,8 +7,8 @@ from tazza.ops.elementary import Pow
 from tazza.ops.elementwise import Add, Div, InverseSqrt, Mul, Sqrt, Sub
 from tazza.ops.layer_norm import LayerNorm, RMSNorm
 from tazza.ops.shape import ReduceSum, broadcast_to, reshape
-from tazza.passes.recognise.matching import as_read, either_order, number, unreshaped, unscaled
-from tazza.passes.views import View
+from tazza.passes.recognise.matching import as_read, either_order, number, unscaled
+from tazza.passes.views import View, unreshaped
 
 ROUNDING = 2e-7  # of a few constants in float32
 

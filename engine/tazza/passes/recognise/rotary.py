@@ -8,8 +8,8 @@ from tazza.ops.elementwise import Add, Mul, Sub
 from tazza.ops.rotary import Rotary
 from tazza.ops.shape import Concat, Split, reshape
 from tazza.ops.slicing import Slice
-from tazza.passes.recognise.matching import as_read, either_order, unreshaped, unscaled
-from tazza.passes.views import View
+from tazza.passes.recognise.matching import as_read, either_order, unscaled
+from tazza.passes.views import View, unreshaped
 
 
 class _Columns(NamedTuple):

@@ -31,25 +31,13 @@ def _values(operands: Sequence[Operand]) -> list[Value]:
 
 
 def each(op: elementwise.Elementwise, *operands: Operand) -> Value:
-    """`op(*operands)`. If one is a matrix in another shape, the work is done on the matrix, so its product can fuse.
-
-    Likewise, a sequence that is an image one pixel high stays an image, as the next convolution will want it.
-    """
+    """`op(*operands)`. A sequence that is an image one pixel high stays an image, as the next convolution will want."""
     xs = _values(operands)
     shape = op.infer(*[x.type for x in xs])[0].shape
-    for x in xs:
-        match x.node:
-            case Node(Reshape(), (matrix,)) if x.shape == shape and matrix.shape[1:] == shape[-1:] != ():
-                is_row = [y.shape[-1:] in ((), (y.type.size,)) and y.shape != shape for y in xs]
-                if all(row or y.shape == shape for y, row in zip(xs, is_row, strict=True)):
-                    flat = [
-                        reshape(y, y.shape[-1:] if row else matrix.shape) for y, row in zip(xs, is_row, strict=True)
-                    ]
-                    return reshape(op(*flat), shape)
-            case Node(Reshape(), (image,)) if x.shape == shape and image.shape == (*shape[:2], 1, *shape[2:]):
-                if len(shape) == 3:
-                    images = [reshape(y, (*y.shape[:-1], 1, y.shape[-1])) if len(y.shape) > 1 else y for y in xs]
-                    return reshape(op(*images), shape)
+    sources = [x.node.inputs[0] for x in xs if x.shape == shape and isinstance(x.node.op, Reshape)]
+    if len(shape) == 3 and any(source.shape == (*shape[:2], 1, shape[2]) for source in sources):
+        images = [reshape(x, (*x.shape[:-1], 1, x.shape[-1])) if len(x.shape) > 1 else x for x in xs]
+        return reshape(op(*images), shape)
     return op(*xs)
 
 
