@@ -335,6 +335,7 @@ TABLE = {
     "PackedConv narrow groups": packed_conv("direct", groups=6),
     "PackedConv winograd2": packed_conv("winograd2"),
     "PackedConv winograd4": packed_conv("winograd4"),
+    "PackedConv winograd4 in groups": packed_conv("winograd4", groups=2, factors=True),
     "PackedConv with factors": packed_conv("direct", groups=2, factors=True),
     "PackedConv winograd4 with factors": packed_conv("winograd4", factors=True),
     "PackedConv winograd2 pooled": packed_conv("winograd2", pools=True),

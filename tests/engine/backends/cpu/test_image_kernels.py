@@ -231,6 +231,14 @@ def test_winograd_over_several_blocks_layers_and_panels_with_a_batch_norm(inputs
     assert "WinogradConv" in check(function, arrays, weights, threads=1 + len(arrays[0]) // 2).operators
 
 
+@pytest.mark.parametrize(("groups", "inputs", "outputs", "size"), [(2, 70, 130, 12), (3, 40, 33, 45)])
+def test_winograd_in_groups_and_its_gradient(groups, inputs, outputs, size):
+    rng, window = np.random.default_rng(0), ops.Window.square(3, pad=1)
+    x, w = rng.normal(size=(1, groups * inputs, size, size)), rng.normal(size=(groups * outputs, inputs, 3, 3))
+    program = check(lambda x, w: ops.conv(x, w, None, window, groups), [x], [w], gradients=True, threads=2)
+    assert "WinogradConv" in program.operators
+
+
 @pytest.mark.parametrize("is_read_again", [False, True])
 def test_winograd_takes_in_a_halving_pool_that_alone_reads_it(is_read_again):
     def function(x, w, *statistics):

@@ -47,7 +47,7 @@ def _kernel(size: int) -> Kernel:
 
     def winograd(
         task: Ints, x: Floats, w: Floats, scale: Floats, bias: Floats, addend: Floats, bounds: Floats, y: Floats,
-        geometry: Ints, panels: int, panel_width: int, most_rows: int, keeps_filters: int, pools: int,
+        geometry: Ints, groups: int, panels: int, panel_width: int, most_rows: int, keeps_filters: int, pools: int,
         row_parts: int,
     ) -> None:  # fmt: skip
         """Convolve this task's tiles with its panels of filters.
@@ -56,10 +56,11 @@ def _kernel(size: int) -> Kernel:
         those it holds a pair of rows for one chunk of channels (`right`), or all of them if it `keeps_filters`.
         """
         g, null, (streams, places, spare) = read_geometry(geometry), floats_at(0), tables_of(task)
+        channels, outputs, group_panels = g.channels // groups, g.outputs // groups, panels // groups
         tiles = g.batch * ceil_div(g.out_height, size) * ceil_div(g.out_width, size)
         first_tile, tile_stop, first_panel, panel_stop = grid_cell(task, row_parts, tiles, panels)
-        block, chunks = even_block(tile_stop - first_tile, most_rows, TILE_ROWS), ceil_div(g.channels, CHUNK)
-        left_row, tap = min(CHUNK, ceil_div(g.channels, LANES) * LANES), g.channels * panel_width
+        block, chunks = even_block(tile_stop - first_tile, most_rows, TILE_ROWS), ceil_div(channels, CHUNK)
+        left_row, tap = min(CHUNK, ceil_div(channels, LANES) * LANES), channels * panel_width
         left_stride, sum_stride = block * left_row + POINT_GAP, block * panel_width + POINT_GAP
         right_stride, sums = left_row * panel_width + POINT_GAP, spare + SQUARE_FLOATS
         left = sums + points * sum_stride
@@ -71,18 +72,21 @@ def _kernel(size: int) -> Kernel:
             rows, right = min(block, tile_stop - first), filters
             products, is_fresh = points * ceil_div(rows, TILE_ROWS), first == first_tile or not keeps_filters
             start, stop = last_read(g, size, first + rows), last_read(g, size, min(first + 2 * rows, tile_stop))
-            depths = products * g.channels * (panel_stop - first_panel)
+            depths = products * channels * (panel_stop - first_panel)
             plan_prefetch(streams + INPUT, x + start * g.channels, (stop - start) * g.channels, depths)
-            for r in range(rows):
-                transform_input(size, left + r * left_row, left_stride, points * left_stride, x, g, first + r, spare)
             for panel in range(first_panel, panel_stop):
-                k = panel * panel_width
-                columns = min(panel_width, g.outputs - k)
-                for p in range(0, g.channels, CHUNK):
-                    depth, taps = min(CHUNK, g.channels - p), w + 9 * (panel * tap + p * panel_width)
+                group, column = panel // group_panels, panel % group_panels * panel_width
+                k, columns = group * outputs + column, min(panel_width, outputs - column)
+                for r in range(rows if panel == first_panel or not column else 0):
+                    transform_input(
+                        size, left + r * left_row, left_stride, points * left_stride, x + group * channels, g, channels,
+                        first + r, spare,
+                    )  # fmt: skip
+                for p in range(0, channels, CHUNK):
+                    depth, taps = min(CHUNK, channels - p), w + 9 * (panel * tap + p * panel_width)
                     if is_fresh:
                         next_panel = panel + 1 if panel + 1 < panel_stop else first_panel
-                        ahead = taps + 9 * CHUNK * panel_width if p + depth < g.channels else w + 9 * next_panel * tap
+                        ahead = taps + 9 * CHUNK * panel_width if p + depth < channels else w + 9 * next_panel * tap
                         plan_prefetch(streams + WEIGHTS, ahead, 9 * left_row * panel_width, products * depth)
                     elif not is_cached:
                         plan_prefetch(streams + WEIGHTS, right + right_stride, points * right_stride, products * depth)
@@ -136,4 +140,4 @@ def launch_winograd(op: PackedConv, inputs: Sequence[Array], y: Array, threads: 
     room = (SCRATCH_FLOATS - taken) // (points * (chunks * CHUNK + panel_width)) // TILE_ROWS * TILE_ROWS
     arrays = x, w, scale_of(terms), *epilogue_of(op.fused, terms), y, geometry
     sizes = panels, panel_width, min(wanted, room), keeps_filters, op.pools, grid_rows(tiles, panels, parts)
-    return Launch(KERNELS[size], [*arrays, *sizes], parts)
+    return Launch(KERNELS[size], [*arrays, op.fused.conv.groups, *sizes], parts)

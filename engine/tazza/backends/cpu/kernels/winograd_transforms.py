@@ -122,14 +122,14 @@ def tile_origin(g: Geometry, size: int, tile: int) -> tuple[int, int, int]:
 
 @inline
 def transform_input(
-    size: int, points: Floats, stride: int, chunk: int, x: Floats, g: Geometry, tile: int, spare: Floats
+    size: int, points: Floats, stride: int, chunk: int, x: Floats, g: Geometry, channels: int, tile: int, spare: Floats
 ) -> None:
     """Transform a tile of the input. Its points lie `stride` apart, and each `CHUNK` of channels `chunk` further on."""
     n, row, column = tile_origin(g, size, tile)
     top, left, span = row - g.top, column - g.left, size + 2
     is_inside, down = 0 <= top <= g.height - span and 0 <= left <= g.width - span, g.width * g.channels
-    for k in range(0, g.channels, LANES):
-        source, count = x + (pixel_at(g, n, top, left) + k), g.channels - k
+    for k in range(0, channels, LANES):
+        source, count = x + (pixel_at(g, n, top, left) + k), channels - k
         if is_inside and count >= LANES:
             for j in range(span):
                 to_points(size, spare + j * LANES, span * LANES, read(source + j * g.channels, down, 0, span, LANES))

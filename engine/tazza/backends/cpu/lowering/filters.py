@@ -27,6 +27,7 @@ Method = Literal["direct", "depthwise", "winograd2", "winograd4"]
 
 MAX_PATCH_FLOATS = SCRATCH_FLOATS // (2 * TILE_ROWS)  # a larger filter is left to NumPy
 MAX_WINOGRAD_CHANNELS = SCRATCH_FLOATS // (3 * 36 * TILE_ROWS)  # the least block takes a third of the scratch memory
+MIN_WINOGRAD_GROUP = 32  # channels, in and out; in narrower groups the transforms would take most of the time
 MAX_PLANES = 2048  # input channels of a planar convolution; a panel of all of them must fit the scratch memory
 MAX_STRIP_DEPTH = 192  # a deeper tile hardly notices what it takes to start
 MIN_STRIP_PIXELS = 24  # in a row of the result; a strip's last tile takes its full time, however few it has
@@ -75,7 +76,8 @@ class PackedConv(Op):
         if self.method == "depthwise":
             return packed.T.reshape(self.filters)
         if self.method != "direct":
-            packed = packed.swapaxes(1, 2).reshape(1, len(packed), 9 * inputs, packed.shape[3])
+            groups = self.fused.conv.groups
+            packed = packed.swapaxes(1, 2).reshape(groups, len(packed) // groups, 9 * inputs, packed.shape[3])
         groups, panels, depth, columns = packed.shape
         w = packed.swapaxes(2, 3).reshape(groups, panels * columns, depth)[:, : outputs // groups]
         merged = self.fused.conv.groups // groups
@@ -214,11 +216,12 @@ def needing_exact_zeros(net: Net) -> set[Node]:
 def pack_filters(w: Value, groups: int, method: Method) -> Value:
     """Lay filters out for a method.
 
-    Direct: `[group, panel, tap and channel, column]`. Winograd: `[panel, channel, tap, column]`.
+    Direct: `[group, panel, tap and channel, column]`. Winograd: `[group and panel, channel, tap, column]`.
     """
     if method == "depthwise":
         return transpose(flatten(w))
-    w, groups = _merge_narrow_groups(w, groups)
+    if method == "direct":
+        w, groups = _merge_narrow_groups(w, groups)
     outputs, depth = w.shape[0] // groups, math.prod(w.shape[1:])
     panels = max(-(-outputs // TILE_COLUMNS), 1)
     columns = -(-outputs // (panels * LANES)) * LANES
@@ -227,7 +230,8 @@ def pack_filters(w: Value, groups: int, method: Method) -> Value:
         plain = concat([plain, zeros(w.type.with_shape(groups, depth, spare))], axis=2)
     if method == "direct":
         return transpose(reshape(plain, (groups, depth, panels, columns)), (0, 2, 1, 3))
-    return transpose(reshape(plain, (9, depth // 9, panels, columns)), (2, 1, 0, 3))
+    by_panel = transpose(reshape(plain, (groups, 9, depth // 9, panels, columns)), (0, 3, 2, 1, 4))
+    return reshape(by_panel, (groups * panels, depth // 9, 9, columns))
 
 
 def _merge_narrow_groups(w: Value, groups: int) -> tuple[Value, int]:
@@ -244,13 +248,14 @@ def _merge_narrow_groups(w: Value, groups: int) -> tuple[Value, int]:
 
 def _best_method(fused: FusedConv, y: Shape, w: Shape, winograd: bool) -> Method:
     """Choose a method by a formula, and never by a trial, so that a case does the same work on every run."""
-    (batch, height, width, outputs), inputs, window = y, w[3], fused.conv.window
-    if inputs == 1 and fused.conv.groups == outputs:
+    (batch, height, width, outputs), inputs, window, groups = y, w[3], fused.conv.window, fused.conv.groups
+    if inputs == 1 and groups == outputs:
         return "depthwise"
-    is_plain = (window.kernel, window.stride, window.dilation, fused.conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
-    if not (winograd and is_plain and 0 < inputs <= MAX_WINOGRAD_CHANNELS):
+    is_plain = (window.kernel, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    is_wide = groups == 1 or min(inputs, outputs // groups) >= MIN_WINOGRAD_GROUP
+    if not (winograd and is_plain and is_wide and 0 < inputs <= MAX_WINOGRAD_CHANNELS):
         return "direct"
-    vectors_in, vectors_out = -(-inputs // LANES), -(-outputs // LANES)
+    vectors_in, vectors_out = (groups * -(-count // LANES) for count in (inputs, outputs // groups))
 
     def cost(products: int, rows: int, moved: float) -> float:
         """Add the cost of moving data to that of the products, which overlap with fetching the weights."""
