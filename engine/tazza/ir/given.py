@@ -42,7 +42,8 @@ class Given:
         if not isinstance(other, Given) or other is self:
             return False
         own, theirs = np.broadcast_arrays(self.values, other.values)
-        return not np.array_equal(own, theirs, equal_nan=True)
+        differs = own != theirs  # `array_equal` would copy both to compare them with NaNs
+        return not (np.isnan(own[differs]) & np.isnan(theirs[differs])).all()
 
     def move_into(self, tensor: Array, recover: Recover) -> None:
         """From now on, read the values from a tensor that holds them."""

@@ -159,3 +159,10 @@ def test_a_model_is_read_as_protobuf_reads_it_but_for_the_place_of_its_data(tmp_
         offset, length = map(int, tensor.external_data.pop().value.split())
         tensor.raw_data = data[offset : offset + length]
     assert found.SerializeToString() == data
+
+
+@pytest.mark.parametrize("values", [0, 1, np.nan, [1, 1], [1, np.nan], [np.nan, 1], [True, True]])
+def test_first_values_agree_where_they_are_equal_or_both_nan(values):
+    for others in (1, np.nan, [1, np.nan]):
+        are_equal = np.array_equal(*np.broadcast_arrays(values, others), equal_nan=True)
+        assert tazza.nn.init.given(values).contradicts(tazza.nn.init.given(others)) != are_equal
