@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import logging
 import sys
 import threading
@@ -45,9 +46,10 @@ class Printer:
     @contextlib.contextmanager
     def preparing(self) -> Iterator[None]:
         """Show the engine's messages, such as what it compiles, and say so if preparing takes long."""
-        write = functools.partial(print, end="", file=sys.stderr, flush=True)
+        stream = sys.stderr or io.StringIO()  # None if it was closed
+        write = functools.partial(print, end="", file=stream, flush=True)
         reminder = threading.Timer(QUIET_SECONDS, logging.getLogger("tazza").info, ["still preparing the workload"])
-        with EngineMessages(write, sys.stderr.isatty, "tazza: {}\n").shown():
+        with EngineMessages(write, stream.isatty, "tazza: {}\n").shown():
             try:
                 reminder.start()
                 yield
