@@ -11,6 +11,9 @@ from tazza_gate.system.units import scaled
 
 SPEED = "Speed is a peer's time over tazza's, with its 95% interval, so above 1 tazza is faster."
 WINOGRAD = "FLOPs are those of direct convolutions. Winograd's method does fewer, so a share can exceed 100%."
+FEWER_PRODUCTS = (
+    "tazza is over the multiply-add peak. It can be, by the adder method or by skipping work whose result is dropped."
+)
 PLAUSIBLE_SHARE = 1.02  # a side that is at its ceiling can pass it by a little, through noise
 ABSENT = {"missing": "is missing", "failed": "failed"}
 BOUNDS = {"multiply-add": "multiply-add peak", "memory": "memory bandwidth"}
@@ -120,9 +123,12 @@ def _remarks(workload: WorkloadJson) -> Iterator[str]:
         for form, outcome in side["trial"].items():
             if isinstance(outcome, str):
                 yield f"{side['title']} failed in one form ({form}): {outcome}"
+    ours, *others = ((side["share"] or 0) > PLAUSIBLE_SHARE for side in workload["sides"])
     if workload["suits_winograd"]:
         yield WINOGRAD
-    elif any((side["share"] or 0) > PLAUSIBLE_SHARE for side in workload["sides"]):
+    elif ours and not any(others) and workload["bound"] == "multiply-add":
+        yield FEWER_PRODUCTS
+    elif ours or any(others):
         yield "A share is over 100%, so the ceiling was measured too low. Is the machine busy?"
     if copied := (workload["sides"][0]["shares"] or {}).get("copy"):
         yield f"tazza writes its output at {copied:.0%} of the speed of a memory copy."

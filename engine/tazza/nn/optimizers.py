@@ -140,7 +140,7 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optimizer):
-    """Adam with the decay apart from the gradient, step for step as `torch.optim.AdamW`.
+    """Adam with the decay apart from the gradient, step for step as PyTorch's.
 
     Every row of an embedding decays and moves, also one that a step does not read. Biases decay too, unless
     `decay_biases` is off. `max_gradient_norm` scales the gradients, as `clip_grad_norm_` does, and not the rate.

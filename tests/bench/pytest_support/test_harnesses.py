@@ -76,7 +76,7 @@ def test_a_run_saved_by_either_command_gates_the_other(tmp_path):
     assert "Traceback" not in child.stderr
     assert "1 case(s) were saved with precision bfloat16, not float32, and were not compared" in child.stdout
 
-    child = suite(*gate, "-k", "table")
+    child = suite(*gate, "-k", "embedding and table")
     assert child.returncode == 1
     assert "2 of 2 cases are not in the saved run" in child.stdout
 

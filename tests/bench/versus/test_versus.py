@@ -254,6 +254,14 @@ def test_the_summary_names_a_peer_that_it_leaves_out(scripted, status):
         assert "The speeds leave out PyTorch on 1 of 2 workloads" in shown
 
 
+def test_only_the_engine_may_pass_the_peak_without_blame_on_the_machine(scripted):
+    scripted["workloads"][0]["suits_winograd"] = False
+    assert "won: tazza is over the multiply-add peak" in report.markdown(scripted)
+    assert "too low" not in report.markdown(scripted)
+    scripted["workloads"][0]["sides"][1]["share"] = 1.1
+    assert "won: A share is over 100%, so the ceiling was measured too low" in report.markdown(scripted)
+
+
 def test_the_charts_draw_losses_and_keep_text_as_text(scripted):
     bars, roofline = (ElementTree.fromstring(draw(scripted)) for draw in (charts.bars, charts.roofline))
     boxes = [(float(each.get("x")), float(each.get("width"))) for each in bars.iter(f"{SVG}rect") if each.get("x")]

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from tazza.backends.pytorch import torch_internals
 from tazza.backends.pytorch.calls import Call, kernel
@@ -59,7 +58,7 @@ def _rounded_up(size: int, multiple: int) -> int:
 
 
 def _widened(x: Tensor, width: int, fill: float = 0) -> Tensor:
-    return x if x.shape[-1] == width else pad(x, (0, width - x.shape[-1]), value=fill)
+    return x if x.shape[-1] == width else torch.constant_pad_nd(x, (0, width - x.shape[-1]), fill)
 
 
 def _zeroed(x: Tensor, where: Tensor | None) -> Tensor:
