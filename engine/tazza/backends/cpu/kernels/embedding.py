@@ -43,16 +43,16 @@ AHEAD_FLOATS = 512  # a result's lines are fetched this far ahead, since stores 
 @inline
 def copy_row(target: int, source: int, count: int, copies: int = 1) -> None:
     """Copy one of many rows that are written in order, prefetching past its end, as the C library's copy cannot."""
-    whole = count // (4 * LANES) * (4 * LANES)
-    for at in range(0, whole, 4 * LANES):
-        vector = load(floats_at(source + at))
+    whole, row = count // (4 * LANES) * LANES, floats_at(source)
+    for j in range(0, whole, LANES):
+        vector = load(row + j)
         for copy in range(copies):
-            to = floats_at(target + copy * count + at)
+            to = floats_at(target + copy * count) + j
             if not IS_ZEN:  # Zen prefetches these lines by itself, and explicit prefetches slow it
                 prefetch_to_write(to + copies * AHEAD_FLOATS)
             store(to, vector)
-    for copy in range(copies if count > whole else 0):
-        copy_bytes(floats_at(target + copy * count + whole), floats_at(source + whole), count - whole)
+    for copy in range(copies if count > 4 * whole else 0):
+        copy_bytes(floats_at(target + copy * count) + whole, row + whole, count - 4 * whole)
 
 
 @Kernel
