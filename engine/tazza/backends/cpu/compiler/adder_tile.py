@@ -17,8 +17,6 @@ from tazza.backends.cpu.compiler.numba_internals import alloca_once_value
 from tazza.backends.cpu.compiler.primitives import (
     FLOAT_LANES,
     FLOATS,
-    I8,
-    I32,
     I64,
     INT,
     INT_LANES,
@@ -29,6 +27,7 @@ from tazza.backends.cpu.compiler.primitives import (
     call,
     emit_splat,
     load,
+    prefetch_near,
     primitive,
 )
 from tazza.backends.cpu.compiler.processor import LANES
@@ -67,11 +66,6 @@ def adder_tile(builder: Builder, *arguments: Emitted) -> None:
 def power_of_two_below(builder: Builder, x: Emitted) -> Emitted:
     """Round a positive number down to a power of two."""
     return builder.bitcast(builder.and_(builder.bitcast(x, INT_LANES), INT_LANES([0xFF << 23] * LANES)), FLOAT_LANES)
-
-
-def _prefetch_near(builder: Builder, pointer: Emitted) -> None:
-    """Fetch a line as if for the first-level cache. From memory, it then comes sooner than one for the second."""
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, I8.as_pointer()), I32(0), I32(3), I32(1))
 
 
 class _AdderTile(Tile):
@@ -113,7 +107,7 @@ class _AdderTile(Tile):
         with loop(builder, I64(0), whole, TURN):
             a, b, ahead = map(builder.load, places)
             for start, combine in ((0, builder.fadd), (3, builder.fsub)):
-                _prefetch_near(builder, ahead := builder.gep(ahead, [pace]))
+                prefetch_near(builder, ahead := builder.gep(ahead, [pace]))
                 self.accumulate_pair(a, b, start, combine)
                 self.accumulate_one(a, b, start + 2)
             moved = builder.gep(a, [I64(TURN)]), self.at(b, TURN, self.b_step), ahead

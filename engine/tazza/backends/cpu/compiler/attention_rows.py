@@ -6,15 +6,11 @@ each vector of the rows, they prefetch a line in as many rows at `ahead`, which 
 
 from collections.abc import Iterator
 
-from llvmlite import ir
-
 from tazza.backends.cpu.compiler.attention_primitives import moved, multiply_add
 from tazza.backends.cpu.compiler.numba_internals import alloca_once_value
 from tazza.backends.cpu.compiler.primitives import (
     FLOAT_LANES,
     FLOATS,
-    I8,
-    I32,
     I64,
     INT,
     VECTOR,
@@ -22,9 +18,9 @@ from tazza.backends.cpu.compiler.primitives import (
     Builder,
     Emitted,
     add_pairs,
-    call,
     emit_splat,
     load,
+    prefetch_near,
     primitive,
     store,
 )
@@ -32,7 +28,6 @@ from tazza.backends.cpu.compiler.processor import LANES
 from tazza.backends.cpu.compiler.tile import loop, opaque
 
 ROWS = FLOATS, INT, INT, FLOATS, INT
-READ_SOON = I32(0), I32(3), I32(1)  # a prefetch for the first-level cache, which memory answers soonest
 
 
 def _column(builder: Builder, at: Emitted, *operands: Emitted) -> Iterator[Emitted]:
@@ -40,7 +35,7 @@ def _column(builder: Builder, at: Emitted, *operands: Emitted) -> Iterator[Emitt
     rows, stride, _, ahead, pace = operands
     row, line = moved(builder, rows, at), moved(builder, ahead, builder.udiv(at, I64(LANES)), pace)
     for _ in range(LANES):
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(line, I8.as_pointer()), *READ_SOON)
+        prefetch_near(builder, line)
         yield load(builder, row)
         row, line = (opaque(builder, moved(builder, pointer, stride)) for pointer in (row, line))
 

@@ -235,6 +235,11 @@ def prefetch(builder: Builder, pointer: Emitted) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, I8.as_pointer()), I32(0), I32(2), I32(1))
 
 
+def prefetch_near(builder: Builder, pointer: Emitted) -> None:
+    """Fetch a line as if for the first-level cache. From memory, it then comes sooner than one for the second."""
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, I8.as_pointer()), I32(0), I32(3), I32(1))
+
+
 @primitive(VOID, None)
 def prefetch_to_write(builder: Builder, pointer: Emitted) -> None:
     """Fetch a line into the first-level cache. Stores wait for their lines one after another, and loads do not."""
